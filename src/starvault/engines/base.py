@@ -1,0 +1,247 @@
+"""What starvault asks of an engine. Statements are written once, in the SQL that all engines share."""
+
+import datetime as dt
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from starvault import sql
+from starvault.engines.workbench import Workbench
+from starvault.model.settings import Spark
+from starvault.model.table import Columns, Table
+from starvault.model.types import Types
+
+Row = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Options:
+    address: str
+    folder: Path  # relative paths start here
+    lock_timeout: float = 60
+    memory_limit: str | None = None
+    spark: Spark = field(default_factory=Spark)
+
+
+@dataclass(frozen=True)
+class Work:
+    """A work table. It lasts until the transaction ends, and no later write changes it."""
+
+    name: str
+    rows: int
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __bool__(self) -> bool:
+        return self.rows > 0
+
+
+@dataclass(frozen=True)
+class Result:
+    columns: list[str]
+    rows: Iterator[Row]
+
+
+class Engine(ABC):
+    """One connection to a warehouse. With `write`, it holds the warehouse's lock until it is closed.
+
+    Every failure is raised as an `EngineError`.
+    """
+
+    def __init__(self, options: Options, *, write: bool) -> None:
+        self.options = options
+        self.write = write
+        self._serial = count(1)
+
+    @cached_property
+    def workbench(self) -> Workbench:
+        """The local DuckDB in which files are read."""
+        return Workbench(self.options.memory_limit)
+
+    def close(self) -> None:
+        if "workbench" in vars(self):
+            self.workbench.close()
+
+    # Transactions
+
+    @contextmanager
+    def transaction(self, *, rehearse: bool = False) -> Iterator[None]:
+        """Publish everything or nothing; a rehearsal publishes nothing."""
+        self._begin(rehearse)
+        try:
+            yield
+        except BaseException:
+            self._rollback()
+            raise
+        if rehearse:
+            self._rollback()
+        else:
+            self._commit()
+
+    @abstractmethod
+    def _begin(self, rehearse: bool) -> None: ...
+
+    @abstractmethod
+    def _commit(self) -> None: ...
+
+    @abstractmethod
+    def _rollback(self) -> None: ...
+
+    # Reading
+
+    @abstractmethod
+    def rows(self, select: str) -> list[Row]:
+        """The few rows of one of starvault's own statements."""
+
+    def value(self, select: str) -> Any:
+        found = self.rows(select)
+        return found[0][0] if found else None
+
+    @abstractmethod
+    def query(self, select: str) -> Result:
+        """A user's query, streamed. Anything that would write is refused."""
+
+    @abstractmethod
+    def fetch(self, select: str, types: Types) -> str:
+        """Bring rows to the workbench, and name them there."""
+
+    # Work tables
+
+    def fresh_name(self, purpose: str) -> str:
+        return f"_{purpose}_{next(self._serial)}"
+
+    @abstractmethod
+    def work(self, purpose: str, select: str) -> Work:
+        """Keep a query's rows for later statements."""
+
+    @abstractmethod
+    def take(self, relation: str, types: Types) -> str:
+        """Bring rows from the workbench, and name them here."""
+
+    def numbered(self, relation: str, column: str, after: int) -> str:
+        """A query of the relation's rows with a further column of distinct integers above `after`."""
+        return f"SELECT r.*, {after} + row_number() OVER () AS {sql.quote(column)} FROM {relation} r"
+
+    def call(self, select: str, types: Types, function: Callable[[dict[str, Any]], Row], result: Types) -> str:
+        """Name the rows that `function` makes, one from each row of the query. Its `StarvaultError` is raised."""
+        rows = self.workbench.stream(f"FROM {self.fetch(select, types)}")
+        made = (function(dict(zip(types, row, strict=True))) for row in rows)
+        return self.take(self.workbench.table_of(made, result), result)
+
+    def values(self, rows: Sequence[Row], types: Types) -> str:
+        """Name rows that Python holds."""
+        if len(rows) > 1000:
+            return self.take(self.workbench.table_of(rows, types), types)
+        listed = sql.listed(f"({sql.listed(map(self.literal, row))})" for row in rows or [(None,) * len(types)])
+        typed = sql.aliased({name: self.cast(sql.quote(name), kind) for name, kind in types.items()})
+        return f"(SELECT {typed} FROM (VALUES {listed}) AS v ({sql.names(types)}){'' if rows else ' WHERE FALSE'})"
+
+    # Writing. A relation holds the columns concerned under the table's names, and each key at most once.
+
+    @abstractmethod
+    def insert(self, table: Table, relation: str) -> int:
+        """Add the relation's rows, and count them."""
+
+    @abstractmethod
+    def update(self, table: Table, relation: str, columns: Columns) -> None:
+        """Set `columns` in the rows whose `table.key` is in the relation."""
+
+    @abstractmethod
+    def delete(self, table: Table, relation: str, by: Columns) -> None:
+        """Remove the rows whose `by` columns are in the relation."""
+
+    def apply(self, table: Table, changes: Work, actions: Iterable[str], columns: Columns) -> None:
+        """Write rows marked I, U or D in `_action`. Only `actions` occur, and updates change only `columns`."""
+        marked = {action: f"(SELECT * FROM {changes} WHERE _action = '{action}')" for action in actions}
+        if "D" in marked:
+            self.delete(table, marked["D"], table.key)
+        if "U" in marked:
+            self.update(table, marked["U"], columns)
+        if "I" in marked:
+            self.insert(table, marked["I"])
+
+    # Structure
+
+    @abstractmethod
+    def exists(self, table: Table) -> bool: ...
+
+    @abstractmethod
+    def create(self, table: Table) -> None:
+        """Create a table, and its schema if need be."""
+
+    @abstractmethod
+    def alter(self, table: Table, *, drop: Columns, add: Columns, widen: Columns) -> None:
+        """Give a stored table the layout of `table`, indexes included. A column may be both dropped and added."""
+
+    @abstractmethod
+    def drop(self, table: Table) -> None: ...
+
+    @abstractmethod
+    def create_view(self, view: Table, select: str) -> None: ...
+
+    @abstractmethod
+    def drop_view(self, view: Table) -> None:
+        """Drop the view if it exists."""
+
+    def tune(self, table: Table, changed: int) -> None:  # noqa: B027
+        """After a step has written `changed` rows: build indexes that were put off, and refresh statistics."""
+
+    def grant(self, schema: str, roles: Sequence[str], revoked: Sequence[str]) -> None:  # noqa: B027
+        """Let roles read a schema, where the engine has roles."""
+
+    @abstractmethod
+    def purge(self, tables: Sequence[Table]) -> list[str]:
+        """Outside a transaction: destroy deleted and overwritten values, and name the copies out of reach."""
+
+    # Dialect
+
+    @abstractmethod
+    def type_name(self, kind: str) -> str: ...
+
+    def cast(self, value: str, kind: str) -> str:
+        return f"CAST({value} AS {self.type_name(kind)})"
+
+    def string(self, text: str) -> str:
+        return sql.string(text)
+
+    def literal(self, value: object) -> str:
+        match value:
+            case None:
+                return "NULL"
+            case bool() | int():
+                return str(value).upper()
+            case Decimal():
+                return f"{value:f}"
+            case float():
+                return self.cast(f"'{value!r}'", "float")
+            case dt.datetime():
+                return f"TIMESTAMP '{value}'"
+            case dt.date():
+                return f"DATE '{value}'"
+        return self.string(str(value))
+
+    @abstractmethod
+    def text(self, value: str, kind: str) -> str:
+        """A value's one text form, the same on every engine; docs/vault.md defines it."""
+
+    @abstractmethod
+    def local_time(self, time: str, zone: str) -> str:
+        """A UTC timestamp as the clock shows it in a time zone."""
+
+    @abstractmethod
+    def expression(self, duckdb_sql: str, types: Types) -> str:
+        """A user's expression over columns of these types, in this engine's SQL, or a `ModelError`.
+
+        It may be a call of an aggregate function. Its columns are double-quoted, unqualified and spelled as in `types`.
+        """
+
+    @abstractmethod
+    def statement(self, duckdb_sql: str, tables: Mapping[str, Table]) -> str:
+        """A model's query (a view or a check) over these tables, by label, in this engine's SQL, or a `ModelError`."""

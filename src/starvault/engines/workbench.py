@@ -1,0 +1,75 @@
+"""The local DuckDB in which files are read and rows cross between Python and an engine."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import msgspec
+
+from starvault import sql
+from starvault.errors import EngineError
+from starvault.model.types import Types, in_duckdb
+
+
+def failure(error: duckdb.Error) -> EngineError:
+    return EngineError(str(error).split("\n\nLINE ")[0])
+
+
+class Workbench:
+    def __init__(self, memory_limit: str | None = None) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="starvault-")
+        self.scratch = Path(self._scratch.name)
+        self._serial = count(1)
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": str(self.scratch / "spill"),
+        }
+        try:
+            self.db = duckdb.connect(config=config | ({"memory_limit": memory_limit} if memory_limit else {}))
+        except duckdb.Error as error:
+            raise failure(error) from None
+        self.db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+
+    def close(self) -> None:
+        self.db.close()
+        self._scratch.cleanup()
+
+    def fresh_name(self, purpose: str) -> str:
+        return f"_local_{purpose}_{next(self._serial)}"
+
+    def rows(self, statement: str) -> list[tuple[Any, ...]]:
+        try:
+            return self.db.execute(statement).fetchall()
+        except duckdb.Error as error:
+            raise failure(error) from None
+
+    def stream(self, select: str) -> Iterator[tuple[Any, ...]]:
+        """A query's rows. No other statement may run until they have been read."""
+        try:
+            self.db.execute(select)
+            while batch := self.db.fetchmany(10_000):
+                yield from batch
+        except duckdb.Error as error:
+            raise failure(error) from None
+
+    def table_of(self, rows: Iterable[tuple[Any, ...]], types: Types) -> str:
+        """Keep Python's rows in a temporary table, and name it."""
+        name = self.fresh_name("rows")
+        path = self.scratch / f"{name}.jsonl"
+        encode = msgspec.json.Encoder().encode
+        with path.open("wb") as file:
+            file.writelines(encode(row) + b"\n" for row in rows)
+        cells = {
+            column: f"CAST(cells[{number}] AS {in_duckdb(kind)})"
+            for number, (column, kind) in enumerate(types.items(), 1)
+        }
+        self.rows(f"""
+            CREATE TEMP TABLE {name} AS SELECT {sql.aliased(cells)}
+            FROM read_json({sql.string(path)}, format = 'newline_delimited', records = false,
+                           columns = {{cells: 'VARCHAR[]'}}, hive_partitioning = false)""")
+        path.unlink()
+        return name

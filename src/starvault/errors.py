@@ -1,0 +1,48 @@
+"""Errors that are shown to users. Each message names the place and the remedy."""
+
+import re
+
+_SECRETS = re.compile(r"(://[^:/@\s]*:)\S*(?=@)|((?:password|passwd|pwd|token|secret)=)[^\s&;]+", re.IGNORECASE)
+
+
+def masked(text: str) -> str:
+    """The text without the passwords of any addresses in it."""
+    return _SECRETS.sub(lambda found: f"{found[1] or found[2]}***", text)
+
+
+class StarvaultError(Exception):
+    """A command was refused or failed, and the warehouse is as it was."""
+
+    exit_status = 1
+
+    def __init__(self, message: str) -> None:
+        super().__init__(masked(message))
+
+
+class ModelError(StarvaultError):
+    """The model or the usage is wrong."""
+
+    exit_status = 2
+
+
+class RefusedFile(StarvaultError):
+    """A delivery breaks a rule. `file_name` is its path within the landing folder."""
+
+    def __init__(self, file_name: str, reason: str, line: int | None = None) -> None:
+        super().__init__(f"{file_name}{'' if line is None else f', line {line}'}: {reason}")
+        self.file_name, self.reason, self.line = file_name, reason, line
+
+    def __reduce__(self) -> tuple[type["RefusedFile"], tuple[str, str, int | None]]:
+        return RefusedFile, (self.file_name, self.reason, self.line)
+
+
+class CheckFailed(StarvaultError):
+    """A check exceeded its error tolerance."""
+
+
+class EngineError(StarvaultError):
+    """The engine refused a statement, or could not be reached."""
+
+
+class Busy(EngineError):
+    """Another process held the warehouse for longer than `lock_timeout`."""

@@ -1,0 +1,30 @@
+"""How a source's files are read. Each delivery stores its own, so that it can always be read again."""
+
+from msgspec import Struct
+
+from starvault.model.settings import Trailer
+
+
+class Field(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    type: str
+    headers: tuple[str, ...] = ()  # other names for the column; its own always matches
+    format: str | None = None
+    decimal: str | None = None
+    years_from: int | None = None
+    optional: bool = False
+    default: str | None = None  # in the type's plain spelling
+    trim: bool = False  # a key, or a reference to one
+
+
+class Reading(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    fields: dict[str, Field]
+    key: tuple[str, ...] = ()
+    max_rejects: int = 0
+    encoding: str = "utf-8"
+    header: bool = True
+    separator: str | None = None
+    sheet: str | int | None = None
+    nulls: tuple[str, ...] = ()
+    skip_when: str | None = None
+    trailer: Trailer | None = None
+    timezone: str = "UTC"

@@ -1,0 +1,309 @@
+"""The shape of starvault.yml, as users write it. The JSON Schema is generated from these classes."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+Names = str | list[str]
+Scalar = str | int | float | bool
+Count = Annotated[int, Meta(ge=0)]
+Scd = Literal[0, 1, 2, 3, 6]
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Described(Section, frozen=True, kw_only=True):
+    description: str = ""
+
+
+class Column(Described, frozen=True, kw_only=True):
+    """A column of a source: its type, and how files spell it."""
+
+    type: str
+    header: Names | None = None
+    format: str | None = None
+    decimal: Literal[".", ","] | None = None
+    years_from: int | None = None
+    optional: bool = False
+    default: Scalar | None = None
+
+
+class Trailer(Section, frozen=True, kw_only=True):
+    """A file's control row: how to tell it, and where it gives the row count and the sums."""
+
+    when: str
+    rows: str | None = None
+    sums: dict[str, str] = {}
+
+
+class Source(Described, frozen=True, kw_only=True):
+    """Files of one kind, or a table of a database."""
+
+    mode: Literal["snapshot", "changes", "append"]
+    files: Names = []
+    key: Names = []
+    columns: dict[str, str | Column | None] | list[str] = {}
+    effective_at: str | None = None
+    version: str | None = None
+    deleted_when: str | None = None
+    as_of: str | None = None
+    as_of_format: str | None = None
+    parts: Annotated[int, Meta(ge=1)] = 1
+    max_rejects: Count = 0
+    max_deletes: Annotated[float, Meta(ge=0, le=1)] = 0.2
+    encoding: str = "utf-8"
+    header: bool = True
+    separator: str | None = None
+    sheet: str | int | None = None
+    nulls: list[Scalar | None] | str = []
+    skip_when: str | None = None
+    trailer: Trailer | None = None
+    timezone: str = "UTC"
+    decimal: Literal[".", ","] | None = None
+    years_from: int | None = None
+    connection: str | None = None
+    table: str | None = None
+    query: str | None = None
+    orm: str | None = None
+    exclude: Names = []
+    tenant: str | None = None
+
+
+class Lookup(Described, frozen=True, kw_only=True):
+    """Another source, or for a rule another satellite, read over time."""
+
+    source: str | None = None
+    satellite: str | None = None
+    by: Names = []
+    to: Names = []
+    where: str | None = None
+    one: bool = False
+
+
+class Value(Described, frozen=True, kw_only=True):
+    """A column computed by an expression or by a Python function."""
+
+    from_: str | None = field(default=None, name="from")
+    python: str | None = None
+    type: str | None = None
+    default: Scalar | None = None
+
+
+class Attribute(Value, frozen=True, kw_only=True):
+    """A dimension's column, and how it keeps history."""
+
+    scd: Scd | None = None
+    overwrite: Literal["all", "current"] = "all"
+    dimension: str | None = None
+    by: Names = []
+
+
+Values = list[str] | dict[str, Scalar | Value | None]
+
+
+class Index(Section, frozen=True, kw_only=True):
+    columns: Names
+    unique: bool = False
+
+
+class Stored(Described, frozen=True, kw_only=True):
+    cluster_by: Names = []
+    indexes: list[Index] = []
+
+
+class Dimension(Stored, frozen=True, kw_only=True):
+    """mart.dim_<name>, from a source or a hub."""
+
+    source: str | None = None
+    hub: str | None = None
+    same_as: bool = False
+    scd: Scd = 1
+    backdate: bool = False
+    where: str | None = None
+    lookups: dict[str, Lookup] = {}
+    attributes: list[str] | dict[str, Scalar | Attribute | None] | None = None
+
+
+class Role(Described, frozen=True, kw_only=True):
+    """A reference to a dimension."""
+
+    dimension: str | None = None
+    by: Names = []
+
+
+class Fact(Stored, frozen=True, kw_only=True):
+    """mart.fact_<name>, from a source or a link."""
+
+    source: str | None = None
+    link: str | None = None
+    at: str | None = None
+    grain: Literal["latest", "every_change", "every_dump"] = "latest"
+    on_delete: Literal["remove", "keep"] = "remove"
+    where: str | None = None
+    lookups: dict[str, Lookup] = {}
+    dimensions: dict[str, str | list[str] | Role | None] = {}
+    measures: Values = []
+    attributes: Values = []
+
+
+class Bridge(Stored, frozen=True, kw_only=True):
+    """mart.bridge_<name>: a many-to-many relation over time."""
+
+    source: str
+    dimensions: dict[str, str | list[str] | Role]
+    where: str | None = None
+
+
+class Aggregate(Stored, frozen=True, kw_only=True):
+    """mart.agg_<name>: stored totals (`by`, `measures`) or a stored join (`columns`)."""
+
+    fact: str
+    by: Names = []
+    measures: dict[str, str] = {}
+    columns: Names = []
+
+
+class Hub(Described, frozen=True, kw_only=True):
+    """vault.hub_<name>: business keys, and the source columns that hold them."""
+
+    key: Names
+    from_: dict[str, Names] = field(default={}, name="from")
+    reused_after: str | None = None
+
+
+class LinkRole(Section, frozen=True, kw_only=True):
+    hub: str
+    by: Names
+
+
+class Link(Described, frozen=True, kw_only=True):
+    """vault.link_<name>: a relation between hubs."""
+
+    source: str
+    hubs: dict[str, str | list[str] | LinkRole]
+    columns: list[str] = []
+    where: str | None = None
+
+
+class Satellite(Described, frozen=True, kw_only=True):
+    """vault.sat_<name>: the history of some columns of a hub or link."""
+
+    source: str
+    hub: str | None = None
+    link: str | None = None
+    by: Names = []
+    child_key: Names = []
+    columns: list[str] | None = None
+    where: str | None = None
+
+
+class Rule(Described, frozen=True, kw_only=True):
+    """vault.rule_<name>: a satellite cleansed, enriched and tested."""
+
+    satellite: str
+    lookups: dict[str, Lookup] = {}
+    columns: Values | None = None
+    tests: dict[str, str] = {}
+    virtual: bool = False
+
+
+class SameAs(Described, frozen=True, kw_only=True):
+    """vault.same_as_<hub>: members with an equal `match` share a master."""
+
+    satellite: str
+    match: str | Value | None = None
+    python: str | None = None
+
+
+class Vault(Section, frozen=True, kw_only=True):
+    keys: Literal["hash", "sequence"] = "hash"
+    hubs: dict[str, Hub] = {}
+    links: dict[str, Link] = {}
+    satellites: dict[str, Satellite] = {}
+    rules: dict[str, Rule] = {}
+    same_as: dict[str, SameAs] = {}
+
+
+class Times(Described, frozen=True, kw_only=True):
+    """mart.dim_time."""
+
+    attributes: dict[str, Scalar | Value] = {}
+
+
+class Dates(Times, frozen=True, kw_only=True):
+    """mart.dim_date."""
+
+    from_: str | None = field(default=None, name="from")
+    to: str | None = None
+    timezone: str = "UTC"
+    fiscal_year_start: Annotated[int, Meta(ge=1, le=12)] | None = None
+    holidays: str | None = None
+    locale: str | None = None
+
+
+class Remote(Section, frozen=True, kw_only=True):
+    """A query on a source database."""
+
+    connection: str
+    query: str
+
+
+class Check(Described, frozen=True, kw_only=True):
+    """Two queries whose values must agree, within tolerances."""
+
+    source: str | Remote
+    target: str | Remote
+    error: float | None = None
+    warn: float | None = None
+
+
+class Spark(Section, frozen=True, kw_only=True):
+    master: str | None = None
+    remote: str | None = None
+    conf: dict[str, Scalar] = {}
+
+
+class Target(Section, frozen=True, kw_only=True):
+    """A named warehouse with folders of its own, by default under a folder of its name."""
+
+    warehouse: str | None = None
+    landing: str | None = None
+    archive: str | None = None
+
+
+class Hook(Section, frozen=True, kw_only=True):
+    """Who hears of warnings and failures."""
+
+    command: Names = []
+    python: str | None = None
+
+
+class Settings(Described, frozen=True, kw_only=True):
+    """A starvault model."""
+
+    warehouse: str = "warehouse.duckdb"
+    landing: str = "landing"
+    archive: str = "archive"
+    targets: dict[str, str | Target] = {}
+    lock_timeout: Annotated[float, Meta(ge=0)] = 60
+    memory_limit: str | None = None
+    hook: str | Hook | None = None
+    readers: list[str] = []
+    spark: Spark = Spark()
+    connections: dict[str, str] = {}
+    sources: dict[str, Source] = {}
+    vault: Vault = Vault()
+    dimensions: dict[str, Dimension] = {}
+    facts: dict[str, Fact] = {}
+    bridges: dict[str, Bridge] = {}
+    aggregates: dict[str, Aggregate] = {}
+    views: dict[str, str] = {}
+    dates: Dates | None = None
+    times: Times | None = None
+    checks: dict[str, Check] = {}
+
+
+def as_tuple(names: Names | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
