@@ -47,11 +47,11 @@ class Workbench:
         except duckdb.Error as error:
             raise failure(error) from None
 
-    def stream(self, select: str) -> Iterator[tuple[Any, ...]]:
+    def stream(self, select: str | duckdb.DuckDBPyRelation) -> Iterator[tuple[Any, ...]]:
         """A query's rows. No other statement may run until they have been read."""
         try:
-            self.db.execute(select)
-            while batch := self.db.fetchmany(10_000):
+            result = self.db.execute(select) if isinstance(select, str) else select
+            while batch := result.fetchmany(10_000):
                 yield from batch
         except duckdb.Error as error:
             raise failure(error) from None
