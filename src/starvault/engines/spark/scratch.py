@@ -1,0 +1,84 @@
+"""Work tables: Parquet files under the warehouse's path, where the driver and every executor reach them."""
+
+import re
+import shutil
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import pyarrow.parquet
+from filelock import BaseFileLock, FileLock, Timeout
+
+from starvault.engines.base import Work
+from starvault.engines.spark import dialect
+from starvault.engines.spark.catalog import OWN_FOLDER
+from starvault.engines.spark.session import Session, reported
+from starvault.model.types import Types
+
+
+@dataclass(frozen=True)
+class Rows(Work):
+    """A relation that never changes, and the bytes that it takes."""
+
+    size: int = 0
+
+
+class Scratch:
+    def __init__(self, root: Path, session: Session) -> None:
+        self._all = root / OWN_FOLDER / "work"
+        self._own = self._all / uuid.uuid4().hex
+        self._session = session
+        self._in_use: BaseFileLock = FileLock(self._own.with_suffix(".lock"), thread_local=False)
+        self._serial = count(1)
+        self.known: dict[str, Rows] = {}
+
+    def folder(self) -> Path:
+        """The place for a new folder, which lasts until `clear`."""
+        if not self._in_use.is_locked:
+            self._all.mkdir(parents=True, exist_ok=True)
+            self._in_use.acquire()
+            self._own.mkdir()
+        return self._own / str(next(self._serial))
+
+    def write(self, select: str) -> tuple[Path, str]:
+        """A query's rows as a folder of files, and their schema."""
+        with reported():
+            folder, frame = self.folder(), self._session.spark.sql(select)
+            frame.write.parquet(str(folder))
+            return folder, ", ".join(f"{dialect.quote(name)} {kind}" for name, kind in frame.dtypes)
+
+    def keep(self, select: str, purpose: str = "rows") -> Rows:
+        return self.name(*self.write(select), purpose)
+
+    def name(self, folder: Path, schema: str | Types, purpose: str = "rows") -> Rows:
+        """Name the rows in a folder's files."""
+        name = f"_{purpose}_w{next(self._serial)}"
+        with reported():
+            files = list(folder.glob("*.parquet"))
+            rows = sum(pyarrow.parquet.read_metadata(file).num_rows for file in files)
+            reader = self._session.spark.read.schema(schema if isinstance(schema, str) else dialect.schema(schema))
+            frame = reader.parquet(re.sub(r"[*?{}\[\]\\]", r"\\\g<0>", str(folder)))
+            # Spark leaves out the parts of a statement that it knows to be empty.
+            (frame if rows else frame.limit(0)).createOrReplaceTempView(name)
+            self.known[name] = Rows(name, rows, sum(file.stat().st_size for file in files))
+        return self.known[name]
+
+    def clear(self) -> None:
+        self.known.clear()
+        if self._in_use.is_locked:
+            _remove(self._own)
+            self._in_use.release()
+
+    def sweep(self) -> None:
+        """Remove what killed processes left."""
+        for lock in self._all.glob("*.lock"):
+            with suppress(Timeout), FileLock(lock, timeout=0):
+                _remove(lock.with_suffix(""))
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if not folder.exists():
+        folder.with_suffix(".lock").unlink(missing_ok=True)
