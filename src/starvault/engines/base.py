@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from starvault import sql
 from starvault.engines.workbench import Workbench
@@ -18,6 +18,8 @@ from starvault.model.table import Columns, Table
 from starvault.model.types import Types
 
 Row = tuple[Any, ...]
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,16 @@ class Engine(ABC):
         rows = self.workbench.stream(f"FROM {self.fetch(select, types)}")
         made = (function(dict(zip(types, row, strict=True))) for row in rows)
         return self.take(self.workbench.table_of(made, result), result)
+
+    def spread(
+        self, function: Callable[[Workbench, Sequence[Item]], tuple[str, Outcome]], items: Sequence[Item], types: Types
+    ) -> tuple[str, list[Outcome]]:
+        """Name the rows that `function` makes of the items in a workbench, and give each call's outcome, in order.
+
+        An engine with executors may call it there, on an item each: function, items and outcomes must be picklable.
+        """
+        relation, outcome = function(self.workbench, items)
+        return self.take(relation, types), [outcome]
 
     def values(self, rows: Sequence[Row], types: Types) -> str:
         """Name rows that Python holds."""
