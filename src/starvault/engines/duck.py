@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 import duckdb
 
 from starvault import sql
+from starvault.engines import dml
 from starvault.engines.base import Engine, Options, Result, Row, Work
 from starvault.engines.workbench import failure
 from starvault.errors import Busy, EngineError
@@ -92,16 +93,13 @@ class DuckDB(Engine):
         return relation
 
     def insert(self, table: Table, relation: str) -> int:
-        order = f" ORDER BY {sql.names(table.cluster_by)}" if table.cluster_by else ""
-        columns = sql.names(table.columns)
-        return int(self.value(f"INSERT INTO {table} ({columns}) SELECT {columns} FROM {relation} s{order}"))
+        return int(self.value(dml.insert(table, relation)))
 
     def update(self, table: Table, relation: str, columns: Columns) -> None:
-        values = sql.listed(f"{sql.quote(column)} = {sql.quote(column, 's')}" for column in columns)
-        self.rows(f"UPDATE {table} t SET {values} FROM {relation} s WHERE {sql.equal(table.key, 't', 's')}")
+        self.rows(dml.update(table, relation, columns))
 
     def delete(self, table: Table, relation: str, by: Columns) -> None:
-        self.rows(f"DELETE FROM {table} t WHERE {sql.among(by, 't', relation)}")
+        self.rows(dml.delete(table, relation, by))
 
     def exists(self, table: Table) -> bool:
         return bool(
