@@ -1,0 +1,217 @@
+"""One connection: its address, its settings, its lock and its errors."""
+
+import os
+import re
+import socket
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import unquote
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
+
+from starvault.engines.base import Options, Result, Row
+from starvault.engines.postgres.names import shortened
+from starvault.errors import Busy, EngineError, ModelError
+
+LOCK = (0x73746172, 0x7661756C)  # "star", "vaul"; advisory locks are per database
+
+SETTINGS = {
+    # Values read and compare the same whatever the server's defaults.
+    "TimeZone": "UTC",
+    "DateStyle": "ISO, YMD",
+    "extra_float_digits": "1",
+    "standard_conforming_strings": "on",
+    "client_min_messages": "warning",
+    # Most statements run once and probe large tables with a few keys.
+    "jit": "off",
+    "random_page_cost": "1.1",
+    "work_mem": "128MB",
+    "maintenance_work_mem": "256MB",
+    "temp_buffers": "256MB",
+    "default_statistics_target": "10",  # enough for work tables
+    # The server lets go of the lock when this machine vanishes.
+    "tcp_keepalives_idle": "60",
+    "tcp_keepalives_interval": "10",
+}
+
+_USER = re.compile(r"(\w+://)([^:/?\[]*):(?!\d+/[^@]*\?)(.*)@([^@]*)", re.DOTALL)
+_PASSWORD = re.compile(r"(?<=[?&])((?:ssl)?password)=([^&]*)&?")
+
+
+def parameters(address: str) -> dict[str, Any]:
+    """What an address says. Passwords are taken out before libpq reads it, as libpq quotes what it cannot parse."""
+    secrets = {name: unquote(value) for name, value in _PASSWORD.findall(address)}
+    address = _PASSWORD.sub("", address).rstrip("?&")
+    if found := _USER.fullmatch(address):
+        address = found[1] + found[4]
+        secrets = {"user": unquote(found[2]), "password": unquote(found[3])} | secrets
+    try:
+        given = conninfo_to_dict(address)
+    except psycopg.Error:
+        raise ModelError(
+            "The warehouse's address is not of the form postgresql://USER@HOST:PORT/DATABASE?SETTING=VALUE."
+        ) from None
+    defaults = {
+        "fallback_application_name": f"starvault {os.getpid()} on {socket.gethostname()}",
+        "keepalives_idle": 60,
+    }
+    if "PGCONNECT_TIMEOUT" not in os.environ:
+        defaults["connect_timeout"] = 15
+    return defaults | given | secrets | {"client_encoding": "UTF8"}
+
+
+class Session:
+    def __init__(self, options: Options, *, write: bool) -> None:
+        self._timeout = options.lock_timeout
+        self._originals: dict[str, str] = {}
+        self._reading: Generator[Any, None, None] | None = None
+        try:
+            self._db = psycopg.connect(**parameters(options.address), autocommit=True, prepare_threshold=None)
+        except psycopg.Error as error:
+            reason = str(error).splitlines()[0].removeprefix("connection failed: ")
+            raise EngineError(f"Cannot connect to PostgreSQL: {reason}") from None
+        try:
+            self._prepare(write)
+            if write:
+                self._lock()
+        except BaseException:
+            self._db.close()
+            raise
+
+    def _prepare(self, write: bool) -> None:
+        info = self._db.info
+        if info.server_version < 150000:
+            raise EngineError(f"PostgreSQL {info.server_version // 10000} is too old. Use version 15 or later.")
+        if (encoding := info.parameter_status("server_encoding")) != "UTF8":
+            raise EngineError(f"The database {info.dbname} is encoded as {encoding}. Create it with ENCODING 'UTF8'.")
+        settings = SETTINGS | {"lock_timeout": f"{min(max(self._timeout * 1000, 1), 2**31 - 1):.0f}ms"}
+        if not write:
+            settings["default_transaction_read_only"] = "on"
+        self.run("; ".join(f"SET {name} = '{value}'" for name, value in settings.items()))
+        # Ends the statement of a killed load. A server on Windows lacks the setting.
+        with suppress(psycopg.errors.InvalidParameterValue), self._db.cursor() as cursor:
+            cursor.execute("SET client_connection_check_interval = '1s'")
+
+    def _lock(self) -> None:
+        try:
+            self.run(f"SELECT pg_advisory_lock{LOCK}")
+        except Busy:
+            holder = self.rows(f"""
+                SELECT a.pid, a.usename, coalesce(host(a.client_addr), 'not shown'), a.application_name
+                FROM pg_locks l JOIN pg_stat_activity a ON a.pid = l.pid AND a.datid = l.database
+                WHERE l.locktype = 'advisory' AND l.granted AND (l.classid, l.objid) = {LOCK}
+                AND a.datname = current_database()""")
+            who = "pid {}, user {}, host {}, application {!r}".format(*holder[0]) if holder else "it has just ended"
+            raise Busy(
+                f"The warehouse {self._db.info.dbname} is held by another session ({who})."
+                f" Waited {self._timeout:g} s. Let it finish, or raise `lock_timeout`."
+            ) from None
+
+    def close(self) -> None:
+        self._stop_reading()
+        if self._db.info.transaction_status == TransactionStatus.IDLE:
+            with suppress(psycopg.Error):  # so that the lock is free on return, and not a moment later
+                self._db.execute("SELECT pg_advisory_unlock_all()")
+        self._db.close()
+
+    @property
+    def in_transaction(self) -> bool:
+        self._stop_reading()
+        return self._db.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR)
+
+    @property
+    def on_standby(self) -> bool:
+        return self._db.info.parameter_status("in_hot_standby") == "on"
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Raise the server's reason, without the statement."""
+        try:
+            yield
+        except psycopg.Error as error:
+            reason = error.diag.message_primary or str(error).partition("\n")[0]
+            if self._db.closed:
+                raise EngineError(
+                    f"The connection to PostgreSQL was lost: {reason}. A load is published whole or not at all;"
+                    " run the command again."
+                ) from None
+            if isinstance(error, psycopg.errors.LockNotAvailable):
+                raise Busy(
+                    f"A table stayed locked for {self._timeout:g} s."
+                    " End the transaction that holds it, or raise `lock_timeout`."
+                ) from None
+            parts = (reason, error.diag.message_detail, error.diag.message_hint)
+            raise EngineError(
+                "PostgreSQL: " + " ".join(f"{part[:500].rstrip('.')}." for part in parts if part)
+            ) from None
+
+    def _encoded(self, statement: str) -> bytes:
+        if "\0" in statement:  # libpq would cut the statement there
+            raise EngineError("PostgreSQL cannot store text that holds a NUL character.")
+        return shortened(statement, self._originals).encode()
+
+    def run(self, statement: str) -> int:
+        """Run statements, and count the rows of the first."""
+        self._stop_reading()
+        with self._explained():
+            return self._db.execute(self._encoded(statement)).rowcount
+
+    def rows(self, select: str) -> list[Row]:
+        self._stop_reading()
+        with self._explained():
+            cursor = self._db.execute(self._encoded(select))
+            return cursor.fetchall() if cursor.description else []
+
+    def commit(self) -> None:
+        self._stop_reading()
+        if self._db.info.transaction_status == TransactionStatus.INERROR:  # COMMIT would roll back without a word
+            raise EngineError("PostgreSQL cannot commit a transaction in which a statement failed.")
+        self.run("COMMIT")
+
+    def rollback(self) -> None:
+        """The server has rolled back already if the connection is lost."""
+        self._stop_reading()
+        try:
+            self._db.rollback()
+        except psycopg.Error:
+            self._db.close()
+
+    @contextmanager
+    def copy(self, statement: str) -> Iterator[psycopg.Copy]:
+        self._stop_reading()
+        with self._explained(), self._db.cursor() as cursor, cursor.copy(self._encoded(statement)) as copy:
+            yield copy
+
+    def read(self, select: str) -> Result:
+        """Stream a query that may not write. The next statement ends it."""
+        self._stop_reading()
+        self._reading = self._stream(select)
+        return Result(next(self._reading), self._reading)
+
+    def _stream(self, select: str) -> Generator[Any, None, None]:
+        """The names of the columns, then the rows. A cursor takes one SELECT and nothing else."""
+        with self._explained(), self._db.transaction(force_rollback=True):
+            self._db.execute("SET LOCAL transaction_read_only = on; SET LOCAL cursor_tuple_fraction = 1")
+            with self._db.cursor("query") as cursor:
+                try:
+                    cursor.execute(self._encoded(select))
+                except (psycopg.errors.SyntaxError, psycopg.errors.FeatureNotSupported) as error:
+                    raise EngineError(
+                        f"A query only reads: give one SELECT statement. PostgreSQL: {error.diag.message_primary}."
+                    ) from None
+                yield [self._originals.get(column.name, column.name) for column in cursor.description or []]
+                while batch := cursor.fetchmany(10_000):
+                    yield from (tuple(map(_without_zone, row)) for row in batch)
+
+    def _stop_reading(self) -> None:
+        if self._reading:
+            self._reading.close()
+            self._reading = None
+
+
+def _without_zone(value: object) -> object:
+    return value.astimezone(UTC).replace(tzinfo=None) if isinstance(value, datetime) and value.tzinfo else value

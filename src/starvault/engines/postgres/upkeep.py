@@ -1,0 +1,126 @@
+"""Indexes, statistics, privileges and the removal of old values."""
+
+import re
+from collections.abc import Sequence
+
+from starvault import sql
+from starvault.engines.postgres.names import cut, digest, stored
+from starvault.engines.postgres.session import SETTINGS, Session
+from starvault.errors import EngineError
+from starvault.model.table import Columns, Table
+
+_OURS = re.compile(r".*_(pk|ix)_[0-9a-f]{8}", re.DOTALL)
+STALE = 0.1  # the share of a table's rows that must change before its statistics are refreshed
+
+
+def oid(table: Table) -> str:
+    """A query of the table's number in the catalogue. It needs no privilege on the schema."""
+    return f"""(
+        SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE n.nspname = {sql.string(table.schema)} AND c.relname = {sql.string(stored(table.name))})"""
+
+
+def create_schema(session: Session, schema: str) -> None:
+    """IF NOT EXISTS would need the right to create schemas even where an administrator has made them."""
+    if not session.rows(f"SELECT 1 FROM pg_namespace WHERE nspname = {sql.string(schema)}"):
+        session.run(f"CREATE SCHEMA {sql.quote(schema)}")
+
+
+def _indexes(table: Table) -> dict[str, str]:
+    """The statement that builds each index, by name. One that starts another is left out."""
+
+    def name(kind: str, columns: Columns) -> str:
+        return f"{cut('_'.join((table.name, *columns)), 51)}_{kind}_{digest(repr((table.name, columns)))}"
+
+    wanted = [table.key, *table.indexes, *table.unique, table.cluster_by]
+    found = {
+        name("ix", columns): f"CREATE INDEX {sql.quote(name('ix', columns))} ON {table} ({sql.names(columns)})"
+        for columns in wanted
+        if columns
+        and columns != table.key
+        and not any(other != columns and other[: len(columns)] == columns for other in wanted)
+    }
+    if table.key:
+        key = name("pk", table.key)
+        found[key] = f"ALTER TABLE {table} ADD CONSTRAINT {sql.quote(key)} PRIMARY KEY ({sql.names(table.key)})"
+    return found
+
+
+def _built(session: Session, table: Table) -> set[str]:
+    """The table's indexes, but for those that someone else added."""
+    found = session.rows(
+        f"SELECT c.relname FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid WHERE i.indrelid = {oid(table)}"
+    )
+    return {name for (name,) in found if _OURS.fullmatch(name)}
+
+
+def build_indexes(session: Session, table: Table) -> None:
+    built = _built(session, table)
+    for name, statement in _indexes(table).items():
+        if name not in built:
+            session.run(statement)
+
+
+def drop_stale_indexes(session: Session, table: Table) -> None:
+    for name in _built(session, table) - set(_indexes(table)):
+        if name[-11:-9] == "ix":
+            session.run(f"DROP INDEX {sql.quote(name, table.schema)}")
+            continue
+        key = session.rows(f"""
+            SELECT attname FROM pg_attribute JOIN pg_index ON indrelid = attrelid AND attnum = ANY (indkey)
+            WHERE indisprimary AND indrelid = {oid(table)}""")
+        freed = (f"ALTER {sql.quote(column)} DROP NOT NULL" for (column,) in key)
+        session.run(f"ALTER TABLE {table} DROP CONSTRAINT {sql.quote(name)}; ALTER TABLE {table} {sql.listed(freed)}")
+
+
+def analyze(session: Session, table: Table) -> None:
+    session.run(f"""
+        SELECT set_config('default_statistics_target', reset_val, false) FROM pg_settings
+        WHERE name = 'default_statistics_target';
+        ANALYZE {table};
+        SET default_statistics_target = {SETTINGS["default_statistics_target"]}""")
+
+
+def is_stale(session: Session, table: Table, changed: int) -> bool:
+    """Whether these changes, with those of earlier loads, have outdated the table's statistics."""
+    ((known, earlier),) = session.rows(
+        f"SELECT reltuples, pg_stat_get_mod_since_analyze(oid) FROM pg_class WHERE oid = {oid(table)}"
+    )
+    return bool(changed + earlier > STALE * known)
+
+
+def grant(session: Session, schema: str, roles: Sequence[str], revoked: Sequence[str]) -> None:
+    if not (roles or revoked):
+        return
+    known = {name for (name,) in session.rows("SELECT rolname FROM pg_roles")}
+    if missing := [role for role in roles if role not in known]:
+        raise EngineError(f"PostgreSQL has no role {missing[0]}. Create it, or take it out of `readers`.")
+    create_schema(session, schema)
+    for verb, whom in (("REVOKE {} FROM", known.intersection(revoked).difference(roles)), ("GRANT {} TO", roles)):
+        if whom:
+            session.run(f"""
+                {verb.format(f"USAGE ON SCHEMA {schema}")} {sql.names(whom)};
+                {verb.format(f"SELECT ON ALL TABLES IN SCHEMA {schema}")} {sql.names(whom)};
+                ALTER DEFAULT PRIVILEGES IN SCHEMA {schema} {verb.format("SELECT ON TABLES")} {sql.names(whom)}""")
+
+
+def purge(session: Session, tables: Sequence[Table]) -> list[str]:
+    """Rewrite the tables and the statistics, which hold samples of their values."""
+    left = ["PostgreSQL's write-ahead log, and any backup or replica, keeps the old values until it is recycled."]
+    older = session.rows("""
+        SELECT pid FROM pg_stat_activity
+        WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
+        AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)""")
+    if older:
+        left.append(
+            f"Open transactions (pid {sql.listed(str(pid) for (pid,) in older)}) keep old rows in the tables' files."
+            " Run VACUUM FULL when they have ended."
+        )
+    for table in tables:
+        session.run(f"VACUUM FULL {table}")
+        analyze(session, table)
+    if session.rows("SELECT 1 FROM pg_database WHERE datname = current_database() AND pg_has_role(datdba, 'USAGE')"):
+        session.run("VACUUM FULL pg_catalog.pg_statistic")
+    else:
+        left.append("Old statistics may hold samples. Have the database's owner run VACUUM FULL pg_statistic.")
+    return left

@@ -1,0 +1,26 @@
+from contextlib import ExitStack, closing
+
+import pytest
+
+from starvault.engines import Options, connect
+
+
+@pytest.fixture
+def address(fresh):
+    return fresh()
+
+
+@pytest.fixture
+def open_engine(address, tmp_path):
+    """A function that opens the test's warehouse. What is still open is closed after the test."""
+    with ExitStack() as stack:
+
+        def opened(*, write=True, at=address, **options):
+            return stack.enter_context(closing(connect(Options(at, tmp_path, **options), write=write)))
+
+        yield opened
+
+
+@pytest.fixture
+def engine(open_engine):
+    return open_engine()
