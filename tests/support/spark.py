@@ -33,7 +33,7 @@ class Server:
     def __enter__(self):
         self._folder = tempfile.TemporaryDirectory(prefix="starvault-warehouses-")
         if not os.environ.get("SPARK_REMOTE"):
-            context.shared(None, QUICK)
+            context.session(None, QUICK)
         return self
 
     def __exit__(self, *_):

@@ -19,6 +19,7 @@ class Catalog(msgspec.Struct):
     views: dict[str, str] = {}
     # For each folder that an unfinished transaction writes: the version to go back to, or None to remove it.
     undo: dict[str, int | None] = {}
+    claimed: set[str] = set()  # every folder that a transaction has ever written
     serial: int = 0
 
     @classmethod

@@ -49,15 +49,15 @@ def settings(master: str, conf: dict[str, str], home: Path) -> dict[str, str]:
     return chosen | conf
 
 
-def shared(master: str | None, conf: dict[str, str]) -> SparkSession:
-    """The context that runs in this process, started if need be."""
+def session(master: str | None, conf: dict[str, str]) -> SparkSession:
+    """A new session in the context that runs in this process, which is started if need be."""
     from pyspark import SparkContext
 
     with _starting:
         context = SparkContext._active_spark_context or _start(master or "local[*]", conf)
         if master and master != context.master:
             raise EngineError(f"This process already runs Spark on {context.master}, and cannot use {master} as well.")
-        return SparkSession._instantiatedSession or SparkSession(context)
+        return SparkSession(context).newSession()
 
 
 def _start(master: str, conf: dict[str, str]) -> Any:
@@ -83,4 +83,5 @@ def _start(master: str, conf: dict[str, str]) -> Any:
                 f" Delta Lake's jars. It said: {' '.join(said[-3:])}"
             ) from None
     SparkContext._ensure_initialized(gateway=gateway)
+    # The launcher has already resolved the jars, and left their paths in the defaults.
     return SparkContext(conf=SparkConf().setAll([pair for pair in chosen.getAll() if "spark.jars" not in pair[0]]))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from starvault import sql
 from starvault.engines.spark.dialect import quote
-from starvault.engines.spark.session import Session
+from starvault.engines.spark.session import Session, reported
 from starvault.model.table import Table
 
 PROPERTIES = {"delta.columnMapping.mode": "name", "delta.enableDeletionVectors": "true"}
@@ -34,8 +34,9 @@ class DeltaTable:
             totals = json.loads(checksum.read_bytes())
             return totals["numFiles"], totals["tableSizeBytes"]
         except (OSError, ValueError, KeyError):  # a writer need not leave a checksum
-            files, size = self.session.rows(f"SELECT numFiles, sizeInBytes FROM (DESCRIBE DETAIL {self})")[0]
-            return files, size
+            with reported():
+                (detail,) = self.session.spark.sql(f"DESCRIBE DETAIL {self}").collect()
+            return detail.numFiles, detail.sizeInBytes
 
     def is_fragmented(self) -> bool:
         files, size = self.extent()

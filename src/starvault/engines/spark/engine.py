@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from starvault import sql
-from starvault.engines.base import Engine, Options, Result, Row, Work
+from starvault.engines.base import Engine, Item, Options, Outcome, Result, Row, Work
 from starvault.engines.spark import dialect, executors, lock, names
 from starvault.engines.spark.catalog import OWN_FOLDER, Catalog, key_of
 from starvault.engines.spark.change import Change
@@ -14,7 +14,7 @@ from starvault.engines.spark.session import Session, reported
 from starvault.engines.spark.store import Store
 from starvault.engines.spark.transaction import Transaction
 from starvault.engines.workbench import Workbench
-from starvault.errors import EngineError, ModelError
+from starvault.errors import EngineError, ModelError, StarvaultError
 from starvault.model.table import Columns, Table
 from starvault.model.types import Types
 
@@ -106,8 +106,8 @@ class Spark(Engine):
         name = self.workbench.fresh_name("fetched")
         files = self.workbench.scratch / name
         files.symlink_to(folder)  # the warehouse's path may read as a glob
-        self.workbench.rows(f"""
-            CREATE TEMP TABLE {name} AS FROM read_parquet({sql.string(files / "*.parquet")}, hive_partitioning = false)""")
+        read = f"read_parquet({sql.string(files / '*.parquet')}, hive_partitioning = false)"
+        self.workbench.rows(f"CREATE TEMP TABLE {name} AS FROM {read}")
         return name
 
     # Work tables
@@ -130,15 +130,30 @@ class Spark(Engine):
     def numbered(self, relation: str, column: str, after: int) -> str:
         """Rows are dealt to n partitions, and each takes every nth number. A row's id is its partition and place."""
         n = self.session.partitions
+        dealt = f"SELECT /*+ REPARTITION({n}) */ * FROM {relation} r"
+        number = f"{after + 1} + (_row_id & {2**33 - 1}) * {n} + shiftright(_row_id, 33)"
         return f"""
-            SELECT * EXCEPT (_id), {after + 1} + (_id & {2**33 - 1}) * {n} + shiftright(_id, 33) AS {sql.quote(column)}
-            FROM (SELECT *, monotonically_increasing_id() AS _id FROM (SELECT /*+ REPARTITION({n}) */ * FROM {relation} r))"""
+            SELECT * EXCEPT (_row_id), {number} AS {sql.quote(column)}
+            FROM (SELECT *, monotonically_increasing_id() AS _row_id FROM ({dealt}))"""
 
     def call(self, select: str, types: Types, function: Callable[[dict[str, Any]], Row], result: Types) -> str:
         def task(bench: Workbench, rows: Iterator[dict[str, Any]]) -> tuple[str, None]:
             return bench.table_of(map(function, rows), result), None
 
         return self._on_executors(f"SELECT {dialect.typed(types)} FROM ({select})", task, result)[0]
+
+    def spread(
+        self, function: Callable[[Workbench, Sequence[Item]], tuple[str, Outcome]], items: Sequence[Item], types: Types
+    ) -> tuple[str, list[Outcome]]:
+        """If an executor fails, the driver takes over: it may be the only one that sees the files."""
+
+        def task(bench: Workbench, rows: Iterator[dict[str, Any]]) -> tuple[str, Outcome]:
+            return function(bench, [items[row["id"]] for row in rows])
+
+        if len(items) > 1 and not self.session.is_local:  # on one machine, the workbench already uses every core
+            with suppress(StarvaultError):
+                return self._on_executors(f"SELECT id FROM range(0, {len(items)}, 1, {len(items)})", task, types)
+        return super().spread(function, items, types)
 
     def _on_executors(self, select: str, task: executors.Task, types: Types) -> tuple[str, list[Any]]:
         with reported():

@@ -22,6 +22,7 @@ from starvault.model.types import Types, in_duckdb
 # From a partition's rows: a relation in the workbench, and a small result.
 Task = Callable[[Workbench, Iterator[dict[str, Any]]], tuple[str, Any]]
 
+_pickler: Any = cloudpickle
 _pickling = threading.Lock()
 
 
@@ -65,9 +66,9 @@ def _packed(task: Task, project: Path) -> bytes:
     own = [module for name, module in list(sys.modules.items()) if _lies_in(project.resolve(), name, module)]
     with _pickling:
         for module in own:
-            cloudpickle.register_pickle_by_value(module)
+            _pickler.register_pickle_by_value(module)
         try:
-            return bytes(cloudpickle.dumps(task))
+            return bytes(_pickler.dumps(task))
         except (pickle.PicklingError, TypeError) as error:
             raise EngineError(
                 f"A Python function cannot be sent to Spark's executors: {error}."
@@ -75,7 +76,7 @@ def _packed(task: Task, project: Path) -> bytes:
             ) from None
         finally:
             for module in own:
-                cloudpickle.unregister_pickle_by_value(module)
+                _pickler.unregister_pickle_by_value(module)
 
 
 def _lies_in(project: Path, name: str, module: object) -> bool:

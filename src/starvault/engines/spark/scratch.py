@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pyarrow.parquet
 from filelock import BaseFileLock, FileLock, Timeout
+from pyspark.sql.types import StructType
 
 from starvault.engines.base import Work
 from starvault.engines.spark import dialect
@@ -42,23 +43,23 @@ class Scratch:
             self._own.mkdir()
         return self._own / str(next(self._serial))
 
-    def write(self, select: str) -> tuple[Path, str]:
+    def write(self, select: str) -> tuple[Path, StructType]:
         """A query's rows as a folder of files, and their schema."""
         with reported():
             folder, frame = self.folder(), self._session.spark.sql(select)
             frame.write.parquet(str(folder))
-            return folder, ", ".join(f"{dialect.quote(name)} {kind}" for name, kind in frame.dtypes)
+            return folder, frame.schema
 
     def keep(self, select: str, purpose: str = "rows") -> Rows:
         return self.name(*self.write(select), purpose)
 
-    def name(self, folder: Path, schema: str | Types, purpose: str = "rows") -> Rows:
+    def name(self, folder: Path, schema: StructType | Types, purpose: str = "rows") -> Rows:
         """Name the rows in a folder's files."""
         name = f"_{purpose}_w{next(self._serial)}"
         with reported():
             files = list(folder.glob("*.parquet"))
             rows = sum(pyarrow.parquet.read_metadata(file).num_rows for file in files)
-            reader = self._session.spark.read.schema(schema if isinstance(schema, str) else dialect.schema(schema))
+            reader = self._session.spark.read.schema(dialect.schema(schema) if isinstance(schema, dict) else schema)
             frame = reader.parquet(re.sub(r"[*?{}\[\]\\]", r"\\\g<0>", str(folder)))
             # Spark leaves out the parts of a statement that it knows to be empty.
             (frame if rows else frame.limit(0)).createOrReplaceTempView(name)

@@ -36,6 +36,7 @@ MEANING = {
 @contextmanager
 def reported() -> Iterator[None]:
     """Raise Spark's and the file system's failures as `EngineError`s, without plans and stack traces."""
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # no rows go through pandas
     try:
         yield
     except (PySparkException, Py4JError, OSError) as error:
@@ -46,20 +47,19 @@ def reported() -> Iterator[None]:
 class Session:
     def __init__(self, options: Options) -> None:
         self.remote = os.environ.get("SPARK_REMOTE") or options.spark.remote
-        self._master = options.spark.master
         self._conf = {
             key: str(value).lower() if isinstance(value, bool) else str(value)
             for key, value in options.spark.conf.items()
         }
+        self._master = self._conf.pop("spark.master", options.spark.master)
 
     @cached_property
     def spark(self) -> SparkSession:
         """Started on first use: a command that needs no rows needs no JVM."""
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
             logging.getLogger(name).disabled = True
-        with reported(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            spark = _connect(self.remote) if self.remote else context.shared(self._master, self._conf).newSession()
+        with reported():
+            spark = _connect(self.remote) if self.remote else context.session(self._master, self._conf)
             for key, value in self._conf.items():
                 with suppress(PySparkException):  # a setting of the context cannot be made in a session
                     spark.conf.set(key, value)

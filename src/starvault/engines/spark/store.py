@@ -33,24 +33,24 @@ class Store:
         """Before tables are written: record durably how to put them back."""
         catalog = Catalog.read(self.root)
         committed = set(map(folder_of, catalog.tables.values()))
-        versions = {folder_of(table): self.delta(table).version() for table in tables}
-        versions = {folder: version for folder, version in versions.items() if folder not in catalog.undo}
-        for folder, version in versions.items():
-            if folder not in committed and version is not None:
-                raise EngineError(
-                    f"{self.root / folder} holds a Delta table that is not this warehouse's. Move it away."
-                )
-            if folder in committed and version is None:
-                raise EngineError(f"The Delta table {self.root / folder} is gone. Put it back from a backup.")
-        if versions:
-            catalog.undo |= versions
+        fresh = {folder_of(table): self.delta(table) for table in tables if folder_of(table) not in catalog.undo}
+        for folder, delta in fresh.items():
+            if folder not in committed and delta.folder.exists():
+                if folder not in catalog.claimed:
+                    raise EngineError(f"{delta.folder} is not a table of this warehouse. Move it away.")
+                self._discard(delta.folder)  # a killed load's server went on writing
+            catalog.undo[folder] = delta.version()
+            if folder in committed and catalog.undo[folder] is None:
+                raise EngineError(f"The Delta table {delta.folder} is gone. Put it back from a backup.")
+        if fresh:
+            catalog.claimed.update(fresh)
             catalog.save(self.root)
 
     def commit(self, tables: dict[str, Table], views: dict[str, str]) -> None:
         old = Catalog.read(self.root)
         if old.undo or (old.tables, old.views) != (tables, views):
             dropped = {*old.undo, *map(folder_of, old.tables.values())} - set(map(folder_of, tables.values()))
-            Catalog(tables, views, dict.fromkeys(dropped), old.serial).save(self.root)
+            Catalog(tables, views, dict.fromkeys(dropped), old.claimed, old.serial).save(self.root)
 
     def recover(self) -> None:
         """Undo what was written and not committed, and finish what was committed. It may be repeated."""

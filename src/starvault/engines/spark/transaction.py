@@ -5,7 +5,7 @@ Only a change to the rows of a large table is merged into it at once.
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from starvault import sql
 from starvault.engines.spark import dialect, names
@@ -32,6 +32,8 @@ class Draft:
     kept: bool = True
     new: bool = False  # the layout is not stored yet
     parts: list[Rows] = field(default_factory=list)
+    copy: Rows | None = None  # of the stored rows
+    reads: int = 0
     changed: int = 0
 
     @property
@@ -45,6 +47,8 @@ class Draft:
 
     def relation(self) -> str:
         stored = f"{self.delta}" if self.version is None else f"{self.delta} VERSION AS OF {self.version}"
+        if self.copy is not None:
+            stored = self.copy.name
         if self.is_stored:
             return stored
         return f"(SELECT * FROM {stored} UNION ALL {self.unstored()})" if self.kept else f"({self.unstored()})"
@@ -57,7 +61,7 @@ class Draft:
             self.delta.replace(self.table, self.unstored())
         elif not self.is_stored:
             self.delta.insert(self.unstored(), overwrite=not self.kept)
-        self.version, self.kept, self.new, self.parts = None, True, False, []
+        self.version, self.kept, self.new, self.parts, self.copy = None, True, False, [], None
 
 
 class Transaction:
@@ -67,6 +71,7 @@ class Transaction:
         self._store, self._scratch, self._rehearse = store, store.scratch, rehearse
         catalog, versions = store.snapshot()
         pinned = not write or bool(catalog.undo)
+        self._copies = not pinned
         self.views = catalog.views
         self.drafts = {
             key: Draft(table, store.delta(table), versions[key] if pinned else None)
@@ -80,7 +85,13 @@ class Transaction:
         key = label.lower()
         if key in self.views:
             return f"({self.resolved(self.views[key])})"
-        return self.drafts[key].relation() if key in self.drafts else None
+        if not (draft := self.drafts.get(key)):
+            return None
+        draft.reads += 1
+        if draft.reads > 1 and self._copies and draft.kept and draft.copy is None and draft.is_small():
+            # Each scan of a Delta table costs several jobs before it reads a row.
+            draft.copy = self._scratch.keep(f"SELECT * FROM {draft.delta}")
+        return draft.relation()
 
     def draft(self, table: Table) -> Draft:
         if key_of(table) not in self.drafts:
@@ -114,6 +125,8 @@ class Transaction:
         if draft.is_small():
             draft.parts, draft.kept = [self._scratch.keep(change.result(draft.relation()))], False
         else:
+            if change.relation not in self._scratch.known:  # it may read the draft, which is about to be stored
+                change = replace(change, relation=self._scratch.keep(f"SELECT * FROM {change.relation} s").name)
             self._store_now(draft)
             self._store.session.run(change.merge(draft.delta))
 

@@ -1,0 +1,277 @@
+"""What Spark does in its own way: transactions over Delta tables, purging, and work on the executors."""
+
+import datetime as dt
+import re
+import signal
+import subprocess
+import sys
+from contextlib import closing
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from starvault.engines import Options, connect
+from starvault.errors import Busy, EngineError, ModelError, RefusedFile
+from starvault.model.table import Table
+
+pytest.importorskip("pyspark")
+pytestmark = [pytest.mark.only("spark"), pytest.mark.smoke]
+
+PEOPLE = Table("mart", "people", {"id": "integer", "Full name": "text"}, key=("id",))
+RUNS = Table("audit", "runs", {"id": "integer"}, key=("id",))
+EXTRA = Table("vault", "extra", {"id": "integer"}, key=("id",))
+VIEW = Table("mart", "names", {})
+BEFORE = [(1, "Ann"), (2, "Bob")]
+
+
+def opened(address, write=True, folder=Path(), **options):
+    return closing(connect(Options(address, folder, **options), write=write))
+
+
+def put(engine, table, rows):
+    engine.insert(table, engine.values(rows, table.columns))
+
+
+def read(engine, table):
+    return sorted(engine.query(f"SELECT * FROM {table}").rows)
+
+
+def as_others_see(engine, table):
+    return sorted(engine.session.rows(f"SELECT * FROM delta.`{engine.root}/{table.schema}/{table.name}`"))
+
+
+def work_files(engine):
+    return list((engine.root / "_starvault" / "work").iterdir())
+
+
+def write_halfway(engine):
+    """With large tables, this reaches Delta before the commit."""
+    engine.update(PEOPLE, engine.values([(1, "Anna")], PEOPLE.columns), ("Full name",))
+    engine.create(EXTRA)
+    put(engine, EXTRA, [(1,), (2,)])
+    engine.delete(EXTRA, engine.values([(1,)], EXTRA.columns), ("id",))
+    engine.drop_view(VIEW)
+    engine.drop(RUNS)
+
+
+def assert_as_before(engine):
+    assert read(engine, PEOPLE) == as_others_see(engine, PEOPLE) == BEFORE
+    assert read(engine, RUNS) == as_others_see(engine, RUNS) == [(1,)]
+    assert read(engine, VIEW) == [("Ann",), ("Bob",)]
+    assert not engine.exists(EXTRA)
+    assert not (engine.root / "vault" / "extra").exists()
+
+
+@pytest.fixture
+def address(spark):
+    address = spark.fresh() + "/a [folder] 100%"
+    with opened(address) as engine, engine.transaction():
+        engine.create(PEOPLE)
+        engine.create(RUNS)
+        put(engine, PEOPLE, BEFORE)
+        put(engine, RUNS, [(1,)])
+        engine.create_view(VIEW, 'SELECT "Full name" FROM mart.people')
+    return address
+
+
+@pytest.fixture
+def engine(address):
+    with opened(address) as engine:
+        yield engine
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """Every table counts as large."""
+    monkeypatch.setattr("starvault.engines.spark.transaction.SMALL", 0)
+
+
+def test_a_failure_restores_what_was_merged(engine, large):
+    with pytest.raises(EngineError, match="DIVIDE_BY_ZERO"), engine.transaction():
+        write_halfway(engine)
+        assert as_others_see(engine, PEOPLE) == [(1, "Anna"), (2, "Bob")]
+        engine.rows("SELECT id / 0 FROM mart.people")
+    assert_as_before(engine)
+    assert work_files(engine) == []
+
+
+def test_a_failure_within_the_commit_restores_rows_and_layouts(engine):
+    engine.session.run(f"ALTER TABLE delta.`{engine.root}/audit/runs` ADD CONSTRAINT small CHECK (id < 5)")
+    changed = Table("mart", "people", {"id": "decimal(20,1)", "born": "date"}, key=("id",), cluster_by=("born",))
+    with pytest.raises(EngineError, match="small"), engine.transaction():
+        engine.alter(changed, drop=("Full name",), add=("born",), widen=("id",))
+        engine.create(EXTRA)
+        put(engine, RUNS, [(7,)])
+    assert_as_before(engine)
+    assert engine.session.spark.sql(f"DESCRIBE DETAIL delta.`{engine.root}/mart/people`").first().clusteringColumns == []
+    with engine.transaction():
+        engine.alter(changed, drop=("Full name",), add=("born",), widen=("id",))
+        engine.create(EXTRA)
+    assert as_others_see(engine, changed) == [(Decimal(1), None), (Decimal(2), None)]
+    assert as_others_see(engine, EXTRA) == []
+
+
+def test_a_killed_load_is_unseen_by_queries_and_restored_on_the_next_start(address):
+    with subprocess.Popen([sys.executable, __file__, address], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as load:
+        assert load.stdout.readline() == b"halfway\n"
+        with pytest.raises(Busy, match=f"PID {load.pid}"):
+            opened(address, lock_timeout=0.1)
+        load.send_signal(signal.SIGKILL)
+    with opened(address, write=False) as reader:
+        assert as_others_see(reader, PEOPLE) == [(1, "Anna"), (2, "Bob")]
+        assert read(reader, PEOPLE) == BEFORE
+        assert work_files(reader)
+    with opened(address, lock_timeout=0) as engine:
+        assert_as_before(engine)
+        with engine.transaction():
+            write_halfway(engine)
+        assert as_others_see(engine, EXTRA) == [(2,)]
+        assert not (engine.root / "audit" / "runs").exists()
+        assert work_files(engine) == []
+
+
+def test_a_rehearsal_writes_nothing_to_large_tables(engine, large):
+    files = sorted(engine.root.glob("mart/**/*"))
+    with engine.transaction(rehearse=True):
+        write_halfway(engine)
+        assert sorted(engine.rows("SELECT * FROM mart.people")) == [(1, "Anna"), (2, "Bob")]
+        assert engine.rows("SELECT * FROM vault.extra") == [(2,)]
+        assert not (engine.root / "vault").exists()
+    assert sorted(engine.root.glob("mart/**/*")) == files
+    assert_as_before(engine)
+
+
+def test_a_merge_inserts_updates_and_deletes_in_one_version(engine, large):
+    rows = [(1, None, "U"), (2, None, "D"), (3, "Cy", "I")]
+    with engine.transaction():
+        earlier = engine.work("earlier", "SELECT * FROM mart.people")
+        changes = engine.work("changes", f"SELECT * FROM {engine.values(rows, PEOPLE.columns | {'_action': 'text'})} v")
+        engine.apply(PEOPLE, changes, "IUD", ("Full name",))
+        assert sorted(engine.rows(f"SELECT * FROM {earlier}")) == BEFORE
+    assert read(engine, PEOPLE) == [(1, None), (3, "Cy")]
+    assert len(list(engine.root.glob("mart/people/_delta_log/*.json"))) == 2
+
+
+def test_a_merge_may_read_rows_that_the_transaction_inserted(engine, large):
+    with engine.transaction():
+        put(engine, PEOPLE, [(3, "Cy")])
+        shouted = '(SELECT id, upper("Full name") AS "Full name" FROM mart.people WHERE id > 1)'
+        engine.update(PEOPLE, shouted, ("Full name",))
+    assert read(engine, PEOPLE) == [(1, "Ann"), (2, "BOB"), (3, "CY")]
+
+
+def test_many_inserts_make_one_version(engine):
+    with engine.transaction():
+        for number in range(2, 41):
+            put(engine, RUNS, [(number,)])
+    assert read(engine, RUNS) == [(number,) for number in range(1, 41)]
+    assert len(list(engine.root.glob("audit/runs/_delta_log/*.json"))) == 2
+
+
+def test_a_large_change_is_clustered_and_late_times_are_not_skipped(engine):
+    table = Table("mart", "events", {"id": "integer", "on": "boolean", "at": "timestamp"}, cluster_by=("on", "at"))
+    last = dt.datetime(9999, 12, 31, 23, 59, 59, 999999)
+    with engine.transaction():
+        engine.create(table)
+        rows = f"""(SELECT id, TRUE AS "on", if(id = 0, {engine.literal(last)}, TIMESTAMP '0001-01-01 00:00:00') AS "at"
+                    FROM range(100000))"""
+        engine.tune(table, engine.insert(table, rows))
+    history = engine.session.spark.sql(f"DESCRIBE HISTORY delta.`{engine.root}/mart/events`").select("operation")
+    assert history.first().operation == "OPTIMIZE"
+    assert engine.rows(f'SELECT id, "at" FROM mart.events WHERE "at" >= {engine.literal(last)}') == [(0, last)]
+
+
+def test_purge_leaves_no_old_value_in_any_file(engine, large):
+    import pyarrow.parquet
+
+    def holders():
+        files = [path for path in engine.root.rglob("*") if path.is_file()]
+        texts = {path: path.read_bytes().decode("latin-1") for path in files}
+        texts |= {
+            path: str(pyarrow.parquet.read_table(path).to_pylist()) for path in files if path.suffix == ".parquet"
+        }
+        return {path.suffix for path, text in texts.items() if "Zebedee" in text}
+
+    put(engine, PEOPLE, [(3, "Zebedee"), (4, "Di")])
+    engine.update(PEOPLE, engine.values([(3, None)], PEOPLE.columns), ("Full name",))
+    assert {".parquet", ".json"} <= holders()
+    engine.purge([PEOPLE])
+    assert holders() == set()
+    put(engine, PEOPLE, [(5, "Ed")])
+    assert read(engine, PEOPLE) == [*BEFORE, (3, None), (4, "Di"), (5, "Ed")]
+
+
+def test_keys_are_assigned_without_a_single_partition(engine):
+    numbered = engine.numbered("(SELECT id FROM range(0, 50000, 1, 7))", "key", 100)
+    ((plan,),) = engine.rows(f"EXPLAIN {numbered}")
+    assert "RoundRobinPartitioning" in plan and not re.search("SinglePartition|Window", plan)
+    with engine.transaction():
+        keys = engine.work("keys", numbered)
+        ((distinct, least, most),) = engine.rows(f'SELECT count(DISTINCT "key"), min("key"), max("key") FROM {keys}')
+    assert (distinct, least) == (50000, 101) and most < 60000
+
+
+def test_a_function_beside_the_model_runs_on_executors(address, tmp_path, monkeypatch):
+    (tmp_path / "beside_model.py").write_text("import os\ndef process(): return os.getpid()\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    from beside_model import process
+
+    def refuse(row):
+        raise RefusedFile("a.csv", "no good", 3)
+
+    with opened(address, folder=tmp_path) as engine, engine.transaction():
+        made = engine.call("SELECT id FROM mart.people", {"id": "integer"}, lambda row: (process(),), RUNS.columns)
+        assert engine.value(f"SELECT count(*) FROM {made} WHERE id <> {process()}") == 2
+        with pytest.raises(RefusedFile, match=r"^a\.csv, line 3: no good$"):
+            engine.call("SELECT id FROM mart.people", {"id": "integer"}, refuse, RUNS.columns)
+
+
+def test_two_warehouses_share_a_context(engine, spark):
+    with opened(spark.fresh()) as other, other.transaction(), engine.transaction():
+        other.create(PEOPLE)
+        put(other, PEOPLE, [(9, "Zoe")])
+        works = {each: each.work("people", "SELECT id FROM mart.people") for each in (engine, other)}
+        assert [each.value(f"SELECT max(id) FROM {work}") for each, work in works.items()] == [2, 9]
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        "SELECT people.id FROM mart.people WHERE id = 1;",
+        'select MART.People.id from "mart" . "people" join audit.runs using (id) -- audit.runs',
+        "SELECT mart.people FROM (SELECT 1 AS people) mart, audit.runs WHERE 2 IS DISTINCT FROM mart.people",
+        "SELECT r.id FROM (audit.runs r JOIN mart.names ON names.\"Full name\" = 'Ann') WHERE 'mart.people' LIKE 'm%e'",
+    ],
+)
+def test_tables_are_found_wherever_a_query_names_them(engine, select):
+    assert list(engine.query(select).rows) == [(1,)]
+
+
+def test_a_query_cannot_write_by_path(engine):
+    with pytest.raises(EngineError):
+        engine.query(f"WITH x AS (SELECT 2) INSERT INTO delta.`{engine.root}/audit/runs` SELECT * FROM x")
+    assert read(engine, RUNS) == [(1,)]
+
+
+def test_a_folder_that_is_not_the_warehouses_is_left_alone(engine):
+    (engine.root / "vault" / "extra").mkdir(parents=True)
+    (engine.root / "vault" / "extra" / "notes.txt").touch()
+    with pytest.raises(EngineError, match="not a table of this warehouse"):
+        engine.create(EXTRA)
+    assert (engine.root / "vault" / "extra" / "notes.txt").exists()
+
+
+def test_an_object_store_is_refused():
+    with pytest.raises(ModelError, match="mounted"):
+        opened("delta:s3://bucket/warehouse")
+
+
+if __name__ == "__main__":
+    from starvault.engines.spark import transaction
+
+    transaction.SMALL = 0
+    with opened(sys.argv[1]) as victim, victim.transaction():
+        write_halfway(victim)
+        print("halfway", flush=True)
+        sys.stdin.read()
