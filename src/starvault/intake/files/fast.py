@@ -1,0 +1,49 @@
+"""The fast pass: one statement that stages files if they are clean, and fails if they are not."""
+
+from collections.abc import Sequence
+
+from starvault import sql
+from starvault.intake.files import cells
+from starvault.intake.files.desk import Desk, Unreadable
+from starvault.intake.files.staged import Staged
+from starvault.intake.files.table import Table
+from starvault.model.types import Types, in_duckdb
+
+
+def declared(table: Table, types: Types) -> dict[str, str]:
+    """The columns to read, each with the name that its value has while it is staged."""
+    columns = (column for column in table.file.reading.fields if column in types)
+    return {column: f"v{number}" for number, column in enumerate(columns)}
+
+
+def in_types(table: Table, types: Types) -> dict[str, str]:
+    """Each column's staged value in the model's type, which may be wider than the one it was read in."""
+    values = declared(table, types)
+    return {column: f"CAST({values.get(column, 'NULL')} AS {in_duckdb(kind)})" for column, kind in types.items()}
+
+
+def result(table: Table, types: Types, relation: str, condition: str = "true") -> str:
+    columns = sql.listed(sql.aliased(in_types(table, types)), "_delivery_id", "_row")
+    return f"(SELECT {columns} FROM {relation} WHERE {condition})"
+
+
+def proved(table: Table, types: Types, scan: str) -> str:
+    values = {}
+    for column, name in declared(table, types).items():
+        cell = cells.cell(table, column)
+        values[name] = table.rule(column).proved(cell)
+        if column in table.positions and table.may_hold_nul(table.positions[column]):
+            values[name] = f"CASE WHEN contains({cell}, chr(0)) THEN error('NUL') ELSE {values[name]} END"
+    return f"SELECT {sql.listed('file_index', sql.aliased(values or {'v': 'true'}))} FROM ({scan})"
+
+
+def stage(desk: Desk, types: Types, tables: Sequence[Table], scan: str) -> Staged | None:
+    first = tables[0]
+    if first.file.reading.trailer or first.file.reading.skip_when:
+        return None
+    try:
+        relation, counts = cells.numbered(desk, tables, proved(first, types, scan), "_row", keep=True)
+    except Unreadable:
+        return None
+    by_delivery = {table.file.delivery_id: count for table, count in zip(tables, counts, strict=True)}
+    return Staged(result(first, types, relation), by_delivery, plain_rows=by_delivery)

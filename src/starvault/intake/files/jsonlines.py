@@ -1,0 +1,97 @@
+"""JSON Lines: an object on each line. Its header is every name that any object uses.
+
+Python reads it, because DuckDB takes each number with a fraction through a float.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from starvault.intake.files import header, limits, numbers, text
+from starvault.intake.files.desk import Desk
+from starvault.intake.files.header import Candidate
+from starvault.intake.files.staged import File
+from starvault.intake.files.table import Kept, Record, Table
+
+_STRING = r'"(?:[^"\\]|\\.)*+"?'
+_decode = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw).decode
+NOT_AN_OBJECT = "the line is not one JSON object"
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else msgspec.json.encode(value).decode()
+
+
+def _depth(line: str) -> int:
+    brackets = re.findall(r"[][{}]", re.sub(_STRING, "", line))
+    return max(accumulate(1 if bracket in "[{" else -1 for bracket in brackets), default=0)
+
+
+def _object(line: str) -> dict[str, Any] | None:
+    """A line's object. NaN and Infinity, which some programs write, become text: they spoil only their own cell."""
+    with suppress(msgspec.DecodeError):
+        return _decode(line)
+    with suppress(msgspec.DecodeError):
+        return _decode(re.sub(f"({_STRING})|NaN|-?Infinity", lambda found: found[1] or f'"{found[0]}"', line))
+    return None
+
+
+class JsonLines(Table):
+    typed_numbers = True
+
+    def __init__(self, desk: Desk, file: File, path: Path) -> None:
+        super().__init__(desk, file, path)
+        names: dict[str, Any] = {}
+        first = None
+        for number, _, found in self._objects():
+            first = first or number
+            names.update(found or {})
+            if len(names) > limits.COLUMNS:
+                raise file.refused(limits.MANY_COLUMNS, number)
+        if first is None:
+            raise header.empty(file)
+        if not names:
+            raise file.refused(f"{NOT_AN_OBJECT}. Save the file as JSON Lines, with an object on each line.", first)
+        self.names = list(names)
+        if not header.is_header(file, self.names):
+            raise header.no_header(file, [Candidate(first, self.names)])
+        self.positions = header.positions(file, Candidate(first, self.names))
+
+    def _objects(self) -> Iterator[tuple[int, str, dict[str, Any] | None]]:
+        for number, line in enumerate(text.lines(self.file, self.path), 1):
+            if line.count("[") + line.count("{") > limits.NESTING and _depth(line) > limits.NESTING:
+                raise self.file.refused(f"values are nested deeper than the limit of {limits.NESTING}.", number)
+            if bare := line.removeprefix(text.BOM).strip():
+                yield number, line, _object(bare)
+
+    def records(self) -> Iterator[Record]:
+        marked = self.marked_numbers()
+        for number, _, found in self._objects():
+            if found is None:
+                yield number, [], NOT_AN_OBJECT
+                continue
+            values = list(map(found.get, self.names))
+            cells = [value if type(value) is str else _cell(value) for value in values]
+            for position in marked:
+                if type(values[position]) is msgspec.Raw:
+                    cells[position] = numbers.typed(cells[position])
+            yield number, cells, None
+
+    def write_blanked(self, kept: Kept, target: Path) -> bool:
+        changed = {}
+        for record, (number, line, found) in enumerate(self._objects(), 1):
+            if found and record in kept:
+                stay = {self.names[position] for position in kept[record]}
+                if any(value is not None for name, value in found.items() if name not in stay):
+                    blanked = _cell({name: value if name in stay else None for name, value in found.items()})
+                    changed[number] = blanked + line[len(line.rstrip("\r\n")) :]
+        with target.open("w", encoding=text.codec(self.file, self.path), newline="") as copy:
+            for number, line in enumerate(text.lines(self.file, self.path), 1):
+                mark = text.BOM if line.startswith(text.BOM) else ""
+                copy.write(mark + changed[number] if number in changed else line)
+        return bool(changed)

@@ -1,0 +1,81 @@
+"""Stages files: the fast pass for the clean ones, and the careful pass for the rest."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+import msgspec
+
+from starvault import sql
+from starvault.engines.workbench import Workbench
+from starvault.intake.files import cells, fast, trailer
+from starvault.intake.files.careful import Batch
+from starvault.intake.files.desk import Desk
+from starvault.intake.files.formats import open_table
+from starvault.intake.files.staged import File, Staged
+from starvault.intake.files.table import Table
+from starvault.model.table import Columns
+from starvault.model.types import Types, in_duckdb
+
+BATCH_BYTES = 32 * 2**20  # one dirty file sends its whole batch to the careful pass
+_PROVENANCE = {"_delivery_id": "integer", "_row": "integer"}
+
+
+def stage(bench: Workbench, types: Types, files: Sequence[File], only: Columns | None = None) -> Staged:
+    """The files' rows, typed. `only` names the columns to read, if not all.
+
+    Like every function of this package, it may be called inside a transaction on the workbench: it works on a
+    connection of its own. The relations last as long as the workbench, whatever becomes of that transaction.
+    """
+    if only is not None:
+        types = {column: types[column] for column in only}
+    parts, whole = [], Staged("", {})
+    with Desk(bench) as desk:
+        tables = [open_table(desk, file) for file in files]
+        for batch in _batches(tables):
+            part = _stage_batch(desk, types, batch)
+            parts.append(part.rows)
+            whole.counts |= part.counts
+            whole.rejects += part.rejects
+            whole.plain_rows |= part.plain_rows if only is None else {}
+    nothing = {column: f"CAST(NULL AS {in_duckdb(kind)})" for column, kind in (types | _PROVENANCE).items()}
+    whole.rows = f"({sql.balanced(parts, 'UNION ALL') or f'SELECT {sql.aliased(nothing)} LIMIT 0'})"
+    whole.ignored = {table.file.delivery_id: names for table in tables if (names := table.ignored())}
+    return whole
+
+
+def _batches(tables: Iterable[Table]) -> Iterator[list[Table]]:
+    alike: dict[Hashable, list[Table]] = {}
+    for table in tables:
+        alike.setdefault((table.layout(), msgspec.json.encode(table.file.reading)), []).append(table)
+    for group in alike.values():
+        batch: list[Table] = []
+        size = 0
+        for table in group:
+            own = table.path.stat().st_size
+            if batch and size + own > BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+            batch.append(table)
+            size += own
+        yield batch
+
+
+def _stage_batch(desk: Desk, types: Types, tables: Sequence[Table]) -> Staged:
+    scan = tables[0].scan(tables)
+    if scan and (staged := fast.stage(desk, types, tables, scan)):
+        return staged
+    batch = Batch(desk, types, tables, scan)
+    staged = batch.stage()
+    if batch.reading.trailer:
+        trailer.check(batch, batch.reading.trailer)
+    desk.drop_temporary()
+    return staged
+
+
+def line_of(bench: Workbench, file: File, row: int) -> int:
+    """The physical line on which a `_row` starts."""
+    with Desk(bench) as desk:
+        table = open_table(desk, file)
+        if file.reading.skip_when or file.reading.trailer:
+            rows = cells.data_rows(desk, table, cells.records(desk, [table], table.scan([table])))
+            ((row,),) = desk.rows(f"SELECT _record FROM {rows} WHERE _row = {row}")
+        return table.line(row)

@@ -1,0 +1,65 @@
+"""Turns a file's bytes into lines."""
+
+import codecs
+import gzip
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from starvault.intake.files import limits
+from starvault.intake.files.staged import File
+
+BOM = "\ufeff"
+CHUNK = 2**20
+
+
+def is_gzipped(file: File) -> bool:
+    return file.name.lower().endswith(".gz")
+
+
+def unpack(file: File, target: Path, *, text: bool) -> Path:
+    unbroken = 0
+    try:
+        with gzip.open(file.path) as packed, target.open("wb") as unpacked:
+            while chunk := packed.read(CHUNK):
+                unbroken = 0 if not text or b"\n" in chunk or b"\r" in chunk else unbroken + len(chunk)
+                if unbroken > 4 * limits.LINE:  # a character takes up to four bytes
+                    raise file.refused(limits.LONG_LINE)
+                unpacked.write(chunk)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise file.refused(f"it is not a whole gzip file ({error}). Deliver it again.") from None
+    return target
+
+
+def codec(file: File, path: Path) -> str:
+    """The file's encoding, in the form that leaves a byte-order mark in the text, so that a copy keeps it."""
+    try:
+        name = codecs.lookup(file.reading.encoding).name.removesuffix("-sig")
+    except LookupError:
+        raise file.refused(f"{file.reading.encoding!r} is not a known `encoding`.") from None
+    if name not in ("utf-16", "utf-32"):
+        return name
+    with path.open("rb") as stream:
+        return f"{name}-be" if stream.read(4).startswith(BOM.encode(f"{name}-be")) else f"{name}-le"
+
+
+def lines(file: File, path: Path, errors: str = "strict") -> Iterator[str]:
+    """The physical lines, with their ends and any byte-order mark."""
+    try:
+        with path.open(encoding=codec(file, path), errors=errors, newline="") as stream:
+            for number, line in enumerate(iter(partial(stream.readline, limits.LINE + 1), ""), 1):
+                if len(line) > limits.LINE:
+                    raise file.refused(limits.LONG_LINE, number)
+                yield line
+    except UnicodeDecodeError:
+        replaced = enumerate(lines(file, path, "replace"), 1)
+        raise file.refused(
+            f"the text is not {file.reading.encoding}. Set the source's `encoding`, for example to cp1252 or utf-16.",
+            next((number for number, line in replaced if "\ufffd" in line), None),
+        ) from None
+
+
+def has_nul(path: Path) -> bool:
+    with path.open("rb", buffering=0) as stream:
+        return any(b"\0" in chunk for chunk in iter(partial(stream.read, CHUNK // 8), b""))

@@ -1,0 +1,102 @@
+"""The rules that turn a cell's text into a typed value, as SQL. They serve every format."""
+
+from dataclasses import dataclass
+
+from starvault import sql
+from starvault.intake.files import numbers, times
+from starvault.intake.files.spelling import Spelling, let
+from starvault.model.reading import Field, Reading
+from starvault.model.types import in_duckdb
+
+SPACES = sql.string(" \t\r\n\u00a0\u202f")
+_TRUE, _FALSE = "'true', 'yes', 'y', 't', '1'", "'false', 'no', 'n', 'f', '0'"
+
+
+def is_number(kind: str) -> bool:
+    return kind not in ("text", "boolean", "date", "timestamp")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How one column of one kind of file is read."""
+
+    field: Field
+    is_key: bool
+    reading: Reading
+    lone_point: bool
+    typed_dates: bool
+
+    @property
+    def kind(self) -> str:
+        return self.field.type
+
+    @property
+    def is_time(self) -> bool:
+        return self.kind in ("date", "timestamp")
+
+    @property
+    def setting(self) -> str:
+        """The setting that chooses among the spellings."""
+        return "format" if self.is_time else "decimal"
+
+    def spellings(self) -> list[Spelling]:
+        if self.is_time:
+            return times.spellings(self.field.format, self.field.years_from, self.typed_dates)
+        return numbers.spellings(self.field.decimal, self.lone_point) if is_number(self.kind) else []
+
+    def _trimmed(self, cell: str) -> str:
+        if self.kind != "text":
+            return f"trim({cell}, {SPACES})"
+        return f"trim({cell})" if self.is_key or self.field.trim else cell
+
+    def text(self, cell: str) -> str:
+        """The cell's text, or NULL if it counts as empty."""
+        text = self._trimmed(cell)
+        if not self.reading.nulls:
+            return f"nullif({text}, '')"
+        return f"CASE WHEN {text} NOT IN ({sql.listed(map(sql.string, ('', *self.reading.nulls)))}) THEN {text} END"
+
+    def default(self) -> str:
+        default = self.field.default
+        return f"CAST({'NULL' if default is None else sql.string(default)} AS {in_duckdb(self.kind)})"
+
+    def value(self, text: str, spelling: Spelling) -> str:
+        """The value of a text in a spelling, or NULL if it is bad."""
+        zone, format = self.reading.timezone, self.field.format
+        if not self.is_time:
+            return numbers.held(spelling.read(text), self.kind)
+        if not format or not times.has_clock(format):
+            return times.read(text, spelling, self.kind, zone)
+        whole = times.read_whole(text, format, self.field.years_from, self.kind, zone)
+        iso = times.spellings(None, None, False)[0]
+        return f"coalesce({whole}, {times.read(text, iso, self.kind, zone)})" if self.typed_dates else whole
+
+    def plain(self, text: str) -> str:
+        """The value of a text whose reading does not depend on the rest of its column; else NULL."""
+        if self.kind == "text":
+            return text
+        if self.kind == "boolean":
+            any_case = f"CASE WHEN lower({text}) IN ({_TRUE}) THEN true WHEN lower({text}) IN ({_FALSE}) THEN false END"
+            return f"CASE {text} WHEN 'true' THEN true WHEN 'false' THEN false ELSE {any_case} END"
+        if self.is_time and not self.field.format:
+            return times.plain(text, self.kind, self.reading.timezone)
+        if not self.is_time and not self.field.decimal:
+            return numbers.plain(text, self.kind, self.lone_point)
+        (declared,) = self.spellings()
+        if declared.short_year and self.field.years_from is None:
+            return f"CAST(NULL AS {in_duckdb(self.kind)})"
+        value = let("text", f"trim({text}, {SPACES})", self.value("text", declared))
+        return f"coalesce({numbers.plain(text, self.kind, True)}, {value})" if declared.setting == "." else value
+
+    def proved(self, cell: str) -> str:
+        """The value of a plain cell. Any other cell stops the statement."""
+        stop = "error('not plain')"
+        empty = stop if self.is_key and self.field.default is None else self.default()
+        if self.kind == "text":
+            return (
+                f"coalesce({self.text(cell)}, {empty})"
+                if self.is_key or self.field.default is not None
+                else self.text(cell)
+            )
+        unread = f"{self.text(cell)} IS NULL" if self.reading.nulls else f"{cell} = ''"
+        return f"CASE WHEN {unread} THEN {empty} ELSE coalesce({self.plain(cell)}, {stop}) END"
