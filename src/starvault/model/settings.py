@@ -57,7 +57,7 @@ class Source(Described, frozen=True, kw_only=True):
     header: bool = True
     separator: str | None = None
     sheet: str | int | None = None
-    nulls: list[Scalar | None] | str = []
+    nulls: Names = []
     skip_when: str | None = None
     trailer: Trailer | None = None
     timezone: str = "UTC"

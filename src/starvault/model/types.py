@@ -1,6 +1,10 @@
 """Column types: text, integer, decimal(p,s), float, boolean, date and timestamp, spelled exactly so."""
 
+import datetime as dt
+import decimal
+import math
 import re
+from contextlib import suppress
 
 Types = dict[str, str]
 
@@ -45,3 +49,29 @@ def widens(old: str, new: str) -> bool:
         return True
     before, after = (19, 0) if old == "integer" else digits(old), digits(new)
     return bool(before and after and after[1] >= before[1] and after[0] - after[1] >= before[0] - before[1])
+
+
+def coerce(value: object, kind: str) -> object:
+    """A Python value as one of the type. Raises ValueError if the type cannot hold it exactly."""
+    if value is None:
+        return None
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    if kind == "text":
+        return text
+    if kind == "boolean" and text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if kind == "float" and math.isfinite(float(text)):
+        return float(text)
+    if kind in ("date", "timestamp"):
+        time = dt.datetime.fromisoformat(text)
+        time = time.astimezone(dt.UTC).replace(tzinfo=None) if time.tzinfo else time
+        if kind == "timestamp" or time.time() == dt.time():
+            return time if kind == "timestamp" else time.date()
+    if is_exact_number(kind):
+        precision, scale = digits(kind) or (19, 0)
+        exactly = decimal.Context(prec=precision, traps=[decimal.Inexact, decimal.InvalidOperation])
+        with suppress(ArithmeticError):
+            number = exactly.quantize(decimal.Decimal(text), decimal.Decimal(1).scaleb(-scale))
+            if number.is_finite() and (kind != "integer" or -(2**63) <= number < 2**63):
+                return int(number) if kind == "integer" else number
+    raise ValueError(value)

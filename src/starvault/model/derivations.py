@@ -1,0 +1,155 @@
+"""Validates what dimensions, facts, bridges and rules have in common: lookups, a filter and derived columns."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from starvault.model import settings, types
+from starvault.model.design import Definition, Derivation, Expression, Function, Lookup, Origin, Source, Value
+from starvault.model.document import Place
+from starvault.model.expressions import Namespace, column, owner
+from starvault.model.functions import Modules, fingerprint
+from starvault.model.naming import check_names, columns_of
+from starvault.model.settings import as_tuple
+from starvault.model.sources import declared_type, typed_default
+from starvault.model.table import Table
+from starvault.model.types import Types
+
+V = TypeVar("V", bound=settings.Value)
+
+
+class Context:
+    """What all of a model's tables share while they are built."""
+
+    def __init__(self, sources: dict[str, Source], modules: Modules) -> None:
+        self.sources, self.modules = sources, modules
+        self.references: defaultdict[str, set[str]] = defaultdict(set)  # by table: columns that refer to keys
+
+
+def plain(expression: Expression) -> Value:
+    return Value(type=expression.type, expression=expression)
+
+
+def copied(columns: Types, names: Sequence[str]) -> dict[str, Value]:
+    return {name: plain(column(name, columns[name])) for name in names}
+
+
+def spelled_out(asked: Sequence[str] | Mapping[str, object], shape: type[V], place: Place) -> dict[str, V]:
+    """A list of names, or a mapping with shorthands, as full settings."""
+    entries = asked if isinstance(asked, Mapping) else dict.fromkeys(asked)
+    check_names(asked, place)
+    return {
+        name: entry if isinstance(entry, shape) else shape(from_=None if entry is None else str(entry))
+        for name, entry in entries.items()
+    }
+
+
+class Builder:
+    """Collects one table's lookups and values."""
+
+    def __init__(self, context: Context, origin: Origin, place: Place) -> None:
+        self.context, self.origin, self.place = context, origin, place
+        self.lookups: dict[str, Lookup] = {}
+        self.values: dict[str, Value] = {}
+        self.aliases = {f"{origin.table.name}.{name}": name for name in origin.columns}
+        self.definition: Definition = {"origin": origin.table.label}
+        self.namespace = self._namespace()
+
+    def _namespace(self) -> Namespace:
+        columns = dict(self.origin.columns)
+        for name, lookup in self.lookups.items():
+            columns |= {f"{name}.{column}": kind for column, kind in lookup.origin.columns.items()}
+        return Namespace(columns, [name for name, lookup in self.lookups.items() if lookup.many], self.aliases)
+
+    def join(self, name: str, lookup: Lookup) -> None:
+        self.lookups[name] = lookup
+        self.namespace = self._namespace()
+
+    def look_up(self, asked: dict[str, settings.Lookup], origins: Mapping[str, Origin], what: str = "source") -> None:
+        check_names([*self.lookups, *asked], self.place / "lookups", of_tables=True)
+        for name, lookup in asked.items():
+            place = self.place / "lookups" / name
+            origin = (place / what).pick(what, lookup.satellite or lookup.source or name, origins)
+            # A satellite is looked up by its parent's key; a multi-active one then has many rows.
+            to = columns_of(lookup.to, origin.columns, place / "to") or origin.key[: None if what == "source" else 1]
+            self.context.references[origin.table.label].update(to)
+            by = self.reference(as_tuple(lookup.by) or to, [origin.columns[name] for name in to], place / "by")
+            if any(len({owner(name) for name in part.expression.inputs}) != 1 for part in by if part.expression):
+                raise (place / "by").error("each part must read either the table's own row or one earlier lookup.")
+            own = Namespace(origin.columns, aliases={f"{name}.{column}": column for column in origin.columns})
+            where = own.condition(lookup.where, place / "where") if lookup.where else None
+            keyed = set(origin.key) <= set(to)
+            many, unproven = not (keyed or lookup.one), lookup.one and not keyed
+            self.join(name, Lookup(origin=origin, by=by, to=to, where=where, many=many, unproven=unproven))
+            self.definition[f"lookup {name}"] = str(
+                (origin.table.label, [summary(part) for part in by], to, where and where.sql, many)
+            )
+
+    def reference(self, by: Sequence[str], kinds: Sequence[str], place: Place) -> tuple[Value, ...]:
+        """Expressions that name a key, each in the type of its part of that key."""
+        if len(by) != len(kinds):
+            raise place.error(f"it gives {len(by)} columns for a key of {len(kinds)}. Name one for each part.")
+        parts = []
+        for text, kind in zip(by, kinds, strict=True):
+            found = self.namespace.expression(text, place)
+            if found.totals or not (kind == "text" or types.widens(found.type, kind)):
+                raise place.error(f"`{text}` is {found.type}, but the key is {kind}. Declare both alike, or cast it.")
+            if found.column:
+                origin = self.lookups[owner(found.column)].origin if owner(found.column) else self.origin
+                self.context.references[origin.table.label].add(found.column.rpartition(".")[2])
+            parts.append(Value(type=kind, expression=found, form="text" if kind == "text" else "plain"))
+        return tuple(parts)
+
+    def value(self, name: str, asked: settings.Value, place: Place) -> Value:
+        kind = declared_type(asked.type, place / "type") if asked.type else None
+        if asked.python:
+            if asked.from_ or not kind:
+                raise place.error("a Python function needs a `type`, and takes no `from`.")
+            call = self.context.modules.find(asked.python, place / "python")
+            if not callable(call):
+                raise (place / "python").error(f"`{asked.python}` is not a function.")
+            found = Value(type=kind, function=Function(name=asked.python, call=call, fingerprint=fingerprint(call)))
+        else:
+            text = asked.from_ or self.namespace.resolve(name, place)
+            found = plain(self.namespace.expression(text, place))
+            if kind and kind != found.type:
+                own = (
+                    text if found.expression is None or not found.expression.column else f'"{found.expression.column}"'
+                )
+                found = plain(self.namespace.expression(f"CAST({own}\n AS {types.in_duckdb(kind)})", place))
+        return replace(found, default=typed_default(asked.default, found.type, place), description=asked.description)
+
+    def add(self, name: str, value: Value, *traits: object) -> None:
+        layout = {known.casefold() for known in self.values}
+        if name.casefold() in layout:
+            raise self.place.error(f"the table would have two columns named `{name}`. Give one of them another name.")
+        self.values[name] = value
+        self.definition[f"column {name}"] = str((summary(value), *traits))
+
+    def condition(self, where: str | None) -> Expression | None:
+        found = self.namespace.condition(where, self.place / "where") if where else None
+        self.definition["where"] = str(found and found.sql)
+        return found
+
+    def build(self, table_name: str, where: Expression | None = None) -> Derivation:
+        results = {name: value.type for name, value in self.values.items() if value.function}
+        key = {f"_key_{number}": self.origin.table.columns[name] for number, name in enumerate(self.origin.key)}
+        memo = Table("history", f"_{table_name}_calls", {"_input": "text"} | key | results, ("_input",), (tuple(key),))
+        return Derivation(
+            origin=self.origin, values=self.values, lookups=self.lookups, where=where, memo=memo if results else None
+        )
+
+
+def summary(value: Value) -> tuple[object, ...]:
+    """What decides a value, apart from its type."""
+    made_by = value.function and (value.function.name, value.function.fingerprint)
+    default = value.default.normalize() if isinstance(value.default, Decimal) else value.default
+    form = value.form if value.form.endswith("_key") else None
+    return (made_by or (value.expression and value.expression.sql), form, value.zone, value.master, str(default))
+
+
+def types_of(values: Mapping[str, Value]) -> Types:
+    return {name: value.type for name, value in values.items()}

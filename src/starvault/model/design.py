@@ -1,0 +1,243 @@
+"""The validated model: every name resolved, every expression typed, every table laid out."""
+
+import datetime as dt
+from collections.abc import Callable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from starvault.model import settings
+from starvault.model.table import Columns, Table
+from starvault.model.types import Types
+from starvault.sql import MAX, MIN
+
+Definition = dict[str, str]  # what decides a table's rows, part by part: `load` may add parts, but not change one
+
+
+class Frozen(Struct, frozen=True, kw_only=True, eq=False):
+    pass
+
+
+class Expression(Frozen, frozen=True, kw_only=True):
+    sql: str  # DuckDB's SQL, with every column quoted; a lookup's columns are named lookup.column
+    type: str
+    inputs: Types
+    written: str  # as the model has it
+    column: str | None = None  # if it is only a column
+    totals: tuple["Total", ...] = ()
+
+
+class Total(Frozen, frozen=True, kw_only=True):
+    """An aggregate over the rows of a one-to-many lookup, which its expression reads as a column."""
+
+    name: str
+    lookup: str
+    call: Expression
+
+
+class Function(Frozen, frozen=True, kw_only=True):
+    name: str
+    call: Callable[[dict[str, Any]], Any]
+    fingerprint: int
+
+
+class Value(Frozen, frozen=True, kw_only=True):
+    """A derived column."""
+
+    type: str
+    expression: Expression | None = None
+    function: Function | None = None
+    form: Literal["plain", "text", "date_key", "time_key"] = "plain"
+    zone: str = "UTC"  # of a date or time key
+    master: str | None = None  # a column that, unless NULL, stands in for a duplicate's key
+    default: object = None
+    description: str = ""
+
+
+class Origin(Frozen, frozen=True, kw_only=True):
+    """A table that can be read as a timeline: the rows that meet `holds`, from `start` to `end`."""
+
+    table: Table
+    key: Columns
+    columns: Types
+    start: str = MIN
+    end: str = MAX
+    holds: str = "TRUE"
+
+
+class Lookup(Frozen, frozen=True, kw_only=True):
+    origin: Origin
+    by: tuple[Value, ...]
+    to: Columns
+    where: Expression | None = None
+    many: bool = False
+    backdate: bool = True  # its first state reads as having always been
+    unproven: bool = False  # `one: true`: the load must test it
+
+
+class Derivation(Frozen, frozen=True, kw_only=True):
+    """An origin's states, joined to lookups, filtered, and passed through expressions."""
+
+    origin: Origin
+    values: dict[str, Value]
+    lookups: dict[str, Lookup] = {}
+    where: Expression | None = None
+    memo: Table | None = None  # the results of its Python functions
+
+
+class Target(Frozen, frozen=True, kw_only=True):
+    """Whatever owns a table."""
+
+    name: str
+    table: Table
+    definition: Definition
+    description: str = ""
+
+
+class Source(Target, frozen=True, kw_only=True):
+    settings: settings.Source
+    origin: Origin
+    key: Columns  # as declared; the origin of a source without one is keyed by delivery and row
+    control: Columns
+    deleted_when: Expression | None
+    stored: Types  # its columns, and those that history keeps from earlier models
+    aside: Table  # what the journal forgets: a dump's rejected keys, or later copies of events
+    erased: Table
+
+    @property
+    def mode(self) -> str:
+        return self.settings.mode
+
+
+class Feed(Frozen, frozen=True, kw_only=True):
+    """Rows of a source that name a hub's keys."""
+
+    source: Source
+    by: tuple[Value, ...]
+    where: Expression | None = None
+    owns: bool = False
+
+
+class Hub(Target, frozen=True, kw_only=True):
+    key: Columns
+    origin: Origin
+    feeds: list[Feed]
+    reused_after: dt.timedelta | None
+
+    @property
+    def hk(self) -> str:
+        return f"{self.name}_hk"
+
+
+class Reference(Frozen, frozen=True, kw_only=True):
+    hub: Hub
+    by: tuple[Value, ...]
+
+
+class Link(Target, frozen=True, kw_only=True):
+    source: Source
+    roles: dict[str, Reference]
+    event_key: Columns
+    columns: Columns
+    where: Expression | None
+    effectivity: Table | None
+
+    @property
+    def hk(self) -> str:
+        return f"{self.name}_hk"
+
+
+class Satellite(Target, frozen=True, kw_only=True):
+    source: Source
+    parent: Reference | Link
+    hk: str
+    child_key: Columns
+    origin: Origin
+    rows: Derivation
+
+
+class Rule(Target, frozen=True, kw_only=True):
+    satellite: Satellite
+    origin: Origin
+    rows: Derivation
+    tests: dict[str, Expression]
+    virtual: bool
+
+
+class SameAs(Target, frozen=True, kw_only=True):
+    hub: Hub
+    origin: Origin
+    rows: Derivation
+
+
+class Vault(Frozen, frozen=True, kw_only=True):
+    sequence: bool = False
+    hubs: dict[str, Hub] = {}
+    links: dict[str, Link] = {}
+    satellites: dict[str, Satellite] = {}
+    rules: dict[str, Rule] = {}
+    same_as: dict[str, SameAs] = {}
+
+
+class Role(Frozen, frozen=True, kw_only=True):
+    """`column` holds a key of `dimension`, for the business key in the derived columns `by`."""
+
+    column: str
+    dimension: str
+    by: Columns
+
+
+class Dimension(Target, frozen=True, kw_only=True):
+    rows: Derivation
+    key: Columns
+    scd: dict[str, int]
+    while_open: Columns  # attributes with `overwrite: current`
+    backdate: bool
+    roles: dict[str, Role]
+    reused: bool  # a business key may name several members, one after another
+
+    @property
+    def surrogate(self) -> str:
+        return f"{self.name}_key"
+
+    @property
+    def versioned(self) -> Columns:
+        return tuple(name for name, kind in self.scd.items() if kind in (2, 6))
+
+
+class Fact(Target, frozen=True, kw_only=True):
+    source: Source
+    link: Link | None
+    rows: Derivation
+    at: str | None
+    grain: str
+    keep_deleted: bool
+    roles: dict[str, Role]
+    calendar_roles: dict[str, Role]
+    measures: Columns
+
+
+class Bridge(Target, frozen=True, kw_only=True):
+    rows: Derivation
+    roles: dict[str, Role]
+
+
+class Aggregate(Target, frozen=True, kw_only=True):
+    fact: Fact
+    columns: dict[str, Expression]
+    measures: dict[str, Expression]
+
+
+class Calendar(Target, frozen=True, kw_only=True):
+    """The date or the time dimension."""
+
+    settings: settings.Times
+    rows: Derivation
+
+
+class Mart(Frozen, frozen=True, kw_only=True):
+    dimensions: dict[str, Dimension] = {}
+    calendars: dict[str, Calendar] = {}
+    facts: dict[str, Fact] = {}
+    bridges: dict[str, Bridge] = {}
+    aggregates: dict[str, Aggregate] = {}

@@ -1,0 +1,255 @@
+"""Validates the vault, and lays out its tables."""
+
+import datetime as dt
+import re
+
+from starvault import sql
+from starvault.model import settings
+from starvault.model.derivations import Builder, Context, copied, spelled_out, summary, types_of
+from starvault.model.design import Feed, Hub, Link, Origin, Reference, Rule, SameAs, Satellite, Source, Vault
+from starvault.model.document import Place
+from starvault.model.expressions import Namespace
+from starvault.model.naming import INTERVAL, check_names, columns_of, layout
+from starvault.model.settings import as_tuple
+from starvault.model.table import Columns, Table
+from starvault.model.types import Types
+
+SEEN = {"first_seen_at": "timestamp", "record_source": "text"}
+LOADED = {"loaded_at": "timestamp", "inserted_run_id": "integer"}
+VERSION = INTERVAL | {"is_current": "boolean", "is_deleted": "boolean", "hashdiff": "text", "record_source": "text"}
+VERSION |= {"delivery_id": "integer", "source_row": "integer", **LOADED, "updated_run_id": "integer"}
+MAX_TESTS = 63
+
+
+def timeline(table: Table, key: Columns) -> Origin:
+    columns = {name: kind for name, kind in table.columns.items() if name not in VERSION or name == "record_source"}
+    return Origin(table=table, key=key, columns=columns, start="valid_from", end="valid_to")
+
+
+class VaultBuilder:
+    def __init__(self, context: Context, asked: settings.Vault) -> None:
+        self.context = context
+        self.vault = Vault(sequence=asked.keys == "sequence")
+        self.key_type = "integer" if self.vault.sequence else "text"
+        # With sequence keys, a hash of the row's parts still finds it.
+        self.hashed: Types = {"_hash": "text"} if self.vault.sequence else {}
+        self.hash_index = (("_hash",),) if self.vault.sequence else ()
+
+    def build(self, asked: settings.Vault, place: Place) -> Vault:
+        vault = self.vault
+        check_names([*asked.hubs, *asked.links], place / "links", of_tables=True)
+        check_names([*asked.satellites, *asked.rules], place / "rules", of_tables=True)
+        for name, hub in asked.hubs.items():
+            vault.hubs[name] = self.hub(name, hub, place / "hubs" / name)
+        for name, link in asked.links.items():
+            vault.links[name] = self.link(name, link, place / "links" / name)
+        for name, satellite in asked.satellites.items():
+            vault.satellites[name] = self.satellite(name, satellite, asked, place / "satellites" / name)
+        for name, rule in asked.rules.items():
+            vault.rules[name] = self.rule(name, rule, place / "rules" / name)
+        for name, same_as in asked.same_as.items():
+            vault.same_as[name] = self.same_as(name, same_as, place / "same_as" / name)
+        return vault
+
+    def source(self, name: str, place: Place) -> Source:
+        return place.pick("source", name, self.context.sources)
+
+    def feed(self, hub: Hub, source: Source, by: settings.Names, where: str | None, place: Place) -> Reference:
+        """A source's reference to a hub, which also feeds it."""
+        builder = Builder(self.context, source.origin, place)
+        parts = builder.reference(as_tuple(by), ["text"] * len(hub.key), place)
+        owns = {part.expression and part.expression.column for part in parts} == set(source.key)
+        feed = Feed(source=source, by=parts, where=builder.condition(where), owns=owns)
+        name = f"feed {source.name} {[summary(part) for part in parts]}"
+        if f"{name} None" not in hub.definition and f"{name} {builder.definition['where']}" not in hub.definition:
+            hub.definition[f"{name} {builder.definition['where']}"] = ""
+            hub.feeds.append(feed)
+        return Reference(hub=hub, by=parts)
+
+    def hub(self, name: str, asked: settings.Hub, place: Place) -> Hub:
+        key, hk = as_tuple(asked.key), f"{name}_hk"
+        check_names(key, place / "key")
+        absence = self.absence(asked.reused_after, place / "reused_after") if asked.reused_after else None
+        own = layout(place, {hk: self.key_type}, dict.fromkeys(key, "text"))
+        lifespan = {"_since": "timestamp", "_until": "timestamp"} if absence else {}
+        columns = layout(place, own, SEEN, {"is_placeholder": "boolean"}, LOADED, self.hashed, lifespan)
+        table = Table("vault", f"hub_{name}", columns, (hk,), (key, *self.hash_index))
+        named = sql.all_of(f"{sql.quote(part)} IS NOT NULL" for part in key)
+        hub = Hub(
+            name=name,
+            table=table,
+            definition={"key": str(key), "keys": self.key_type, "reused_after": str(absence)},
+            description=asked.description,
+            key=key,
+            origin=Origin(
+                table=table,
+                key=key,
+                columns=own,
+                start="_since" if absence else sql.MIN,
+                end="_until" if absence else sql.MAX,
+                holds=named,
+            ),
+            feeds=[],
+            reused_after=absence,
+        )
+        for source, by in asked.from_.items():
+            self.feed(hub, self.source(source, place / "from" / source), by, None, place / "from" / source)
+        return hub
+
+    def absence(self, text: str, place: Place) -> dt.timedelta:
+        found = re.fullmatch(r"([1-9]\d{0,4}) *(hour|day|week)s?", text)
+        if not found:
+            raise place.error("write a number of hours, days or weeks, such as `365 days`.")
+        if not self.vault.sequence:
+            raise place.error("a hash cannot tell two uses of one key apart. Set `keys: sequence` on the vault.")
+        return dt.timedelta(**{f"{found[2]}s": int(found[1])})
+
+    def link(self, name: str, asked: settings.Link, place: Place) -> Link:
+        source, hk = self.source(asked.source, place / "source"), f"{name}_hk"
+        check_names(asked.hubs, place / "hubs", of_tables=True)
+        builder = Builder(self.context, source.origin, place)
+        where = builder.condition(asked.where)
+        roles = {}
+        for role, entry in asked.hubs.items():
+            at = place / "hubs" / role
+            entry = entry if isinstance(entry, settings.LinkRole) else settings.LinkRole(hub=role, by=entry)
+            roles[role] = self.feed(at.pick("hub", entry.hub, self.vault.hubs), source, entry.by, asked.where, at)
+        events = source.mode == "append"
+        if not roles or (events and not source.key):
+            raise place.error("a link needs `hubs`, and an append source needs a `key` to tell its events apart.")
+        if asked.columns and not events:
+            raise (place / "columns").error("only a link on an append source has columns. Put them in a satellite.")
+        known, event_key = source.origin.columns, source.key if events else ()
+        carried = [column for column in columns_of(asked.columns, known, place / "columns") if column not in event_key]
+        own = [{hk: self.key_type}, {f"{role}_hk": self.key_type for role in roles}]
+        columns = layout(
+            place, *own, {column: known[column] for column in (*event_key, *carried)}, SEEN, LOADED, self.hashed
+        )
+        hubs = [(role, to.hub.name, [summary(part) for part in to.by]) for role, to in roles.items()]
+        valid = {hk: self.key_type} | INTERVAL | {"is_current": "boolean"}
+        return Link(
+            name=name,
+            table=Table("vault", f"link_{name}", columns, (hk,), (*((key,) for key in own[1]), *self.hash_index)),
+            definition=builder.definition | {"hubs": str(hubs)} | {f"column {column}": "" for column in carried},
+            description=asked.description,
+            source=source,
+            roles=roles,
+            event_key=event_key,
+            columns=tuple(carried),
+            where=where,
+            effectivity=None if events else Table("vault", f"eff_{name}", valid, (hk, "valid_from")),
+        )
+
+    def satellite(self, name: str, asked: settings.Satellite, vault: settings.Vault, place: Place) -> Satellite:
+        source, where = self.source(asked.source, place / "source"), asked.where
+        parent: Reference | Link
+        if asked.hub and not asked.link:
+            hub = (place / "hub").pick("hub", asked.hub, self.vault.hubs)
+            if not (by := asked.by or vault.hubs[hub.name].from_.get(source.name)):
+                raise place.error(
+                    f"the hub does not say where {source.name} holds its key. Add it to the hub's `from`."
+                )
+            parent = self.feed(hub, source, by, None, place / "by")
+            hk, parts = hub.hk, list(parent.by)
+        elif asked.link and not asked.hub:
+            parent = (place / "link").pick("link", asked.link, self.vault.links)
+            if parent.source is not source:
+                raise (place / "source").error(f"a link's satellite reads the link's source, {parent.source.name}.")
+            hk, parts = parent.hk, [part for role in parent.roles.values() for part in role.by]
+            parts += copied(source.origin.columns, parent.event_key).values()
+            where = " AND ".join(f"({text}\n)" for text in (where, vault.links[parent.name].where) if text)
+        else:
+            raise place.error("a satellite needs either a `hub` or a `link`.")
+        known = source.origin.columns
+        child_key = columns_of(asked.child_key, known, place / "child_key")
+        held = {part.expression.column for part in parts if part.expression}
+        if lacking := [column for column in source.origin.key if column not in held and column not in child_key]:
+            remedy = f"Add `child_key: {lacking[0]}`." if source.key else f"Give {source.name} a `key`."
+            raise place.error(f"one parent could have several rows of {source.name} at once. {remedy}")
+        everything = [column for column in known if column not in (*held, *source.control)]
+        chosen = everything if asked.columns is None else columns_of(asked.columns, known, place / "columns")
+        builder = Builder(self.context, source.origin, place)
+        for column, value in copied(known, list(dict.fromkeys([*child_key, *chosen]))).items():
+            builder.add(column, value, column in child_key)
+        key = (hk, *(column for column in child_key if column in source.key))
+        columns = layout(place, {hk: self.key_type}, types_of(builder.values), VERSION)
+        table = Table("vault", f"sat_{name}", columns, (*key, "valid_from"))
+        rows = builder.build(table.name, builder.condition(where))
+        return Satellite(
+            name=name,
+            table=table,
+            definition=builder.definition | {"parent": str((hk, child_key, [summary(part) for part in parts]))},
+            description=asked.description,
+            source=source,
+            parent=parent,
+            hk=hk,
+            child_key=child_key,
+            origin=timeline(table, key),
+            rows=rows,
+        )
+
+    def rule(self, name: str, asked: settings.Rule, place: Place) -> Rule:
+        satellite = (place / "satellite").pick("satellite", asked.satellite, self.vault.satellites)
+        origin = satellite.origin
+        builder = Builder(self.context, origin, place)
+        builder.aliases |= {f"{satellite.name}.{column}": column for column in origin.columns}
+        builder.look_up(asked.lookups, origins(self.vault), "satellite")
+        own = [column for column in satellite.rows.values if column not in origin.key]
+        chosen = spelled_out(own if asked.columns is None else asked.columns, settings.Value, place / "columns")
+        for column, entry in chosen.items():
+            builder.add(column, builder.value(column, entry, place / "columns" / column))
+        if len(asked.tests) > MAX_TESTS:
+            raise (place / "tests").error(f"error_bitmap holds {MAX_TESTS} tests. Split them over two rules.")
+        tested = Namespace(origin.columns | types_of(builder.values))
+        tests = {test: tested.condition(text, place / "tests" / test) for test, text in asked.tests.items()}
+        key = {column: origin.columns[column] for column in origin.key}
+        columns = layout(place, key, types_of(builder.values), {"error_bitmap": "integer"}, VERSION)
+        table = Table("vault", f"rule_{name}", columns, satellite.table.key)
+        rows = builder.build(table.name)
+        if asked.virtual and rows.memo:
+            raise (place / "virtual").error("a view cannot call Python. Remove `virtual`, or use an expression.")
+        bits = {f"test {bit}": test.sql for bit, test in enumerate(tests.values())}
+        return Rule(
+            name=name,
+            table=table,
+            definition=builder.definition | bits | {"virtual": str(asked.virtual)},
+            description=asked.description,
+            satellite=satellite,
+            origin=timeline(table, origin.key),
+            rows=rows,
+            tests=tests,
+            virtual=asked.virtual,
+        )
+
+    def same_as(self, name: str, asked: settings.SameAs, place: Place) -> SameAs:
+        hub = place.pick("hub", name, self.vault.hubs)
+        single = {name: origin for name, origin in origins(self.vault).items() if origin.key == (hub.hk,)}
+        builder = Builder(self.context, (place / "satellite").pick("satellite", asked.satellite, single), place)
+        if hub.reused_after or bool(asked.match) == bool(asked.python):
+            raise place.error("it needs either `match` or `python`, and a hub without `reused_after`.")
+        match = asked.match
+        if not isinstance(match, settings.Value):
+            match = settings.Value(from_=match, python=asked.python)
+        if match.python:
+            match = settings.Value(python=match.python, type=match.type or "text")
+        builder.add("_match", builder.value("match", match, place / "match"))
+        own, master = ([f"_{side}_{number}" for number in range(len(hub.key))] for side in ("own", "master"))
+        columns = {hub.hk: self.key_type, "master_hk": self.key_type} | types_of(builder.values)
+        columns |= dict.fromkeys([*own, *master], "text")
+        table = Table("vault", f"same_as_{name}", columns, (hub.hk,), (("_match",), tuple(own)))
+        return SameAs(
+            name=name,
+            table=table,
+            definition=builder.definition,
+            description=asked.description,
+            hub=hub,
+            origin=Origin(table=table, key=(hub.hk,), columns=columns),
+            rows=builder.build(table.name),
+        )
+
+
+def origins(vault: Vault) -> dict[str, Origin]:
+    """The satellites and rules, by name."""
+    return {name: satellite.origin for name, satellite in vault.satellites.items()} | {
+        name: rule.origin for name, rule in vault.rules.items()
+    }
