@@ -1,8 +1,10 @@
 """What Spark does in its own way: transactions over Delta tables, purging, and work on the executors."""
 
 import datetime as dt
+import random
 import re
 import signal
+import struct
 import subprocess
 import sys
 from contextlib import closing
@@ -104,7 +106,9 @@ def test_a_failure_within_the_commit_restores_rows_and_layouts(engine):
         engine.create(EXTRA)
         put(engine, RUNS, [(7,)])
     assert_as_before(engine)
-    assert engine.session.spark.sql(f"DESCRIBE DETAIL delta.`{engine.root}/mart/people`").first().clusteringColumns == []
+    assert (
+        engine.session.spark.sql(f"DESCRIBE DETAIL delta.`{engine.root}/mart/people`").first().clusteringColumns == []
+    )
     with engine.transaction():
         engine.alter(changed, drop=("Full name",), add=("born",), widen=("id",))
         engine.create(EXTRA)
@@ -225,6 +229,22 @@ def test_a_function_beside_the_model_runs_on_executors(address, tmp_path, monkey
         assert engine.value(f"SELECT count(*) FROM {made} WHERE id <> {process()}") == 2
         with pytest.raises(RefusedFile, match=r"^a\.csv, line 3: no good$"):
             engine.call("SELECT id FROM mart.people", {"id": "integer"}, refuse, RUNS.columns)
+
+
+def test_floats_are_rounded_once_for_their_text_form(engine):
+    pick = random.Random(1)
+    floats = [
+        *(struct.unpack("d", pick.randbytes(8))[0] for _ in range(20000)),
+        *(pick.random() * 10 ** pick.randint(-5, 40) for _ in range(20000)),
+        *(float(pick.randrange(-(10**16), 10**16)) for _ in range(2000)),
+        *(pick.randrange(10 ** pick.randint(10, 15)) + pick.randrange(64) / 64 for _ in range(2000)),
+        *(pick.randrange(2 ** pick.randint(1, 53)) * 5e-324 for _ in range(2000)),
+    ]
+    with engine.transaction():
+        given = engine.values([(number,) for number in floats if number == number], {"x": "float"})
+        spelled = engine.rows(f"SELECT x, {engine.text('x', 'float')} FROM {given} v")
+    assert len(spelled) > 45000
+    assert [(x, text) for x, text in spelled if text != re.sub(r"\.?0*e", "e", f"{x:.14e}")] == []
 
 
 def test_two_warehouses_share_a_context(engine, spark):

@@ -35,7 +35,28 @@ def no_rows(types: Types) -> str:
 def text(value: str, kind: str) -> str:
     plain = f"CAST({value} AS STRING)"
     if kind == "float":
-        return f"regexp_replace(format_string('%.14e', {value} + 0.0D), '[.]?0*e', 'e')"
+        return _float_text(value)
     if (size := digits(kind)) and size[1]:
         return f"regexp_replace({plain}, '[.]?0*$', '')"
     return value if kind == "text" else plain
+
+
+def _float_text(value: str) -> str:
+    """C's `%.14e` without trailing zeros. Java's own rounds the shortest spelling, and so rounds twice.
+
+    `format_number` rounds the exact value, except that of large integers and subnormals: those go as decimals.
+    """
+    word, tiny = f"{2**63}", "x <> 0 AND abs(x) < 2.2250738585072014e-308"
+    integer = f"CAST(CAST(x / {word}D AS BIGINT) AS DECIMAL(19)) * {word} + CAST(x % {word}D AS BIGINT)"
+    times_1e324 = "CAST(CAST(x / 4.9e-324 AS BIGINT) AS DECIMAL(16)) * 4.94065645841246544177"
+    pattern = "'0.00000000000000E0'"
+    rounded = f"""CASE WHEN abs(x) BETWEEN 1e15 AND 8e37 AND x % 1 = 0 THEN format_number({integer}, {pattern})
+        WHEN {tiny} THEN format_number({times_1e324}, {pattern}) ELSE format_number(x, {pattern}) END"""
+    exponent = f"format_string('e%+03d', CAST(substring_index(s, 'E', -1) AS INT) - if({tiny}, 324, 0))"
+    finite = _let("s", rounded, f"regexp_replace(s, '[.]?0*E.*', '') || {exponent}")
+    spelled = f"CASE x WHEN 'NaN' THEN 'nan' WHEN 'Infinity' THEN 'inf' WHEN '-Infinity' THEN '-inf' ELSE {finite} END"
+    return _let("x", f"({value}) + 0.0D", spelled)
+
+
+def _let(name: str, value: str, body: str) -> str:
+    return f"transform(array({value}), {name} -> {body})[0]"
