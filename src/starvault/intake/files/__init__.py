@@ -1,7 +1,13 @@
-"""Reads deliveries that are files: CSV and its relatives, Parquet, JSON Lines and xlsx."""
+"""Reads deliveries that are files: CSV and its relatives, Parquet, JSON Lines and xlsx.
+
+`formats` opens a file as a `table` of text cells. `fast` stages the tables that are clean, and `careful` the rest.
+Both type the cells by the rules in `values`.
+"""
 
 from starvault.intake.files.difference import stage_difference
+from starvault.intake.files.erasure import blank, pinned
+from starvault.intake.files.sampling import guess, sample
 from starvault.intake.files.staged import File, Reject, Staged
 from starvault.intake.files.staging import line_of, stage
 
-__all__ = ["File", "Reject", "Staged", "line_of", "stage", "stage_difference"]
+__all__ = ["File", "Reject", "Staged", "blank", "guess", "line_of", "pinned", "sample", "stage", "stage_difference"]

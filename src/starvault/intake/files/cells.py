@@ -7,6 +7,7 @@ from itertools import accumulate
 from starvault import sql
 from starvault.intake.files.desk import Desk, Unreadable
 from starvault.intake.files.table import Table
+from starvault.model.reading import Reading
 
 
 def cell(table: Table, column: str) -> str:
@@ -65,18 +66,26 @@ def records(desk: Desk, tables: Sequence[Table], scan: str | None) -> str:
         FROM {desk.spool(rows())}""")[0]
 
 
-def marked(table: Table, condition: str | None) -> str:
+def _meets(table: Table, condition: str | None) -> str:
     return f"coalesce(CAST({over_cells(table, condition)} AS BOOLEAN), false)" if condition else "false"
 
 
+def is_trailer(table: Table) -> str:
+    trailer = table.file.reading.trailer
+    return _meets(table, trailer.when if trailer else None)
+
+
 def is_data(table: Table) -> str:
-    reading = table.file.reading
-    return f"NOT ({marked(table, reading.skip_when)} OR {marked(table, reading.trailer and reading.trailer.when)})"
+    return f"NOT ({_meets(table, table.file.reading.skip_when)} OR {is_trailer(table)})"
+
+
+def all_are_data(reading: Reading) -> bool:
+    return not reading.skip_when and not reading.trailer
 
 
 def data_rows(desk: Desk, table: Table, records: str) -> str:
     """The records that are neither skipped nor the trailer, with their `_row`."""
-    if not table.file.reading.skip_when and not table.file.reading.trailer:
+    if all_are_data(table.file.reading):
         return f"(SELECT *, _record AS _row FROM {records})"
     return desk.table(f"""
         SELECT *, row_number() OVER (PARTITION BY _delivery_id ORDER BY _record) AS _row

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import Self
 
@@ -26,13 +26,13 @@ class Delimited(Table):
         head, reading = self._head(), file.reading
         if not any(line.strip() for line in head):
             raise header.empty(file)
-        dialects = map(Dialect, [reading.separator] if reading.separator else SEPARATORS)
+        separators = [reading.separator] if reading.separator else SEPARATORS
         if not reading.header:
-            self.dialect, width = self._by_position(head, list(dialects))
+            self.dialect, width = self._by_position(head, list(map(Dialect, separators)))
             self.names, self._above = list(reading.fields)[:width], 0
             self.positions = {column: position for position, column in enumerate(self.names)}
         else:
-            self.dialect, row = self._find_header(head, dialects) if reading.fields else self._guess(head, dialects)
+            self.dialect, row = (self._find_header if reading.fields else self._guess)(head, separators)
             self.names, self._above = row.cells, row.line - 1 + len(row.text.encode().splitlines())
             self.positions = header.positions(file, Candidate(row.line, row.cells))
             if _is_spaced(self.dialect.split(row.text) or []):
@@ -53,24 +53,18 @@ class Delimited(Table):
 
     def _row_at(self, head: list[str], start: int, dialect: Dialect) -> Row:
         """The row that would start at a line: a title's stray quote must not swallow the header."""
-        if head[start].count(dialect.separator) > 64 * limits.COLUMNS and start == 0:
-            raise self.file.refused(limits.MANY_COLUMNS, 1)
         try:
             return next(dialect.rows(self.file, islice(head, start, None), start + 1))
         except RefusedFile:
             return Row(start + 1, head[start], [head[start].strip()], None)
 
-    def _find_header(self, head: list[str], dialects: Iterator[Dialect]) -> tuple[Dialect, Row]:
-        tried: list[Dialect] = []
+    def _find_header(self, head: list[str], separators: Sequence[str]) -> tuple[Dialect, Row]:
         near = []
-        for start in range(len(head)):
-            for dialect in tried if start else dialects:
-                row = self._row_at(head, start, dialect)
-                if not row.fault and header.is_header(self.file, row.cells):
-                    return dialect, row
-                near.append(Candidate(row.line, row.cells[:100]))
-                if not start:
-                    tried.append(dialect)
+        for start, separator in product(range(len(head)), separators):
+            row = self._row_at(head, start, dialect := Dialect(separator))
+            if not row.fault and header.is_header(self.file, row.cells):
+                return dialect, row
+            near.append(Candidate(row.line, row.cells[:1000]))
         raise header.no_header(self.file, near)
 
     def _rows_of(self, head: list[str], dialect: Dialect) -> list[Row]:
@@ -79,9 +73,9 @@ class Delimited(Table):
             rows.extend(row for row in dialect.rows(self.file, head) if not row.fault and not is_blank(row.cells))
         return rows
 
-    def _guess(self, head: list[str], dialects: Iterator[Dialect]) -> tuple[Dialect, Row]:
+    def _guess(self, head: list[str], separators: Sequence[str]) -> tuple[Dialect, Row]:
         guesses = []
-        for dialect in dialects:
+        for dialect in map(Dialect, separators):
             if found := header.likely_header([Candidate(row.line, row.cells) for row in self._rows_of(head, dialect)]):
                 guesses.append((found[0], len(found[1].names), dialect, found[1].line))
         if not guesses:

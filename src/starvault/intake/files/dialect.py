@@ -25,9 +25,9 @@ class Dialect:
         before, after = ("", "") if " " in separator else (" ?", " *+")
         piece = f'"[^"]*+"{after}'
         character = f"[^{mark}\r\n]" if len(separator) == 1 else f"(?:(?!{mark})[^\r\n])"
-        cell = f'(?:{before}(?:{piece})+|(?!{before}"){character}*+)'
-        self._cell = re.compile(f"({cell}){mark}")
-        self._open = re.compile(f'(?:{cell}{mark})*{before}(?:{piece})*"[^"]*+')
+        cell = f'(?:{before}(?:{piece})++|(?!{before}"){character}*+)'
+        self._cell = re.compile(f"({cell}){mark}|(?s:.+)")
+        self._open = re.compile(f'(?:{cell}{mark})*+{before}(?:{piece})*+"[^"]*+')
 
     def rows(self, file: File, lines: Iterable[str], first: int = 1) -> Iterator[Row]:
         numbered = enumerate(lines, first)

@@ -9,7 +9,7 @@ from pathlib import Path
 from starvault import sql
 from starvault.engines.workbench import Workbench
 from starvault.errors import RefusedFile
-from starvault.intake.files import fast
+from starvault.intake.files import cells, fast, totals
 from starvault.intake.files.delimited import Delimited
 from starvault.intake.files.desk import Desk, Unreadable, exact_paths
 from starvault.intake.files.formats import open_table
@@ -25,7 +25,7 @@ def stage_difference(bench: Workbench, types: Types, file: File, base: File) -> 
     `base` had no rejects and no duplicate keys. Give it its `plain_rows`, or it is parsed once more to prove them.
     """
     reading = file.reading
-    if reading != base.reading or not reading.key or reading.skip_when or reading.trailer:
+    if reading != base.reading or not reading.key or not cells.all_are_data(reading):
         return None
     with Desk(bench) as desk:
         try:
@@ -38,10 +38,62 @@ def stage_difference(bench: Workbench, types: Types, file: File, base: File) -> 
 
 
 def _lines(path: Path, headed: bool) -> str:
-    """With NUL as the separator, a line that holds one fails the statement."""
-    return f"""read_csv({exact_paths([path])}, columns = {{line: 'VARCHAR'}}, delim = chr(0), quote = '', escape = '',
-        header = {headed}, auto_detect = false, compression = 'none')"""
+    """A file's lines. With NUL as the separator and no text for NULL, a line that holds a NUL is an error."""
+    return f"""read_csv({exact_paths([path])}, columns = {{line: 'VARCHAR'}}, delim = chr(0), nullstr = chr(1),
+        quote = '', escape = '', header = {headed}, auto_detect = false, compression = 'none')"""
 
 
 def _difference(desk: Desk, types: Types, new: Delimited, old: Delimited) -> Staged | None:
-    return None
+    if not new.body or not old.body or (old_rows := _plain_rows(desk, types, old)) is None:
+        return None
+    headed = new.file.reading.header
+    # The filter makes the numbered side look smaller, so that it is hashed and the other is probed on every core.
+    pairs, _ = desk.table(f"""
+        SELECT new._row, CASE WHEN old.line IS NULL THEN new.line WHEN new._row IS NULL THEN old.line END AS line
+        FROM {_lines(old.body, headed)} old
+        FULL JOIN (SELECT line, row_number() OVER () AS _row FROM {_lines(new.body, headed)}
+                   WHERE line IS DISTINCT FROM '') new ON old.line = new.line
+        WHERE new._row IS NOT NULL OR old.line IS DISTINCT FROM ''""")
+    ((matched, added, gone, rows),) = desk.rows(f"""
+        SELECT count(*) - count(line), count(line) FILTER (_row IS NOT NULL), count(*) - count(_row),
+            coalesce(max(_row), 0)
+        FROM {pairs}""")
+    # A repeated line is matched twice, and a quoted line break gives the base more lines than rows.
+    if matched + gone != old_rows or matched + added != rows or max(added, gone) > MOST_CHANGED * max(rows, old_rows):
+        return None
+    fresh, _ = desk.table(f"FROM {pairs} WHERE line IS NOT NULL AND _row IS NOT NULL ORDER BY _row")
+    if desk.rows(f"SELECT count(DISTINCT line) FROM {fresh}") != [(added,)]:
+        return None
+    delivery_id, keys = new.file.delivery_id, {column: types[column] for column in new.file.reading.key}
+    values, count = desk.table(
+        f"""SELECT parsed.*, CAST({delivery_id} AS BIGINT) AS _delivery_id, fresh._row
+            FROM ({_parsed(desk, types, new, fresh)}) parsed POSITIONAL JOIN {fresh} fresh""",
+        keep=True,
+    )
+    # A quote that a new line leaves open joins it to the next, and a row of separators only is dropped.
+    if desk.rows(f"SELECT count(file_index) FROM {values}") != [(count,)]:
+        return None
+    vanished, count = desk.table(_parsed(desk, keys, old, f"{pairs} WHERE _row IS NULL"), keep=True)
+    if count != gone or totals.labelled(desk, types, fast.result(new, types, values), {delivery_id: rows}):
+        return None
+    return Staged(
+        fast.result(new, types, values),
+        counts={delivery_id: rows},
+        ignored={delivery_id: names} if (names := new.ignored()) else {},
+        gone=f"(SELECT {sql.aliased(fast.in_types(old, keys))} FROM {vanished})",
+        plain_rows={delivery_id: rows},
+    )
+
+
+def _plain_rows(desk: Desk, types: Types, base: Delimited) -> int | None:
+    if base.file.plain_rows is None and (scan := base.scan([base])):
+        return int(desk.rows(f"SELECT count(COLUMNS(*)) FROM ({fast.proved(base, types, scan)})")[0][0])
+    return base.file.plain_rows
+
+
+def _parsed(desk: Desk, types: Types, table: Delimited, lines: str) -> str:
+    """The fast pass over some lines of a table."""
+    path = desk.fresh_path()
+    desk.rows(f"""COPY (SELECT line FROM {lines}) TO {sql.string(path)}
+        (FORMAT csv, HEADER true, DELIMITER '\t', QUOTE '', ESCAPE '')""")
+    return fast.proved(table, types, table.scan_paths([path], headed=True))

@@ -39,7 +39,7 @@ def proved(table: Table, types: Types, scan: str) -> str:
 
 def stage(desk: Desk, types: Types, tables: Sequence[Table], scan: str) -> Staged | None:
     first = tables[0]
-    if first.file.reading.trailer or first.file.reading.skip_when:
+    if not cells.all_are_data(first.file.reading):
         return None
     try:
         relation, counts = cells.numbered(desk, tables, proved(first, types, scan), "_row", keep=True)

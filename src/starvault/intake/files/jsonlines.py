@@ -27,9 +27,11 @@ def _cell(value: object) -> str:
     return "" if value is None else msgspec.json.encode(value).decode()
 
 
-def _depth(line: str) -> int:
-    brackets = re.findall(r"[][{}]", re.sub(_STRING, "", line))
-    return max(accumulate(1 if bracket in "[{" else -1 for bracket in brackets), default=0)
+def _too_deep(line: str) -> bool:
+    if line.count("[") + line.count("{") <= limits.NESTING:
+        return False
+    brackets = re.finditer(r"[][{}]", re.sub(_STRING, "", line))
+    return any(depth > limits.NESTING for depth in accumulate(1 if found[0] in "[{" else -1 for found in brackets))
 
 
 def _object(line: str) -> dict[str, Any] | None:
@@ -64,7 +66,7 @@ class JsonLines(Table):
 
     def _objects(self) -> Iterator[tuple[int, str, dict[str, Any] | None]]:
         for number, line in enumerate(text.lines(self.file, self.path), 1):
-            if line.count("[") + line.count("{") > limits.NESTING and _depth(line) > limits.NESTING:
+            if _too_deep(line):
                 raise self.file.refused(f"values are nested deeper than the limit of {limits.NESTING}.", number)
             if bare := line.removeprefix(text.BOM).strip():
                 yield number, line, _object(bare)

@@ -69,15 +69,19 @@ class Parquet(Table):
     def may_hold_nul(self, position: int) -> bool:
         return self._types[position] in ("VARCHAR", "BLOB") or self._types[position].startswith("ENUM")
 
-    def records(self) -> Iterator[Record]:
-        """Needed only when the scan of a batch has failed, to find the file at fault."""
-        used = set(self.positions.values())
-        cells = sql.listed(f"c{position}" if position in used else "''" for position in range(len(self.names)))
+    def _fetch(self, positions: Collection[int], limit: int | None = None) -> list[tuple[str, ...]]:
+        cells = sql.listed(f"c{position}" if position in positions else "''" for position in range(len(self.names)))
         try:
-            rows = self.desk.rows(f"SELECT {cells} FROM ({self._select([self.path])})")
+            return self.desk.rows(f"SELECT {cells} FROM ({self._select([self.path])}) LIMIT {limit or 'NULL'}")
         except Unreadable as error:
             raise self._damaged(error) from None
-        return ((number, row, None) for number, row in enumerate(rows, 1))
+
+    def records(self) -> Iterator[Record]:
+        """Needed only when the scan of a batch has failed, to find the file at fault."""
+        return ((number, row, None) for number, row in enumerate(self._fetch(set(self.positions.values())), 1))
+
+    def first_cells(self, limit: int) -> list[tuple[str, ...]]:
+        return self._fetch([position for position, kind in enumerate(self._types) if kind != "BLOB"], limit)
 
     def lines(self, numbers: Collection[int]) -> dict[int, int]:
         return {number: number for number in numbers}

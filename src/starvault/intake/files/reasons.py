@@ -55,8 +55,8 @@ def refuse_doubt(table: Table, column: str, verdict: Verdict) -> None:
     doubts = []
     if rival and disputed:
         doubts.append(
-            f"{column} {_quoted(disputed.text)} can be read two ways: like {spelling.example}, or like {rival.example}. "
-            f'Set the column\'s `{rule.setting}` to "{spelling.setting}" or "{rival.setting}".'
+            f"{column} {_quoted(disputed.text)} can be read two ways: like {spelling.example}, "
+            f'or like {rival.example}. Set its `{rule.setting}` to "{spelling.setting}" or "{rival.setting}".'
         )
     if lacks_century:
         doubts.append(f"{column} has two-digit years. Set its `years_from` to the first year they can mean, like 1930.")

@@ -1,14 +1,15 @@
 """Stages files: the fast pass for the clean ones, and the careful pass for the rest."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import msgspec
 
 from starvault import sql
 from starvault.engines.workbench import Workbench
-from starvault.intake.files import cells, fast, trailer
+from starvault.intake.files import cells, fast, totals, trailer
 from starvault.intake.files.careful import Batch
-from starvault.intake.files.desk import Desk
+from starvault.intake.files.desk import Desk, Unreadable
 from starvault.intake.files.formats import open_table
 from starvault.intake.files.staged import File, Staged
 from starvault.intake.files.table import Table
@@ -32,6 +33,10 @@ def stage(bench: Workbench, types: Types, files: Sequence[File], only: Columns |
         tables = [open_table(desk, file) for file in files]
         for batch in _batches(tables):
             part = _stage_batch(desk, types, batch)
+            if only is None and cells.all_are_data(batch[0].file.reading):
+                last_rows = Counter(reject.delivery_id for reject in part.rejects)
+                last_rows.update(part.counts)
+                totals.refuse(desk, types, batch, part.rows, last_rows)
             parts.append(part.rows)
             whole.counts |= part.counts
             whole.rejects += part.rejects
@@ -63,10 +68,13 @@ def _stage_batch(desk: Desk, types: Types, tables: Sequence[Table]) -> Staged:
     scan = tables[0].scan(tables)
     if scan and (staged := fast.stage(desk, types, tables, scan)):
         return staged
-    batch = Batch(desk, types, tables, scan)
-    staged = batch.stage()
-    if batch.reading.trailer:
-        trailer.check(batch, batch.reading.trailer)
+    try:
+        batch = Batch(desk, types, tables, scan)
+        staged = batch.stage()
+        if batch.reading.trailer:
+            trailer.check(batch, batch.reading.trailer)
+    except Unreadable as error:
+        raise tables[0].file.refused(f"it cannot be read with the source's settings: {error}") from None
     desk.drop_temporary()
     return staged
 
@@ -75,7 +83,7 @@ def line_of(bench: Workbench, file: File, row: int) -> int:
     """The physical line on which a `_row` starts."""
     with Desk(bench) as desk:
         table = open_table(desk, file)
-        if file.reading.skip_when or file.reading.trailer:
+        if not cells.all_are_data(file.reading):
             rows = cells.data_rows(desk, table, cells.records(desk, [table], table.scan([table])))
             ((row,),) = desk.rows(f"SELECT _record FROM {rows} WHERE _row = {row}")
         return table.line(row)

@@ -1,7 +1,7 @@
 """A file of any format, seen as rows of text cells."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -64,6 +64,10 @@ class Table(ABC):
     def ignored(self) -> list[str]:
         used = set(self.positions.values())
         return [name.strip() for position, name in enumerate(self.names) if position not in used and name.strip()]
+
+    def first_cells(self, limit: int) -> Iterable[Sequence[str]]:
+        """The cells of the first sound records."""
+        return islice((cells for _, cells, fault in self.records() if not fault), limit)
 
     def lines(self, numbers: Collection[int]) -> dict[int, int]:
         """The physical lines of some records."""

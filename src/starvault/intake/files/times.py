@@ -7,8 +7,10 @@ from starvault import sql
 from starvault.intake.files.spelling import Spelling, let, matches
 
 _ZONE = r"Z|UTC|GMT|(?:UTC|GMT)?[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?"
-_CLOCK = rf"(?i)(?:(?:T|,? +)\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?|T\d\d(?:\d\d(?:\d\d(?:[.,]\d+)?)?)?)\s?(?:[AP]M)? ?(?:{_ZONE})?$"
-_CLOCK_PARTS = r"^\D*(\d\d?):?(\d\d)?:?(\d\d)?[.,]?(\d*)\s?([AP]M)? ?[A-Z]*([+-]?)(\d\d)?:?(\d\d)?$"
+_EXTENDED = r"(?:T|,? +)\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
+_BASIC = r"T\d\d(?:\d\d(?:\d\d(?:[.,]\d+)?)?)?"
+_CLOCK = rf"(?:(?i:{_EXTENDED})|(\d){_BASIC})(?i:\pZ?(?:[AP]M)? ?(?:{_ZONE})?)$"
+_CLOCK_PARTS = r"^\D*(\d\d?):?(\d\d)?:?(\d\d)?[.,]?(\d*)\pZ?([AP]M)? ?[A-Z]*([+-]?)(\d\d)?:?(\d\d)?$"
 _ISO = {
     "%Y-%m-%d": r"\d{4}-\d\d-\d\d",
     "%Y%m%d": r"\d{8}",
@@ -18,11 +20,12 @@ _ISO = {
 }
 _NUMERIC = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y")
 _SHORT = ("%d.%m.%y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d")
+_NO_OFFSET = "CAST(NULL AS BIGINT)"
 _FIRST, _LAST = "TIMESTAMP '0001-01-01'", "TIMESTAMP '9999-12-31 23:59:59.999999'"
 
 
 def day_of(text: str) -> str:
-    return f"regexp_replace({text}, {sql.string(_CLOCK)}, '')"
+    return rf"regexp_replace({text}, {sql.string(_CLOCK)}, '\1')"
 
 
 def has_clock(format: str) -> bool:
@@ -30,15 +33,18 @@ def has_clock(format: str) -> bool:
 
 
 def _parsed(text: str, formats: list[str], years_from: int | None) -> str:
-    """strptime, less its leniency: it takes `26` for the year 26, and `epoch` for a date."""
-    earliest = "TIMESTAMP '1000-01-01'"
-    time = f"CAST(try_strptime({text}, [{sql.listed(map(sql.string, formats))}]) AS TIMESTAMP)"
-    body = f"CASE WHEN regexp_matches({text}, '\\d') AND (t >= {earliest} OR contains({text}, strftime(t, '%Y')) "
-    body += f"AND regexp_matches({text}, '\\d{{4}}')) AND t BETWEEN {_FIRST} AND {_LAST} THEN t END"
-    if "%y" in formats[0] and years_from is not None:
-        moved = f"t + to_years(CAST({years_from} + (year(t) + 10000 - {years_from}) % 100 - year(t) AS INTEGER))"
-        body = f"CASE WHEN regexp_matches({text}, '\\d') AND day({moved}) = day(t) THEN {moved} END"
-    return let("t", time, body)
+    """strptime, less its leniency: it takes `26` for the year 26, `epoch` for a date, and 2026111 for either day."""
+    format, time = formats[0], "t"
+    sound = [f"regexp_matches({text}, '\\d')", f"t >= {_FIRST}"]
+    if "%Y" in format:
+        sound.append(f"(year(t) >= 1000 OR contains({text}, lpad(CAST(year(t) AS VARCHAR), 4, '0')))")
+    if re.fullmatch("(%[YymdHMS])+", format):
+        sound.append(f"strftime(t, '{format}') = {text}")
+    if "%y" in format and years_from is not None:
+        time = f"t + to_years(CAST({years_from} + (year(t) + 10000 - {years_from}) % 100 - year(t) AS INTEGER))"
+        sound.append(f"day({time}) = day(t)")  # 1900 had no 29 February
+    parsed = f"CAST(try_strptime({text}, [{sql.listed(map(sql.string, formats))}]) AS TIMESTAMP)"
+    return let("t", parsed, f"CASE WHEN NOT isfinite(t) THEN NULL WHEN {sql.all_of(sound)} THEN {time} END")
 
 
 def _iso(day: str) -> str:
@@ -122,13 +128,15 @@ def read(text: str, spelling: Spelling, kind: str, zone: str) -> str:
     offset = f"""CASE WHEN c.sign <> '' OR regexp_matches(clock, '(Z|UTC|GMT)$')
         THEN if(c.sign = '-', -1, 1) * (60 * {zone_hour} + {zone_minute}) END"""
     value = let("c", f"regexp_extract(clock, '{_CLOCK_PARTS}', {names})", _held(_bounded(local), offset, kind, zone))
-    return let("day", day_of(text), let("clock", f"upper(substr({text}, length(day) + 1))", value))
+    with_clock = let("clock", f"upper(substr({text}, length(day) + 1))", value)
+    at_midnight = _held(spelling.read("day"), _NO_OFFSET, kind, zone)
+    return let("day", day_of(text), f"CASE WHEN day = {text} THEN {at_midnight} ELSE {with_clock} END")
 
 
 def read_whole(text: str, format: str, years_from: int | None, kind: str, zone: str) -> str:
     """The value of a text whose `format` covers the clock time too."""
     local = _parsed(text, [format], years_from)
-    return _held(local, "0" if re.search("%[zZ]", format) else "CAST(NULL AS BIGINT)", kind, zone)
+    return _held(local, "0" if re.search("%[zZ]|Z$", format) else _NO_OFFSET, kind, zone)
 
 
 def plain(text: str, kind: str, zone: str) -> str:

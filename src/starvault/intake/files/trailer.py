@@ -27,7 +27,7 @@ def check(batch: Batch, trailer: Trailer) -> None:
     stated = (_readings(batch.first, expression) for expression, _ in figures.values())
     trailers = batch.desk.rows(f"""
         SELECT {sql.listed("_delivery_id, _record", stated)}
-        FROM {batch.records} WHERE {cells.marked(batch.first, trailer.when)} ORDER BY _record""")
+        FROM {batch.records} WHERE {cells.is_trailer(batch.first)} ORDER BY _record""")
     for delivery_id, table in batch.tables.items():
         own = [row[1:] for row in trailers if row[0] == delivery_id]
         if not own:

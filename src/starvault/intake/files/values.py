@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from starvault import sql
 from starvault.intake.files import numbers, times
-from starvault.intake.files.spelling import Spelling, let
+from starvault.intake.files.spelling import Spelling
 from starvault.model.reading import Field, Reading
 from starvault.model.types import in_duckdb
 
@@ -49,12 +49,15 @@ class Rule:
             return f"trim({cell}, {SPACES})"
         return f"trim({cell})" if self.is_key or self.field.trim else cell
 
+    def _empties(self) -> str:
+        return sql.listed(map(sql.string, ("", *self.reading.nulls)))
+
     def text(self, cell: str) -> str:
         """The cell's text, or NULL if it counts as empty."""
         text = self._trimmed(cell)
         if not self.reading.nulls:
             return f"nullif({text}, '')"
-        return f"CASE WHEN {text} NOT IN ({sql.listed(map(sql.string, ('', *self.reading.nulls)))}) THEN {text} END"
+        return f"CASE WHEN {text} NOT IN ({self._empties()}) THEN {text} END"
 
     def default(self) -> str:
         default = self.field.default
@@ -85,7 +88,7 @@ class Rule:
         (declared,) = self.spellings()
         if declared.short_year and self.field.years_from is None:
             return f"CAST(NULL AS {in_duckdb(self.kind)})"
-        value = let("text", f"trim({text}, {SPACES})", self.value("text", declared))
+        value = self.value(text, declared)
         return f"coalesce({numbers.plain(text, self.kind, True)}, {value})" if declared.setting == "." else value
 
     def proved(self, cell: str) -> str:
@@ -98,5 +101,4 @@ class Rule:
                 if self.is_key or self.field.default is not None
                 else self.text(cell)
             )
-        unread = f"{self.text(cell)} IS NULL" if self.reading.nulls else f"{cell} = ''"
-        return f"CASE WHEN {unread} THEN {empty} ELSE coalesce({self.plain(cell)}, {stop}) END"
+        return f"CASE WHEN {cell} IN ({self._empties()}) THEN {empty} ELSE coalesce({self.plain(cell)}, {stop}) END"

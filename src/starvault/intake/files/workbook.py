@@ -22,13 +22,24 @@ _FORMATS = {dt.datetime: "yyyy-mm-dd hh:mm:ss", dt.date: "yyyy-mm-dd", dt.time: 
 def _cell(value: object) -> str:
     """A value as text. A number has the 15 digits that Excel shows, so that 0.1 + 0.2 is 0.3."""
     if type(value) is float:
-        return str(int(value)) if value.is_integer() and abs(value) < 2**53 else f"{value:.15g}"
+        return repr(value).removesuffix(".0") if value.is_integer() else f"{value:.15g}"
     return str(value).lower() if type(value) is bool else str(value)
 
 
 def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[Any]]]:
-    """Rows from the sheet's first, and cells from its first column that is in use."""
-    return enumerate(sheet.iter_rows() if sheet.start else (), 1)
+    """Numbered rows, from cell A1. calamine leaves out the empty columns on the left."""
+    if sheet.start:
+        margin = [""] * sheet.start[1]
+        for line, row in enumerate(sheet.iter_rows(), 1):
+            yield line, margin + row
+
+
+def _by_position(file: File, sheet: CalamineSheet) -> Candidate | None:
+    """The declared columns, from column A; or from the first in use, if there is room for them all."""
+    columns, left = list(file.reading.fields), sheet.start[1] if sheet.start else 0
+    if sheet.width >= len(columns):
+        return Candidate(0, [""] * left + columns)
+    return Candidate(0, columns[: left + sheet.width]) if left + sheet.width >= header.fewest_cells(file) else None
 
 
 class Workbook(Table):
@@ -40,16 +51,16 @@ class Workbook(Table):
     def __init__(self, desk: Desk, file: File, path: Path) -> None:
         super().__init__(desk, file, path)
         try:
-            with CalamineWorkbook.from_path(
-                package.prepared(file, path, desk.fresh_path().with_suffix(".xlsx"))
-            ) as book:
+            prepared = package.prepared(file, path, desk.fresh_path().with_suffix(".xlsx"))
+            with CalamineWorkbook.from_path(prepared, load_merged_cells=False) as book:
                 self._sheet_names = book.sheet_names
                 sheets = [book.get_sheet_by_name(name) for name in self._eligible(book)]
         except (BadZipFile, CalamineError, zlib.error, EOFError, RuntimeError) as error:
             raise file.refused(f"it is not a sound xlsx workbook ({error}). Save it again, with no password.") from None
         self._sheet, found = self._choose(sheets)
         self.names, self._above = found.names, found.line
-        self.positions = header.positions(file, found)
+        by_position = {name: position for position, name in enumerate(found.names) if name}
+        self.positions = header.positions(file, found) if file.reading.header else by_position
 
     def _eligible(self, book: CalamineWorkbook) -> list[str]:
         wanted, names = self.file.reading.sheet, book.sheet_names
@@ -73,8 +84,8 @@ class Workbook(Table):
                 if guess := header.likely_header(head):
                     return sheet, guess[1]
             elif not file.reading.header:
-                if head and sheet.width >= header.fewest_cells(file):
-                    found.append((sheet, Candidate(0, list(file.reading.fields)[: sheet.width])))
+                if row := _by_position(file, sheet):
+                    found.append((sheet, row))
             elif row := next((row for row in head if header.is_header(file, row.names)), None):
                 found.append((sheet, row))
         if len(found) > 1:

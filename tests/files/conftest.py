@@ -1,0 +1,81 @@
+import gzip
+
+import pytest
+
+from starvault.engines.workbench import Workbench
+from starvault.errors import RefusedFile
+from starvault.intake import files
+from starvault.model.reading import Field, Reading
+
+
+class Reader:
+    """Writes files and stages them. Columns are a mapping of names to types, or to settings."""
+
+    def __init__(self, bench, folder):
+        self.bench, self.folder, self.count = bench, folder, 0
+
+    def file(self, content, columns, name="file.csv", **settings):
+        self.count += 1
+        path = self.folder / str(self.count) / name
+        path.parent.mkdir(parents=True)
+        if callable(content):
+            content(path)
+        else:
+            data = content.encode() if isinstance(content, str) else content
+            path.write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+        fields = {
+            column: Field(**spec) if isinstance(spec, dict) else Field(type=spec) for column, spec in columns.items()
+        }
+        return files.File(self.count, path, name, Reading(fields=fields, **settings))
+
+    def types(self, file):
+        return {column: field.type for column, field in file.reading.fields.items()}
+
+    def stage(self, *deliveries):
+        return files.stage(self.bench, self.types(deliveries[0]), deliveries)
+
+    def numbered(self, staged):
+        return self.bench.rows(f"SELECT * EXCLUDE _delivery_id FROM {staged.rows} ORDER BY _delivery_id, _row")
+
+    def rows(self, content, columns, name="file.csv", **settings):
+        return [row[:-1] for row in self.numbered(self.stage(self.file(content, columns, name, **settings)))]
+
+    def refusal(self, content, columns, name="file.csv", **settings):
+        with pytest.raises(RefusedFile) as caught:
+            self.rows(content, columns, name, **settings)
+        return str(caught.value)
+
+    def column(self, cells, spec, separator=",", **settings):
+        """A file with these cells in its column `v`."""
+        content = f"n{separator}v\n" + "".join(f'{n}{separator}"{cell}"\n' for n, cell in enumerate(cells))
+        return self.file(content, {"n": "text", "v": spec}, **settings)
+
+    def values(self, cells, spec, separator=",", **settings):
+        return [row[1] for row in self.numbered(self.stage(self.column(cells, spec, separator, **settings)))]
+
+    def parquet(self, select):
+        return lambda path: self.bench.rows(f"COPY ({select}) TO '{path}' (FORMAT parquet)")
+
+    def workbook(self, **sheets):
+        def write(path):
+            import openpyxl
+
+            book = openpyxl.Workbook()
+            book.remove(book.active)
+            for name, rows in sheets.items():
+                sheet = book.create_sheet(name)
+                for row in rows:
+                    sheet.append(row)
+            book.save(path)
+
+        return write
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    """Everything is read inside an open transaction, which no dirty file may abort."""
+    bench = Workbench()
+    bench.rows("BEGIN; CREATE TABLE witness AS SELECT 1")
+    yield Reader(bench, tmp_path_factory.mktemp("files"))
+    assert bench.rows("FROM witness") == [(1,)]
+    bench.close()

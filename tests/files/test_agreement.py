@@ -1,0 +1,81 @@
+"""The fast pass, the careful pass and the difference give the same rows."""
+
+from dataclasses import replace
+from unittest import mock
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from starvault.errors import RefusedFile
+from starvault.intake import files
+from starvault.intake.files.delimited import Delimited
+from starvault.intake.files.values import Rule
+
+COLUMNS = {"id": "integer", "name": "text", "amount": "decimal(8,3)", "seen": "timestamp"}
+NAMES = st.sampled_from(["", "a", " b ", '"c,;d"', '"e""f"', 'g"h', ' "i"', "é", "NA"])
+AMOUNTS = st.sampled_from(["", "1", "-0.5", "007.250", "1.234", "12.50000"])
+TIMES = st.sampled_from(["", "2026-01-31", "2026-03-29 02:30:00", "2026-01-31T18:30:00.5+05:30"])
+FAULTS = st.sampled_from(['"', '"\n"', "\r", "\n", ",", ";", " ", "\0", "x", ",5"])
+ROWS = st.tuples(NAMES, AMOUNTS, TIMES)
+
+
+def quick(examples):
+    return settings(max_examples=examples, derandomize=True, deadline=None, database=None)
+
+
+def outcome(read, file):
+    try:
+        staged = read.stage(file)
+    except RefusedFile as refusal:
+        return str(refusal)
+    return read.numbered(staged), staged.counts, staged.rejects
+
+
+def careful_outcome(read, file):
+    """With Python splitting the lines, and no value taken as plain."""
+    plain = Rule.plain
+
+    def never_plain(rule, text):
+        return f"CASE WHEN false THEN {plain(rule, text)} END" if rule.spellings() else plain(rule, text)
+
+    with mock.patch.object(Delimited, "scan", return_value=None), mock.patch.object(Rule, "plain", never_plain):
+        return outcome(read, file)
+
+
+@quick(150)
+@given(st.text('ab,,""  \n\n\r\t\\', max_size=14), st.sampled_from(["a,b\n", "a,b\r\n", '"a",b\r', "a\n"]))
+def test_both_passes_split_any_text_alike(read, text, header):
+    file = read.file(header + text, {"a": "text", "b": {"type": "text", "optional": True}}, max_rejects=9)
+    assert outcome(read, file) == careful_outcome(read, file)
+
+
+@quick(30)
+@given(st.lists(ROWS, min_size=9, max_size=12), st.sampled_from(",;"), st.data())
+def test_the_three_ways_agree(read, rows, separator, data):
+    def dump(rows):
+        return "".join(separator.join([str(key), *row]) + "\n" for key, row in rows.items())
+
+    old = dict(enumerate(rows))
+    new = old | data.draw(st.dictionaries(st.integers(0, 15), ROWS, max_size=2))
+    new.pop(data.draw(st.integers(0, 15)), None)
+    text = dump(dict(data.draw(st.permutations(list(new.items())))))
+    for fault in data.draw(st.lists(FAULTS, max_size=1)):
+        at = data.draw(st.integers(0, len(text)))
+        text = text[:at] + fault + text[at:]
+    reading = {"key": ("id",), "max_rejects": 1, "timezone": "Europe/Prague", "nulls": ("NA",)}
+    base, file = (read.file(f"{separator.join(COLUMNS)}\n{body}", COLUMNS, **reading) for body in (dump(old), text))
+    expected = outcome(read, file)
+    assert expected == careful_outcome(read, file)
+
+    if isinstance(outcome(read, base), str):
+        return
+    before = read.stage(base)
+    base = replace(base, plain_rows=before.plain_rows.get(base.delivery_id))
+    if staged := files.stage_difference(read.bench, COLUMNS, file, base):
+        gone = read.bench.rows(f"FROM {staged.gone}")
+        stayed = [row for row in read.numbered(before) if row[:1] not in gone]
+        assert set(read.numbered(staged)) <= set(expected[0])
+        assert sorted(repr(row[:-1]) for row in stayed + read.numbered(staged)) == sorted(
+            repr(row[:-1]) for row in expected[0]
+        )
+        assert (staged.counts, []) == expected[1:]

@@ -1,0 +1,163 @@
+import subprocess
+import sys
+from decimal import Decimal
+
+import pytest
+
+from starvault.errors import RefusedFile
+from starvault.intake import files
+from starvault.intake.files import limits
+from starvault.model.settings import Trailer
+
+COLUMNS = {"id": "integer", "full_name": "text"}
+CLEAN = [(1, "Zoë", 1), (2, "O'Neil, Pat", 2)]
+
+
+@pytest.mark.parametrize(
+    ("content", "settings"),
+    [
+        ('id,full_name\n1,Zoë\n2,"O\'Neil, Pat"\n', {}),
+        ("\ufeffID;Full Name\r\n1;Zoë\r\n;\r\n2;O'Neil, Pat\r\n;\r\n", {}),
+        ('Report on 5" nails\n"open\n\n full-name \tid\nZoë\t1\n  \nO\'Neil, Pat\t2', {}),
+        ("id|full_name|\r1|Zoë|\n\n2|O'Neil, Pat|\r\n", {}),
+        ('id, full_name\n1, Zoë\n2, "O\'Neil, Pat"\n', {}),
+        ('id,"full\nname"\n1,Zoë\n2,"O\'Neil, Pat"\n', {}),
+        ("1|Zoë\n2|O'Neil, Pat\n", {"header": False}),
+        ("id~~full_name\n1~~Zoë\n2~~O'Neil, Pat\n", {"separator": "~~"}),
+        ("id;full_name\n1;Zoë\n# note\n2;O'Neil, Pat\nEND;2;3\n", {"skip_when": "id LIKE '#%' OR id = 'END'"}),
+        ("id;full_name\n1;Zoë\n2;O'Neil, Pat\n".encode("cp1252"), {"encoding": "cp1252"}),
+        ("\ufeffid;full_name\n1;Zoë\n2;O'Neil, Pat\n".encode("utf-16-be"), {"encoding": "utf-16"}),
+        ("id;full_name\n1;Zoë\n2;O'Neil, Pat\n", {"name": "FILE.CSV.gz"}),
+        ("id;full_name\n1;Zoë\n2;O'Neil, Pat\n", {"name": "id=9/it's [a]*?.csv"}),
+    ],
+)
+def test_a_messy_file_equals_its_clean_twin(read, content, settings):
+    assert read.numbered(read.stage(read.file(content, COLUMNS, **settings))) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("", "empty"),
+        ("\ufeff \n\n", "empty"),
+        ("Title\nid,name\n1,a\n", "line 2: the header has no column full_name"),
+        ("id,full_name,ID\n1,a,1\n", "columns 1 and 3"),
+        ('id,full_name\n1,"a\nb"\nx,c\n', 'line 4: id "x"'),
+        ('id,full_name\n1,"a\n2,b\n', "line 2: a quote opens"),
+        ('id,full_name\n1,"a\n2,"b"\n', "line 2: a quote opens"),
+        ('id,full_name\n1,"a" b\n', "line 2: text follows a closing quote"),
+        ("id,full_name\n1,Neil,\n", "line 2: the row has 3 cells, not 2"),
+        ("id,full_name\n1,a\n ,b\n", 'line 3: id " " is empty'),
+        ("id,full_name\n1,a\0\n", "line 2: full_name .* NUL"),
+        (b"id,full_name,other\n" + b"1,a,b\n" * 9000 + b"1,a,\xe9\n", "line 9002: .*`encoding`"),
+        ("id,full_name\n1,a\n".encode("utf-16-le"), "`encoding`"),
+        ("id,full_name\n1," + "a" * limits.LINE, "line 2: a row is longer"),
+        ("id,full_name" + ",x" * limits.COLUMNS, "more columns"),
+    ],
+    ids=lambda value: repr(value[:30]),
+)
+def test_refusals(read, content, words):
+    with pytest.raises(RefusedFile, match=words):
+        read.rows(content, COLUMNS, key=("id",))
+
+
+def test_a_gzip_file_that_is_cut_short_is_refused(read):
+    file = read.file("id,full_name\n" + "1,a\n" * 1000, COLUMNS, "file.csv.gz")
+    file.path.write_bytes(file.path.read_bytes()[:-6])
+    with pytest.raises(RefusedFile, match="gzip"):
+        read.stage(file)
+
+
+def test_a_long_cell_is_read(read):
+    assert read.rows(f'id,full_name\n1,"{"é" * 3_000_000}"\n', COLUMNS) == [(1, "é" * 3_000_000)]
+
+
+def test_two_separators_that_fit_a_file_without_a_header(read):
+    assert "`separator`" in read.refusal("1,5;a\n", {"a": "text", "b": "text"}, header=False)
+
+
+def test_rejects_keep_their_row_line_and_key(read):
+    content = 'id,v\n1,1\n\n2,"ma\nny"\n3\n,4\n5,5\n'
+    file = read.file(content, {"id": "integer", "v": "integer"}, key=("id",), max_rejects=3)
+    staged = read.stage(file)
+    assert read.numbered(staged) == [(1, 1, 1), (5, 5, 5)]
+    assert staged.counts == {file.delivery_id: 2}
+    assert [(r.line, r.column, r.value, r.key) for r in staged.rejects] == [
+        (4, "v", "ma\nny", (2,)),
+        (6, None, None, (3,)),
+        (7, "id", None, None),
+    ]
+    assert files.line_of(read.bench, file, 5) == 8
+    assert "3 bad rows" in read.refusal(content, {"id": "integer", "v": "integer"}, key=("id",), max_rejects=2)
+
+
+def test_the_line_of_a_row_counts_skipped_rows(read):
+    file = read.file("id,full_name\n#\n1,a\n#\n2,b\n", COLUMNS, skip_when="id = '#'")
+    assert files.line_of(read.bench, file, 2) == 5
+
+
+def test_files_of_several_layouts_and_readings(read):
+    columns = {"id": "integer", "day": {"type": "date", "optional": True, "headers": ("on",)}}
+    contents = ["id\n1\n2\n", "id\n", "id\n3\n", "on,id,fax\n13/01/2026,4,\n", "on,id,fax\n01/14/2026,5,\n"]
+    deliveries = [read.file(content, columns) for content in contents] + [read.file("id\n6\n", {"id": "integer"})]
+    staged = files.stage(read.bench, {"id": "decimal(22,1)", "day": "timestamp"}, deliveries)
+    assert list(staged.counts.values()) == [2, 0, 1, 1, 1, 1]
+    assert staged.ignored == {deliveries[3].delivery_id: ["fax"], deliveries[4].delivery_id: ["fax"]}
+    assert [(str(key), day and day.day, row) for key, day, row in read.numbered(staged)] == [
+        *(("1.0", None, 1), ("2.0", None, 2), ("3.0", None, 1), ("4.0", 13, 1), ("5.0", 14, 1), ("6.0", None, 1))
+    ]
+
+
+def test_no_files_give_no_rows(read):
+    assert read.numbered(files.stage(read.bench, {"id": "text"}, [])) == []
+
+
+def test_only_reads_no_other_column(read):
+    file = read.file("id,v\n1,03/04/2026\n", {"id": "integer", "v": "date"})
+    assert read.numbered(files.stage(read.bench, read.types(file), [file], only=("id",))) == [(1, 1)]
+
+
+def test_rows_keep_their_order_when_read_in_parallel(read):
+    content = "id,full_name\n" + "".join(f"{n},{'x' * 100}\n" for n in range(1, 400_001))
+    staged = read.stage(read.file(content, COLUMNS))
+    assert read.bench.rows(f"SELECT count(*) FROM {staged.rows} WHERE id = _row") == [(400_000,)]
+
+
+SALES = {"id": "text", "shop": "text", "amount": "decimal(12,2)"}
+TRAILER = Trailer(when="id = 'TOTAL'", rows="shop", sums={"amount": "amount"})
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [("", "trailer is missing"), ("TOTAL;3;1.003,25\n", "rows as 3, but it is 2"), ("TOTAL;2;3,52", "3,52.*1003.25")],
+)
+def test_a_trailer_that_disagrees(read, ending, words):
+    with pytest.raises(RefusedFile, match=words):
+        read.rows(f"id;shop;amount\n1;a;1,25\n2;b;1.002,00\n{ending}", SALES, trailer=TRAILER)
+
+
+def test_a_trailer_that_agrees(read):
+    assert len(read.rows("id;shop;amount\n1;a;1,25\n2;b;1.002,00\nTOTAL;2;1.003,25;\n", SALES, trailer=TRAILER)) == 2
+    assert read.rows("id;shop;amount\nTOTAL;0;0\n", SALES, trailer=TRAILER) == []
+    packed = Trailer(when="id LIKE 'T%'", rows="substr(id, 2, 3)", sums={"amount": "CAST(id[5:] AS INTEGER) * 0.01"})
+    assert read.rows("id,shop,amount\n1,a,1.25\nT001000125\n", SALES, trailer=packed) == [("1", "a", Decimal("1.25"))]
+
+
+def test_a_totals_row_does_not_load_as_data(read):
+    content = "id,shop,amount\n1,a,1.25\n2,b,2\nTotal,,3.25\n"
+    assert "line 4: the last row is a total" in read.refusal(content, SALES)
+    assert len(read.rows(content, SALES, skip_when="false")) == 3
+    assert len(read.rows(content.replace("3.25", "9"), SALES)) == 3
+
+
+def test_a_clean_file_imports_nothing_heavy(tmp_path):
+    (tmp_path / "a.csv").write_text("id\n1\n")
+    script = """
+import pathlib, sys
+from starvault.engines.workbench import Workbench
+from starvault.intake import files
+from starvault.model.reading import Field, Reading
+file = files.File(1, pathlib.Path("a.csv"), "a.csv", Reading(fields={"id": Field(type="integer")}))
+print(files.stage(Workbench(), {"id": "integer"}, [file]).plain_rows)
+print({"pandas", "numpy", "pyarrow", "sqlglot", "python_calamine"} & set(sys.modules))"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "{1: 1}\nset()\n"
