@@ -51,6 +51,14 @@ class Result:
     rows: Iterator[Row]
 
 
+def without_zones(row: Row) -> Row:
+    """The row with its times in UTC and no zone, as the warehouse holds them."""
+    return tuple(
+        cell.astimezone(dt.UTC).replace(tzinfo=None) if isinstance(cell, dt.datetime) and cell.tzinfo else cell
+        for cell in row
+    )
+
+
 class Engine(ABC):
     """One connection to a warehouse. With `write`, it holds the warehouse's lock until it is closed.
 

@@ -9,7 +9,7 @@ import duckdb
 
 from starvault import sql
 from starvault.engines import dml
-from starvault.engines.base import Engine, Options, Result, Row, Work
+from starvault.engines.base import Engine, Options, Result, Row, Work, without_zones
 from starvault.engines.workbench import failure
 from starvault.errors import Busy, EngineError
 from starvault.model.table import Columns, Table
@@ -17,6 +17,7 @@ from starvault.model.types import Types, digits, in_duckdb
 
 # The oldest storage format that has all we need, so that the DuckDB inside a BI tool can open the file.
 STORAGE = "STORAGE_VERSION 'v1.4.0'"
+_WRITES = re.compile(r'"type":"(INSERT|UPDATE|DELETE|MERGE|COPY)\w*_QUERY_NODE"')  # within a WITH
 
 
 class DuckDB(Engine):
@@ -66,19 +67,16 @@ class DuckDB(Engine):
         return self.workbench.rows(select)
 
     def query(self, select: str) -> Result:
-        db = self.workbench.db
         try:
-            statements = db.extract_statements(select)
-            if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+            statements = self.workbench.db.extract_statements(select)
+            kinds = [statement.type for statement in statements]
+            tree = self.value(f"SELECT json_serialize_sql({sql.string(select)})")
+            if kinds != [duckdb.StatementType.SELECT] or _WRITES.search(tree):
                 raise EngineError("A query only reads: give one SELECT statement.")
-            relation = db.sql(select)
+            columns = self.workbench.db.sql(select).columns
         except duckdb.Error as error:
             raise failure(error) from None
-        cells = (
-            f"CAST(#{number} AS TIMESTAMP)" if str(kind) == "TIMESTAMP WITH TIME ZONE" else f"#{number}"
-            for number, kind in enumerate(relation.types, 1)
-        )
-        return Result(relation.columns, self.workbench.stream(relation.select(sql.listed(cells))))
+        return Result(columns, map(without_zones, self.workbench.stream(select)))
 
     def fetch(self, select: str, types: Types) -> str:
         return f"(SELECT {sql.names(types)} FROM ({select}))"

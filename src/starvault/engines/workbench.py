@@ -47,10 +47,10 @@ class Workbench:
         except duckdb.Error as error:
             raise failure(error) from None
 
-    def stream(self, select: str | duckdb.DuckDBPyRelation) -> Iterator[tuple[Any, ...]]:
+    def stream(self, select: str) -> Iterator[tuple[Any, ...]]:
         """A query's rows. No other statement may run until they have been read."""
         try:
-            result = self.db.execute(select) if isinstance(select, str) else select
+            result = self.db.execute(select)
             while batch := result.fetchmany(10_000):
                 yield from batch
         except duckdb.Error as error:

@@ -5,7 +5,6 @@ import re
 import socket
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,7 +12,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
-from starvault.engines.base import Options, Result, Row
+from starvault.engines.base import Options, Result, Row, without_zones
 from starvault.engines.postgres.names import shortened
 from starvault.errors import Busy, EngineError, ModelError
 
@@ -205,13 +204,9 @@ class Session:
                     ) from None
                 yield [self._originals.get(column.name, column.name) for column in cursor.description or []]
                 while batch := cursor.fetchmany(10_000):
-                    yield from (tuple(map(_without_zone, row)) for row in batch)
+                    yield from map(without_zones, batch)
 
     def _stop_reading(self) -> None:
         if self._reading:
             self._reading.close()
             self._reading = None
-
-
-def _without_zone(value: object) -> object:
-    return value.astimezone(UTC).replace(tzinfo=None) if isinstance(value, datetime) and value.tzinfo else value
