@@ -25,6 +25,7 @@ class Workbench:
         self._serial = count(1)
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
+            "disabled_optimizers": "aggregate_function_rewriter",  # it changes avg() by what else is selected
             "python_enable_replacements": False,
             "temp_directory": str(self.scratch / "spill"),
         }

@@ -1,0 +1,246 @@
+"""Whole queries. Every table and inner column gets a new name, so no engine's own rules resolve a user's names."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+from sqlglot import exp
+
+from starvault import sql
+from starvault.engines.translation.calls import call
+from starvault.engines.translation.casts import compared, convert
+from starvault.engines.translation.dialect import Dialect
+from starvault.engines.translation.parsing import only, parse, unsupported
+from starvault.engines.translation.scalars import Scalars, is_aggregate
+from starvault.engines.translation.scope import Column, Scope
+from starvault.engines.translation.values import Refused, Value, column_names, union_type
+from starvault.model.table import Table
+from starvault.model.types import in_duckdb
+
+_TAIL = ("with_", "order", "limit", "offset")
+
+
+@dataclass(frozen=True)
+class Query:
+    sql: str
+    columns: list[Column]  # as the user calls them; their values are the new names
+
+
+@dataclass(frozen=True)
+class Statement:
+    d: Dialect
+    tables: Mapping[str, Table]
+    named: Mapping[str, Query] = field(default_factory=dict)  # the common table expressions in sight
+    serial: Iterator[int] = field(default_factory=lambda: count(1))
+
+    def translated(self, duckdb_sql: str) -> str:
+        tree = parse(duckdb_sql)
+        if not isinstance(tree, exp.Query):
+            raise Refused("it is not a SELECT")
+        read = {table.label: table for table in map(self._stored, tree.find_all(exp.Table)) if table}
+        names = column_names(duckdb_sql, read.values())
+        return self._query(tree, None, [sql.quote(name) for name in names]).sql
+
+    def _stored(self, node: exp.Table) -> Table | None:
+        label = f"{node.db}.{node.name}".lower()
+        return next((table for table in self.tables.values() if table.label.lower() == label), None)
+
+    def _scalars(self, scope: Scope) -> Scalars:
+        def subquery(node: exp.Expr, outer: Scope) -> tuple[str, list[Value]]:
+            query = self._query(node, outer)
+            return query.sql, [column.value for column in query.columns]
+
+        return Scalars(self.d, scope, subquery)
+
+    def _query(self, node: exp.Expr, outer: Scope | None, labels: list[str] | None = None) -> Query:
+        """The query, with its columns under `labels` or new names."""
+        if isinstance(node, exp.Subquery):
+            only(node, "this", "alias")
+            return self._query(node.this, outer, labels)
+        inner, definitions = self, []
+        if with_ := node.args.get("with_"):
+            if with_.args.get("recursive"):
+                raise Refused("WITH RECURSIVE is not supported")
+            for definition in with_.expressions:
+                name, query = f"w{next(self.serial)}", inner._query(definition.this, outer)
+                definitions.append(f"{name} AS ({query.sql})")
+                known = Query(name, _renamed(query.columns, definition))
+                inner = replace(inner, named={**inner.named, definition.alias.lower(): known})
+        if isinstance(node, exp.Select):
+            query = inner._select(node, outer, labels)
+        elif isinstance(node, exp.SetOperation):
+            query = inner._set_operation(node, outer, labels)
+        else:
+            raise unsupported(node)
+        return replace(query, sql=f"WITH {sql.listed(definitions)} {query.sql}") if definitions else query
+
+    # FROM
+
+    def _source(self, node: exp.Expr, outer: Scope | None) -> Query:
+        only(node, "this", "db", "alias")
+        if isinstance(node, exp.Subquery):
+            query = self._query(node, outer)
+            query = replace(query, sql=f"({query.sql})")
+        elif isinstance(node, exp.Table) and not node.db and node.name.lower() in self.named:
+            query = self.named[node.name.lower()]
+        elif isinstance(node, exp.Table) and (table := self._stored(node)):
+            cells = {name: Value(sql.quote(name), in_duckdb(kind)) for name, kind in table.columns.items()}
+            query = Query(str(table), [Column("", name, value) for name, value in cells.items()])
+        else:
+            raise unsupported(node)
+        return self._aliased(replace(query, columns=_renamed(query.columns, node)), node.alias_or_name)
+
+    def _aliased(self, query: Query, name: str) -> Query:
+        alias = f"t{next(self.serial)}"
+        columns = [Column(name, one.name, Value(f"{alias}.{one.value}", one.value.type)) for one in query.columns]
+        return Query(f"{query.sql} {alias}", columns)
+
+    def _from(self, node: exp.Select, outer: Scope | None) -> Query:
+        if not node.args.get("from_"):
+            return Query("", [])
+        first = self._source(node.args["from_"].this, outer)
+        text, columns = f" FROM {first.sql}", first.columns
+        for join in node.args.get("joins") or []:
+            only(join, "this", "on", "using", "side", "kind")
+            if join.kind not in ("", "INNER", "OUTER", "CROSS"):
+                raise unsupported(join)
+            if join.side in ("RIGHT", "FULL") and " CROSS JOIN " in text:  # a comma binds more loosely than JOIN
+                raise Refused(f"{join.side} JOIN after a comma or CROSS JOIN is not supported")
+            right = self._source(join.this, outer)
+            tests, columns = self._using(join, columns, right.columns)
+            if join.args.get("on"):
+                tests.append(self._scalars(Scope(columns, outer)).condition(join.args["on"]))
+            text += f" {join.side} JOIN {right.sql} ON {sql.all_of(tests)}" if tests else f" CROSS JOIN {right.sql}"
+        return Query(text, columns)
+
+    def _using(self, join: exp.Join, left: list[Column], right: list[Column]) -> tuple[list[str], list[Column]]:
+        """Each pair of USING columns becomes one, in the left one's place."""
+        tests, left, right = [], list(left), list(right)
+        for name in (identifier.name for identifier in join.args.get("using") or []):
+            here, there = (next(n for n, one in enumerate(side) if one.is_called(name)) for side in (left, right))
+            pair = [left[here].value, right[there].value]
+            tests.append("{} = {}".format(*compared(self.d, pair)))
+            merged = call(self.d, "coalesce", pair) if join.side == "FULL" else pair[join.side == "RIGHT"]
+            left[here : here + 1] = [Column("", left[here].name, merged), replace(left[here], hidden=True)]
+            right[there] = replace(right[there], hidden=True)
+        return tests, left + right
+
+    # SELECT
+
+    def _outputs(self, node: exp.Select, scope: Scope) -> Iterator[tuple[Column, bool]]:
+        """The select list, and whether each item holds an aggregate. It fills the scope's aliases."""
+        totals: set[str] = set()
+        for item in node.expressions:
+            star = item.this if isinstance(item, exp.Column) else item
+            if isinstance(star, exp.Star):
+                only(star, "except_")
+                table, left_out = item.text("table"), star.args.get("except_") or []
+                for one in scope.columns:
+                    excluded = any(one.is_called(out.name, out.table or one.table) for out in left_out)
+                    if one.is_called(one.name, table) and not excluded:
+                        yield one, False
+                continue
+            value = self._scalars(scope).stored(item.unalias())
+            parts = list(item.walk(prune=lambda part: isinstance(part, exp.Query)))
+            is_total = any(
+                is_aggregate(part) or (isinstance(part, exp.Column) and part.name in totals) for part in parts
+            )
+            if item.alias:
+                scope.aliases[item.alias.lower()] = value
+                totals |= {item.alias} if is_total else set()
+            yield Column("", item.alias or (item.name if isinstance(item, exp.Column) else ""), value), is_total
+
+    def _select(self, node: exp.Select, outer: Scope | None, labels: list[str] | None) -> Query:
+        only(node, "expressions", "from_", "joins", "where", "group", "having", "qualify", "distinct", *_TAIL)
+        source = self._from(node, outer)
+        scope = Scope(source.columns, outer)
+        items = list(self._outputs(node, scope))
+        outputs, scalars, rest = [column for column, _ in items], self._scalars(scope), source.sql
+        if where := node.args.get("where"):
+            rest += f" WHERE {scalars.condition(where.this)}"
+        keys = []
+        if group := node.args.get("group"):
+            only(group, "expressions", "all")
+            keys = [column.value for column, is_total in items if group.args.get("all") and not is_total]
+            keys += [
+                outputs[int(key.name) - 1].value if key.is_int else scalars.stored(key) for key in group.expressions
+            ]
+            rest += f" GROUP BY {sql.listed(_position(key, outputs) for key in keys)}" if keys else ""
+        if keys or any(is_total for _, is_total in items):
+            ungrouped = frozenset(name for name in scope.aliases if scope.find(name) not in keys)
+            scalars = self._scalars(replace(scope, ungrouped=ungrouped))
+        if having := node.args.get("having"):
+            rest += f" HAVING {scalars.condition(having.this)}"
+        if node.args.get("qualify"):
+            outputs, rest, scalars = self._qualified(node, outputs, rest, scalars)
+        if distinct := node.args.get("distinct"):
+            if distinct.args.get("on"):
+                raise Refused("DISTINCT ON is not supported: use QUALIFY")
+        return self._finished(node, "SELECT DISTINCT" if distinct else "SELECT", outputs, rest, scalars, labels)
+
+    def _qualified(
+        self, node: exp.Select, outputs: list[Column], rest: str, scalars: Scalars
+    ) -> tuple[list[Column], str, Scalars]:
+        """QUALIFY as a filter on a subquery. ORDER BY can then use only what is selected."""
+        test = scalars.condition(node.args["qualify"].this)
+        cells = sql.listed(f"{column.value} AS c{number}" for number, column in enumerate(outputs))
+        named = [replace(one, value=Value(f"c{number}", one.value.type)) for number, one in enumerate(outputs)]
+        inner = self._aliased(Query(f"(SELECT {cells}, {test} AS kept{rest})", named), "")
+        return inner.columns, f" FROM {inner.sql} WHERE kept", self._scalars(Scope(inner.columns))
+
+    def _set_operation(self, node: exp.SetOperation, outer: Scope | None, labels: list[str] | None) -> Query:
+        only(node, "this", "expression", "distinct", *_TAIL)
+        if isinstance(node, exp.Intersect) and isinstance(node.this, exp.Union | exp.Except):
+            raise Refused("INTERSECT after UNION or EXCEPT needs brackets")
+        sides = [self._query(side, outer) for side in (node.this, node.expression)]
+        pairs = zip(*(side.columns for side in sides), strict=True)
+        types = [union_type(left.value, right.value) for left, right in pairs]
+        selects = []
+        for side in sides:
+            cells = (f"{convert(self.d, one.value, types[n])} AS c{n}" for n, one in enumerate(side.columns))
+            selects.append(f"SELECT {sql.listed(cells)} FROM ({side.sql}) q")
+        both = f" {node.key.upper()}{'' if node.args.get('distinct') else ' ALL'} ".join(selects)
+        named = [replace(one, value=Value(f"c{n}", types[n])) for n, one in enumerate(sides[0].columns)]
+        whole = self._aliased(Query(f"({both})", named), "")
+        scalars = self._scalars(Scope(whole.columns, outer))
+        return self._finished(node, "SELECT", whole.columns, f" FROM {whole.sql}", scalars, labels)
+
+    def _finished(
+        self, node: exp.Expr, verb: str, outputs: list[Column], rest: str, scalars: Scalars, labels: list[str] | None
+    ) -> Query:
+        """Add the select list, ORDER BY and LIMIT."""
+        labels = labels or [f"c{next(self.serial)}" for _ in outputs]
+        order = []
+        for item in node.args["order"].expressions if node.args.get("order") else []:
+            key = item.this
+            if isinstance(key, exp.Var) and key.name.upper() == "ALL":
+                order += [scalars.order(item, str(number)) for number in range(1, len(outputs) + 1)]
+                continue
+            bare = isinstance(key, exp.Column) and not key.table
+            selected = next((one.value for one in outputs if bare and one.is_called(key.name)), None)
+            order.append(
+                scalars.order(item, key.name if key.is_int else _position(selected or scalars.stored(key), outputs))
+            )
+        rest += f" ORDER BY {sql.listed(order)}" if order else ""
+        for clause in ("limit", "offset"):
+            if part := node.args.get(clause):
+                only(part, "expression")
+                rest += f" {clause.upper()} {int(scalars.value(part.expression).constant(clause.upper()))}"
+        pairs = list(zip(outputs, labels, strict=True))
+        cells = sql.listed(f"{self._selected(column.value)} AS {label}" for column, label in pairs)
+        return Query(
+            f"{verb} {cells}{rest}", [Column("", one.name, Value(label, one.value.type)) for one, label in pairs]
+        )
+
+    def _selected(self, value: Value) -> str:
+        return self.d.cast("NULL", "integer") if value.sql == "NULL" else value.sql
+
+
+def _position(value: Value, outputs: list[Column]) -> str:
+    """A key of GROUP BY or ORDER BY: by its place in the select list, if it is there."""
+    return next((str(number) for number, one in enumerate(outputs, 1) if one.value.sql == value.sql), value.sql)
+
+
+def _renamed(columns: list[Column], node: exp.Expr) -> list[Column]:
+    names = node.alias_column_names
+    return [replace(one, name=name) for one, name in zip(columns, names, strict=False)] + columns[len(names) :]

@@ -1,0 +1,161 @@
+"""Users' SQL gives DuckDB's values on every engine, or is refused."""
+
+import re
+from contextlib import closing
+
+import pytest
+
+from engines.constructs import AGGREGATES, AWKWARD, EXPRESSIONS, NAME_ROWS, NAMES, ROWS, STATEMENTS
+from starvault import sql
+from starvault.engines import Options, connect, translation
+from starvault.engines.translation import aggregates
+from starvault.engines.translation.functions import FUNCTIONS
+from starvault.errors import EngineError, ModelError
+from starvault.model.types import from_duckdb
+
+TABLES = {table.label: table for table in (AWKWARD, NAMES)}
+translated = pytest.mark.only("postgres", "spark")
+
+
+def filled(address, folder):
+    engine = connect(Options(address, folder), write=True)
+    rows = sql.listed(
+        f"({sql.listed(map(engine.cast, map(engine.literal, row), AWKWARD.columns.values()))})" for row in ROWS
+    )
+    with engine.transaction():
+        engine.create(AWKWARD)
+        engine.insert(AWKWARD, f"(SELECT * FROM (VALUES {rows}) AS v ({sql.names(AWKWARD.columns)}))")
+        engine.create(NAMES)
+        engine.insert(NAMES, engine.values(NAME_ROWS, NAMES.columns))
+    return closing(engine)
+
+
+@pytest.fixture(scope="module")
+def duck(tmp_path_factory):
+    with filled("reference.duckdb", tmp_path_factory.mktemp("reference")) as engine:
+        yield engine
+
+
+@pytest.fixture
+def other(address, tmp_path):
+    with filled(address, tmp_path) as engine:
+        yield engine
+
+
+def exactly(value):
+    """Tells 0.0 from -0.0, and equates NaN with NaN."""
+    return repr(value) if isinstance(value, float) else value
+
+
+def differences(duck, other, expressions, rest):
+    """For each expression that disagrees: the first row, with DuckDB's value and the engine's."""
+    found = {}
+    for start in range(0, len(expressions), 40):
+        batch = expressions[start : start + 40]
+        select = f"SELECT {sql.listed(batch)} FROM {AWKWARD} {rest}"
+        kinds = [from_duckdb(column[1]) for column in duck.rows(f"DESCRIBE {select}")]
+        cells = map(other.cast, (other.expression(text, AWKWARD.columns) for text in batch), kinds)
+        rows = other.rows(
+            f"SELECT {sql.aliased({f'c{n}': cell for n, cell in enumerate(cells)})} FROM {AWKWARD} {rest}"
+        )
+        for source, expected, got in zip(ROWS, duck.rows(select), rows, strict=False):
+            for text, one, another in zip(batch, expected, got, strict=True):
+                if exactly(one) != exactly(another):
+                    inputs = {
+                        name: cell
+                        for name, cell in zip(AWKWARD.columns, source, strict=True)
+                        if name in re.findall(r"\w+", text)
+                    }
+                    found.setdefault(text, f"{text} of {inputs}: {one!r}, not {another!r}")
+        assert rows
+    return "\n".join(found.values())
+
+
+@translated
+@pytest.mark.parametrize("family", EXPRESSIONS)
+def test_expressions_agree(duck, other, family):
+    assert not (found := differences(duck, other, EXPRESSIONS[family], "ORDER BY id")), found
+
+
+@translated
+def test_aggregates_agree(duck, other):
+    for rest in ("GROUP BY part ORDER BY part", "WHERE id < 0"):
+        assert not (found := differences(duck, other, AGGREGATES, rest)), found
+
+
+@translated
+def test_statements_agree(duck, other):
+    for statement in STATEMENTS:
+        expected, got = duck.query(statement), other.query(other.statement(statement, TABLES))
+        assert (got.columns, list(got.rows)) == (expected.columns, list(expected.rows)), statement
+
+
+@translated
+def test_a_value_that_cannot_be_computed_alike_stops_the_statement(other):
+    failures = {
+        "CAST(s || 'x' AS BIGINT)": "cannot cast to integer",
+        "CAST(i AS INTEGER)": "cannot cast to integer",
+        "CAST(moment AS DATE)": "cannot cast to date",
+        "TRY_CAST('0x1' || n AS BIGINT)": "only DuckDB reads.*0x1",
+        "i // n": "(?i)by.zero",
+    }
+    for text, message in failures.items():
+        with pytest.raises(EngineError, match=message):
+            other.rows(f"SELECT {other.expression(text, AWKWARD.columns)} FROM {AWKWARD}")
+
+
+def test_every_allowed_function_is_compared():
+    tried = " ".join([*(text for family in EXPRESSIONS.values() for text in family), *AGGREGATES, *STATEMENTS])
+    allowed = {name for name in FUNCTIONS if name.isidentifier()} | aggregates.AGGREGATES | aggregates.WINDOWS
+    assert allowed - set(re.findall(r"(\w+)\(", tried)) == set()
+
+
+@pytest.mark.parametrize("dialect", ["postgres", "spark"])
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("levenshtein(s, t)", "levenshtein()"),
+        ("s[1]", "s[1]"),
+        ("i & 1", "i & 1"),
+        ("f % 2", "% of floats"),
+        ("CAST(f AS REAL)", "write DOUBLE"),
+        ("CAST(ts AS TIME)", "TIME"),
+        ("ts - ts", "date_diff()"),
+        ("round(f, n::INTEGER)", "must be a literal"),
+        ("trunc(m, 1)", "trunc() with 2 arguments"),
+        ("strftime(ts, '%U')", "%U"),
+        ("date_part('century', d)", "century"),
+        ("regexp_matches(s, t)", "must be a literal"),
+        (r"regexp_matches(s, '\bx')", r"\b"),
+        ("regexp_extract(s, 'a|ab')", "overlap"),
+        ("regexp_extract(s, 'a.*?b')", "lazy"),
+        ("regexp_replace(s, 'a*', 'x', 'g')", "match no characters"),
+        ("s COLLATE NOCASE = t", "COLLATE"),
+        ("d < 'infinity'", "years 1 to 9999"),
+        ("string_agg(s)", "ORDER BY"),
+    ],
+)
+def test_an_expression_is_refused_by_name(text, named, dialect):
+    with pytest.raises(ModelError) as refusal:
+        translation.expression(text, AWKWARD.columns, dialect)
+    assert named in str(refusal.value).partition("as on DuckDB")[2]
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("SELECT * FROM mart.names ANTI JOIN history.awkward USING (n)", "ANTI JOIN"),
+        ("SELECT * FROM mart.names NATURAL JOIN history.awkward", "NATURAL JOIN"),
+        ("SELECT lag(n IGNORE NULLS) OVER (ORDER BY n) FROM mart.names", "IGNORE NULLS"),
+        ("SELECT DISTINCT ON (n) name FROM mart.names", "DISTINCT ON"),
+        ("SELECT n FROM mart.names GROUP BY ROLLUP (n)", "ROLLUP"),
+        ("SELECT * FROM mart.names USING SAMPLE 1", "SAMPLE"),
+        ("SELECT * FROM range(3)", "range(3)"),
+        ("SELECT nam FROM mart.names", "nam"),
+        ("DELETE FROM mart.names", "not a SELECT"),
+    ],
+)
+def test_a_statement_is_refused_by_name(text, named):
+    with pytest.raises(ModelError) as refusal:
+        translation.statement(text, TABLES, "postgres")
+    assert named.lower() in str(refusal.value).partition("as on DuckDB")[2].lower()
