@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from starvault.errors import RefusedFile
 from starvault.intake import files
+from starvault.intake.files import numbers, times
 from starvault.intake.files.delimited import Delimited
-from starvault.intake.files.values import Rule
 
 COLUMNS = {"id": "integer", "name": "text", "amount": "decimal(8,3)", "seen": "timestamp"}
 NAMES = st.sampled_from(["", "a", " b ", '"c,;d"', '"e""f"', 'g"h', ' "i"', "é", "NA"])
@@ -33,12 +33,12 @@ def outcome(read, file):
 
 def careful_outcome(read, file):
     """With Python splitting the lines, and no value taken as plain."""
-    plain = Rule.plain
 
-    def never_plain(rule, text):
-        return f"CASE WHEN false THEN {plain(rule, text)} END" if rule.spellings() else plain(rule, text)
+    def never(module):
+        plain = module.plain
+        return mock.patch.object(module, "plain", lambda *given: f"CASE WHEN false THEN {plain(*given)} END")
 
-    with mock.patch.object(Delimited, "scan", return_value=None), mock.patch.object(Rule, "plain", never_plain):
+    with mock.patch.object(Delimited, "scan", return_value=None), never(numbers), never(times):
         return outcome(read, file)
 
 
@@ -46,6 +46,19 @@ def careful_outcome(read, file):
 @given(st.text('ab,,""  \n\n\r\t\\', max_size=14), st.sampled_from(["a,b\n", "a,b\r\n", '"a",b\r', "a\n"]))
 def test_both_passes_split_any_text_alike(read, text, header):
     file = read.file(header + text, {"a": "text", "b": {"type": "text", "optional": True}}, max_rejects=9)
+    assert outcome(read, file) == careful_outcome(read, file)
+
+
+@quick(25)
+@given(
+    st.lists(st.from_regex(r"-?[019]{1,4}([.,][059]{1,4}){0,2}", fullmatch=True), min_size=1, max_size=2),
+    st.from_regex(r"[013][019][./][01][12][./]2026( [012][04]:[06]0:00(Z|\+01:00)?)?", fullmatch=True),
+    st.sampled_from(["integer", "float", "decimal(6,3)"]),
+    st.sampled_from([None, ".", ","]),
+)
+def test_shortcuts_agree_with_the_full_rules(read, amounts, time, kind, decimal):
+    content = "a;t\n" + "".join(f"{amount};\n" for amount in amounts) + f";{time}\n"
+    file = read.file(content, {"a": {"type": kind, "decimal": decimal}, "t": "timestamp"}, max_rejects=3)
     assert outcome(read, file) == careful_outcome(read, file)
 
 

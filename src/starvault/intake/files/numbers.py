@@ -1,5 +1,6 @@
 """How numbers are written, and which of them a type holds exactly."""
 
+from collections.abc import Callable
 from functools import partial
 
 from starvault import sql
@@ -34,11 +35,17 @@ def _read(text: str, mark: str, lone_point: bool) -> str:
 
 
 def spellings(decimal: str | None, lone_point: bool) -> list[Spelling]:
-    return [
-        Spelling(example, partial(_read, mark=mark, lone_point=lone_point and not decimal), mark)
-        for mark, example in ((".", "1,234.50"), (",", "1.234,50"))
-        if decimal in (None, mark)
-    ]
+    def read(mark: str) -> Callable[[str], str]:
+        return partial(_read, mark=mark, lone_point=lone_point and not decimal)
+
+    point = Spelling("1,234.50", read("."), ".", to_plain=str)
+    comma = Spelling("1.234,50", read(","), ",", to_plain=lambda text: f"replace(replace({text}, '.', '?'), ',', '.')")
+    return [spelling for spelling in (point, comma) if decimal in (None, spelling.setting)]
+
+
+def shape(text: str) -> str:
+    """A text that the spellings treat as they do this one. A column has few shapes, however many values."""
+    return f"translate({text}, '23456789', '11111111')"
 
 
 def _without_exponent(number: str) -> str:

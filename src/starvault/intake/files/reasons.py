@@ -24,8 +24,8 @@ def of_value(rule: Rule, text: str, verdict: Verdict | None, record: int) -> str
         return "is not a boolean (true/false, yes/no, y/n, t/f or 1/0)"
     if not re.search(r"\d", text):
         return f"is not {kind}; if it means no value, list it in the source's `nulls`"
-    if declared := rule.field.format if rule.is_time else rule.field.decimal:
-        return f'is not exactly {kind} with the `{rule.setting}` "{declared}"'
+    if rule.declared:
+        return f'is not exactly {kind} with the `{rule.setting}` "{rule.declared}"'
     if verdict and verdict.spelling:
         reason = f"is not exactly {kind} written like {verdict.spelling.example}, as the column is"
         if any(misfit.record == record and any(misfit.held) for misfit in verdict.misfits):

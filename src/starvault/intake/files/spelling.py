@@ -11,6 +11,7 @@ class Spelling(NamedTuple):
     read: Callable[[str], str]  # SQL for what a text means, or NULL if it is not written this way
     setting: str | None = None  # the `format` or `decimal` that chooses it, if it can be taken for another
     short_year: bool = False
+    to_plain: Callable[[str], str] | None = None  # cheap SQL that rewrites its commonest form as the plain one
 
 
 def matches(text: str, pattern: str) -> str:

@@ -7,7 +7,7 @@ reads one of its values differently, and either fits all that it fits or fits a 
 from typing import NamedTuple
 
 from starvault import sql
-from starvault.intake.files import times
+from starvault.intake.files import numbers, times
 from starvault.intake.files.desk import Desk
 from starvault.intake.files.spelling import Spelling
 from starvault.intake.files.values import Rule
@@ -33,7 +33,7 @@ class Verdict(NamedTuple):
 def survey(desk: Desk, rule: Rule, texts: str) -> dict[int, Verdict]:
     """The verdict for each delivery in a relation of `_delivery_id`, `_record` and `text`."""
     spellings = rule.spellings()
-    subject = times.day_of("text") if rule.is_time else "text"
+    subject = times.day_of("text") if rule.is_time else numbers.shape("text")
     # Nobody writes whole numbers with three decimals, so 1,234 as an integer has one reading.
     held = r"NOT regexp_matches(meaning, '\.\d*[1-9]\d*$')" if rule.kind == "integer" else "true"
     kinds: dict[int, list[Kind]] = {}

@@ -1,6 +1,8 @@
 """How dates and times are written. A value is a day, in one of several spellings, and perhaps a clock time."""
 
+import datetime as dt
 import re
+from collections.abc import Callable
 from functools import partial
 
 from starvault import sql
@@ -20,6 +22,7 @@ _ISO = {
 }
 _NUMERIC = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y")
 _SHORT = ("%d.%m.%y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d")
+_EXAMPLE = dt.date(2026, 1, 31)
 _NO_OFFSET = "CAST(NULL AS BIGINT)"
 _FIRST, _LAST = "TIMESTAMP '0001-01-01'", "TIMESTAMP '9999-12-31 23:59:59.999999'"
 
@@ -70,6 +73,20 @@ def _named(day: str, year: str, years_from: int | None) -> str:
     return f"CASE WHEN {matches(day, shape)} THEN {parsed} END"
 
 
+def _to_plain(format: str) -> Callable[[str], str] | None:
+    """Moves the digits of a padded day into the order of ISO 8601."""
+    if format not in _NUMERIC:
+        return None
+    mask = format.replace("%Y", "YYYY").replace("%m", "mm").replace("%d", "dd")
+    like = re.sub("[Ymd]", "_", mask)
+
+    def rewrite(text: str) -> str:
+        year, month, day = (f"substr({text}, {mask.index(part) + 1}, {mask.count(part)})" for part in "Ymd")
+        return f"CASE WHEN {text} LIKE '{like}%' THEN concat({year}, '-', {month}, '-', {day}, substr({text}, 11)) END"
+
+    return rewrite
+
+
 def spellings(format: str | None, years_from: int | None, typed_dates: bool) -> list[Spelling]:
     """The spellings of a day. Each reads as a timestamp."""
     if format:
@@ -78,15 +95,15 @@ def spellings(format: str | None, years_from: int | None, typed_dates: bool) -> 
             parsed = _parsed(day, [format], years_from)
             return f"coalesce({_iso(day)}, {parsed})" if typed_dates and "%Y-%d" not in format else parsed
 
-        return [Spelling(format, read, format, "%y" in format)]
+        return [Spelling(format, read, format, "%y" in format, _to_plain(format))]
 
     def numeric(format: str) -> Spelling:
-        example = format.replace("%Y", "2026").replace("%y", "26").replace("%m", "01").replace("%d", "31")
+        example = "2026-1-31" if format in _ISO else _EXAMPLE.strftime(format)
         read = partial(_numeric, format=format, years_from=years_from)
-        return Spelling(example, read, None if format.startswith("%Y") else format, "%y" in format)
+        return Spelling(example, read, None if format.startswith("%Y") else format, "%y" in format, _to_plain(format))
 
     return [
-        Spelling("2026-01-31", _iso),
+        Spelling("2026-01-31", _iso, to_plain=str),
         *map(numeric, _NUMERIC),
         Spelling("31 Jan 2026", partial(_named, year="%Y", years_from=None)),
         *map(numeric, _SHORT),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from starvault import sql
 from starvault.intake.files import numbers, times
-from starvault.intake.files.spelling import Spelling
+from starvault.intake.files.spelling import Spelling, let
 from starvault.model.reading import Field, Reading
 from starvault.model.types import in_duckdb
 
@@ -39,6 +39,11 @@ class Rule:
         """The setting that chooses among the spellings."""
         return "format" if self.is_time else "decimal"
 
+    @property
+    def declared(self) -> str | None:
+        """That setting's value."""
+        return self.field.format if self.is_time else self.field.decimal
+
     def spellings(self) -> list[Spelling]:
         if self.is_time:
             return times.spellings(self.field.format, self.field.years_from, self.typed_dates)
@@ -65,6 +70,17 @@ class Rule:
 
     def value(self, text: str, spelling: Spelling) -> str:
         """The value of a text in a spelling, or NULL if it is bad."""
+        if not spelling.to_plain:
+            return self._in_full(text, spelling)
+        quickly = let("plain", spelling.to_plain(text), self._as_plain("plain", lone_point=True))
+        return f"coalesce({quickly}, {self._in_full(text, spelling)})"
+
+    def _as_plain(self, text: str, lone_point: bool) -> str:
+        if self.is_time:
+            return times.plain(text, self.kind, self.reading.timezone)
+        return numbers.plain(text, self.kind, lone_point)
+
+    def _in_full(self, text: str, spelling: Spelling) -> str:
         zone, format = self.reading.timezone, self.field.format
         if not self.is_time:
             return numbers.held(spelling.read(text), self.kind)
@@ -81,15 +97,12 @@ class Rule:
         if self.kind == "boolean":
             any_case = f"CASE WHEN lower({text}) IN ({_TRUE}) THEN true WHEN lower({text}) IN ({_FALSE}) THEN false END"
             return f"CASE {text} WHEN 'true' THEN true WHEN 'false' THEN false ELSE {any_case} END"
-        if self.is_time and not self.field.format:
-            return times.plain(text, self.kind, self.reading.timezone)
-        if not self.is_time and not self.field.decimal:
-            return numbers.plain(text, self.kind, self.lone_point)
-        (declared,) = self.spellings()
-        if declared.short_year and self.field.years_from is None:
+        if not self.declared:
+            return self._as_plain(text, self.lone_point)
+        (spelling,) = self.spellings()
+        if spelling.short_year and self.field.years_from is None:
             return f"CAST(NULL AS {in_duckdb(self.kind)})"
-        value = self.value(text, declared)
-        return f"coalesce({numbers.plain(text, self.kind, True)}, {value})" if declared.setting == "." else value
+        return self.value(text, spelling)
 
     def proved(self, cell: str) -> str:
         """The value of a plain cell. Any other cell stops the statement."""

@@ -52,9 +52,9 @@ class Workbook(Table):
         super().__init__(desk, file, path)
         try:
             prepared = package.prepared(file, path, desk.fresh_path().with_suffix(".xlsx"))
-            with CalamineWorkbook.from_path(prepared, load_merged_cells=False) as book:
+            with CalamineWorkbook.from_path(prepared) as book:
                 self._sheet_names = book.sheet_names
-                sheets = [book.get_sheet_by_name(name) for name in self._eligible(book)]
+                sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in self._eligible(book)]
         except (BadZipFile, CalamineError, zlib.error, EOFError, RuntimeError) as error:
             raise file.refused(f"it is not a sound xlsx workbook ({error}). Save it again, with no password.") from None
         self._sheet, found = self._choose(sheets)
