@@ -4,8 +4,8 @@ import re
 from contextlib import closing
 
 import pytest
-
 from engines.constructs import AGGREGATES, AWKWARD, EXPRESSIONS, NAME_ROWS, NAMES, ROWS, STATEMENTS
+
 from starvault import sql
 from starvault.engines import Options, connect, translation
 from starvault.engines.translation import aggregates

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from starvault import sql
 from starvault.engines import dml
 from starvault.engines.base import Engine, Options, Result, Row, Work
-from starvault.engines.postgres import transfer, upkeep
+from starvault.engines.postgres import plans, transfer, upkeep
 from starvault.engines.postgres.session import Session
 from starvault.errors import EngineError
 from starvault.model.table import Columns, Table
@@ -21,6 +21,7 @@ class Postgres(Engine):
         super().__init__(options, write=write)
         self.session = Session(options, write=write)
         self._unindexed: dict[str, Table] = {}  # an index is built faster after the rows are in
+        self._sizes: dict[str, int] = {}  # of work tables
 
     def close(self) -> None:
         self.session.close()
@@ -44,23 +45,30 @@ class Postgres(Engine):
 
     def _rollback(self) -> None:
         self._unindexed.clear()
+        self._sizes.clear()
         self.session.rollback()
 
     def _write(self, statement: str) -> int:
         if not self.write:
             raise EngineError("The warehouse was opened for reading.")
-        return self.session.run(statement)
+        return self._run(statement)
+
+    def _run(self, statement: str) -> int:
+        with plans.guarded(self.session, statement, self._sizes):
+            return self.session.run(statement)
 
     # Reading
 
     def rows(self, select: str) -> list[Row]:
-        return self.session.rows(select)
+        with plans.guarded(self.session, select, self._sizes):
+            return self.session.rows(select)
 
     def query(self, select: str) -> Result:
         return self.session.read(select)
 
     def fetch(self, select: str, types: Types) -> str:
-        return transfer.download(self.session, select, types, self.workbench)
+        with plans.guarded(self.session, select, self._sizes):
+            return transfer.download(self.session, select, types, self.workbench)
 
     # Work tables
 
@@ -81,13 +89,14 @@ class Postgres(Engine):
     def work(self, purpose: str, select: str) -> Work:
         name = self.fresh_name(purpose)
         with self._temporary(name) as life:
-            return Work(name, self.session.run(f"CREATE TEMP TABLE {name} {life} AS {select}"))
+            self._sizes[name] = self._run(f"CREATE TEMP TABLE {name} {life} AS {select}")
+        return Work(name, self._sizes[name])
 
     def take(self, relation: str, types: Types) -> str:
         name = self.fresh_name("taken")
         with self._temporary(name) as life:
             self.session.run(f"CREATE TEMP TABLE {name} ({self._columns(types)}) {life}")
-            transfer.upload(self.workbench, relation, types, self.session, name)
+            self._sizes[name] = transfer.upload(self.workbench, relation, types, self.session, name)
         return name
 
     # Writing

@@ -9,11 +9,12 @@ from starvault.model.types import Types, in_duckdb
 BLOCK = 1 << 18
 
 
-def upload(workbench: Workbench, relation: str, types: Types, session: Session, table: str) -> None:
+def upload(workbench: Workbench, relation: str, types: Types, session: Session, table: str) -> int:
+    """Fill a table, and count the rows."""
     path = workbench.scratch / f"{table}.csv"
     cells = sql.listed(f"CAST({sql.quote(name)} AS {in_duckdb(kind)})" for name, kind in types.items())
     try:
-        workbench.rows(f"""
+        ((rows,),) = workbench.rows(f"""
             COPY (SELECT {cells} FROM {relation}) TO {sql.string(path)}
             (FORMAT csv, HEADER false, FORCE_QUOTE *, NEW_LINE '\\n')""")
         with path.open("rb") as file, session.copy(f"COPY {table} FROM STDIN (FORMAT csv)") as copy:
@@ -23,6 +24,7 @@ def upload(workbench: Workbench, relation: str, types: Types, session: Session, 
                 copy.write(block)
     finally:
         path.unlink(missing_ok=True)
+    return int(rows)
 
 
 def _nul(workbench: Workbench, relation: str, types: Types) -> EngineError:

@@ -82,11 +82,11 @@ def analyze(session: Session, table: Table) -> None:
 
 
 def is_stale(session: Session, table: Table, changed: int) -> bool:
-    """Whether these changes, with those of earlier loads, have outdated the table's statistics."""
-    ((known, earlier),) = session.rows(
-        f"SELECT reltuples, pg_stat_get_mod_since_analyze(oid) FROM pg_class WHERE oid = {oid(table)}"
-    )
-    return bool(changed + earlier > STALE * known)
+    """Whether these changes, or the table's growth over several loads, have outdated its statistics."""
+    ((rows, pages, pages_now),) = session.rows(f"""
+        SELECT reltuples, relpages, pg_relation_size(oid) / current_setting('block_size')::int
+        FROM pg_class WHERE oid = {oid(table)}""")
+    return bool(changed > STALE * rows or pages_now > (1 + STALE) * pages)
 
 
 def grant(session: Session, schema: str, roles: Sequence[str], revoked: Sequence[str]) -> None:

@@ -86,7 +86,7 @@ def to_text(d: Dialect, x: object) -> str:
     )
     shortest = f"CASE {tries} ELSE {scientific(16)} END"
     positional = d.cast(d.cast(shortest, "decimal(38,21)"), "text")
-    return f"""CASE
+    return f"""CASE WHEN {x} IS NULL THEN NULL
         WHEN {x} = {d.double("NaN")} THEN {d.string("nan")}
         WHEN {x} = {d.double("Infinity")} THEN 'inf'
         WHEN {x} = {d.double("-Infinity")} THEN '-inf'

@@ -8,7 +8,7 @@ from starvault.engines.translation.values import Refused, Value, evaluate, resul
 from starvault.model.types import digits, is_exact_number
 
 spelled("abs", "abs({})", "abs({})", AS_RESULT)
-spelled("isnan", "({} = 'NaN')", "isnan({})", "DOUBLE")
+spelled("isnan", "({} = 'NaN')", "({} = double('NaN'))", "DOUBLE")
 spelled("isinf", "(abs({}) = 'Infinity')", "(abs({}) = double('Infinity'))", "DOUBLE")
 spelled("isfinite", "(abs({}) < 'Infinity')", "(abs({}) < double('Infinity'))", "DOUBLE")
 

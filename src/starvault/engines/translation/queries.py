@@ -169,24 +169,11 @@ class Statement:
         if keys or any(is_total for _, is_total in items):
             ungrouped = frozenset(name for name in scope.aliases if scope.find(name) not in keys)
             scalars = self._scalars(replace(scope, ungrouped=ungrouped))
-        if having := node.args.get("having"):
-            rest += f" HAVING {scalars.condition(having.this)}"
-        if node.args.get("qualify"):
-            outputs, rest, scalars = self._qualified(node, outputs, rest, scalars)
-        if distinct := node.args.get("distinct"):
-            if distinct.args.get("on"):
-                raise Refused("DISTINCT ON is not supported: use QUALIFY")
-        return self._finished(node, "SELECT DISTINCT" if distinct else "SELECT", outputs, rest, scalars, labels)
-
-    def _qualified(
-        self, node: exp.Select, outputs: list[Column], rest: str, scalars: Scalars
-    ) -> tuple[list[Column], str, Scalars]:
-        """QUALIFY as a filter on a subquery. ORDER BY can then use only what is selected."""
-        test = scalars.condition(node.args["qualify"].this)
-        cells = sql.listed(f"{column.value} AS c{number}" for number, column in enumerate(outputs))
-        named = [replace(one, value=Value(f"c{number}", one.value.type)) for number, one in enumerate(outputs)]
-        inner = self._aliased(Query(f"(SELECT {cells}, {test} AS kept{rest})", named), "")
-        return inner.columns, f" FROM {inner.sql} WHERE kept", self._scalars(Scope(inner.columns))
+        tests = [scalars.condition(part.this) for part in (node.args.get("having"), node.args.get("qualify")) if part]
+        # Spark's HAVING does not see an expression of GROUP BY, but a select list does. Windows come after HAVING.
+        if node.args.get("having") and node.find(exp.Window):
+            rest += f" HAVING {tests.pop(0)}"
+        return self._finished(node, outputs, rest, scalars, labels, tests)
 
     def _set_operation(self, node: exp.SetOperation, outer: Scope | None, labels: list[str] | None) -> Query:
         only(node, "this", "expression", "distinct", *_TAIL)
@@ -203,37 +190,55 @@ class Statement:
         named = [replace(one, value=Value(f"c{n}", types[n])) for n, one in enumerate(sides[0].columns)]
         whole = self._aliased(Query(f"({both})", named), "")
         scalars = self._scalars(Scope(whole.columns, outer))
-        return self._finished(node, "SELECT", whole.columns, f" FROM {whole.sql}", scalars, labels)
+        return self._finished(node, whole.columns, f" FROM {whole.sql}", scalars, labels, [])
 
     def _finished(
-        self, node: exp.Expr, verb: str, outputs: list[Column], rest: str, scalars: Scalars, labels: list[str] | None
+        self,
+        node: exp.Expr,
+        outputs: list[Column],
+        rest: str,
+        scalars: Scalars,
+        labels: list[str] | None,
+        tests: list[str],
     ) -> Query:
-        """Add the select list, ORDER BY and LIMIT."""
-        labels = labels or [f"c{next(self.serial)}" for _ in outputs]
-        order = []
-        for item in node.args["order"].expressions if node.args.get("order") else []:
-            key = item.this
-            if isinstance(key, exp.Var) and key.name.upper() == "ALL":
-                order += [scalars.order(item, str(number)) for number in range(1, len(outputs) + 1)]
-                continue
-            bare = isinstance(key, exp.Column) and not key.table
-            selected = next((one.value for one in outputs if bare and one.is_called(key.name)), None)
-            order.append(
-                scalars.order(item, key.name if key.is_int else _position(selected or scalars.stored(key), outputs))
-            )
+        """Add the select list, ORDER BY and LIMIT. Tests, and keys that are not selected, go in a subquery."""
+        cells = [self.d.cast("NULL", "integer") if one.value.sql == "NULL" else one.value.sql for one in outputs]
+        order, hidden = _order(node, outputs, scalars)
+        distinct = node.args.get("distinct") if isinstance(node, exp.Select) else None
+        if distinct and (hidden or distinct.args.get("on")):
+            raise Refused("DISTINCT ON, or DISTINCT ordered by what is not selected, is not supported: use QUALIFY")
+        if tests or hidden:
+            inner = sql.listed(f"{cell} AS k{number}" for number, cell in enumerate(hidden + cells))
+            rest = f" FROM (SELECT {inner}, {sql.all_of(tests)} AS kept{rest}) q WHERE kept"
+            cells = [f"k{len(hidden) + number}" for number in range(len(cells))]
         rest += f" ORDER BY {sql.listed(order)}" if order else ""
         for clause in ("limit", "offset"):
             if part := node.args.get(clause):
                 only(part, "expression")
                 rest += f" {clause.upper()} {int(scalars.value(part.expression).constant(clause.upper()))}"
-        pairs = list(zip(outputs, labels, strict=True))
-        cells = sql.listed(f"{self._selected(column.value)} AS {label}" for column, label in pairs)
-        return Query(
-            f"{verb} {cells}{rest}", [Column("", one.name, Value(label, one.value.type)) for one, label in pairs]
-        )
+        labels = labels or [f"c{next(self.serial)}" for _ in outputs]
+        listed = sql.listed(f"{cell} AS {label}" for cell, label in zip(cells, labels, strict=True))
+        columns = [Column("", one.name, Value(labels[number], one.value.type)) for number, one in enumerate(outputs)]
+        return Query(f"SELECT {'DISTINCT ' * bool(distinct)}{listed}{rest}", columns)
 
-    def _selected(self, value: Value) -> str:
-        return self.d.cast("NULL", "integer") if value.sql == "NULL" else value.sql
+
+def _order(node: exp.Expr, outputs: list[Column], scalars: Scalars) -> tuple[list[str], list[str]]:
+    """The items of ORDER BY, and the keys k0, k1… that it needs beside the select list."""
+    order: list[str] = []
+    hidden: list[str] = []
+    for item in node.args["order"].expressions if node.args.get("order") else []:
+        key = item.this
+        if isinstance(key, exp.Var) and key.name.upper() == "ALL":
+            order += [scalars.order(item, str(number)) for number in range(1, len(outputs) + 1)]
+            continue
+        bare = isinstance(key, exp.Column) and not key.table
+        selected = next((one.value for one in outputs if bare and one.is_called(key.name)), None)
+        place = key.name if key.is_int else _position(selected or scalars.stored(key), outputs)
+        if not place.isdigit():
+            hidden.append(place)
+            place = f"q.k{len(hidden) - 1}"
+        order.append(scalars.order(item, place))
+    return order, hidden
 
 
 def _position(value: Value, outputs: list[Column]) -> str:

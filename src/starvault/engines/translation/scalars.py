@@ -58,7 +58,8 @@ class Scalars:
     def order(self, node: exp.Expr, key: str) -> str:
         """An ORDER BY item. DuckDB puts NULL last in either direction."""
         only(node, "this", "desc", "nulls_first")
-        return f"{key} {'DESC' if node.args.get('desc') else 'ASC'} NULLS {'FIRST' if node.args.get('nulls_first') else 'LAST'}"
+        direction = "DESC" if node.args.get("desc") else "ASC"
+        return f"{key} {direction} NULLS {'FIRST' if node.args.get('nulls_first') else 'LAST'}"
 
     def value(self, node: exp.Expr) -> Value:
         d = self.d

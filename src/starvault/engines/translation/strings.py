@@ -32,7 +32,8 @@ def case_map(direction: str) -> tuple[str, str]:
     """The letters that DuckDB's `upper` or `lower` changes, and what it makes of each."""
     before, after = evaluate(f"""
         [string_agg(letter, '' ORDER BY letter), string_agg({direction}(letter), '' ORDER BY letter)]
-        FROM (SELECT chr(CAST(n AS INTEGER)) AS letter FROM (FROM range(1, {0xD800}) UNION ALL FROM range({0xE000}, {0x20000})) r(n))
+        FROM (SELECT chr(CAST(n AS INTEGER)) AS letter
+              FROM (FROM range(1, {0xD800}) UNION ALL FROM range({0xE000}, {0x20000})) r(n))
         WHERE {direction}(letter) <> letter""")
     return before, after
 
