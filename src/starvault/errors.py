@@ -46,3 +46,7 @@ class EngineError(StarvaultError):
 
 class Busy(EngineError):
     """Another process held the warehouse for longer than `lock_timeout`."""
+
+
+class NoWarehouse(EngineError):
+    """There is nothing to read yet."""

@@ -1,0 +1,1 @@
+"""The record of every run: deliveries, rejects, steps and checks."""

@@ -50,6 +50,15 @@ class Result:
     columns: list[str]
     rows: Iterator[Row]
 
+    @cached_property
+    def names(self) -> list[str]:
+        """The columns as keys of a mapping: a name that stands again gets _2, _3 and so on."""
+        names: list[str] = []
+        for column in self.columns:
+            others = (f"{column}_{number}" for number in count(2))
+            names.append(column if column not in names else next(n for n in others if n not in (*names, *self.columns)))
+        return names
+
 
 def without_zones(row: Row) -> Row:
     """The row with its times in UTC and no zone, as the warehouse holds them."""

@@ -11,7 +11,7 @@ from starvault import sql
 from starvault.engines import dml
 from starvault.engines.base import Engine, Options, Result, Row, Work, without_zones
 from starvault.engines.workbench import failure
-from starvault.errors import Busy, EngineError
+from starvault.errors import Busy, EngineError, NoWarehouse
 from starvault.model.table import Columns, Table
 from starvault.model.types import Types, digits, in_duckdb
 
@@ -33,7 +33,7 @@ class DuckDB(Engine):
 
     def _attach(self) -> None:
         if not self.write and not self.path.exists():
-            raise EngineError(f"There is no warehouse at {self.path} yet. Run `starvault load` first.")
+            raise NoWarehouse(f"There is no warehouse at {self.path} yet. Run `starvault load` first.")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         mode = "READ_ONLY" if not self.write else "READ_WRITE" if self.path.exists() else STORAGE
         deadline = time.monotonic() + self.options.lock_timeout

@@ -1,0 +1,35 @@
+"""The journal of each source: deliveries in, touched keys out."""
+
+from starvault import sql
+from starvault.engines import Work
+from starvault.history import append, changes, journal, snapshot
+from starvault.history.dumps import Chain
+from starvault.history.journal import Revision
+from starvault.intake.reader import Reader, personal_columns
+from starvault.timeline.run import Run
+
+__all__ = ["Revision", "blank", "revise"]
+
+MODES = {"snapshot": snapshot.revise, "changes": changes.revise, "append": append.revise}
+
+
+def revise(run: Run, reader: Reader, revision: Revision) -> None:
+    """Make a source's journal what its deliveries in force give."""
+    source = revision.source
+    with run.step(source.table) as step:
+        run.touched[source.table.label] = MODES[source.mode](run, reader, revision)
+        step.read += sum(delivery.rows_read for delivery in revision.fresh)
+        step.rejected += sum(delivery.rows_rejected for delivery in revision.fresh)
+
+
+def blank(run: Run, reader: Reader, revision: Revision, keys: Work) -> None:
+    """Give the keys the journal that they would have had if their personal columns had always been empty."""
+    source = revision.source
+    with run.step(source.table):
+        stored = journal.stored_rows(run, source, keys)
+        cells = {name: sql.quote(name) for name in source.table.columns}
+        cells |= {name: run.engine.cast("NULL", source.stored[name]) for name in personal_columns(source)}
+        wanted = f"(SELECT {sql.aliased(cells)}, _op <> 'D' AS _is_present FROM {stored})"
+        if source.mode == "snapshot":
+            wanted = snapshot.Snapshots(run, reader, revision, Chain(revision)).as_journal(wanted)
+        run.touched[source.table.label] = journal.rewrite(run, source, keys, wanted, stored)

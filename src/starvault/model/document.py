@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 import yaml
 
-from starvault.errors import ModelError
+from starvault.errors import EngineError, ModelError
 from starvault.model.settings import Settings
 
 T = TypeVar("T")
@@ -52,6 +53,14 @@ class Place:
         if name not in known:
             raise self.unknown(what, name, known)
         return known[name]
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Name this place in what an engine says of the SQL that stands here."""
+        try:
+            yield
+        except (EngineError, ModelError) as error:
+            raise type(error)(str(self.error(str(error)))) from None
 
     def expand(self, text: str) -> str:
         """The text with each ${NAME} read from the environment."""
@@ -97,7 +106,7 @@ def _entries(node: yaml.MappingNode) -> dict[str, tuple[yaml.Node, yaml.Node]]:
     return merged | {str(key.value): (key, value) for key, value in node.value if key.value != "<<"}
 
 
-def _plain(node: yaml.Node, place: Place, budget: Any) -> Any:
+def _plain(node: yaml.Node, place: Place, budget: Iterator[int]) -> Any:
     """YAML as data, without its guesses: a column named `on`, the code `007` and a date all stay text."""
     next(budget)
     if isinstance(node, yaml.MappingNode):

@@ -194,6 +194,12 @@ class VaultBuilder:
         builder = Builder(self.context, origin, place)
         builder.aliases |= {f"{satellite.name}.{column}": column for column in origin.columns}
         builder.look_up(asked.lookups, origins(self.vault), "satellite")
+        views = [rule.origin for rule in self.vault.rules.values() if rule.virtual]
+        for lookup, found in builder.lookups.items():
+            if found.origin in views and not set(found.to) <= set(found.origin.key):
+                raise (place / "lookups" / lookup / "to").error(
+                    "a virtual rule is looked up by its key alone. Store it."
+                )
         own = [column for column in satellite.rows.values if column not in origin.key]
         chosen = spelled_out(own if asked.columns is None else asked.columns, settings.Value, place / "columns")
         for column, entry in chosen.items():

@@ -1,0 +1,1 @@
+"""What each command does. `load` is the place to start reading."""

@@ -1,0 +1,3 @@
+from starvault.cli import main
+
+main()

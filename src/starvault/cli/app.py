@@ -1,0 +1,72 @@
+"""What all commands share: the options that find a warehouse, and how a failure ends."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from starvault.cli import output
+from starvault.errors import StarvaultError
+
+Command = Callable[..., int | None]
+
+WHERE = (
+    click.option("--model", "-m", type=click.Path(), envvar="STARVAULT_MODEL", help="The model file or its folder."),
+    click.option("--target", envvar="STARVAULT_TARGET", help="One of the model's `targets`, such as dev or prod."),
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
+
+
+def options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda function: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), function)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="starvault")
+@options(*WHERE)
+def app(model: str | None, target: str | None) -> None:
+    """Build a historical data warehouse from one model file."""
+
+
+def guarded(function: Command) -> Command:
+    """End with the command's exit status, or with a failure's message and status. No failure shows a traceback."""
+
+    @functools.wraps(function)
+    def run(**arguments: Any) -> None:
+        try:
+            sys.exit(function(**arguments) or 0)
+        except (click.ClickException, BrokenPipeError):
+            raise
+        except Exception as error:
+            if os.environ.get("STARVAULT_TRACEBACK") and not isinstance(error, StarvaultError):
+                raise
+            unexpected = f"{type(error).__name__}: {error}. Set STARVAULT_TRACEBACK=1 to see where."
+            failure = error if isinstance(error, StarvaultError) else StarvaultError(unexpected)
+            output.failure(failure, arguments.get("as_json", False))
+            sys.exit(failure.exit_status)
+        finally:
+            output.progress("")
+
+    return run
+
+
+def on_warehouse(function: Command) -> Any:
+    """Give a command its `warehouse`. The options that find it may stand before the command's name or after it."""
+
+    @functools.wraps(function)
+    def run(model: str | None, target: str | None, **arguments: Any) -> int | None:
+        from starvault.warehouse import Warehouse
+
+        context = click.get_current_context()
+        outer = context.find_root().params
+        given = {
+            name: value if context.get_parameter_source(name) == click.core.ParameterSource.COMMANDLINE else outer[name]
+            for name, value in {"model": model, "target": target}.items()
+        }
+        warehouse = Warehouse(given["model"] or "starvault.yml", target=given["target"], progress=output.progress)
+        return function(warehouse, **arguments)
+
+    return options(*WHERE)(guarded(run))

@@ -1,0 +1,137 @@
+"""Tables, reports and progress, for people and as JSON."""
+
+import datetime as dt
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from starvault.errors import StarvaultError
+
+if TYPE_CHECKING:
+    from starvault.audit.report import Report
+
+LISTED_FILES = 12
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def progress(table: str) -> None:
+    """One line on a terminal, which each step overwrites."""
+    if sys.stderr.isatty():
+        click.echo(f"\r\x1b[K{table and click.style(f'{table} …', dim=True)}", err=True, nl=False)
+
+
+def say(text: str, colour: str | None = None, *, err: bool = False) -> None:
+    progress("")
+    click.secho("\n".join(map(printable, text.split("\n"))), fg=colour, err=err)
+
+
+def printable(text: str) -> str:
+    """Text from a file must not steer the terminal."""
+    return CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def as_json(value: object) -> str:
+    import msgspec
+
+    return msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode(value).decode()
+
+
+def cell(value: object) -> str:
+    match value:
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case Decimal():
+            return f"{value:f}"
+        case dt.datetime():
+            return value.isoformat(" ")
+    return str(value)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, counts: bool = False) -> None:
+    """Numbers stand to the right. `counts` get thousands separators."""
+    listed = list(rows)
+    numeric = [any(type(row[place]) in (int, float, Decimal) for row in listed) for place in range(len(columns))]
+    texts = [
+        [f"{value:,}" if counts and type(value) is int else printable(cell(value)) for value in row]
+        for row in (columns, *listed)
+    ]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    texts.insert(1, ["-" * width for width in widths])
+    lines = (
+        "  ".join(
+            text.rjust(width) if right else text.ljust(width)
+            for text, width, right in zip(row, widths, numeric, strict=True)
+        ).rstrip()
+        for row in texts
+    )
+    say("\n".join(lines))
+
+
+def records(rows: Sequence[Mapping[str, Any]]) -> None:
+    if rows:
+        table(list(rows[0]), (list(row.values()) for row in rows))
+        say("")
+
+
+def failure(error: StarvaultError, json: bool) -> None:
+    if json:
+        click.echo(as_json({"status": "failed", "error": str(error), "exit_status": error.exit_status}))
+    say(f"Error: {error}", "red", err=True)
+
+
+def report(run: "Report", json: bool, *, fail_on_warning: bool = False) -> int:
+    """Show a run, and give the exit status."""
+    if json:
+        click.echo(as_json(run))
+    else:
+        _for_people(run)
+    return 1 if run.refused else 3 if fail_on_warning and run.warnings else 0
+
+
+def _for_people(run: "Report") -> None:
+    for change in run.model_changes:
+        say(f"model      {change}")
+    shown: Counter[str] = Counter()
+    for file in run.files:
+        shown[file.outcome] += 1
+        if shown[file.outcome] <= LISTED_FILES or file.outcome == "refused" or run.command == "plan":
+            outcome = "new" if run.command == "plan" and file.outcome == "loaded" else file.outcome
+            say(
+                f"{outcome:10} {file.file_name}{f': {file.reason}' if file.reason else ''}",
+                "red" if outcome == "refused" else None,
+            )
+    for outcome, count in shown.items():
+        if count > LISTED_FILES and outcome != "refused" and run.command != "plan":
+            say(f"{outcome:10} and {count - LISTED_FILES:,} more")
+    if steps := [step for step in run.steps if (step.written or step.read) and not step.table.startswith("audit.")]:
+        counts = [
+            (one.table, one.inserted, one.updated, one.deleted, one.rejected, Decimal(f"{one.seconds:.2f}"))
+            for one in steps
+        ]
+        say("")
+        table(("table", "inserted", "updated", "deleted", "rejected", "seconds"), counts, counts=True)
+        say("")
+    for name, rows in run.rows.items():
+        if not name.startswith("audit."):
+            say(name)
+            records(rows)
+    for note in run.notes:
+        say(f"Note: {note}")
+    for warning in run.warnings:
+        say(f"Warning: {warning}", "yellow")
+    if run.command == "plan":
+        say("This is a plan: nothing was changed.")
+    else:
+        say(
+            f"Run {run.run_id} is published, in {run.seconds:.2f} s."
+            if steps or run.model_changes
+            else "Nothing changed.",
+            "green",
+        )

@@ -1,0 +1,52 @@
+"""Copies of archived files without the values of erased keys."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from starvault import sql
+from starvault.audit.deliveries import Delivery, encoded
+from starvault.engines import Engine, Row
+from starvault.intake import archive, files
+from starvault.intake.landing import checksum_of, stamp_of
+from starvault.intake.reader import personal_columns
+from starvault.model.design import Source
+from starvault.model.reading import Reading
+
+
+class Blanked(NamedTuple):
+    """A copy that waits beside its target until the run is committed."""
+
+    copy: Path
+    target: Path
+
+    def put_in_place(self) -> None:
+        archive.put_in_place(self.copy, self.target)
+
+
+def erased_keys(engine: Engine, source: Source) -> list[Row]:
+    return engine.rows(f"SELECT {sql.names(source.key)} FROM {source.erased}")
+
+
+def blanked(
+    engine: Engine,
+    source: Source,
+    keys: Sequence[Row],
+    file: Path,
+    target: Path,
+    reading: Reading,
+    delivery: Delivery | None,
+) -> Blanked | None:
+    """None if the file holds nothing to blank. The delivery, if any, is made to describe the copy."""
+    copy = archive.partial(target)
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    keep = tuple(name for name in source.stored if name not in personal_columns(source))
+    if not files.blank(engine.workbench, files.File(0, file, target.name, reading), keys, keep, copy):
+        return None
+    if delivery:
+        trailer = reading.trailer and replace(reading.trailer, sums={})  # they no longer hold
+        delivery.reading = encoded(replace(reading, trailer=trailer))
+        delivery.archive_checksum, delivery.archive_stamp = checksum_of(copy), stamp_of(copy)
+    return Blanked(copy, target)

@@ -1,0 +1,96 @@
+"""Bridges: a many-to-many relation between dimension rows over time, weighted for each row of the first."""
+
+from starvault import sql
+from starvault.mart.members import UNKNOWN
+from starvault.model.derivations import copied, types_of
+from starvault.model.design import Bridge, Lookup, Origin
+from starvault.model.facts import WEIGHT_PLACES
+from starvault.sql import quote
+from starvault.timeline import sync
+from starvault.timeline.derive import derive, own_states
+from starvault.timeline.lookups import Joiner, Rows
+from starvault.timeline.run import Run, Scope
+from starvault.timeline.scope import touched_keys
+from starvault.timeline.windows import Along, merged
+
+
+def update(run: Run, bridge: Bridge) -> None:
+    table, first = bridge.table, next(iter(bridge.roles.values()))
+    tables = [bridge.rows.origin.table, *(lookup.origin.table for lookup in bridge.rows.lookups.values())]
+    tables += [run.model.mart.dimensions[role.dimension].table for role in bridge.roles.values()]
+    if table.label not in run.stale and not any(run.touched.get(read.label) for read in tables):
+        return
+    with run.step(table):
+        everything = _relations(run, bridge, str(bridge.rows.origin.table))
+        scope = Scope(_touched_members(run, bridge, everything), "", new=table.label in run.created)
+        wanted = _weighted(run, bridge, _between_rows(run, bridge, scope.within(everything, first.by)))
+        sync.sync(run, table, wanted, scope.stored(table, first.by))
+
+
+def _relations(run: Run, bridge: Bridge, journal: str) -> str:
+    """Which business keys are related, and when."""
+    scope = Scope(None, journal)
+    return derive(run, bridge.rows, scope, own_states(bridge.rows, scope), ())
+
+
+def _touched_members(run: Run, bridge: Bridge, everything: str) -> str | None:
+    """Members of the first dimension whose rows may change. None is all: a new master can move any of them."""
+    if bridge.table.label in run.stale or any(
+        run.touched.get(one.origin.table.label) for one in bridge.rows.lookups.values()
+    ):
+        return None
+    member = sql.names(next(iter(bridge.roles.values())).by)
+    journals = [
+        rows
+        for scope in run.touched.get(bridge.rows.origin.table.label, [])
+        for rows in (scope.before, scope.rows)
+        if rows
+    ]
+    selects = [f"SELECT {member} FROM {_relations(run, bridge, rows)} r" for rows in journals]
+    for role in bridge.roles.values():
+        dimension = run.model.mart.dimensions[role.dimension]
+        renamed = sql.aliased(dict(zip(role.by, map(quote, dimension.key), strict=True)))
+        for keys in touched_keys(run, dimension.table, dimension.key):
+            selects.append(
+                f"SELECT {member} FROM {everything} r WHERE {sql.among(role.by, 'r', f'(SELECT {renamed} FROM ({keys}) k)')}"
+            )
+    return run.engine.work("members", f"SELECT DISTINCT * FROM ({sql.union(selects)}) m").name
+
+
+def _between_rows(run: Run, bridge: Bridge, relations: str) -> str:
+    """Relations cut by each dimension's rows. Where the first has none, there is nothing to share out."""
+    parts = types_of(bridge.rows.values)
+    rows, keys = Rows(relations, tuple(parts)), {}
+    for name, role in bridge.roles.items():
+        dimension = run.model.mart.dimensions[role.dimension]
+        origin = Origin(table=dimension.table, key=dimension.key, columns={}, start="valid_from", end="valid_to")
+        lookup = Lookup(origin=origin, by=tuple(copied(parts, role.by).values()), to=dimension.key, backdate=False)
+        key = f"{name}.{dimension.surrogate}"
+        rows = Joiner(run.engine, (), at_point=False, view=False).join(
+            rows, name, lookup, {key: "integer"}, (), some=True
+        )
+        keys[role.column] = f"coalesce({quote(key)}, {UNKNOWN})"
+    keyed = f"SELECT {sql.names(parts)}, {sql.aliased(keys)}, _valid_from, _valid_to FROM {rows.relation} r"
+    return run.engine.work("relations", f"SELECT * FROM ({keyed}) k WHERE {quote(next(iter(keys)))} <> {UNKNOWN}").name
+
+
+def _weighted(run: Run, bridge: Bridge, relations: str) -> str:
+    """Equal shares. What rounding leaves over goes to the smallest business key, so that the sum is exactly 1."""
+    engine, first = run.engine, next(iter(bridge.roles.values()))
+    keys, parts, whole = [role.column for role in bridge.roles.values()], list(bridge.rows.values), 10**WEIGHT_PLACES
+    owner = quote(first.column)
+    cuts = f"SELECT {owner}, _valid_from FROM {relations} UNION SELECT {owner}, _valid_to FROM {relations}"
+    stretches = f"SELECT c.*, {Along([first.column]).following('_valid_from')} AS _valid_to FROM ({cuts}) c"
+    together = f"PARTITION BY {owner}, _valid_from"
+    counted = f"""
+        SELECT p.*, count(*) OVER ({together}) AS _count,
+               row_number() OVER ({together} ORDER BY {sql.listed(f"{quote(part)} NULLS LAST" for part in parts)}) AS _rank
+        FROM (SELECT DISTINCT {sql.names([*keys, *parts], "r")}, s._valid_from, s._valid_to
+              FROM {relations} r JOIN ({stretches}) s
+                ON s.{owner} = r.{owner} AND r._valid_from <= s._valid_from AND s._valid_from < r._valid_to) p"""
+    share = engine.cast(f"({whole} - {whole} % _count) / _count", "integer")
+    units = engine.cast(f"sum({share} + CASE WHEN _rank = 1 THEN {whole} % _count ELSE 0 END)", "decimal(19,0)")
+    weight = engine.cast(f"{units} * {1 / whole:.{WEIGHT_PLACES}f}", bridge.table.columns["weight"])
+    grouped = sql.names([*keys, *first.by, "_valid_from", "_valid_to"])
+    weighted = f"(SELECT {grouped}, {weight} AS weight FROM ({counted}) c GROUP BY {grouped})"
+    return merged(weighted, Along(keys), ["weight"], [*keys, *first.by, "weight"], keep_last=False)

@@ -1,0 +1,140 @@
+"""The landed files of one load, from the landing folder to the archive or to rejected/."""
+
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from starvault.audit.deliveries import Delivery
+from starvault.audit.report import FileOutcome
+from starvault.errors import RefusedFile, StarvaultError
+from starvault.intake import archive, landing
+from starvault.intake.as_of import AsOf
+from starvault.intake.blanking import Blanked, blanked, erased_keys
+from starvault.intake.landing import Landed
+from starvault.intake.sorting import Arrival, Sorter
+from starvault.operations.session import Session
+
+
+class Batch(NamedTuple):
+    known: list[Delivery]  # the earlier deliveries of the sources concerned
+    landed: dict[Delivery, Path]
+    replaced: list[Delivery]
+
+
+class Arrivals:
+    def __init__(self, session: Session, is_ready: Callable[[Landed], bool]) -> None:
+        self.session, self.folders, self.sources = session, session.folders, session.model.sources
+        found = landing.scan(self.folders, session.model.settings.sources)
+        self.passed = [
+            FileOutcome(file.name, "unmatched", reason="no source's `files` match it")
+            for file in found
+            if not file.sources
+        ]
+        self.files = self._whole([file for file in found if file.sources], is_ready)
+        self.refused: dict[Landed, str] = {}
+        self.accepted: list[Arrival] = []
+        self.copies: dict[Landed, Blanked] = {}
+        landing.start_checksums(self.files)
+
+    def _whole(self, files: list[Landed], is_ready: Callable[[Landed], bool]) -> list[Landed]:
+        """While a file is being written it waits, and so do its source's other dumps: they may be its parts."""
+        written = landing.open_for_writing(self.folders.landing) if files else set()
+        busy = [file for file in files if file.path in written or not is_ready(file)]
+        held = {file.sources[0]: file for file in busy if self.sources[file.sources[0]].mode == "snapshot"}
+        waiting = {
+            file: file if file in busy else held[file.sources[0]]
+            for file in files
+            if file in busy or file.sources[0] in held
+        }
+        self.passed += [
+            FileOutcome(file.name, "waiting", file.sources[0], reason=f"{cause.name} is still being written")
+            for file, cause in waiting.items()
+        ]
+        return [file for file in files if file not in waiting]
+
+    def sort(self, as_of: AsOf | None, *, replace: bool) -> Batch:
+        """Begin an attempt with the files that have not been refused."""
+        session, report = self.session, self.session.report
+        waiting: dict[str, list[Landed]] = {}
+        for file in self.files:
+            if file not in self.refused:
+                waiting.setdefault(file.sources[0], []).append(file)
+        batch = Batch(session.deliveries(*waiting, *session.migration.replays), {}, [])
+        self.accepted, numbers = [], count(session.next_delivery_id)
+        report.steps, report.checks, report.notes, report.warnings = [], [], [], []
+        report.files = self.passed + [
+            FileOutcome(file.name, "refused", file.sources[0], reason=why) for file, why in self.refused.items()
+        ]
+        for name, files in waiting.items():
+            known = [delivery for delivery in batch.known if delivery.source == name]
+            sorter = Sorter(name, self.sources[name].settings, session.model.readings[name], known, self.folders)
+            sorter.sort(files, as_of, replace=replace)
+            for delivery in sorter.replaced:
+                delivery.status = "replaced"
+            for delivery in sorted(sorter.new, key=lambda delivery: delivery.order):
+                delivery.delivery_id, delivery.run_id = next(numbers), report.run_id
+                batch.landed[delivery] = self.folders.landing / delivery.file_name
+            batch.replaced.extend(sorter.replaced)
+            self.accepted += sorter.arrivals
+            report.files += sorter.outcomes
+        return batch
+
+    def refuse(self, refusal: RefusedFile) -> bool:
+        """Leave a file out of the next attempt, with the other parts of its dump: alone they would delete its keys."""
+        file = next((file for file in self.files if file.name == refusal.file_name and file not in self.refused), None)
+        if not file:
+            return False
+        self.refused[file] = f"line {refusal.line}: {refusal.reason}" if refusal.line else refusal.reason
+        own = next((one.delivery for one in self.accepted if one.file is file), None)
+        if own and self.sources[own.source].mode == "snapshot":
+            for other in self.accepted:
+                if other.delivery and (other.source, other.delivery.as_of) == (own.source, own.as_of):
+                    self.refused.setdefault(other.file, f"it is part of one dump with {file.name}, which was refused.")
+        return True
+
+    def seal(self, *, rehearse: bool) -> list[Delivery]:
+        """Once the files are read: take their checksums, and blank erased keys. Gives earlier deliveries that changed."""
+        session, changed, self.copies = self.session, [], {}
+        keys = {
+            name: erased_keys(session.engine, self.sources[name])
+            for name in {one.source for one in self.accepted} & {*session.erased}
+        }
+        for file, name, path, delivery in self.accepted:
+            if delivery and not delivery.checksum:
+                delivery.checksum = delivery.archive_checksum = file.checksum()
+            file.refuse_if_changed()
+            if name in keys and not rehearse:
+                reading = delivery.settings() if delivery else session.model.readings[name]
+                target = self.folders.archive / path
+                if copy := blanked(
+                    session.engine, self.sources[name], keys[name], file.path, target, reading, delivery
+                ):
+                    self.copies[file] = copy
+                    changed += [delivery] if delivery and delivery.run_id != session.report.run_id else []
+        return changed
+
+    def put_away(self) -> None:
+        """After the commit. Whatever a failure leaves in the landing folder, the next load recognises."""
+        try:
+            for file, _, path, _ in self.accepted:
+                if landing.stamp_of(file.path) != file.stamp:
+                    self.session.report.warnings.append(
+                        f"{file.name} changed after it was loaded, and was not archived."
+                    )
+                elif file in self.copies:
+                    self.copies[file].put_in_place()
+                    file.path.unlink()
+                else:
+                    archive.move(file.path, self.folders.archive / path)
+            for file, reason in self.refused.items():
+                target = self.folders.rejected / file.name
+                others = (self.folders.rejected / f"v{number}" / file.name for number in count(2))
+                target = next(free for free in others if not free.exists()) if target.exists() else target
+                archive.move(file.path, target)
+                target.with_name(f"{target.name}.reason.txt").write_text(f"{file.name}: {reason}\n", encoding="utf-8")
+        except OSError as error:
+            raise StarvaultError(
+                f"The load is published, but a file could not leave the landing folder: {error.filename}: {error.strerror}."
+                " Fix that, and the next load moves it."
+            ) from None

@@ -1,0 +1,201 @@
+"""Compares the model with the one that shaped the warehouse, and brings the tables' layout in line.
+
+The rows follow by the usual means: a changed source is read again from the archive, and changed tables are
+marked stale, so that the run derives them in full and writes the difference.
+"""
+
+from msgspec.structs import replace
+
+from starvault import sql
+from starvault.audit import deliveries
+from starvault.audit.state import State
+from starvault.errors import ModelError
+from starvault.model import Model, types
+from starvault.model.table import Columns, Table
+from starvault.operations.shapes import Shape, Shapes, source_columns, wanted_shapes
+from starvault.timeline.run import Run, Scope
+from starvault.vault.satellites import rule_rows
+
+
+class Migration:
+    """`harmless` changes lose nothing, and `load` applies them. `lossy` ones wait for `migrate`."""
+
+    def __init__(self, stored: Shapes, model: Model, drop: tuple[str, ...] = ()) -> None:
+        self.stored, self.model, self.drop = stored, model, drop
+        self.wanted = wanted_shapes(model)
+        self.harmless: list[str] = []
+        self.lossy: list[str] = []
+        self.replays: dict[str, bool] = {}  # sources to read again, and whether that needs every one of their files
+        self._check_drops()
+        for label, old in stored.items():
+            if label not in self.wanted:
+                self._compare_removed(label, old)
+        for label, new in self.wanted.items():
+            if new.kind in ("aside", "erased", "memo") or new.is_retired:
+                continue
+            if label not in stored:
+                self.harmless.append(f"{label} is new")
+            elif new != stored[label]:
+                self._compare(label, stored[label], new)
+
+    def _check_drops(self) -> None:
+        unnamed = []
+        for shape in self.stored.values():
+            if shape.kind == "journal" and (source := self.model.sources.get(shape.source)):
+                unnamed += [
+                    f"{source.name}.{name}" for name in source_columns(shape) if name not in source.origin.columns
+                ]
+            elif shape.kind == "journal":
+                unnamed.append(shape.source)
+        for name in self.drop:
+            if name not in unnamed:
+                raise ModelError(
+                    f"--drop takes history that the model no longer names: {', '.join(unnamed) or 'there is none'}. `{name}` is not that."
+                )
+
+    def _compare_removed(self, label: str, old: Shape) -> None:
+        if old.kind == "journal" and old.source in self.drop:
+            self.lossy.append(f"{label} is dropped")
+        elif old.kind == "journal" and not old.is_retired:
+            self.lossy.append(f"{label} is no longer named; its rows are kept")
+        elif old.kind in ("derived", "rule view", "view"):
+            (self.harmless if old.kind == "view" else self.lossy).append(f"{label} is dropped")
+        if (
+            old.source
+            and old.source not in self.model.sources
+            and (old.source not in self.drop or old.kind == "erased")
+        ):
+            self.wanted[label] = replace(old, is_retired=True)
+
+    def _compare(self, label: str, old: Shape, new: Shape) -> None:
+        before, after = old.table.columns, new.table.columns
+        changed = [part for part, text in old.definition.items() if new.definition.get(part) != text]
+        retyped = {name: (kind, after[name]) for name, kind in before.items() if after.get(name, kind) != kind}
+        lossy = [f"{part} {'has changed' if part in new.definition else 'is no longer named'}" for part in changed]
+        harmless = [f"{part} is new" for part in new.definition if part not in old.definition]
+        for name, (was, now) in retyped.items():
+            (harmless if _holds(was, now) else lossy).append(f"column {name} goes from {was} to {now}")
+        if new.kind == "journal":
+            lossy += [f"column {name} is dropped" for name in before if f"{old.source}.{name}" in self.drop]
+            settings = [part for part in changed if not part.startswith("column ")]
+            strict = bool(settings) or not all(types.widens(*kinds) for kinds in retyped.values())
+            retrimmed = set(old.trimmed) & set(self.model.readings[new.source].fields) != set(new.trimmed)
+            if strict or harmless or before.keys() != after.keys() or retrimmed:
+                self.replays[new.source] = strict
+        if new.kind == "view":
+            harmless, lossy = lossy, []
+        self.lossy += [f"{label}: {change}" for change in lossy]
+        self.harmless += [f"{label}: {change}" for change in harmless or ([] if lossy else ["its layout has changed"])]
+
+    def apply(self, run: Run, state: State) -> None:
+        engine, readers = run.engine, self.model.settings.readers
+        reshaped = self.stored != self.wanted
+        if reshaped:
+            run.report.model_changes = self.harmless + self.lossy if self.stored else []
+            for shape in reversed(self.stored.values()):
+                if shape.is_view:
+                    engine.drop_view(shape.table)
+            self._reshape_tables(run)
+            self._create_views(run)
+            state.save({"shapes": self.wanted})
+        earlier = state.get("readers", list[str], [])
+        if (reshaped and readers) or readers != earlier:
+            engine.grant("mart", readers, [role for role in earlier if role not in readers])
+            state.save({"readers": readers})
+
+    def _reshape_tables(self, run: Run) -> None:
+        tables = [
+            {label: shape for label, shape in shapes.items() if not shape.is_view}
+            for shapes in (self.stored, self.wanted)
+        ]
+        stored, wanted = tables
+        for label in stored.keys() - wanted.keys():
+            run.engine.drop(stored[label].table)
+        for label, new in wanted.items():
+            if label not in stored:
+                _create(run, new.table)
+            elif new != stored[label]:
+                self._reshape(run, stored[label], new)
+        withdrawn = [one for one in deliveries.recorded(run.engine, self.drop) if one.status == "loaded"]
+        for delivery in withdrawn:
+            delivery.status, delivery.withdrawn_run_id = "undone", run.id
+        deliveries.record(run.engine, changed=withdrawn)
+        changed = [
+            shapes[label]
+            for shapes in (self.stored, self.wanted)
+            for label in shapes
+            if self.stored.get(label) != self.wanted.get(label)
+        ]
+        schemas = {shape.table.schema for shape in changed if shape.kind != "view"} - {"history"}
+        schemas |= {"vault", "mart"} if self.replays or "vault" in schemas else set()
+        run.stale |= {label for label, table in self.model.tables().items() if table.schema in schemas}
+        run.replayed |= set(self.replays)
+
+    def _reshape(self, run: Run, old: Shape, new: Shape) -> None:
+        before, after = old.table.columns, new.table.columns
+        lost = tuple(name for name, kind in before.items() if name not in after or not _holds(kind, after[name]))
+        added = tuple(name for name in after if name not in before or name in lost)
+        dimension = (
+            self.model.mart.dimensions.get(new.table.name.removeprefix("dim_")) if new.table.schema == "mart" else None
+        )
+        identity = {*old.table.key, *new.table.key, *(dimension.key if dimension else ())}
+        starts_anew = bool(identity & {*lost, *added}) or old.table.key != new.table.key
+        starts_anew |= old.definition.get("key") != new.definition.get("key")
+        if new.kind == "erased" and starts_anew and run.engine.rows(f"SELECT 1 FROM {old.table} LIMIT 1"):
+            raise ModelError(
+                f"Keys of {new.source} were erased, so its key cannot change. Declare a new source instead."
+            )
+        if starts_anew or new.kind == "memo":
+            run.engine.drop(old.table)
+            _create(run, new.table)
+        else:
+            _alter(run, old.table, new.table, lost, added)
+            redefined = [
+                part.removeprefix("column ")
+                for part, text in old.definition.items()
+                if new.definition.get(part) != text
+            ]
+            run.redefined[new.table.label] = (*added, *redefined)
+
+    def _create_views(self, run: Run) -> None:
+        engine, tables = run.engine, self.model.tables()
+        for rule in self.model.vault.rules.values():
+            if rule.virtual:
+                rows = rule_rows(run, rule, Scope(None, str(rule.satellite.table)))
+                engine.create_view(rule.table, f"SELECT * FROM {rows} r")
+        for name, text in self.model.settings.views.items():
+            with (self.model.place / "views" / name).blamed():
+                engine.create_view(self.wanted[f"mart.{name}"].table, engine.statement(text, tables))
+
+
+def _holds(old: str, new: str) -> bool:
+    return new == "text" or types.widens(old, new)
+
+
+def _create(run: Run, table: Table) -> None:
+    run.engine.create(table)
+    run.created.add(table.label)
+
+
+def _alter(run: Run, old: Table, new: Table, lost: Columns, added: Columns) -> None:
+    """Engines widen numbers in place. Any other new type takes a copy of the table."""
+    engine = run.engine
+    retyped = tuple(name for name, kind in new.columns.items() if name not in added and kind != old.columns[name])
+    if all(types.is_exact_number(new.columns[name]) for name in retyped):
+        if old != new:
+            engine.alter(new, drop=lost, add=added, widen=retyped)
+        return
+    cells = {}
+    for name, kind in new.columns.items():
+        value = (
+            "NULL"
+            if name in added
+            else engine.text(sql.quote(name), old.columns[name])
+            if kind == "text"
+            else sql.quote(name)
+        )
+        cells[name] = engine.cast(value, kind)
+    copy = engine.work("retyped", f"SELECT {sql.aliased(cells)} FROM {old}")
+    engine.drop(old)
+    engine.create(new)
+    engine.insert(new, copy.name)

@@ -1,0 +1,75 @@
+"""A model file, and the warehouse and folders that it names."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from starvault.engines import Engine, Options, connect
+from starvault.errors import StarvaultError
+from starvault.intake.landing import Folders
+from starvault.model import Model, build_model, settings
+from starvault.model.document import read_settings
+from starvault.model.functions import Modules
+from starvault.model.types import Types
+
+
+class Project:
+    def __init__(self, file: Path, target: str | None = None, address: str | None = None) -> None:
+        self.folder = file.absolute().parent
+        self.settings, self.place = read_settings(file)
+        self.modules = Modules(self.folder)
+        self.lock_timeout = self.settings.lock_timeout
+        self._target, self._address = target, address
+        self._model: Model | None = None
+
+    def _location(self, setting: str) -> str:
+        if not self._target:
+            return (self.place / setting).expand(getattr(self.settings, setting))
+        place = self.place / "targets"
+        target = place.pick("target", self._target, self.settings.targets)
+        target = settings.Target(warehouse=target) if isinstance(target, str) else target
+        return (place / self._target).expand(
+            getattr(target, setting) or f"{self._target}/{getattr(settings.Settings(), setting)}"
+        )
+
+    @cached_property
+    def folders(self) -> Folders:
+        landing, archive = (Path(os.path.normpath(self.folder / self._location(name))) for name in Folders._fields)
+        if landing.is_relative_to(archive):
+            raise (self.place / "archive").error("the landing folder lies in the archive. Keep them apart.")
+        return Folders(landing, archive)
+
+    def validate(self) -> None:
+        """Refuse a wrong model before the warehouse is opened."""
+        self._model = build_model(self.settings, self.place, self.modules)
+
+    def model(self, stored: Mapping[str, Types]) -> Model:
+        """The model, given the columns that each source's history holds. Those that it no longer names are kept."""
+        sources = self._model.sources if self._model else {}
+        if self._model and all(stored.get(name, {}).keys() <= source.stored.keys() for name, source in sources.items()):
+            return self._model
+        return build_model(self.settings, self.place, self.modules, stored)
+
+    @contextmanager
+    def open(self, *, write: bool) -> Iterator[Engine]:
+        asked, place = self.settings, self.place / "spark"
+        address = self._address or os.environ.get("STARVAULT_WAREHOUSE") or self._location("warehouse")
+        spark = settings.Spark(
+            master=asked.spark.master and place.expand(asked.spark.master),
+            remote=asked.spark.remote and place.expand(asked.spark.remote),
+            conf={
+                name: place.expand(value) if isinstance(value, str) else value
+                for name, value in asked.spark.conf.items()
+            },
+        )
+        try:
+            with closing(
+                connect(Options(address, self.folder, self.lock_timeout, asked.memory_limit, spark), write=write)
+            ) as engine:
+                yield engine
+        except OSError as error:
+            raise StarvaultError(
+                f"{error.filename or address}: {error.strerror or error}. Fix that, and run again."
+            ) from None

@@ -1,0 +1,56 @@
+"""`status`: recent runs, and what is waiting."""
+
+from typing import Any
+
+import msgspec
+
+from starvault import sql
+from starvault.audit.report import FileOutcome
+from starvault.audit.state import State
+from starvault.audit.tables import DELIVERIES, INFERRED, RUNS
+from starvault.engines import Engine
+from starvault.errors import NoWarehouse
+from starvault.intake import landing
+from starvault.operations.migration import Migration
+from starvault.operations.project import Project
+from starvault.operations.shapes import kept_columns, stored_shapes
+
+
+class Status(msgspec.Struct):
+    waiting: list[FileOutcome]
+    runs: list[dict[str, Any]] = []
+    sources: list[dict[str, Any]] = []
+    inferred: list[dict[str, Any]] = []
+    model_changes: list[str] = []
+
+
+def status(project: Project, runs: int) -> Status:
+    found = Status(
+        [
+            FileOutcome(file.name, "waiting" if file.sources else "unmatched", *file.sources[:1])
+            for file in landing.scan(project.folders, project.settings.sources)
+        ]
+    )
+    try:
+        with project.open(write=False) as engine:
+            state = State(engine)
+            if not state.exists:
+                return found
+            stored = stored_shapes(state)
+            migration = Migration(stored, project.model(kept_columns(stored, ())))
+            found.model_changes = migration.harmless + migration.lossy if stored else []
+            latest = {name: sql.quote(name) for name in RUNS.columns}
+            found.runs = _named(engine, latest, f"{RUNS} ORDER BY run_id DESC LIMIT {runs:d}")
+            counts = {"source": '"source"', "deliveries": "count(*)", "latest_as_of": "max(as_of)"}
+            found.sources = _named(engine, counts, f"{DELIVERIES} WHERE status = 'loaded' GROUP BY 1 ORDER BY 1")
+            counts = {"dimension": '"dimension"', "reason": "reason", "rows": "count(*)"}
+            found.inferred = _named(
+                engine, counts, f"{INFERRED} WHERE resolved_run_id IS NULL GROUP BY 1, 2 ORDER BY 1, 2"
+            )
+    except NoWarehouse:
+        pass
+    return found
+
+
+def _named(engine: Engine, cells: dict[str, str], rest: str) -> list[dict[str, Any]]:
+    return [dict(zip(cells, row, strict=True)) for row in engine.rows(f"SELECT {sql.aliased(cells)} FROM {rest}")]

@@ -1,0 +1,87 @@
+"""One run's working state, handed from step to step."""
+
+import datetime as dt
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from starvault import sql
+from starvault.audit import checks
+from starvault.audit.report import Report, Step
+from starvault.engines import Engine
+from starvault.errors import CheckFailed
+from starvault.model import Model
+from starvault.model.table import Columns, Table
+
+Progress = Callable[[str], None]
+
+
+class Scope(NamedTuple):
+    """Touched keys of a timeline, with what is known of them. Each field that is text names a relation."""
+
+    keys: str | None  # None: all of them
+    rows: str  # the timeline's stored rows for these keys
+    before: str | None = None  # those rows before this run, if there were any
+    new: bool = False  # nothing derived from these keys is stored yet
+    single: bool = False  # each has one row
+    grew: bool = False  # rows were added or closed, but none was removed or rewritten
+    deliveries: tuple[int, ...] = ()  # if new: the keys are exactly those that these deliveries brought
+
+    def within(self, table: object, key: Columns, condition: str = "TRUE") -> str:
+        """The rows of a table that belong to these keys."""
+        touched = sql.among(key, "t", self.keys) if self.keys else "TRUE"
+        return f"(SELECT * FROM {table} t WHERE {condition} AND {touched})"
+
+    def stored(self, table: object, key: Columns) -> str | None:
+        return None if self.new else self.within(table, key)
+
+
+class Run:
+    def __init__(
+        self, engine: Engine, model: Model, report: Report, last_keys: dict[str, int], progress: Progress
+    ) -> None:
+        self.engine, self.model, self.report, self.progress = engine, model, report, progress
+        self.id = report.run_id
+        self.last_keys = last_keys  # by table: the highest surrogate key ever given
+        self.touched: dict[str, list[Scope]] = {}  # by table
+        self.dumps: dict[str, set[dt.datetime]] = {}  # by source: the as-of of each dump that came or went
+        self.stale: set[str] = set()  # tables to derive in full
+        self.created: set[str] = set()
+        self.redefined: dict[str, Columns] = {}  # by table: columns whose stored values a changed model outdates
+        self.replayed: set[str] = set()  # sources whose archive is read again for a changed model
+        self.allow_deletes = False
+        self.row_limit = 0  # how many changed rows of each table to show in the report
+
+    def tally(self, label: str) -> Step:
+        for step in self.report.steps:
+            if step.table == label:
+                return step
+        self.report.steps.append(Step(label))
+        return self.report.steps[-1]
+
+    def touch(self, table: Table, scope: Scope) -> None:
+        self.touched.setdefault(table.label, []).append(scope)
+
+    def written(self, table: Table) -> int:
+        return sum(step.written for step in self.report.steps if step.table == table.label)
+
+    @contextmanager
+    def step(self, table: Table | str) -> Iterator[Step]:
+        """Time some work on a table. What a step within it takes counts for that one alone."""
+        step = self.tally(table if isinstance(table, str) else table.label)
+        self.progress(step.table)
+        before, started = step.written, self._unspent()
+        yield step
+        if isinstance(table, Table):
+            self.engine.tune(table, step.written - before)
+        step.seconds += self._unspent() - started
+
+    def _unspent(self) -> float:
+        return time.perf_counter() - sum(step.seconds for step in self.report.steps)
+
+    def reconcile(self, label: str, read: object, written: object) -> None:
+        check = checks.judge("reconciliation", label, read, written)
+        self.report.checks.append(check)
+        if check.status != "ok":
+            raise CheckFailed(f"{check} Nothing was published. Run `starvault verify` to find rows that were edited.")

@@ -1,0 +1,136 @@
+"""The public API. Each method is a command, and reads the model anew."""
+
+import datetime as dt
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from starvault.audit.report import Report
+from starvault.engines import Result
+from starvault.errors import StarvaultError
+from starvault.intake.as_of import given
+from starvault.operations import checks
+from starvault.operations.load import Request, load
+from starvault.operations.project import Project
+from starvault.operations.session import session
+
+if TYPE_CHECKING:
+    from starvault.operations.status import Status
+
+Time = str | dt.date | None
+Number = str | int | float | Decimal | None
+
+
+class Warehouse:
+    """The warehouse that a model describes.
+
+    `model` is the model file or its folder. `target` picks one of its `targets`, and `address` overrides where the
+    warehouse is. `progress` is called with the name of each table as work on it begins.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = "starvault.yml",
+        *,
+        target: str | None = None,
+        address: str | None = None,
+        progress: Callable[[str], None] | None = None,
+    ) -> None:
+        path = Path(model).absolute()
+        self.model_file = path / "starvault.yml" if path.is_dir() else path
+        self.target, self._address = target, address
+        self._progress = progress or (lambda table: None)
+
+    def _project(self) -> Project:
+        return Project(self.model_file, self.target, self._address)
+
+    def load(
+        self, *, as_of: Time = None, replace: bool = False, allow_deletes: bool = False, keep_going: bool = False
+    ) -> Report:
+        """Load all that is waiting, as one transaction. With `keep_going`, see the report's `refused`."""
+        request = Request(given(as_of) if as_of else None, replace, allow_deletes, keep_going)
+        with session(self._project(), "load", self._progress) as opened:
+            load(opened, request)
+        return opened.report
+
+    def plan(self, *, as_of: Time = None, replace: bool = False, allow_deletes: bool = False, rows: int = 0) -> Report:
+        """What `migrate` and `load` would change, with up to `rows` changed rows of each table. Changes nothing."""
+        request = Request(given(as_of) if as_of else None, replace, allow_deletes, rehearse=True, row_limit=rows)
+        with session(self._project(), "plan", self._progress, recorded=False) as opened:
+            load(opened, request)
+        return opened.report
+
+    def watch(self, stop: threading.Event | None = None, *, settle: float = 2.0) -> Iterator[Report | StarvaultError]:
+        """Load files as they finish arriving, until `stop` is set. Yields each load's report or failure."""
+        from starvault.operations.watch import watch
+
+        return watch(self._project, stop or threading.Event(), settle, self._progress)
+
+    def query(self, sql: str) -> list[dict[str, Any]]:
+        """The rows of a query in the engine's own SQL. It cannot write."""
+        with self.stream(sql) as result:
+            return [dict(zip(result.names, row, strict=True)) for row in result.rows]
+
+    @contextmanager
+    def stream(self, sql: str) -> Iterator[Result]:
+        """As `query`, for many rows: gives the column names, and an iterator of tuples."""
+        with self._project().open(write=False) as engine:
+            yield engine.query(sql)
+
+    def undo(self, file: str, *, as_of: Time = None) -> Report:
+        """Withdraw a delivery, as if it had never come."""
+        from starvault.operations.repair import undo
+
+        with session(self._project(), "undo", self._progress) as opened:
+            undo(opened, file, given(as_of) if as_of else None)
+        return opened.report
+
+    def status(self, *, runs: int = 10) -> "Status":
+        """Recent runs, and what is waiting."""
+        from starvault.operations.status import status
+
+        return status(self._project(), runs)
+
+    def verify(self, *, archive: bool = False) -> Report:
+        """Raise `CheckFailed` unless every table is what history gives and, with `archive`, history what its files give."""
+        from starvault.operations.verify import verify
+
+        with session(self._project(), "verify", self._progress, recorded=False) as opened:
+            verify(opened, against_archive=archive)
+        return opened.report
+
+    def migrate(self, *, drop: Sequence[str] = ()) -> Report:
+        """Apply a changed model. `drop` names history to remove: `source` or `source.column`."""
+        from starvault.operations.repair import migrate
+
+        with session(self._project(), "migrate", self._progress, drop=tuple(drop)) as opened:
+            migrate(opened)
+        return opened.report
+
+    def rebuild(self) -> Report:
+        """Derive the vault and the marts from history again. Surrogate keys are kept."""
+        from starvault.operations.repair import rebuild
+
+        with session(self._project(), "rebuild", self._progress) as opened:
+            rebuild(opened)
+        return opened.report
+
+    def erase(self, source: str, *key: object) -> Report:
+        """Blank a key's personal columns for good. The report's warnings and notes list copies out of reach."""
+        from starvault.operations.erase import erase
+
+        with session(self._project(), "erase", self._progress) as opened:
+            erase(opened, source, key)
+        return opened.report
+
+    def check_begin(self, job: str, label: str, value: Number) -> None:
+        """Note the source value of another tool's job."""
+        checks.begin(self._project(), job, label, value)
+
+    def check_end(self, job: str, label: str, value: Number, *, error: Number = None, warn: Number = None) -> int:
+        """Hold the target value against it: 1 is fine, 2 is a warning, and an error raises `CheckFailed`."""
+        return 1 if checks.end(self._project(), job, label, value, error, warn).status == "ok" else 2
