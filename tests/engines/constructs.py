@@ -99,7 +99,7 @@ EXPRESSIONS = {
         r"regexp_extract(s, '(\d+)-(\d+)', 2)", r"regexp_replace(s, '(\w)(\w)', '\2\10\\&', 'g')",
         r"regexp_replace(s, '^(Mrs |he)(.)', '\2\1')", "regexp_matches(s, 'ørsted|k|SS', 'i')",
         "regexp_replace(s, 'h', 'J', 'gi')",
-        "regexp_full_match(s, 'a|hel+o')", "s SIMILAR TO 'a.*'",
+        "regexp_full_match(s, 'a|hel+o')", "s SIMILAR TO 'a.*'", "s ~ 'l+'", "s !~ $$'$$",
     ],
     "numbers": [
         *each("{} {} {}", NUMBERS, "+ - * / <", "n m f"),
@@ -120,6 +120,7 @@ EXPRESSIONS = {
         *each("TRY_CAST({} AS {})", "i m g numeral",
             "BIGINT INTEGER TINYINT DECIMAL(7,2) DECIMAL(30,4) DOUBLE BOOLEAN"),
         *each("TRY_CAST({} AS {})", "moment d ts", "DATE TIMESTAMP"),
+        "date(ts)",
         "d::TEXT::DATE", "ts::TEXT::TIMESTAMP", "b::TEXT::BOOLEAN", "m::DECIMAL", "CAST('2026-1-5' AS DATE)",
         "NULL::DATE",
     ],

@@ -30,6 +30,8 @@ def call(d: Dialect, name: str, arguments: list[Value]) -> Value:
     if name == "nullif" and len(arguments) == 2:
         left, right = compared(d, arguments)
         return Value(f"CASE WHEN {left} = {right} THEN NULL ELSE {arguments[0]} END", arguments[0].type)
+    if name == "date" and len(arguments) == 1:
+        return convert(d, arguments[0], "DATE")
     if name == "chr" and len(arguments) == 1:
         return literal(d, f"chr({arguments[0].constant('the argument of chr()')})")
     if name.startswith("to_") and name[3:-1] in times.UNITS and [value.kind for value in arguments] == ["integer"]:

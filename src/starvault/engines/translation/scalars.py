@@ -19,6 +19,7 @@ _CALLS: dict[type, tuple[str, ...]] = {
     **{kind: (name, "this", "expression") for kind, name in _OPERATORS.items()},
     exp.Substring: ("substring", "this", "start", "length"),
     exp.StrPosition: ("strpos", "this", "substr"),
+    exp.RegexpLike: ("regexp_matches", "this", "expression"),
     exp.RegexpFullMatch: ("regexp_full_match", "this", "expression"),
 }
 _COMPARISONS: dict[type, str] = {
@@ -68,7 +69,7 @@ class Scalars:
                 return self.value(node.this)
             case exp.Column(this=exp.Identifier()):
                 return self.scope.find(node.name, node.table)
-            case exp.Literal() | exp.Boolean() | exp.Null() | exp.ByteString():
+            case exp.Literal() | exp.Boolean() | exp.Null() | exp.ByteString() | exp.RawString():
                 return literal(d, node.sql("duckdb", comments=False))
             case exp.Neg():
                 return self._negated(self.value(node.this))
