@@ -96,7 +96,7 @@ class Warehouse:
         return status(self._project(), runs)
 
     def verify(self, *, archive: bool = False) -> Report:
-        """Raise `CheckFailed` unless every table is what history gives and, with `archive`, history what its files give."""
+        """Raise `CheckFailed` unless every table is what history gives, or with `archive` what the files give."""
         from starvault.operations.verify import verify
 
         with session(self._project(), "verify", self._progress, recorded=False) as opened:

@@ -21,7 +21,7 @@ class State:
             self._stored = dict(engine.rows(f'SELECT "name", "value" FROM {tables.STATE}'))
         if (version := self.get("format_version", int, FORMAT_VERSION)) > FORMAT_VERSION:
             raise StarvaultError(
-                f"The warehouse has format {version}, and this starvault knows format {FORMAT_VERSION}. Upgrade starvault."
+                f"The warehouse has format {version}, but this starvault knows {FORMAT_VERSION}. Upgrade starvault."
             )
 
     @property

@@ -98,12 +98,12 @@ def _conflict(reader: Reader, revision: Revision, *pair: dict[str, object]) -> R
     )
     key = ", ".join(f"{name} = {blamed[name]}" for name in source.key)
     remedy = (
-        "Remove one, or widen the `key`." if source.mode == "snapshot" else "If events can change, use `mode: changes`."
+        "Remove one row, or widen the `key`." if source.mode == "snapshot" else "Correct it, or use `mode: changes`."
     )
     return RefusedFile(
         delivery.file_name,
         f"the key {key} also stands in {elsewhere.file_name}{f', line {there}' if there else ''}, with other values:"
-        f" {column} is {blamed[column]} here and {other[column]} there. Correct the file. {remedy}",
+        f" {column} is {blamed[column]} here and {other[column]} there. {remedy}",
         line,
     )
 

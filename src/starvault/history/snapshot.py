@@ -63,7 +63,8 @@ class Snapshots:
         earlier = [delivery.as_of for delivery in self.revision.superseded(self.run)]
         keys = engine.work(
             "keys",
-            f"SELECT {key} FROM {kept} UNION SELECT {key} FROM {self.source.table} WHERE {at_any(engine, {*earlier, *redated})}",
+            f"""SELECT {key} FROM {kept}
+                UNION SELECT {key} FROM {self.source.table} WHERE {at_any(engine, {*earlier, *redated})}""",
         )
         return kept, keys, journal.stored_rows(self.run, self.source, keys)
 
@@ -77,7 +78,8 @@ class Snapshots:
             return f"(SELECT {self.sighting}, TRUE AS _is_present FROM {staged} s)"
         held = sql.listed(sql.names(self.key, "p"), sql.names(self.values, "p"))
         before = [
-            f"SELECT {held}, d.as_of AS _as_of, FALSE AS _is_unknown FROM {staged} p JOIN {self.dumps} d ON d.previous = p._as_of WHERE d.is_fresh"
+            f"""SELECT {held}, d.as_of AS _as_of, FALSE AS _is_unknown
+                FROM {staged} p JOIN {self.dumps} d ON d.previous = p._as_of WHERE d.is_fresh"""
         ]
         if not self.revision.is_first:
             before.append(f"""
@@ -133,7 +135,7 @@ class Snapshots:
         copies = journal.numbered_copies(
             self.run, self.reader, self.revision, f"(SELECT * FROM {staged} s WHERE {twinned})", place
         )
-        repeated = dict(
+        repeated: dict[int, int] = dict(
             self.engine.rows(f"SELECT _delivery_id, count(*) FROM {copies} WHERE _copy > 1 GROUP BY _delivery_id")
         )
         for delivery in self.revision.fresh:
@@ -172,9 +174,10 @@ class Snapshots:
                 SELECT {sql.names(self.key, "k")}, d.as_of
                 FROM {self.source.aside} k JOIN {self.dumps} d ON d.previous = k._as_of
                 WHERE NOT d.is_fresh AND {sql.among(self.key, "k", keys.name)}"""
+        nowhere = self.engine.cast("NULL", "integer")
         return f"""
             SELECT {sql.listed(sql.names(self.key, "p"), sql.names(self.values, "j"))},
-                   {self.engine.cast("NULL", "integer")}, {self.engine.cast("NULL", "integer")}, p.as_of, coalesce(j._op <> 'D', FALSE)
+                   {nowhere}, {nowhere}, p.as_of, coalesce(j._op <> 'D', FALSE)
             FROM ({places}) p LEFT JOIN {stored} j
               ON {sql.equal(self.key, "p", "j")} AND j._as_of <= p.as_of AND p.as_of < j._next_as_of
             WHERE j._as_of IS DISTINCT FROM p.as_of AND NOT {self.rejected("p", "p.as_of")}"""
@@ -192,7 +195,8 @@ class Snapshots:
                          THEN greatest(_effective, {MIN}) ELSE c._as_of END"""
         valid_from = along.highest_so_far("_start")
         return f"""(
-            SELECT {sql.names([*self.key, *self.values])}, coalesce(_delivery_id, _first_part) AS _delivery_id, _row, _as_of,
+            SELECT {sql.names([*self.key, *self.values])}, _row, _as_of,
+                   coalesce(_delivery_id, _first_part) AS _delivery_id,
                    CASE WHEN NOT _is_present THEN 'D' WHEN _was_present THEN 'U' ELSE 'I' END AS _op,
                    {valid_from} AS _valid_from,
                    greatest({valid_from}, coalesce({along.following("_start")}, {MAX})) AS _valid_to,

@@ -47,7 +47,7 @@ class Reader:
     def find(self, delivery: Delivery) -> File | None:
         path = self.landed.get(delivery) or archive.find(self.folders, delivery)
         plain_rows = delivery.rows_read if delivery.is_plain else None
-        return path and File(delivery.delivery_id, path, delivery.file_name, delivery.settings(), plain_rows)
+        return File(delivery.delivery_id, path, delivery.file_name, delivery.settings(), plain_rows) if path else None
 
     def file(self, delivery: Delivery) -> File:
         if found := self.find(delivery):
@@ -89,7 +89,7 @@ class Reader:
 
     def line(self, delivery: Delivery, row: int) -> int | None:
         file = self.find(delivery)
-        return file and files.line_of(self.engine.workbench, file, row)
+        return files.line_of(self.engine.workbench, file, row) if file else None
 
     def _accept(self, source: Source, deliveries: Sequence[Delivery], rows: str, outcomes: Sequence[Staged]) -> Intake:
         by_id = {delivery.delivery_id: delivery for delivery in deliveries}
@@ -137,7 +137,8 @@ class Reader:
         erased = f"{sql.quote(source.key[0], 'e')} IS NOT NULL"
         cells = {name: sql.quote(name, "s") for name in staged_types(source) | LINEAGE}
         cells |= {name: f"CASE WHEN NOT {erased} THEN {cells[name]} END" for name in personal_columns(source)}
-        return f"(SELECT {sql.aliased(cells)} FROM {rows} s LEFT JOIN {source.erased} e ON {sql.equal(source.key, 's', 'e')})"
+        same_key = sql.equal(source.key, "s", "e")
+        return f"(SELECT {sql.aliased(cells)} FROM {rows} s LEFT JOIN {source.erased} e ON {same_key})"
 
 
 ERASED = "erased"

@@ -1,7 +1,7 @@
 """Bridges: a many-to-many relation between dimension rows over time, weighted for each row of the first."""
 
 from starvault import sql
-from starvault.mart.members import UNKNOWN
+from starvault.mart.members import UNKNOWN, changed_members
 from starvault.model.derivations import copied, types_of
 from starvault.model.design import Bridge, Lookup, Origin
 from starvault.model.facts import WEIGHT_PLACES
@@ -10,7 +10,6 @@ from starvault.timeline import sync
 from starvault.timeline.derive import derive, own_states
 from starvault.timeline.lookups import Joiner, Rows
 from starvault.timeline.run import Run, Scope
-from starvault.timeline.scope import touched_keys
 from starvault.timeline.windows import Along, merged
 
 
@@ -48,12 +47,8 @@ def _touched_members(run: Run, bridge: Bridge, everything: str) -> str | None:
     ]
     selects = [f"SELECT {member} FROM {_relations(run, bridge, rows)} r" for rows in journals]
     for role in bridge.roles.values():
-        dimension = run.model.mart.dimensions[role.dimension]
-        renamed = sql.aliased(dict(zip(role.by, map(quote, dimension.key), strict=True)))
-        for keys in touched_keys(run, dimension.table, dimension.key):
-            selects.append(
-                f"SELECT {member} FROM {everything} r WHERE {sql.among(role.by, 'r', f'(SELECT {renamed} FROM ({keys}) k)')}"
-            )
+        for keys in changed_members(run, role):
+            selects.append(f"SELECT {member} FROM {everything} r WHERE {sql.among(role.by, 'r', keys)}")
     return run.engine.work("members", f"SELECT DISTINCT * FROM ({sql.union(selects)}) m").name
 
 
@@ -82,9 +77,10 @@ def _weighted(run: Run, bridge: Bridge, relations: str) -> str:
     cuts = f"SELECT {owner}, _valid_from FROM {relations} UNION SELECT {owner}, _valid_to FROM {relations}"
     stretches = f"SELECT c.*, {Along([first.column]).following('_valid_from')} AS _valid_to FROM ({cuts}) c"
     together = f"PARTITION BY {owner}, _valid_from"
+    by_business_key = sql.listed(f"{quote(part)} NULLS LAST" for part in parts)
     counted = f"""
         SELECT p.*, count(*) OVER ({together}) AS _count,
-               row_number() OVER ({together} ORDER BY {sql.listed(f"{quote(part)} NULLS LAST" for part in parts)}) AS _rank
+               row_number() OVER ({together} ORDER BY {by_business_key}) AS _rank
         FROM (SELECT DISTINCT {sql.names([*keys, *parts], "r")}, s._valid_from, s._valid_to
               FROM {relations} r JOIN ({stretches}) s
                 ON s.{owner} = r.{owner} AND r._valid_from <= s._valid_from AND s._valid_from < r._valid_to) p"""

@@ -74,8 +74,9 @@ def _dates(run: Run, asked: settings.Dates, days: set[dt.date]) -> str:
 
         locale = babel.Locale.parse(asked.locale.replace("-", "_"))
         months, weekdays = (
-            f"[{sql.listed(sql.string(name) for _, name in sorted(names['stand-alone']['wide'].items()))}][{number}(date)]"
-            for names, number in ((locale.months, "month"), (locale.days, "isodow"))
+            f"[{sql.listed(sql.string(name) for _, name in sorted(names.items()))}][{number}(date)]"
+            for number, styles in {"month": locale.months, "isodow": locale.days}.items()
+            for names in [styles["stand-alone"]["wide"]]
         )
     holiday_names: dict[dt.date, str] = {}
     if asked.holidays:

@@ -9,7 +9,7 @@ from starvault.timeline import sync
 from starvault.timeline.derive import derive, own_states
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.scope import scopes
-from starvault.timeline.windows import Along, merged
+from starvault.timeline.windows import Along, last_of, merged
 
 
 def update(run: Run, dimension: Dimension) -> Moves:
@@ -59,10 +59,12 @@ def real_rows(run: Run, dimension: Dimension, scope: Scope) -> str:
         start = f"CASE WHEN _is_first THEN {birth} ELSE valid_from END" if dimension.backdate else "valid_from"
         bounds = f"{start} AS valid_from, valid_to, is_current, is_deleted"
     else:
-        versions = f"(SELECT * FROM (SELECT s.*, {along.following('_valid_from')} AS _next FROM {shown} s) s WHERE _next IS NULL)"
-        bounds = f"{birth} AS valid_from, {end} AS valid_to, _valid_to = {MAX} AS is_current, _valid_to < {MAX} AS is_deleted"
+        versions = last_of(shown, along)
+        bounds = f"""{birth} AS valid_from, {end} AS valid_to,
+                     _valid_to = {MAX} AS is_current, _valid_to < {MAX} AS is_deleted"""
     unresolved = sql.aliased(members.unresolved(run.engine, dimension))
-    return f"(SELECT {sql.listed(sql.names([*dimension.key, *columns]), unresolved, bounds)}, FALSE AS is_inferred FROM {versions} v)"
+    cells = sql.listed(sql.names([*dimension.key, *columns]), unresolved, bounds, "FALSE AS is_inferred")
+    return f"(SELECT {cells} FROM {versions} v)"
 
 
 def _as_shown(dimension: Dimension, states: str, along: Along) -> tuple[str, list[str]]:

@@ -16,7 +16,7 @@ from starvault.timeline.derive import derive
 from starvault.timeline.lookups import Rows
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.scope import scopes
-from starvault.timeline.windows import Along
+from starvault.timeline.windows import Along, last_of
 from starvault.vault.keys import with_link_key
 
 
@@ -93,8 +93,7 @@ def _rows(run: Run, fact: Fact, scope: Scope, dumps: str) -> str:
     carry = [name for name in carry if name not in [role.column for role in fact.roles.values()]]
     rows = derive(run, fact.rows, scope, base, carry)
     if fact.keep_deleted:
-        following = Along(origin.key, single=scope.single).following("_valid_from")
-        rows = f"(SELECT * FROM (SELECT r.*, {following} AS _next FROM {rows} r) r WHERE _next IS NULL)"
+        rows = last_of(rows, Along(origin.key, single=scope.single))
     return f"(SELECT {sql.listed(sql.names([*carry, *fact.rows.values]), sql.aliased(added))} FROM {rows} r)"
 
 

@@ -99,9 +99,8 @@ def provide(run: Run, dimension: Dimension, moves: Moves, unmatched: Sequence[st
             "stored", f"SELECT * FROM {Scope(concerned.name, '').within(dimension.table, key, 'is_inferred')} s"
         )
         gaps = engine.work("holes", f"SELECT * FROM {holes(run, dimension, concerned.name)} h")
-        used = [
-            f"SELECT {sql.names(key)}, valid_from FROM {gaps} h WHERE {sql.among([*key, 'valid_from', 'valid_to'], 'h', stored.name)}"
-        ]
+        still_holes = sql.among([*key, "valid_from", "valid_to"], "h", stored.name)
+        used = [f"SELECT {sql.names(key)}, valid_from FROM {gaps} h WHERE {still_holes}"]
         if needs:
             used.append(f"""
                 SELECT {sql.names(key, "h")}, h.valid_from FROM {gaps} h JOIN {needs} n
@@ -151,7 +150,8 @@ def _record(run: Run, dimension: Dimension) -> None:
         FROM {dimension.table} WHERE is_inferred AND {quote(dimension.surrogate)} <> {UNKNOWN})"""
     facts = ("surrogate_key", "business_key", "reason", "valid_from", "valid_to")
     wanted = f"""(
-        SELECT {engine.cast(name, "text")} AS "dimension", {sql.aliased({fact: f"coalesce(p.{fact}, l.{fact})" for fact in facts})},
+        SELECT {engine.cast(name, "text")} AS "dimension",
+               {sql.aliased({fact: f"coalesce(p.{fact}, l.{fact})" for fact in facts})},
                coalesce(l.created_run_id, {run.id}) AS created_run_id,
                {engine.cast(f"CASE WHEN p.surrogate_key IS NULL THEN {run.id} END", "integer")} AS resolved_run_id
         FROM {present} p FULL JOIN {listed} l ON l.surrogate_key = p.surrogate_key)"""

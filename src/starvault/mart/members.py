@@ -8,6 +8,7 @@ from starvault.model.naming import INTERVAL
 from starvault.sql import MAX, MIN, quote
 from starvault.timeline import sync, values
 from starvault.timeline.run import Run, Scope
+from starvault.timeline.scope import touched_keys
 from starvault.timeline.sync import Changes
 
 UNKNOWN = -1
@@ -49,6 +50,18 @@ def uses_of(run: Run, dimension: Dimension) -> list[tuple[Fact, Role]]:
     return [(fact, role) for fact in facts for role in fact.roles.values() if role.dimension == dimension.name]
 
 
+def as_named_by(role: Role, dimension: Dimension) -> str:
+    """A select list that gives a dimension's business key the names that it has in a role."""
+    return sql.aliased(dict(zip(role.by, map(quote, dimension.key), strict=True)))
+
+
+def changed_members(run: Run, role: Role) -> list[str]:
+    """Relations of the members whose rows changed, in the dimension that a role refers to."""
+    dimension = run.model.mart.dimensions[role.dimension]
+    changed = touched_keys(run, dimension.table, dimension.key)
+    return [f"(SELECT {as_named_by(role, dimension)} FROM ({keys}) k)" for keys in changed]
+
+
 def compare(run: Run, dimension: Dimension, wanted: str, stored: str) -> Changes:
     """Rows that start at the same time with the same type 2 values are the same row."""
     unkeyed = f"(SELECT w.*, {run.engine.cast('NULL', 'integer')} AS {quote(dimension.surrogate)} FROM {wanted} w)"
@@ -73,7 +86,9 @@ def write(run: Run, dimension: Dimension, changes: Changes, takeovers: Work | No
     columns = sql.names([*identity, "_key"])
     taken = f"({sql.union(f'SELECT {columns} FROM {found}' for found in heirs)})"
     cells = {name: quote(name, "n") for name in table.columns} | {dimension.surrogate: "h._key"}
-    new = f"(SELECT {sql.aliased(cells)} FROM {changes.marked('I')} n LEFT JOIN {taken} h ON {sql.equal(identity, 'n', 'h')})"
+    new = f"""(
+        SELECT {sql.aliased(cells)} FROM {changes.marked("I")} n
+        LEFT JOIN {taken} h ON {sql.equal(identity, "n", "h")})"""
     kept = sync.insert(run, table, f"(SELECT * FROM {new} n WHERE {quote(dimension.surrogate)} IS NOT NULL)")
     sync.insert(run, table, f"(SELECT * FROM {new} n WHERE {quote(dimension.surrogate)} IS NULL)", numbered=True)
     step = run.tally(table.label)

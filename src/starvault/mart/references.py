@@ -3,33 +3,28 @@
 import dataclasses
 
 from starvault import sql
-from starvault.mart.members import UNKNOWN
+from starvault.mart.members import UNKNOWN, as_named_by, changed_members
 from starvault.model.design import Dimension, Role
 from starvault.sql import quote
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.scope import touched_keys
 from starvault.timeline.sync import sync
-from starvault.timeline.windows import Along
+from starvault.timeline.windows import Along, last_of
 
 
 def update(run: Run) -> None:
     """Dimensions may refer to each other in a circle, so this comes after all their rows."""
-    dimensions = run.model.mart.dimensions
-    changed = {name: touched_keys(run, dimension.table, dimension.key) for name, dimension in dimensions.items()}
-    for name, dimension in dimensions.items():
+    dimensions, work = run.model.mart.dimensions, []
+    for dimension in dimensions.values():
         for role in dimension.roles.values():
-            target = dimensions[role.dimension]
-            concerned = ["TRUE"] if dimension.table.label in run.stale else []
-            if changed[name]:
-                concerned.append(sql.among(dimension.key, "d", f"({sql.union(changed[name])})"))
-            if changed[target.name]:
-                renamed = sql.aliased(dict(zip(role.by, map(quote, target.key), strict=True)))
-                concerned.append(
-                    sql.among(role.by, "d", f"(SELECT {renamed} FROM ({sql.union(changed[target.name])}) c)")
-                )
-            if concerned:
-                with run.step(dimension.table):
-                    _point(run, dimension, role, target, concerned)
+            own = touched_keys(run, dimension.table, dimension.key)
+            concerned = [sql.among(dimension.key, "d", f"({keys})") for keys in own]
+            concerned += [sql.among(role.by, "d", keys) for keys in changed_members(run, role)]
+            work.append((dimension, role, ["TRUE"] if dimension.table.label in run.stale else concerned))
+    for dimension, role, concerned in work:
+        if concerned:
+            with run.step(dimension.table):
+                _point(run, dimension, role, dimensions[role.dimension], concerned)
 
 
 def _point(run: Run, dimension: Dimension, role: Role, target: Dimension, concerned: list[str]) -> None:
@@ -40,13 +35,10 @@ def _point(run: Run, dimension: Dimension, role: Role, target: Dimension, concer
             f"SELECT {sql.names([*columns, *role.by])} FROM {dimension.table} d WHERE {where}" for where in concerned
         ),
     )
-    renamed = sql.aliased(dict(zip(role.by, map(quote, target.key), strict=True)))
-    latest = f"""(
-        SELECT * FROM (
-            SELECT t.*, {Along(role.by, "valid_from").following("valid_from")} AS _next
-            FROM (SELECT {renamed}, {quote(target.surrogate)} AS _key, valid_from FROM {target.table} WHERE NOT is_inferred) t
-            WHERE {sql.among(role.by, "t", stored.name)}) t
-        WHERE _next IS NULL)"""
+    members = f"""(
+        SELECT {as_named_by(role, target)}, {quote(target.surrogate)} AS _key, valid_from
+        FROM {target.table} WHERE NOT is_inferred)"""
+    latest = last_of(Scope(stored.name, "").within(members, role.by), Along(role.by, "valid_from"))
     cells = {name: quote(name, "s") for name in columns} | {role.column: f"coalesce(t._key, {UNKNOWN})"}
     wanted = f"(SELECT {sql.aliased(cells)} FROM {stored} s LEFT JOIN {latest} t ON {sql.equal(role.by, 's', 't')})"
     if changes := sync(run, dataclasses.replace(dimension.table, columns=columns), wanted, stored.name):

@@ -94,7 +94,7 @@ class Arrivals:
         return True
 
     def seal(self, *, rehearse: bool) -> list[Delivery]:
-        """Once the files are read: take their checksums, and blank erased keys. Gives earlier deliveries that changed."""
+        """Take the read files' checksums, and blank erased keys. Gives earlier deliveries that this changes."""
         session, changed, self.copies = self.session, [], {}
         keys = {
             name: erased_keys(session.engine, self.sources[name])
@@ -135,6 +135,6 @@ class Arrivals:
                 target.with_name(f"{target.name}.reason.txt").write_text(f"{file.name}: {reason}\n", encoding="utf-8")
         except OSError as error:
             raise StarvaultError(
-                f"The load is published, but a file could not leave the landing folder: {error.filename}: {error.strerror}."
-                " Fix that, and the next load moves it."
+                f"The load is published, but a file could not leave the landing folder: {error.filename}:"
+                f" {error.strerror}. Fix that, and the next load moves it."
             ) from None

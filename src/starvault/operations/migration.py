@@ -50,7 +50,8 @@ class Migration:
         for name in self.drop:
             if name not in unnamed:
                 raise ModelError(
-                    f"--drop takes history that the model no longer names: {', '.join(unnamed) or 'there is none'}. `{name}` is not that."
+                    f"--drop takes history that the model no longer names, and `{name}` is not that."
+                    f" The choice is: {', '.join(unnamed) or 'none'}."
                 )
 
     def _compare_removed(self, label: str, old: Shape) -> None:

@@ -43,7 +43,8 @@ class Session:
         if changes := self.migration.lossy + (self.migration.harmless if additions_too else []):
             listed = "".join(f"\n  {change}" for change in changes)
             raise ModelError(
-                f"The model has changed:{listed}\nSee the effect with `starvault plan`, and apply it with `starvault migrate`."
+                f"The model has changed:{listed}\n"
+                "See the effect with `starvault plan`, and apply it with `starvault migrate`."
             )
 
     @contextmanager

@@ -25,12 +25,9 @@ class Status(msgspec.Struct):
 
 
 def status(project: Project, runs: int) -> Status:
-    found = Status(
-        [
-            FileOutcome(file.name, "waiting" if file.sources else "unmatched", *file.sources[:1])
-            for file in landing.scan(project.folders, project.settings.sources)
-        ]
-    )
+    files = landing.scan(project.folders, project.settings.sources)
+    found = Status([FileOutcome(file.name, "waiting", file.sources[0]) for file in files if file.sources])
+    found.waiting += [FileOutcome(file.name, "unmatched") for file in files if not file.sources]
     try:
         with project.open(write=False) as engine:
             state = State(engine)

@@ -31,14 +31,16 @@ def verify(session: Session, *, against_archive: bool) -> None:
             run.stale |= set(run.model.tables())
             derive(run)
             problems = [
-                f"{step.table}: {step.inserted:,} rows are missing, {step.updated:,} differ and {step.deleted:,} should not be there"
+                f"{step.table}: {step.inserted:,} rows are missing, {step.updated:,} differ"
+                f" and {step.deleted:,} should not be there"
                 for step in run.report.steps
                 if step.written
             ]
     if problems:
         listed = "".join(f"\n  {problem}" for problem in problems)
         raise CheckFailed(
-            f"The warehouse is not what its deliveries give:{listed}\n`starvault rebuild` repairs the vault and the marts."
+            f"The warehouse is not what its deliveries give:{listed}\n"
+            "`starvault rebuild` repairs the vault and the marts."
             " To repair history, restore a backup, or load the archive into a new warehouse."
         )
 

@@ -54,7 +54,7 @@ def then_and_now(scope: Scope, columns: str, where: str = "TRUE") -> list[str]:
 
 def _through_lookups(run: Run, rows: Derivation) -> list[str]:
     """Follow each lookup back, from the last to the first: a row is touched if it ever named a touched key."""
-    touched = {
+    touched: dict[str, list[str]] = {
         name: [
             select
             for scope in run.touched.get(lookup.origin.table.label, [])

@@ -12,7 +12,7 @@ BITS = 62  # which columns changed is kept in one integer; in a wider table some
 
 
 class Changes(NamedTuple):
-    """Rows marked I, U or D in `_action`. A deleted row has only what it was matched by, its key and `_old_` columns."""
+    """Rows marked I, U or D in `_action`. A deleted row has only its identity, its key and `_old_` columns."""
 
     rows: Work | None  # None: there was nothing to compare with, and every row was inserted
     counts: dict[str, int]
@@ -79,7 +79,8 @@ def compare(
             SELECT {sql.aliased(cells)},
                    CASE WHEN {absent} THEN 'I' WHEN {gone} THEN 'D' ELSE 'U' END AS _action,
                    CASE WHEN {absent} OR {gone} THEN 0 ELSE {sql.balanced(bits, "+") or 0} END AS _changed
-            FROM {wanted} w FULL JOIN {stored} s ON {sql.equal(identity, "w", "s")} AND NOT {sql.differ(same, "w", "s")}) c
+            FROM {wanted} w FULL JOIN {stored} s
+              ON {sql.equal(identity, "w", "s")} AND NOT {sql.differ(same, "w", "s")}) c
         WHERE _action <> 'U' OR _changed <> 0""",
     )
     found = run.engine.rows(f"SELECT _action, count(*), bit_or(_changed) FROM {rows} GROUP BY _action") if rows else []

@@ -45,6 +45,11 @@ def _no(value: str) -> str:
     return f"CASE WHEN FALSE THEN {value} END"
 
 
+def last_of(rows: str, along: Along) -> str:
+    """Each key's last row."""
+    return f"(SELECT * FROM (SELECT r.*, {along.following(along.order)} AS _next FROM {rows} r) r WHERE _next IS NULL)"
+
+
 def merged(rows: str, along: Along, same: Sequence[str], carry: Sequence[str], *, keep_last: bool) -> str:
     """One row for each run of touching rows that are the `same`, with `valid_from`, `valid_to` and its flags.
 

@@ -46,7 +46,8 @@ def with_link_key(run: Run, rows: Rows, link: Link) -> Rows:
 def _with_hash(run: Run, rows: Rows, parts: dict[str, str], hashed: Types, column: str) -> Rows:
     kept = tuple(name for name in rows.columns if name != column)
     select = f"""(
-        SELECT {sql.listed(sql.names(kept), "_valid_from, _valid_to")}, {values.hash_key(run.engine, hashed)} AS {quote(column)}
+        SELECT {sql.listed(sql.names(kept), "_valid_from, _valid_to")},
+               {values.hash_key(run.engine, hashed)} AS {quote(column)}
         FROM (SELECT {sql.listed("r.*", sql.aliased(parts))} FROM {rows.relation} r) r)"""
     return Rows(select, (*kept, column))
 

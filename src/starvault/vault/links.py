@@ -57,6 +57,7 @@ def update_effectivity(run: Run, link: Link) -> None:
                 links = Scope(run.engine.work("links", " UNION ".join(selects)).name, "")
                 held = held if exclusive else links.within(holding(str(source.table)), key)
             wanted = f"""(
-                SELECT {quote(link.hk)}, _valid_from AS valid_from, _valid_to AS valid_to, _valid_to = {MAX} AS is_current
+                SELECT {quote(link.hk)}, _valid_from AS valid_from, _valid_to AS valid_to,
+                       _valid_to = {MAX} AS is_current
                 FROM {covered(held, key, single=scope.single and exclusive)} c)"""
             sync.sync(run, table, wanted, links.stored(table, key))

@@ -1,0 +1,36 @@
+"""A small bank, loaded over several days."""
+
+import os
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from starvault.audit.report import Report
+from starvault.errors import StarvaultError
+from starvault.warehouse import Warehouse
+
+
+class Scene(msgspec.Struct):
+    title: str
+    report: Report | None
+    rows: list[dict[str, Any]]
+
+
+def demo(folder: str | os.PathLike[str] = "starvault-demo") -> Iterator[Scene]:
+    """Write the model into a new folder, then land and load each day's files."""
+    home = Path(folder)
+    if home.exists() and any(home.iterdir()):
+        raise StarvaultError(f"{home} is not empty. Name a new folder: `starvault demo FOLDER`.")
+    (home / "landing").mkdir(parents=True)
+    (home / "starvault.yml").write_bytes((files(__name__) / "starvault.yml").read_bytes())
+    # The address is given, so that STARVAULT_WAREHOUSE cannot send the demo into a real warehouse.
+    warehouse = Warehouse(home, address="warehouse.duckdb")
+    for day in yaml.safe_load((files(__name__) / "days.yml").read_bytes()):
+        for name, text in day.get("files", {}).items():
+            (home / "landing" / name).write_text(text, encoding="utf-8")
+        report = warehouse.load() if "files" in day else None
+        yield Scene(day["title"], report, warehouse.query(day["show"]) if "show" in day else [])
