@@ -53,6 +53,7 @@ def test_a_messy_file_equals_its_clean_twin(read, content, settings):
         ("id,full_name\n1,a\n".encode("utf-16-le"), "`encoding`"),
         ("id,full_name\n1," + "a" * limits.LINE, "line 2: a row is longer"),
         ("id,full_name" + ",x" * limits.COLUMNS, "more columns"),
+        ("id,full_name\n1" + ",x" * limits.COLUMNS, "line 2: it has more columns"),
     ],
     ids=lambda value: repr(value[:30]),
 )
@@ -94,6 +95,11 @@ def test_rejects_keep_their_row_line_and_key(read):
 def test_the_line_of_a_row_counts_skipped_rows(read):
     file = read.file("id,full_name\n#\n1,a\n#\n2,b\n", COLUMNS, skip_when="id = '#'")
     assert files.line_of(read.bench, file, 2) == 5
+
+
+def test_a_condition_may_use_any_column_name(read):
+    columns = {"c1": "text", "c0": "text", "rowid": "integer"}
+    assert read.rows("c1,c0,rowid\na,b,7\nb,a,8\n", columns, skip_when="c0 = 'a'") == [("a", "b", 7)]
 
 
 def test_files_of_several_layouts_and_readings(read):

@@ -17,8 +17,9 @@ def cell(table: Table, column: str) -> str:
 
 def over_cells(table: Table, expression: str) -> str:
     """A user's expression, in which declared names stand for their cells as text. It is NULL where it fails."""
-    named = {column: f"nullif({cell(table, column)}, '')" for column in table.file.reading.fields}
-    return f"(SELECT try(({expression}\n)) FROM (SELECT {sql.aliased(named)}))"
+    columns = table.file.reading.fields
+    texts = sql.listed(f"nullif({cell(table, column)}, '')" for column in columns)
+    return f"(SELECT try(({expression}\n)) FROM (SELECT {texts}) AS cells({sql.names(columns)}))"
 
 
 def numbered(desk: Desk, tables: Sequence[Table], select: str, number: str, *, keep: bool) -> tuple[str, list[int]]:

@@ -112,6 +112,8 @@ class Delimited(Table):
         width = len(self.names)
         for line, _, cells, fault in self._rows():
             if not is_blank(cells):
+                if len(cells) > limits.COLUMNS:
+                    raise self.file.refused(limits.MANY_COLUMNS, line)
                 if len(cells) != width:
                     fault = fault or f"the row has {len(cells)} {'cells' if cells[1:] else 'cell'}, not {width}"
                 yield line, cells, fault
@@ -135,7 +137,7 @@ class Delimited(Table):
         return path
 
     def scan(self, tables: Sequence[Self]) -> str | None:
-        bodies = [table.body for table in tables if table.body and not text.has_nul(table.body)]
+        bodies = [table.body for table in tables if table.body and text.is_ordinary(table.body)]
         return self.scan_paths(bodies, headed=bool(self._above)) if len(bodies) == len(tables) else None
 
     def scan_paths(self, paths: Sequence[Path], *, headed: bool) -> str:

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -34,8 +35,9 @@ class Desk:
         return self
 
     def __exit__(self, error: object, *details: object) -> None:
-        if not error and not self._kept:
-            self.rows(f"DETACH {self._database}")
+        if error or not self._kept:
+            with suppress(EngineError):  # the first error is the one to tell
+                self.rows(f"DETACH {self._database}")
         self._db.close()
         shutil.rmtree(self._folder)
 

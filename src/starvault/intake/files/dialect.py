@@ -1,5 +1,6 @@
 """Splits lines of CSV into cells, exactly as DuckDB's reader does, but goes on where that stops."""
 
+import io
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -39,7 +40,7 @@ class Dialect:
                 if spellings is None:
                     raise file.refused(f"a quote opens here and is not closed, or {STRAY_QUOTE}.", number)
             if spellings is None:
-                yield Row(number, text, text.rstrip("\r\n").split(self.separator), STRAY_QUOTE)
+                yield Row(number, text, text.rstrip("\r\n").split(self.separator, limits.COLUMNS), STRAY_QUOTE)
             elif self.spaced or '"' in text:
                 yield Row(number, text, self._values(spellings), None)
             else:
@@ -49,7 +50,7 @@ class Dialect:
         """A row's cells as they are written, or None if its quotes are unsound."""
         text = text.rstrip("\r\n")
         if '"' not in text:
-            return text.split(self.separator)
+            return text.split(self.separator, limits.COLUMNS)
         cells = self._cell.findall(text + self.separator)
         return cells if self.separator.join(cells) == text else None
 
@@ -63,14 +64,14 @@ class Dialect:
 
     def _closed(self, file: File, number: int, start: str, numbered: Iterator[tuple[int, str]]) -> str:
         """A row whose first line ends inside quotes."""
-        parts, size = [start], len(start)
+        text = io.StringIO(newline="")
+        size = text.write(start)
         for _, line in numbered:
-            parts.append(line)
-            size += len(line)
+            size += text.write(line)
             if size > limits.LINE:
                 raise file.refused(limits.LONG_LINE, number)
             if '"' in line and not self._open.fullmatch(f'"{line}'):
-                return "".join(parts)
+                return text.getvalue()
         raise file.refused("a quote opens here and is never closed. Close it, or write it twice inside quotes.", number)
 
 

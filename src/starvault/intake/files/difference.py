@@ -43,17 +43,20 @@ def _lines(path: Path, headed: bool) -> str:
         quote = '', escape = '', header = {headed}, auto_detect = false, compression = 'none')"""
 
 
+def _paired(desk: Desk, new: Path, old: Path, headed: bool) -> str:
+    """A table with a row for each line of either file: its `_row` in the new one, and its `line` if only one has it."""
+    # The filter makes the numbered side look smaller, so that it is hashed and the other is probed on every core.
+    numbered = f"SELECT line, row_number() OVER () AS _row FROM {_lines(new, headed)} WHERE line IS DISTINCT FROM ''"
+    return desk.table(f"""
+        SELECT new._row, CASE WHEN old.line IS NULL THEN new.line WHEN new._row IS NULL THEN old.line END AS line
+        FROM {_lines(old, headed)} old FULL JOIN ({numbered}) new ON old.line = new.line
+        WHERE new._row IS NOT NULL OR old.line IS DISTINCT FROM ''""")[0]
+
+
 def _difference(desk: Desk, types: Types, new: Delimited, old: Delimited) -> Staged | None:
     if not new.body or not old.body or (old_rows := _plain_rows(desk, types, old)) is None:
         return None
-    headed = new.file.reading.header
-    # The filter makes the numbered side look smaller, so that it is hashed and the other is probed on every core.
-    pairs, _ = desk.table(f"""
-        SELECT new._row, CASE WHEN old.line IS NULL THEN new.line WHEN new._row IS NULL THEN old.line END AS line
-        FROM {_lines(old.body, headed)} old
-        FULL JOIN (SELECT line, row_number() OVER () AS _row FROM {_lines(new.body, headed)}
-                   WHERE line IS DISTINCT FROM '') new ON old.line = new.line
-        WHERE new._row IS NOT NULL OR old.line IS DISTINCT FROM ''""")
+    pairs = _paired(desk, new.body, old.body, new.file.reading.header)
     ((matched, added, gone, rows),) = desk.rows(f"""
         SELECT count(*) - count(line), count(line) FILTER (_row IS NOT NULL), count(*) - count(_row),
             coalesce(max(_row), 0)

@@ -23,7 +23,7 @@ def unpack(file: File, target: Path, *, text: bool) -> Path:
     try:
         with gzip.open(file.path) as packed, target.open("wb") as unpacked:
             while chunk := packed.read(CHUNK):
-                unbroken = 0 if not text or b"\n" in chunk or b"\r" in chunk else unbroken + len(chunk)
+                unbroken = unbroken + CHUNK if text and _is_unbroken(chunk) else 0
                 if unbroken > 4 * limits.LINE:  # a character takes up to four bytes
                     raise file.refused(limits.LONG_LINE)
                 unpacked.write(chunk)
@@ -60,6 +60,12 @@ def lines(file: File, path: Path, errors: str = "strict") -> Iterator[str]:
         ) from None
 
 
-def has_nul(path: Path) -> bool:
+def is_ordinary(path: Path) -> bool:
+    """Whether a file has no NUL and no line of megabytes, on which DuckDB would spend much memory before it failed."""
     with path.open("rb", buffering=0) as stream:
-        return any(b"\0" in chunk for chunk in iter(partial(stream.read, CHUNK // 8), b""))
+        chunks = iter(partial(stream.read, CHUNK), b"")
+        return all(b"\0" not in chunk and not _is_unbroken(chunk) for chunk in chunks)
+
+
+def _is_unbroken(chunk: bytes) -> bool:
+    return len(chunk) == CHUNK and b"\n" not in chunk and b"\r" not in chunk

@@ -51,7 +51,8 @@ class Rule:
 
     def _trimmed(self, cell: str) -> str:
         if self.kind != "text":
-            return f"trim({cell}, {SPACES})"
+            bare = f"{cell} BETWEEN '!' AND '~' AND right({cell}, 1) BETWEEN '!' AND '~'"
+            return f"CASE WHEN {bare} THEN {cell} ELSE trim({cell}, {SPACES}) END"  # trim is slow
         return f"trim({cell})" if self.is_key or self.field.trim else cell
 
     def _empties(self) -> str:

@@ -1,0 +1,68 @@
+"""Prints the table of reading times in docs/files.md."""
+
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from starvault import sql
+from starvault.engines.workbench import Workbench
+from starvault.intake import files
+from starvault.model.reading import Field, Reading
+from starvault.model.types import in_duckdb
+
+ROWS = 1_000_000
+TYPES = {f"text_{n}": "text" for n in range(8)}
+TYPES |= {"amount": "decimal(12,2)", "born": "date", "active": "boolean", "seen": "timestamp"}
+READING = Reading(fields={name: Field(type=kind) for name, kind in TYPES.items()}, key=("text_0",), max_rejects=1)
+
+
+def dump(day):
+    texts = sql.listed(f"'text ' || (n * {n + 1}) % 100000 AS text_{n}" for n in range(1, 8))
+    return f"""
+        SELECT 'C' || (100000000 + n) AS text_0, {texts},
+            CAST((n + (n % 40 = 0)::INT * {day}) / 100 AS DECIMAL(12, 2)) AS amount,
+            DATE '1940-01-01' + (n % 24000)::INT AS born, n % 20 > 0 AS active,
+            TIMESTAMP '2026-01-01' + to_seconds(n) AS seen
+        FROM range({ROWS}) numbers(n) ORDER BY hash(n, {day})"""
+
+
+def report(label, work):
+    seconds = []
+    for _ in range(3):
+        bench, start = Workbench(), time.process_time()
+        assert work(bench)
+        seconds.append(time.process_time() - start)
+        bench.close()
+    print(f"| {label} | {min(seconds):.2f} |", flush=True)
+
+
+def main(folder):
+    def written(name, select, options="", ending=""):
+        Workbench().rows(f"COPY ({select}) TO {sql.string(folder / name)} {options}")
+        with (folder / name).open("a") as file:
+            file.write(ending)
+        return files.File(1, folder / name, name, READING)
+
+    european = f"""
+        SELECT * REPLACE (replace(amount::VARCHAR, '.', ',') AS amount, strftime(born, '%d.%m.%Y') AS born,
+            strftime(seen, '%d.%m.%Y %H:%M:%S') AS seen) FROM ({dump(1)})"""
+    first, second = written("first.csv", dump(1)), written("second.csv", dump(2))
+    typed = f"read_csv({sql.string(first.path)}, types = {list(map(in_duckdb, TYPES.values()))})"
+    print("| file | CPU seconds |\n|---|---|")
+    report("DuckDB's `read_csv`, validating nothing", lambda bench: bench.rows(f"CREATE TABLE t AS FROM {typed}"))
+    base = replace(first, plain_rows=ROWS)
+    report("the changed 2.5% of a CSV dump", lambda bench: files.stage_difference(bench, TYPES, second, base))
+    for label, file in {
+        "plain CSV": first,
+        "Parquet": written("a.parquet", dump(1)),
+        "CSV with `31.01.2026` and `1234,50`, and no settings": written("b.csv", european, "(DELIMITER ';')"),
+        "CSV whose last row has too few cells": written("c.csv", dump(1), ending="x,y\n"),
+        "JSON Lines": written("d.jsonl", dump(1)),
+    }.items():
+        report(label, lambda bench, file=file: files.stage(bench, TYPES, [file]))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))
