@@ -1,5 +1,7 @@
+import secrets
 from contextlib import ExitStack, closing
 
+import psycopg
 import pytest
 
 from starvault.engines import Options, connect
@@ -24,3 +26,17 @@ def open_engine(address, tmp_path):
 @pytest.fixture
 def engine(open_engine):
     return open_engine()
+
+
+@pytest.fixture
+def bystander(address):
+    """Someone else's session on PostgreSQL, which fails rather than wait for a lock."""
+    with psycopg.connect(address, autocommit=True, options="-c lock_timeout=200") as db:
+        yield db
+
+
+@pytest.fixture
+def role(bystander):
+    name = f"Analyst {secrets.token_hex(4)}"
+    bystander.execute(f'CREATE ROLE "{name}" LOGIN')
+    return name

@@ -14,20 +14,6 @@ from starvault.errors import Busy, EngineError, StarvaultError
 pytestmark = pytest.mark.only("postgres")
 
 
-@pytest.fixture
-def other(address):
-    """Someone else's session, which fails rather than wait for a lock."""
-    with psycopg.connect(address, autocommit=True, options="-c lock_timeout=200") as db:
-        yield db
-
-
-@pytest.fixture
-def role(other):
-    name = f"Analyst {secrets.token_hex(4)}"
-    other.execute(f'CREATE ROLE "{name}" LOGIN')
-    return name
-
-
 def stored(engine, table=PEOPLE, rows=((1, "Ann"), (2, "Bob"))):
     with engine.transaction():
         engine.create(table)
@@ -39,15 +25,15 @@ def indexes(db, table="people"):
     return sorted(("UNIQUE " if "UNIQUE" in text else "") + text.partition("btree ")[2] for (text,) in found)
 
 
-def test_readers_see_the_old_state_and_do_not_wait(engine, other, open_engine):
+def test_readers_see_the_old_state_and_do_not_wait(engine, bystander, open_engine):
     stored(engine)
     with engine.transaction():
         engine.update(PEOPLE, engine.values([(1, "Anna")], PEOPLE.columns), ("name",))
         engine.delete(PEOPLE, engine.values([(2,)], {"id": "integer"}), ("id",))
         engine.tune(PEOPLE, 2)
-        assert other.execute("SELECT name FROM mart.people ORDER BY id").fetchall() == [("Ann",), ("Bob",)]
+        assert bystander.execute("SELECT name FROM mart.people ORDER BY id").fetchall() == [("Ann",), ("Bob",)]
         assert held(open_engine(write=False, lock_timeout=0.2)) == [(1, "Ann"), (2, "Bob")]
-    assert other.execute("SELECT name FROM mart.people").fetchall() == [("Anna",)]
+    assert bystander.execute("SELECT name FROM mart.people").fetchall() == [("Anna",)]
 
 
 def test_a_reading_transaction_sees_one_state(engine, open_engine):
@@ -68,11 +54,11 @@ def test_the_lock_names_its_holder_and_ends_with_it(engine, open_engine):
     assert open_engine(lock_timeout=0).value("SELECT 1") == 1
 
 
-def test_a_lost_connection_loses_nothing(engine, other, open_engine):
+def test_a_lost_connection_loses_nothing(engine, bystander, open_engine):
     stored(engine)
     with pytest.raises(EngineError, match="connection to PostgreSQL was lost"), engine.transaction():
         put(engine, PEOPLE, [(3, "Cy")])
-        other.execute("SELECT pg_terminate_backend(%s, 5000)", [engine.value("SELECT pg_backend_pid()")])
+        bystander.execute("SELECT pg_terminate_backend(%s, 5000)", [engine.value("SELECT pg_backend_pid()")])
     assert held(open_engine()) == [(1, "Ann"), (2, "Bob")]
 
 
@@ -101,9 +87,9 @@ def test_a_query_that_is_left_unread_does_not_hold_up_writes(engine):
         "postgresql://{place}?user={user}&password={encoded}",
     ],
 )
-def test_a_password_may_hold_anything_and_is_never_shown(address, other, role, open_engine, form):
+def test_a_password_may_hold_anything_and_is_never_shown(address, bystander, role, open_engine, form):
     password = "s3cr@t/p:a?ss%zz w#rd"
-    other.execute(f"""ALTER ROLE "{role}" PASSWORD '{password}'""")
+    bystander.execute(f"""ALTER ROLE "{role}" PASSWORD '{password}'""")
 
     def spelled(secret):
         return form.format(user=quote(role), plain=secret, encoded=quote(secret), place=address.rpartition("@")[2])
@@ -129,14 +115,14 @@ def test_a_nul_character_is_refused_with_its_column(engine):
         engine.rows(f"SELECT {engine.literal(chr(0))}")
 
 
-def test_a_database_must_hold_unicode(address, other, open_engine):
+def test_a_database_must_hold_unicode(address, bystander, open_engine):
     name = f"latin_{secrets.token_hex(4)}"
-    other.execute(f"CREATE DATABASE {name} ENCODING 'LATIN1' LOCALE 'C' LOCALE_PROVIDER libc TEMPLATE template0")
+    bystander.execute(f"CREATE DATABASE {name} ENCODING 'LATIN1' LOCALE 'C' LOCALE_PROVIDER libc TEMPLATE template0")
     with pytest.raises(EngineError, match="ENCODING 'UTF8'"):
         open_engine(at=f"{address.rpartition('/')[0]}/{name}")
 
 
-def test_indexes_are_built_after_the_rows_and_follow_the_layout(engine, other):
+def test_indexes_are_built_after_the_rows_and_follow_the_layout(engine, bystander):
     table = replace(PEOPLE, indexes=(("name",), ("name", "id")), unique=(("id",),))
     count = "SELECT count(*) FROM pg_indexes WHERE tablename = 'people'"
     with engine.transaction():
@@ -145,13 +131,13 @@ def test_indexes_are_built_after_the_rows_and_follow_the_layout(engine, other):
         assert engine.value(count) == 0
         engine.tune(table, 1)
         assert engine.value(count) == 2
-    assert indexes(other) == ["(name, id)", "UNIQUE (id)"]
-    other.execute("CREATE INDEX theirs ON mart.people (lower(name))")
+    assert indexes(bystander) == ["(name, id)", "UNIQUE (id)"]
+    bystander.execute("CREATE INDEX theirs ON mart.people (lower(name))")
     changed = replace(PEOPLE, key=("name",), indexes=(), cluster_by=("id",))
     with engine.transaction():
         engine.alter(changed, drop=(), add=(), widen=())
         put(engine, changed, [(None, "Bob")])
-    assert indexes(other) == ["(id)", "(lower(name))", "UNIQUE (name)"]
+    assert indexes(bystander) == ["(id)", "(lower(name))", "UNIQUE (name)"]
 
 
 def test_statistics_are_refreshed_when_enough_has_changed(engine):
@@ -189,30 +175,34 @@ def test_a_join_that_the_planner_underestimates_is_not_quadratic(engine):
         assert engine.value("SHOW enable_nestloop") == "on"
 
 
-def test_readers_read_one_schema_until_they_are_revoked(engine, other, role):
+def test_readers_read_one_schema_until_they_are_revoked(engine, bystander, role):
     later, secret = replace(PEOPLE, name="later"), replace(PEOPLE, schema="history")
     stored(engine), stored(engine, secret)
     with engine.transaction():
         engine.grant("mart", [role], [])
         engine.create(later)
         engine.create_view(replace(PEOPLE, name="seen"), f"SELECT * FROM {secret}")
-    other.execute(f'SET ROLE "{role}"')
-    assert [len(other.execute(f"TABLE mart.{name}").fetchall()) for name in ("people", "later", "seen")] == [2, 0, 2]
+    bystander.execute(f'SET ROLE "{role}"')
+    assert [len(bystander.execute(f"TABLE mart.{name}").fetchall()) for name in ("people", "later", "seen")] == [
+        2,
+        0,
+        2,
+    ]
     for refused in ("TABLE history.people", "DELETE FROM mart.people"):
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
-            other.execute(refused)
+            bystander.execute(refused)
     with engine.transaction():
         engine.grant("mart", [], [role, "dropped long ago"])
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
-        other.execute("TABLE mart.people")
+        bystander.execute("TABLE mart.people")
     with pytest.raises(EngineError, match="no role nobody"):
         engine.grant("mart", ["nobody"], [])
 
 
-def test_purging_leaves_no_old_value_in_the_database_files(engine, other, postgres):
+def test_purging_leaves_no_old_value_in_the_database_files(engine, bystander, postgres):
     def holders():
-        other.execute("CHECKPOINT")
-        (database,) = other.execute("SELECT oid FROM pg_database WHERE datname = current_database()").fetchone()
+        bystander.execute("CHECKPOINT")
+        (database,) = bystander.execute("SELECT oid FROM pg_database WHERE datname = current_database()").fetchone()
         files = (postgres.folder / "data" / "base" / str(database)).iterdir()
         return [file for file in files if b"Zacharias" in file.read_bytes()]
 
@@ -225,7 +215,7 @@ def test_purging_leaves_no_old_value_in_the_database_files(engine, other, postgr
     assert holders() == []
 
 
-def test_purging_names_a_transaction_that_keeps_old_rows(engine, other):
+def test_purging_names_a_transaction_that_keeps_old_rows(engine, bystander):
     stored(engine)
-    other.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
-    assert f"pid {other.info.backend_pid}" in " ".join(engine.purge([PEOPLE]))
+    bystander.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    assert f"pid {bystander.info.backend_pid}" in " ".join(engine.purge([PEOPLE]))
