@@ -28,6 +28,7 @@ SETTINGS = {
     # Most statements run once and probe large tables with a few keys.
     "jit": "off",
     "random_page_cost": "1.1",
+    "cpu_tuple_cost": "0.05",  # at the default, a million rows are scanned for a few thousand keys
     "work_mem": "128MB",
     "maintenance_work_mem": "256MB",
     "temp_buffers": "256MB",
