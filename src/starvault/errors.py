@@ -44,6 +44,10 @@ class EngineError(StarvaultError):
     """The engine refused a statement, or could not be reached."""
 
 
+class SourceError(StarvaultError):
+    """A source database refused a statement, or could not be reached."""
+
+
 class Busy(EngineError):
     """Another process held the warehouse for longer than `lock_timeout`."""
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 import yaml
 
-from starvault.errors import EngineError, ModelError
+from starvault.errors import EngineError, ModelError, SourceError
 from starvault.model.settings import Settings
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ class Place:
         """Name this place in what an engine says of the SQL that stands here."""
         try:
             yield
-        except (EngineError, ModelError) as error:
+        except (EngineError, ModelError, SourceError) as error:
             raise type(error)(str(self.error(str(error)))) from None
 
     def expand(self, text: str) -> str:

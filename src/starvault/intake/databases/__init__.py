@@ -1,0 +1,12 @@
+"""Reads source databases through SQLAlchemy, and never writes to them."""
+
+from starvault.errors import ModelError
+
+try:
+    from starvault.intake.databases.connecting import connect
+    from starvault.intake.databases.database import Database
+    from starvault.intake.databases.reflection import catalog, reflect
+except ModuleNotFoundError as error:
+    raise ModelError(f"Reading a database needs {error.name}. Install starvault with its `extract` extra.") from None
+
+__all__ = ["Database", "catalog", "connect", "reflect"]

@@ -1,0 +1,85 @@
+"""PostgreSQL: rows leave by COPY, and Python never looks at a cell."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import sqlalchemy as sa
+
+from starvault import sql
+from starvault.engines.workbench import Workbench
+from starvault.intake.databases import kinds
+from starvault.intake.databases.database import Database
+from starvault.model.reflected import Column
+from starvault.model.types import Types
+
+# By type OID.
+NUMERIC = 1700
+COLUMNS = dict.fromkeys((20, 21, 23), Column("integer")) | dict.fromkeys((700, 701), Column("float"))
+COLUMNS |= {16: Column("boolean"), 17: kinds.BINARY, 790: Column("decimal(19,2)", needs_cast=True)}
+COLUMNS |= {1082: Column("date"), 1114: Column("timestamp"), 1184: Column("timestamp", is_instant=True)}
+
+
+class Postgres(Database):
+    def _create_engine(self, url: sa.URL, folder: Path) -> sa.Engine:
+        defaults = {"connect_timeout": "30", "application_name": "starvault"}
+        url = url.set(query=defaults | dict(url.query) | {"client_encoding": "utf8"})
+        return sa.create_engine(url, poolclass=sa.NullPool, use_native_hstore=False)
+
+    def _begin(self) -> None:
+        self.rows("""
+            SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY;
+            SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'iso_8601';
+            SET LOCAL extra_float_digits = 3; SET LOCAL standard_conforming_strings = on; SET LOCAL jit = off;
+            SELECT 1""")
+
+    def describe(self, relation: str) -> dict[str, Column]:
+        with self.guarded(), self.connection.exec_driver_sql(f"SELECT * FROM {relation} LIMIT 0") as result:
+            return {
+                name: Column(kinds.decimal(precision, scale)) if code == NUMERIC else COLUMNS.get(code, Column("text"))
+                for name, code, _, _, precision, scale, *_ in result.cursor.description
+            }
+
+    def copy(self, select: str, types: Types, bench: Workbench) -> str:
+        name = bench.fresh_name("copied")
+        path = bench.scratch / f"{name}.csv"
+        try:
+            with self.guarded(), path.open("wb", buffering=1 << 20) as file:
+                longest = self._copy_out(f"COPY ({select}) TO STDOUT (FORMAT csv)", file)
+            columns = sql.listed(f"{sql.string(column)}: 'VARCHAR'" for column in types)
+            # Lines that break inside quotes can mislead a parallel reader.
+            bench.rows(f"""
+                CREATE TEMP TABLE {name} AS
+                FROM read_csv({sql.string(path)}, columns = {{{columns}}}, auto_detect = false, header = false,
+                              delim = ',', quote = '"', escape = '"', new_line = '\\n', hive_partitioning = false,
+                              parallel = false, max_line_size = {max(2 * longest, 1 << 20)})""")
+        finally:
+            path.unlink(missing_ok=True)
+        return name
+
+    def _copy_out(self, statement: str, file: BinaryIO) -> int:
+        """Gives the length of the longest row. Rows that have arrived are taken from libpq itself, which is faster."""
+        driver: Any = self.connection.connection.driver_connection
+        longest, arrived, write = 0, driver.pgconn.get_copy_data, file.write
+        with driver.cursor() as cursor, cursor.copy(statement) as copy:
+            while row := copy.read():
+                size = len(row)
+                while size > 0:
+                    write(row)
+                    longest = size if size > longest else longest
+                    size, row = arrived(1)
+                if size < 0:  # the end, or a failure that only the result tells
+                    for result in list(iter(driver.pgconn.get_result, None)):
+                        if result.error_message:
+                            raise driver.OperationalError(result.get_error_message())
+                    break
+        return longest
+
+    def cell(self, value: str, column: Column) -> str:
+        if column.is_binary:
+            return f"encode({value}, 'hex')"
+        return f"{value}::numeric" if column.needs_cast else f"{value}::text" if column.type == "text" else value
+
+    def fingerprint(self, cells: Sequence[str]) -> str:
+        """Of the row's bytes: the types' own hashes are for equality, and give 5 and -5 the same."""
+        return f"hash_array_extended(ARRAY[record_send(ROW({sql.listed(cells)}))], 0)"

@@ -1,0 +1,114 @@
+"""Asks a database, or an ORM class, what a source holds."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from starvault.intake.databases import kinds
+from starvault.intake.databases.connecting import connect
+from starvault.intake.databases.database import Database
+from starvault.model import settings
+from starvault.model.document import Place
+from starvault.model.functions import Modules
+from starvault.model.reflected import Column, Reference, Reflected
+
+
+def catalog(url: str, folder: Path = Path()) -> dict[str, Reflected]:
+    """The tables of a database's default schema, each with its `types`, `key`, `foreign_keys` and `left_out`."""
+    with closing(connect("--database", url, folder)) as database, database.guarded():
+        inspector = sa.inspect(database.connection)
+        tables = {}
+        for name in sorted(inspector.get_table_names()):
+            found = _table(database, inspector, name)
+            references = tuple(
+                Reference(tuple(key["constrained_columns"]), key["referred_table"], tuple(key["referred_columns"]))
+                for key in inspector.get_foreign_keys(name)
+                if not key["referred_schema"]
+            )
+            tables[name] = Reflected(found.columns, found.key, name, references)
+        return tables
+
+
+def reflect(database: Database, asked: settings.Source, modules: Modules, place: Place) -> tuple[Reflected, str]:
+    """What the source holds, and its rows as a relation named q."""
+    if asked.query:
+        relation = f"({asked.query.strip().rstrip(';')}\n) q"
+        with (place / "query").blamed():
+            return Reflected(database.describe(relation)), relation
+    if asked.orm:
+        return _mapped(database, _mapper(asked.orm, modules, place / "orm"))
+    with database.guarded():
+        inspector, table = sa.inspect(database.connection), asked.table or ""
+        try:
+            return _table(database, inspector, table), _relation(database, table)
+        except sa.exc.NoSuchTableError:
+            known = [*inspector.get_table_names(), *inspector.get_view_names()]
+            raise (place / "table").unknown("table", table, known) from None
+
+
+def _relation(database: Database, table: str) -> str:
+    return ".".join(map(database.quote, table.rsplit(".", 1))) + " q"
+
+
+def _table(database: Database, inspector: sa.Inspector, table: str) -> Reflected:
+    schema, _, name = table.rpartition(".")
+    declared = {column["name"]: column["type"] for column in inspector.get_columns(name, schema or None)}
+    key = inspector.get_pk_constraint(name, schema or None)["constrained_columns"]
+    return Reflected(_typed(database, declared, _relation(database, table)), tuple(key), table)
+
+
+def _typed(database: Database, declared: dict[str, Any], relation: str) -> dict[str, Column]:
+    found = {name: kinds.of_type(kind, database.dialect) for name, kind in declared.items()}
+    described = {} if all(found.values()) else database.describe(relation)
+    return {name: column or described[name] for name, column in found.items()}
+
+
+def _mapper(reference: str, modules: Modules, place: Place) -> Any:
+    """`module:Class`, or `module:Class.relationship` for the class at the other end."""
+    module, colon, path = reference.partition(":")
+    name, *steps = path.split(".")
+    mapper = sa.inspect(modules.find(f"{module}{colon}{name}", place), raiseerr=False)
+    if not getattr(mapper, "is_mapper", False):
+        raise place.error(f"`{reference}` is not a class that SQLAlchemy maps. Name one, or use `table`.")
+    for step in steps:
+        mapper = place.pick("relationship", step, dict(mapper.relationships)).mapper
+    return mapper
+
+
+def _mapped(database: Database, mapper: Any) -> tuple[Reflected, str]:
+    """Columns go by the names of their attributes."""
+
+    def names(owner: Any, columns: Any) -> tuple[str, ...]:
+        return tuple(owner.get_property_by_column(column).key for column in columns)
+
+    with database.guarded():
+        cells = [getattr(mapper.class_, attribute.key).label(attribute.key) for attribute in mapper.column_attrs]
+        named = type(database.dialect)(paramstyle="named")  # type: ignore[call-arg]  # or each % is doubled
+        relation = f"({sa.select(*cells).compile(dialect=named, compile_kwargs={'literal_binds': True})}) q"
+        relationships = {
+            link.key: Reference(
+                by=names(mapper, [own for own, _ in link.local_remote_pairs]),
+                table=link.mapper.local_table.fullname,
+                to=names(link.mapper, [other for _, other in link.local_remote_pairs]),
+                one=not link.uselist,
+            )
+            for link in mapper.relationships
+            if _is_plain(link)
+        }
+        columns = _typed(database, {cell.name: cell.type for cell in cells}, relation)
+        table = getattr(mapper.local_table, "fullname", "")
+        return Reflected(columns, names(mapper, mapper.primary_key), table, (), relationships), relation
+
+
+def _is_plain(link: Any) -> bool:
+    """Whether a relationship only matches columns, as a lookup does."""
+    conditions = getattr(link.primaryjoin, "clauses", [link.primaryjoin])
+    return (
+        link.secondary is None
+        and len(conditions) == len(link.local_remote_pairs)
+        and getattr(link.primaryjoin, "operator", None) in (sa.sql.operators.eq, sa.sql.operators.and_)
+        and all(one.operator is sa.sql.operators.eq for one in conditions)
+        and all(isinstance(side, sa.Column) for one in conditions for side in (one.left, one.right))
+    )
