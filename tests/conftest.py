@@ -56,3 +56,19 @@ def fresh(engine_name, request):
         factory = request.getfixturevalue("tmp_path_factory")
         return lambda: str(factory.mktemp("warehouse") / "warehouse.duckdb")
     return request.getfixturevalue(engine_name).fresh
+
+
+@pytest.fixture
+def folder(tmp_path, fresh):
+    """A project with a small star, on each engine."""
+    from support.folder import Folder
+
+    return Folder(tmp_path, fresh())
+
+
+@pytest.fixture
+def local(tmp_path):
+    """The same on DuckDB alone, for what no engine has a part in."""
+    from support.folder import Folder
+
+    return Folder(tmp_path, str(tmp_path / "warehouse.duckdb"))

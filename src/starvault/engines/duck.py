@@ -25,6 +25,7 @@ class DuckDB(Engine):
         super().__init__(options, write=write)
         self.path = options.folder / options.address
         self._work: list[str] = []
+        self._is_unused = False  # this connection made the file, and has committed nothing to it
         try:
             self._attach()
         except BaseException:
@@ -35,11 +36,12 @@ class DuckDB(Engine):
         if not self.write and not self.path.exists():
             raise NoWarehouse(f"There is no warehouse at {self.path} yet. Run `starvault load` first.")
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        mode = "READ_ONLY" if not self.write else "READ_WRITE" if self.path.exists() else STORAGE
         deadline = time.monotonic() + self.options.lock_timeout
         while True:
+            mode = "READ_ONLY" if not self.write else "READ_WRITE" if self.path.exists() else STORAGE
             try:
                 self.rows(f"ATTACH {sql.string(self.path)} AS warehouse (TYPE duckdb, {mode}); USE warehouse")
+                self._is_unused = mode == STORAGE and not self.rows("SELECT 1 FROM duckdb_tables()")
                 return
             except EngineError as error:
                 holder = re.search(r"lock is held in (.*?\(PID \d+\))|Unique file handle conflict", str(error))
@@ -52,12 +54,18 @@ class DuckDB(Engine):
                     ) from None
             time.sleep(0.05)
 
+    def close(self) -> None:
+        if self._is_unused:
+            self.path.unlink()
+        super().close()
+
     def _begin(self, rehearse: bool) -> None:
         self.rows("BEGIN")
 
     def _commit(self) -> None:
         dropped, self._work = "".join(f"DROP TABLE {name}; " for name in self._work), []
         self.rows(f"{dropped}COMMIT")
+        self._is_unused = False
 
     def _rollback(self) -> None:
         self._work = []

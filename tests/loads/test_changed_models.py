@@ -1,0 +1,109 @@
+import pytest
+from support.folder import SALES, VERSIONS, customers, sales
+
+from starvault import ModelError, StarvaultError
+
+KEYS = "SELECT customer_key, id, city FROM mart.dim_customer"
+
+
+@pytest.fixture
+def star(folder):
+    folder.load(
+        {
+            "customers_2026-01-01.csv": customers("1,Ana,Oslo", "2,Ben,Rome"),
+            "customers_2026-01-02.csv": "id,name,city,tier\n1,Ana,Pisa,gold\n2,Ben,Rome,\n",
+            "customers_2026-01-03.csv": "id,name,city,tier\n1,Ana,Pisa,iron\n2,Ben,Rome,\n",
+            "sales_2026-01-03.csv": sales("007,1,2026-01-03,5", "8,9,2026-01-03,6"),
+        }
+    )
+    return folder
+
+
+def test_a_new_column_is_filled_from_the_archive_and_keys_survive(star):
+    keys = star.rows(KEYS)
+    star.amend("sources: {customers: {columns: {tier: text}}}\ndimensions: {customer: {attributes: {tier: {scd: 2}}}}")
+    star.load()
+    tiers = "SELECT city, tier, valid_from FROM mart.dim_customer WHERE id = '1'"
+    assert star.rows(tiers) == ["Oslo - 2026-01-01", "Pisa gold 2026-01-02", "Pisa iron 2026-01-03"]
+    assert set(keys) < set(star.rows(KEYS))
+    star.warehouse.verify(archive=True)
+
+
+def test_files_that_left_the_archive_keep_their_rows(star):
+    (star.path / "archive/customers/2026-01-02/customers_2026-01-02.csv").unlink()
+    star.amend("sources: {customers: {columns: {tier: text}}}")
+    assert "no longer in the archive" in star.load().warnings[0]
+    tiers = "SELECT city, tier, _valid_from FROM history.customers WHERE id = '1'"
+    assert star.rows(tiers) == ["Oslo - 2026-01-01", "Pisa - 2026-01-02", "Pisa iron 2026-01-03"]
+
+
+def test_wider_types_need_no_migrate(star):
+    star.amend("sources: {sales: {columns: {sale_id: text, amount: 'decimal(20,4)'}}}")
+    star.load({"sales_2026-01-04.csv": sales("x,1,,0.0001")})
+    assert star.rows("SELECT sale_id, amount FROM mart.fact_sale") == ["007 5.0000", "8 6.0000", "x 0.0001"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "sources: {sales: {columns: {amount: integer}}}",
+        "sources: {sales: {mode: changes}}",
+        "sources: {sales: {key: [sale_id, id]}}",
+        "dimensions: {customer: {attributes: {name: upper(name)}}}",
+        "dimensions: {customer: {attributes: {name: null}}}",
+        "facts: {sale: {grain: every_change}}",
+    ],
+)
+def test_other_changes_wait_for_migrate_and_keep_surrogate_keys(star, change):
+    keys, facts = star.rows(KEYS), star.rows(SALES)
+    star.amend(change)
+    with pytest.raises(ModelError, match="starvault migrate"):
+        star.load()
+    assert star.warehouse.status().model_changes == star.warehouse.migrate().model_changes != []
+    assert (star.rows(KEYS), star.rows(SALES)) == (keys, facts)
+    star.warehouse.verify(archive=True)
+
+
+def test_a_migration_that_cannot_read_its_files_changes_nothing(star):
+    star.amend("sources: {customers: {columns: {name: integer}}}")
+    with pytest.raises(StarvaultError, match=r"customers_2026-01-01\.csv, line 2"):
+        star.warehouse.migrate()
+    assert star.rows("SELECT DISTINCT name FROM history.customers") == ["Ana", "Ben"]
+
+
+def test_history_that_is_no_longer_named_stays_until_it_is_dropped(star):
+    star.amend("""
+        sources: {sales: null, customers: {columns: {name: null}}}
+        dimensions: {customer: {attributes: {name: null}}}
+        facts: null
+    """)
+    star.warehouse.migrate()
+    star.load({"customers_2026-01-04.csv": "id,city\n1,Pisa\n2,Kyiv\n"})
+    assert star.rows("SELECT DISTINCT name FROM history.customers") == ["-", "Ana", "Ben"]
+    assert star.rows("SELECT sale_id FROM history.sales") == ["7", "8"]
+    assert star.rows("SELECT id FROM mart.dim_customer WHERE is_inferred") == []
+    versions = star.rows(VERSIONS)
+    with pytest.raises(ModelError, match="no longer names"):
+        star.warehouse.migrate(drop=["customers.city"])
+    star.warehouse.migrate(drop=["sales", "customers.name"])
+    assert "name" not in star.warehouse.query("SELECT * FROM history.customers")[0]
+    assert star.rows(VERSIONS) == versions
+    with pytest.raises(StarvaultError, match="sales"):
+        star.rows("SELECT * FROM history.sales")
+
+
+def test_reading_settings_apply_to_later_files_alone(star):
+    star.amend("sources: {customers: {columns: {city: {type: text, default: nowhere}}, nulls: [Rome]}}")
+    star.load({"customers_2026-01-04.csv": "id,name,city,tier\n1,Ana,Pisa,iron\n2,Ben,Rome,\n"})
+    assert star.rows(f"{VERSIONS} AND id = '2'") == ["2 Rome 2026-01-01 2026-01-04", "2 nowhere 2026-01-04 MAX"]
+    star.warehouse.verify(archive=True)
+
+
+def test_a_later_format_is_refused(star):
+    from starvault.audit.state import FORMAT_VERSION, State
+
+    with star.behind_its_back() as engine:
+        assert State(engine).get("format_version", int, None) == FORMAT_VERSION
+        State(engine).save({"format_version": FORMAT_VERSION + 1})
+    with pytest.raises(StarvaultError, match="Upgrade starvault"):
+        star.load()

@@ -1,0 +1,75 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+from support.folder import customers, sales
+
+from starvault import Warehouse
+from starvault.cli import app
+
+
+def test_query_gives_exact_numbers_and_iso_times_in_every_format(folder):
+    folder.load({"sales_2026-01-01.csv": sales('9007199254740993,"a,\x1b[2J",2026-01-02 03:04:05.5,0.10')})
+    sql = "SELECT sale_id, id, sold_at, amount, amount FROM history.sales"
+    assert folder.command("query", sql, "--format", "json").output.split("\n")[1] == (
+        '{"sale_id":9007199254740993,"id":"a,\\u001b[2J","sold_at":"2026-01-02T03:04:05.500000","amount":0.10,"amount_2":0.10}'
+    )
+    assert (
+        '9007199254740993,"a,\x1b[2J",2026-01-02 03:04:05.500000,0.10'
+        in folder.command("query", sql, "--format", "csv").output
+    )
+    assert "9007199254740993  a,\\x1b[2J" in folder.command("query", sql).output
+    assert json.loads(folder.command("query", f"{sql} WHERE FALSE", "--json").output) == []
+
+
+@pytest.mark.parametrize(
+    "sql", ["DELETE FROM history.sales", "SELECT 1; DROP TABLE history.sales", "CREATE TABLE mart.x AS SELECT 1 AS n"]
+)
+def test_query_never_writes(folder, sql):
+    folder.load({"sales_2026-01-01.csv": sales("1,1,,5")})
+    assert folder.command("query", sql).exit_code == 1
+    assert folder.rows("SELECT sale_id FROM history.sales") == ["1"]
+
+
+def test_every_report_is_json_on_request(local):
+    local.land({"customers_2026-01-01.csv": customers("1,Ana,Oslo")})
+    commands = [
+        "plan",
+        "load",
+        "status",
+        "verify",
+        "rebuild",
+        "migrate",
+        "erase customers 1",
+        "undo customers_2026-01-01.csv",
+    ]
+    for words in [*commands, "check begin job label 1", "check end job label 1"]:
+        result = local.command(*words.split(), "--json")
+        assert (result.exit_code, type(json.loads(result.stdout))) == (0, dict)
+    failed = local.command("undo", "nothing.csv", "--json")
+    assert (failed.exit_code, json.loads(failed.stdout)["status"]) == (1, "failed")
+
+
+def test_wrong_usage_exits_with_2(local):
+    assert local.command("load", "--as-of", "Monday").exit_code == 2
+    assert local.command("erase", "customers", "1", "2").exit_code == 2
+    assert "starvault init" in local.command("load", "--model", "nothing.yml").output
+
+
+def test_the_demo_moves_a_fact_and_never_touches_another_warehouse(tmp_path):
+    environment = {"STARVAULT_WAREHOUSE": str(tmp_path / "real.duckdb")}
+    result = CliRunner().invoke(app, ["demo", str(tmp_path / "bank"), "--json"], env=environment)
+    cities = [row["city"] for scene in json.loads(result.output) for row in scene["rows"] if row.get("id") == 4]
+    assert cities == ["Oslo", "Bergen"]
+    assert not (tmp_path / "real.duckdb").exists()
+    Warehouse(tmp_path / "bank").verify(archive=True)
+    assert "not empty" in CliRunner().invoke(app, ["demo", str(tmp_path / "bank")]).output
+
+
+def test_a_load_imports_no_heavy_library(local):
+    local.land({"customers_2026-01-01.csv": customers("1,Ana,Oslo"), "sales_2026-01-01.csv": sales("1,1,,5")})
+    script = "import sys, starvault; starvault.Warehouse().load(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=local.path, text=True).split()
+    assert not {"pandas", "numpy", "pyarrow", "sqlglot", "sqlalchemy", "jinja2"} & set(loaded)

@@ -1,0 +1,132 @@
+import json
+
+import duckdb
+import pytest
+from support.folder import SALES, VERSIONS, customers, sales
+
+from starvault import CheckFailed, StarvaultError
+
+MONDAY = {"customers_2026-01-01.csv": customers("1,Ana,Oslo", "2,Ben,Rome"), "sales_2026-01-01.csv": sales("1,1,,5")}
+
+
+def test_plan_lists_rows_and_changes_nothing(folder):
+    folder.load(MONDAY)
+    folder.land({"customers_2026-01-02.csv": customers("1,Ana,Pisa", "2,Ben,Rome")})
+    plan = json.loads(folder.command("plan", "--rows", "--json").output)
+    assert sorted((row["_action"], row["city"]) for row in plan["rows"]["mart.dim_customer"]) == [
+        ("I", "Pisa"),
+        ("U", "Oslo"),
+    ]
+    assert folder.rows(VERSIONS) == ["1 Oslo 2026-01-01 MAX", "2 Rome 2026-01-01 MAX"]
+    assert folder.rows("SELECT run_id FROM audit.runs") == ["1"]
+    assert [file.file_name for file in folder.warehouse.status().waiting] == ["customers_2026-01-02.csv"]
+
+
+def test_plan_and_status_create_no_warehouse(local):
+    local.land(MONDAY)
+    assert "mart.fact_sale" in local.command("plan").output
+    assert "waiting    sales_2026-01-01.csv" in local.command("status").output
+    assert not list(local.path.glob("*.duckdb*"))
+
+
+def test_undo_asks_which_of_two_namesakes_and_a_withdrawn_file_may_come_again(folder):
+    for day, city in [(1, "Oslo"), (2, "Rome")]:
+        folder.load({"customers.csv": customers(f"1,Ana,{city}")}, as_of=f"2026-01-0{day}")
+    with pytest.raises(StarvaultError, match="--as-of"):
+        folder.warehouse.undo("customers.csv")
+    folder.warehouse.undo("customers.csv", as_of="2026-01-02")
+    folder.warehouse.undo(str(folder.path / "archive/customers/2026-01-01/customers.csv"))
+    assert folder.rows(VERSIONS) == []
+    folder.load({"customers.csv": customers("1,Ana,Rome")}, as_of="2026-01-02")
+    assert folder.rows(VERSIONS) == ["1 Rome 2026-01-02 MAX"]
+
+
+def table(folder, label):
+    return folder.warehouse._project().model({}).tables()[label]
+
+
+@pytest.mark.parametrize(
+    ("label", "column", "value"),
+    [
+        ("mart.dim_customer", "city", "'Typo'"),
+        ("mart.fact_sale", "amount", "amount + 1"),
+        ("mart.fact_sale", "customer_key", "-1"),
+    ],
+)
+def test_verify_catches_an_edit_and_rebuild_repairs_it(folder, label, column, value):
+    folder.load(MONDAY)
+    edited = table(folder, label)
+    before = folder.rows(SALES)
+    with folder.behind_its_back() as engine:
+        (key,) = edited.key
+        engine.update(edited, engine.work("edit", f"SELECT {key}, {value} AS {column} FROM {edited}").name, (column,))
+    with pytest.raises(CheckFailed, match=label):
+        folder.warehouse.verify()
+    folder.warehouse.rebuild()
+    folder.warehouse.verify()
+    assert folder.rows(SALES) == before
+
+
+def test_verify_catches_edited_history_and_doubled_rows(folder):
+    folder.amend("dimensions: {customer: {attributes: {name: null}}}")
+    folder.load(MONDAY)
+    journal, dimension = table(folder, "history.customers"), table(folder, "mart.dim_customer")
+    with folder.behind_its_back() as engine:
+        engine.update(journal, engine.work("edit", f"SELECT id, _as_of, 'Typo' AS name FROM {journal}").name, ("name",))
+    folder.warehouse.verify()
+    with pytest.raises(CheckFailed, match=r"history\.customers: 0 rows are missing, 2 differ"):
+        folder.warehouse.verify(archive=True)
+    with folder.behind_its_back() as engine:
+        cells = ", ".join(
+            "customer_key + 900 AS customer_key" if name == "customer_key" else name for name in dimension.columns
+        )
+        engine.insert(dimension, engine.work("twin", f"SELECT {cells} FROM {dimension} WHERE id = '2'").name)
+    with pytest.raises(CheckFailed, match="more than once"):
+        folder.warehouse.verify()
+
+
+SECRETS = [b"Wilhelmina", b"Kristiansand", b"Trondheim", b"unreadable", b"fax-4711"]
+
+
+def found_in(top):
+    return {secret for path in top.rglob("*") if path.is_file() for secret in SECRETS if secret in path.read_bytes()}
+
+
+def test_no_byte_of_an_erased_person_is_left(local, monkeypatch):
+    connect = duckdb.connect
+    monkeypatch.setattr(
+        duckdb, "connect", lambda config: connect(config=config | {"force_compression": "uncompressed"})
+    )
+    (local.path / "rules.py").write_text("def label(row):\n    return f\"{row['name']}!\"\n")
+    local.amend("""
+        sources: {customers: {max_rejects: 1, columns: {age: {type: integer, optional: true}}}}
+        dimensions: {customer: {attributes: {label: {python: 'rules:label', type: text}}}}
+        aggregates: {wide: {fact: sale, columns: [customer.name, customer.city]}}
+        vault: {hubs: {customer: {key: id, from: {customers: id}}}, satellites: {all: {hub: customer, source: customers}}}
+    """)
+    first = {"customers_2026-01-01.csv": "id,name,city,fax\n1,Wilhelmina,Kristiansand,fax-4711\n2,Ben,Rome,1\n"}
+    local.load(first | {"sales_2026-01-01.csv": sales("1,1,,5")})
+    local.load(first)
+    local.load({"customers_2026-01-02.csv": customers("1,Wilhelmina,Trondheim", "2,Ben,Rome")})
+    local.load({"customers_2026-01-02.csv": "id,name,city,age\n1,Wilhelmina,Trondheim,unreadable\n2,Ben,Rome,3\n"})
+    local.load(
+        {"customers_2026-01-03.csv": customers("1,Wilhelmina,Trondheim", "1,Wilhelmina,Kristiansand")}, keep_going=True
+    )
+    assert found_in(local.path / "archive") == set(SECRETS)
+    assert [secret in (local.path / "warehouse.duckdb").read_bytes() for secret in SECRETS[:4]] == [True] * 4
+    assert local.warehouse.erase("customers", "1").warnings == []
+    assert found_in(local.path) == set()
+    local.load({"customers_2026-01-04.csv": customers("1,Wilhelmina,Trondheim", "2,Ben,Pisa")})
+    assert found_in(local.path) == set()
+    local.warehouse.verify(archive=True)
+
+
+def test_erase_keeps_the_key_its_facts_and_everyone_else(folder):
+    folder.load(MONDAY | {"customers_2026-01-02.csv": customers("1,Ana,Pisa", "2,Ben,Rome")})
+    folder.land({"customers_2026-01-03.csv": customers("1,Ana,Kyiv", "2,Ben,Rome")})
+    (warning,) = folder.warehouse.erase("customers", "1").warnings
+    assert "customers_2026-01-03.csv still holds" in warning
+    folder.load()
+    assert folder.rows(VERSIONS) == ["1 - 2026-01-01 MAX", "2 Rome 2026-01-01 MAX"]
+    assert folder.rows(SALES) == ["1 -"]
+    folder.warehouse.verify(archive=True)

@@ -1,0 +1,107 @@
+"""A scratch project: a model, a landing folder and a warehouse."""
+
+import datetime as dt
+import os
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+
+import yaml
+from click.testing import CliRunner
+
+from starvault import Warehouse
+from starvault.cli import app
+from starvault.operations.project import Project
+from starvault.sql import MAX_TIME, MIN_TIME
+
+STAR = """
+sources:
+  customers: {files: customers*.csv, mode: snapshot, key: id, columns: {id: text, name: text, city: text}}
+  sales:
+    files: sales*.csv
+    mode: append
+    key: sale_id
+    columns: {sale_id: integer, id: text, sold_at: timestamp, amount: "decimal(12,2)"}
+dimensions:
+  customer: {source: customers, attributes: {name: {scd: 1}, city: {scd: 2}}}
+facts:
+  sale: {source: sales, at: sold_at, dimensions: {customer: id}, measures: [amount]}
+"""
+VERSIONS = "SELECT id, city, valid_from, valid_to FROM mart.dim_customer WHERE customer_key <> -1 AND NOT is_inferred"
+SALES = "SELECT sale_id, city FROM mart.fact_sale f JOIN mart.dim_customer d ON d.customer_key = f.customer_key"
+
+
+def customers(*rows):
+    return "\n".join(["id,name,city", *rows, ""])
+
+
+def sales(*rows):
+    return "\n".join(["sale_id,id,sold_at,amount", *rows, ""])
+
+
+def drawn(value):
+    """A value as tests draw it."""
+    if isinstance(value, dt.datetime):
+        return {MIN_TIME: "MIN", MAX_TIME: "MAX"}.get(value) or str(value).removesuffix(" 00:00:00")
+    return "-" if value is None else str(value)
+
+
+def merge(old, new):
+    """Mappings are merged, and None removes a setting."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return {
+        name: merge(old.get(name), new[name]) if name in new else old[name]
+        for name in old | new
+        if new.get(name, 0) is not None
+    }
+
+
+class Folder:
+    def __init__(self, path, address):
+        self.path, self.address, self.landing = path, address, path / "landing"
+        self.landing.mkdir(parents=True)
+        self.warehouse = Warehouse(path, address=address)
+        self.model(STAR)
+
+    def model(self, text):
+        (self.path / "starvault.yml").write_text(textwrap.dedent(text), encoding="utf-8")
+
+    def amend(self, text):
+        old = yaml.safe_load((self.path / "starvault.yml").read_text(encoding="utf-8"))
+        self.model(yaml.safe_dump(merge(old, yaml.safe_load(textwrap.dedent(text))), sort_keys=False))
+
+    def land(self, files):
+        for name, text in files.items():
+            (self.landing / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.landing / name).write_text(text, encoding="utf-8")
+
+    def load(self, files=None, **options):
+        self.land(files or {})
+        return self.warehouse.load(**options)
+
+    def rows(self, sql):
+        """The query's rows in order, each as its values joined by spaces."""
+        return sorted(" ".join(map(drawn, row.values())) for row in self.warehouse.query(sql))
+
+    def files(self, folder):
+        top = self.path / folder
+        return sorted(path.relative_to(top).as_posix() for path in top.rglob("*") if path.is_file())
+
+    def command(self, *words):
+        environment = {"STARVAULT_WAREHOUSE": self.address, "STARVAULT_MODEL": str(self.path)}
+        return CliRunner().invoke(app, words, env=environment, catch_exceptions=False)
+
+    def start(self, *words, **options):
+        """The command as a process of its own."""
+        environment = os.environ | {"STARVAULT_WAREHOUSE": self.address}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen(
+            [sys.executable, "-m", "starvault", *words], cwd=self.path, env=environment, **pipes, **options
+        )
+
+    @contextmanager
+    def behind_its_back(self):
+        with Project(self.warehouse.model_file, address=self.address).open(write=True) as engine, engine.transaction():
+            yield engine
