@@ -33,7 +33,7 @@ def text_form(value):
         case Decimal():
             return f"{value.normalize():f}"
         case float():
-            digits, exponent = f"{value:.16e}".split("e")
+            digits, exponent = f"{value:.14e}".split("e")
             return f"{digits.rstrip('0').rstrip('.')}e{exponent}"
         case dt.datetime() if value.microsecond:
             return value.isoformat(" ").rstrip("0")

@@ -115,7 +115,8 @@ def test_a_reference_follows_the_latest_row_of_its_member(shop):
             "products_2026-01-06.csv": products("1,Saw,10", "4,Odd,30"),
         }
     )
-    joined = "SELECT DISTINCT p.id, d.name FROM mart.dim_product p JOIN mart.dim_department d ON d.department_key = p.owner_key"
+    joined = """SELECT DISTINCT p.id, d.name
+                FROM mart.dim_product p JOIN mart.dim_department d ON d.department_key = p.owner_key"""
     assert shop.rows(joined) == ["- -", "1 Hardware", "2 Hardware", "3 Wear", "4 -"]
 
 

@@ -102,7 +102,9 @@ def test_no_byte_of_an_erased_person_is_left(local, monkeypatch):
         sources: {customers: {max_rejects: 1, columns: {age: {type: integer, optional: true}}}}
         dimensions: {customer: {attributes: {label: {python: 'rules:label', type: text}}}}
         aggregates: {wide: {fact: sale, columns: [customer.name, customer.city]}}
-        vault: {hubs: {customer: {key: id, from: {customers: id}}}, satellites: {all: {hub: customer, source: customers}}}
+        vault:
+          hubs: {customer: {key: id, from: {customers: id}}}
+          satellites: {all: {hub: customer, source: customers}}
     """)
     first = {"customers_2026-01-01.csv": "id,name,city,fax\n1,Wilhelmina,Kristiansand,fax-4711\n2,Ben,Rome,1\n"}
     local.load(first | {"sales_2026-01-01.csv": sales("1,1,,5")})

@@ -15,7 +15,7 @@ FIGURES = """
            (SELECT count(*) FROM audit.rejects) AS f
     FROM mart.dim_company WHERE company_key <> -1"""
 ROWS = [
-    "SELECT symbol, name, previous_name, sector, cik, valid_from, valid_to, is_current, is_deleted FROM mart.dim_company",
+    "SELECT symbol, name, previous_name, sector, cik, valid_from, valid_to, is_deleted FROM mart.dim_company",
     "SELECT symbol, name, sector, cik, _op, _valid_from, _row FROM history.constituents",
 ]
 

@@ -64,10 +64,10 @@ def test_a_changed_rule_is_recomputed_and_the_raw_vault_is_not_touched(bank):
 
 def test_a_fact_reads_a_link(bank):
     bank.amend(
-        "facts: {purchase: {link: sale, at: sold_at, dimensions: {buyer: {dimension: customer}}, measures: [amount]}}"
+        "facts: {buy: {link: sale, at: sold_at, dimensions: {buyer: {dimension: customer}}, measures: [amount]}}"
     )
     bank.load()
-    joined = """SELECT l.sale_id, d.id, f.amount FROM mart.fact_purchase f JOIN vault.link_sale l ON l.sale_hk = f.sale_hk
+    joined = """SELECT l.sale_id, d.id, f.amount FROM mart.fact_buy f JOIN vault.link_sale l ON l.sale_hk = f.sale_hk
                 JOIN mart.dim_customer d ON d.customer_key = f.buyer_key"""
     assert bank.rows(joined) == ["7 1 5.00", "8 9 6.00"]
 

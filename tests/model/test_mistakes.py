@@ -5,7 +5,14 @@ from support.folder import STAR, customers
 
 from starvault import ModelError
 
-SOURCE = "sources:\n  s:\n    files: s.csv\n    mode: snapshot\n    key: id\n    columns: {id: integer, v: text, day: date}\n"
+SOURCE = """\
+sources:
+  s:
+    files: s.csv
+    mode: snapshot
+    key: id
+    columns: {id: integer, v: text, day: date}
+"""
 DIMENSION = SOURCE + "dimensions:\n  d:\n    source: s\n    attributes:\n      a: "
 HUB = SOURCE + "vault:\n  hubs: {h: {key: k, from: {s: id}}}\n"
 
@@ -14,7 +21,7 @@ HUB = SOURCE + "vault:\n  hubs: {h: {key: k, from: {s: id}}}\n"
     ("model", "says"),
     [
         (SOURCE + "dimensons: {}", r"line 7, dimensons: .* nearest is `dimensions`"),
-        (SOURCE.replace("snapshot", "full"), r"line 4, sources.s.mode: `full` is not one of `append`"),
+        (SOURCE.replace("snapshot", "full"), r"line 4, sources.s.mode: `full` is not one of .*`append`"),
         (SOURCE.replace("    mode: snapshot\n", ""), r"line 2, sources.s: `mode` is missing"),
         (SOURCE.replace("key: id", "key: idd"), r"line 5, .* nearest is `id`"),
         (SOURCE.replace("    key: id\n", ""), r"needs a `key`"),

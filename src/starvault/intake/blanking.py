@@ -43,9 +43,12 @@ def blanked(
     copy = archive.partial(target)
     copy.parent.mkdir(parents=True, exist_ok=True)
     keep = tuple(name for name in source.stored if name not in personal_columns(source))
-    if not files.blank(engine.workbench, files.File(0, file, target.name, reading), keys, keep, copy):
+    original = files.File(0, file, target.name, reading)
+    if not files.blank(engine.workbench, original, keys, keep, copy):
         return None
     if delivery:
+        # An erased value may be the one that showed how its column is spelled.
+        reading = reading if delivery.is_plain else files.pinned(engine.workbench, original)
         trailer = reading.trailer and replace(reading.trailer, sums={})  # they no longer hold
         delivery.reading = encoded(replace(reading, trailer=trailer))
         delivery.archive_checksum, delivery.archive_stamp = checksum_of(copy), stamp_of(copy)

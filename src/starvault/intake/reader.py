@@ -129,7 +129,7 @@ class Reader:
             where = (delivery.run_id, delivery.delivery_id, source.name, delivery.file_name, reject.line)
             rows.append((*where, reject.column, value, reason, reject.key and business_key(reject.key)))
         engine.insert(REJECTS, engine.values(rows, REJECTS.columns))
-        self.report.notes.append(f"{source.name}: {len(rejects):,} bad rows went to audit.rejects.")
+        self.report.notes.append(f"{source.name}: bad rows went to audit.rejects ({len(rejects):,}).")
 
     def _without_erased(self, source: Source, rows: str) -> str:
         if source.name not in self.erased:

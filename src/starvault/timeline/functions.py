@@ -18,7 +18,7 @@ def called(run: Run, rows: Derivation, memo: Table, relation: str, inputs: Types
     engine, key = run.engine, rows.origin.key
     functions = {name: (value.function, value.type) for name, value in rows.values.items() if value.function}
     given = {name: rows.origin.table.columns[name] for name in key} | inputs
-    hashed = engine.work("inputs", f"SELECT r.*, {values.hash_key(engine, given)} AS _input FROM {relation} r")
+    hashed = engine.work("inputs", f"SELECT r.*, {values.row_hash(engine, given)} AS _input FROM {relation} r")
     if not scope.new:
         owners = {name: sql.quote(f"_key_{number}") for number, name in enumerate(key)}
         kept = scope.within(f"(SELECT _input, {sql.aliased(owners)} FROM {memo})", key)

@@ -76,6 +76,15 @@ def hashdiff(engine: Engine, columns: Types) -> str:
     return f"md5(CASE WHEN {last} IS NULL THEN regexp_replace({text}, {trailing}, '') ELSE {text} END)"
 
 
+def row_hash(engine: Engine, columns: Types) -> str:
+    """Tells any two rows apart. A float's text has 15 digits, so what that leaves over is hashed too."""
+    texts = [joined(engine, columns)]
+    for name in (sql.quote(name) for name, kind in columns.items() if kind == "float"):
+        rest = f"({name} - {engine.cast(engine.text(name, 'float'), 'float')})"
+        texts.append(f"'|' || coalesce({engine.text(rest, 'float')}, '')")
+    return f"md5({sql.balanced(texts, '||')})"
+
+
 def shown_key(engine: Engine, columns: Types, table: str = "") -> str:
     """A business key as people read it."""
     return f"concat_ws('||', {sql.listed(engine.text(sql.quote(name, table), kind) for name, kind in columns.items())})"
