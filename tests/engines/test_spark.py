@@ -207,10 +207,10 @@ def test_purge_leaves_no_old_value_in_any_file(engine, large):
 
 
 def test_keys_are_assigned_without_a_single_partition(engine):
-    numbered = engine.numbered("(SELECT id FROM range(0, 50000, 1, 7))", "key", 100)
-    ((plan,),) = engine.rows(f"EXPLAIN {numbered}")
-    assert "RoundRobinPartitioning" in plan and not re.search("SinglePartition|Window", plan)
     with engine.transaction():
+        numbered = engine.numbered(engine.work("many", "SELECT id FROM range(0, 50000, 1, 7)").name, "key", 100)
+        ((plan,),) = engine.rows(f"EXPLAIN {numbered}")
+        assert "RoundRobinPartitioning" in plan and not re.search("SinglePartition|Window", plan)
         keys = engine.work("keys", numbered)
         ((distinct, least, most),) = engine.rows(f'SELECT count(DISTINCT "key"), min("key"), max("key") FROM {keys}')
     assert (distinct, least) == (50000, 101) and most < 60000
@@ -229,6 +229,25 @@ def test_a_function_beside_the_model_runs_on_executors(address, tmp_path, monkey
         assert engine.value(f"SELECT count(*) FROM {made} WHERE id <> {process()}") == 2
         with pytest.raises(RefusedFile, match=r"^a\.csv, line 3: no good$"):
             engine.call("SELECT id FROM mart.people", {"id": "integer"}, refuse, RUNS.columns)
+
+
+def test_few_rows_are_joined_without_a_shuffle_and_many_without_a_single_partition(engine):
+    def plan(rows):
+        other = engine.work("other", f"SELECT id FROM range({rows})")
+        return engine.value(f"EXPLAIN SELECT * FROM mart.people FULL JOIN {other} USING (id)")
+
+    with engine.transaction():
+        assert "Exchange" not in plan(10)
+        assert plan(50000).count("Exchange hashpartitioning") == 2
+
+
+def test_what_another_tool_writes_is_read(engine):
+    people = f"delta.`{engine.root}/mart/people`"
+    engine.session.run(f"DELETE FROM {people} WHERE id = 1")
+    assert list(engine.root.glob("mart/people/**/deletion_vector*"))
+    assert read(engine, PEOPLE) == [(2, "Bob")]
+    engine.session.run(f"ALTER TABLE delta.`{engine.root}/audit/runs` ADD COLUMN note STRING")
+    assert read(engine, RUNS) == [(1, None)]
 
 
 def test_floats_are_rounded_once_for_their_text_form(engine):

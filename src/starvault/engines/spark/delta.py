@@ -1,17 +1,17 @@
 """One Delta table, addressed by its folder."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from starvault import sql
+from starvault.engines.spark.checksum import Checksum
 from starvault.engines.spark.dialect import quote
 from starvault.engines.spark.session import Session, reported
 from starvault.model.table import Table
 
 PROPERTIES = {"delta.columnMapping.mode": "name", "delta.enableDeletionVectors": "true"}
 FULL_FILE = 32 << 20
-SPARE_FILES = 32
+SPARE_FILES = 16
 
 
 @dataclass(frozen=True)
@@ -27,16 +27,20 @@ class DeltaTable:
         commits = (path.stem for path in (self.folder / "_delta_log").glob("*.json"))
         return max((int(stem) for stem in commits if stem.isdigit()), default=None)
 
+    def checksum(self, version: int | None = None) -> Checksum | None:
+        return Checksum.read(self.folder, (self.version() or 0) if version is None else version)
+
     def extent(self) -> tuple[int, int]:
         """The number and the bytes of the live files."""
-        checksum = self.folder / "_delta_log" / f"{self.version() or 0:020}.crc"
-        try:
-            totals = json.loads(checksum.read_bytes())
-            return totals["numFiles"], totals["tableSizeBytes"]
-        except (OSError, ValueError, KeyError):  # a writer need not leave a checksum
-            with reported():
-                (detail,) = self.session.spark.sql(f"DESCRIBE DETAIL {self}").collect()
-            return detail.numFiles, detail.sizeInBytes
+        if checksum := self.checksum():
+            return checksum.num_files, checksum.table_size_bytes
+        with reported():
+            (detail,) = self.session.spark.sql(f"DESCRIBE DETAIL {self}").collect()
+        return detail.numFiles, detail.sizeInBytes
+
+    def scan(self, version: int | None = None) -> str:
+        self.session.scale_up()
+        return f"{self}" if version is None else f"{self} VERSION AS OF {version}"
 
     def is_fragmented(self) -> bool:
         files, size = self.extent()
@@ -64,7 +68,7 @@ class DeltaTable:
         return clone
 
     def optimize(self) -> None:
-        self.session.run(f"OPTIMIZE {self}")
+        self.session.run(f"OPTIMIZE {self.scan()}")
 
     def restore(self, version: int) -> None:
-        self.session.run(f"RESTORE TABLE {self} TO VERSION AS OF {version}")
+        self.session.run(f"RESTORE TABLE {self.scan()} TO VERSION AS OF {version}")

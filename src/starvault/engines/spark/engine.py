@@ -129,6 +129,7 @@ class Spark(Engine):
 
     def numbered(self, relation: str, column: str, after: int) -> str:
         """Rows are dealt to n partitions, and each takes every nth number. A row's id is its partition and place."""
+        self._state.resolved(relation)  # a large table among its sources scales the session up
         n = self.session.partitions
         dealt = f"SELECT /*+ REPARTITION({n}) */ * FROM {relation} r"
         number = f"{after + 1} + (_row_id & {2**33 - 1}) * {n} + shiftright(_row_id, 33)"

@@ -16,7 +16,10 @@ from starvault.engines.base import Work
 from starvault.engines.spark import dialect
 from starvault.engines.spark.catalog import OWN_FOLDER
 from starvault.engines.spark.session import Session, reported
+from starvault.model.table import Columns
 from starvault.model.types import Types
+
+FEW_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -55,14 +58,21 @@ class Scratch:
 
     def name(self, folder: Path, schema: StructType | Types, purpose: str = "rows") -> Rows:
         """Name the rows in a folder's files."""
+        return self.view(sorted(folder.glob("*.parquet")), schema, purpose=purpose)
+
+    def view(self, files: list[Path], schema: StructType | Types, columns: Columns = (), purpose: str = "rows") -> Rows:
+        """Name the rows in files that never change. `columns` renames the schema's."""
         name = f"_{purpose}_w{next(self._serial)}"
         with reported():
-            files = list(folder.glob("*.parquet"))
             rows = sum(pyarrow.parquet.read_metadata(file).num_rows for file in files)
             reader = self._session.spark.read.schema(dialect.schema(schema) if isinstance(schema, dict) else schema)
-            frame = reader.parquet(re.sub(r"[*?{}\[\]\\]", r"\\\g<0>", str(folder)))
-            # Spark leaves out the parts of a statement that it knows to be empty.
-            (frame if rows else frame.limit(0)).createOrReplaceTempView(name)
+            frame = reader.parquet(*(re.sub(r"[*?{}\[\]\\]", r"\\\g<0>", str(file)) for file in files))
+            if rows > FEW_ROWS:
+                self._session.scale_up()
+            else:
+                # Spark joins and groups single partitions without a shuffle, and leaves out what it knows to be empty.
+                frame = frame.coalesce(1) if rows else frame.limit(0)
+            (frame.toDF(*columns) if columns else frame).createOrReplaceTempView(name)
             self.known[name] = Rows(name, rows, sum(file.stat().st_size for file in files))
         return self.known[name]
 

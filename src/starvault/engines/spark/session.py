@@ -31,6 +31,16 @@ MEANING = {
     "spark.sql.files.ignoreMissingFiles": "false",
     "spark.sql.files.ignoreCorruptFiles": "false",
 }
+# Until a session meets a table of some size, planning, compiling and scheduling cost more than the rows do.
+FOR_FEW_ROWS = {
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.autoBroadcastJoinThreshold": "-1",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.constraintPropagation.enabled": "false",
+    "spark.sql.maxSinglePartitionBytes": str(2**63 - 1),
+    "spark.sql.shuffle.partitions": "1",
+}
 
 
 @contextmanager
@@ -52,6 +62,7 @@ class Session:
             for key, value in options.spark.conf.items()
         }
         self._master = self._conf.pop("spark.master", options.spark.master)
+        self._usual: dict[str, str] = {}
 
     @cached_property
     def spark(self) -> SparkSession:
@@ -63,14 +74,22 @@ class Session:
             for key, value in self._conf.items():
                 with suppress(PySparkException):  # a setting of the context cannot be made in a session
                     spark.conf.set(key, value)
-            for key, value in MEANING.items():
+            self._usual = {key: spark.conf.get(key) or "" for key in FOR_FEW_ROWS}
+            for key, value in (FOR_FEW_ROWS | MEANING).items():
                 spark.conf.set(key, value)
         return spark
 
-    @cached_property
+    def scale_up(self) -> None:
+        """From now on, plan for many rows."""
+        with reported():
+            spark, usual, self._usual = self.spark, self._usual, {}
+            for key, value in usual.items():
+                spark.conf.set(key, value)
+
+    @property
     def partitions(self) -> int:
         with reported():
-            return max(2, int(self.spark.conf.get("spark.sql.shuffle.partitions") or 0))
+            return int(self.spark.conf.get("spark.sql.shuffle.partitions") or 1)
 
     @property
     def is_local(self) -> bool:

@@ -71,7 +71,7 @@ class Store:
     def purge(self, table: Table) -> None:
         """Old values stay in files, old versions and the log's statistics, so a copy of the live rows replaces all."""
         stored, copy = self.delta(table), DeltaTable(self.scratch.folder(), self.session)
-        copy.replace(table, f"SELECT * FROM {stored}")
+        copy.replace(table, f"SELECT * FROM {stored.scan()}")
         copy.folder.rename(stored.folder.with_suffix(".purged"))
         self._swap(table)
 

@@ -12,7 +12,7 @@ from starvault.engines.spark import dialect, names
 from starvault.engines.spark.catalog import key_of
 from starvault.engines.spark.change import Change
 from starvault.engines.spark.delta import DeltaTable
-from starvault.engines.spark.scratch import Rows
+from starvault.engines.spark.scratch import Rows, Scratch
 from starvault.engines.spark.store import Store
 from starvault.errors import EngineError
 from starvault.model.table import Table
@@ -32,8 +32,7 @@ class Draft:
     kept: bool = True
     new: bool = False  # the layout is not stored yet
     parts: list[Rows] = field(default_factory=list)
-    copy: Rows | None = None  # of the stored rows
-    reads: int = 0
+    source: str | None = None  # how statements name the stored rows
     changed: int = 0
 
     @property
@@ -45,23 +44,33 @@ class Draft:
         selects = (f"SELECT {dialect.typed(types)} FROM {part} p" for part in self.parts)
         return sql.union(selects) or dialect.no_rows(types)
 
-    def relation(self) -> str:
-        stored = f"{self.delta}" if self.version is None else f"{self.delta} VERSION AS OF {self.version}"
-        if self.copy is not None:
-            stored = self.copy.name
-        if self.is_stored:
-            return stored
-        return f"(SELECT * FROM {stored} UNION ALL {self.unstored()})" if self.kept else f"({self.unstored()})"
+    def relation(self, scratch: Scratch) -> str:
+        if not self.kept:
+            return f"({self.unstored()})"
+        self.source = self.source or self._files(scratch) or self.delta.scan(self.version)
+        return f"(SELECT * FROM {self.source} UNION ALL {self.unstored()})" if self.parts else self.source
+
+    def _files(self, scratch: Scratch) -> str | None:
+        """A small table is read as Parquet: a Delta scan costs several jobs before it reads a row."""
+        checksum, types = self.delta.checksum(self.version), self.table.columns
+        if not checksum or checksum.table_size_bytes > SMALL:
+            return None
+        files, physical = checksum.plain_files(self.delta.folder), checksum.physical_names(tuple(types))
+        if files is None or physical is None:
+            return None
+        return scratch.view(files, dict(zip(physical, types.values(), strict=True)), tuple(types)).name
 
     def is_small(self) -> bool:
         return sum(part.size for part in self.parts) + (self.delta.extent()[1] if self.kept else 0) <= SMALL
 
     def store(self) -> None:
+        one_file = "/*+ COALESCE(1) */" if sum(part.size for part in self.parts) <= SMALL else ""
+        select = f"SELECT {one_file} * FROM ({self.unstored()})"
         if self.new:
-            self.delta.replace(self.table, self.unstored())
+            self.delta.replace(self.table, select)
         elif not self.is_stored:
-            self.delta.insert(self.unstored(), overwrite=not self.kept)
-        self.version, self.kept, self.new, self.parts, self.copy = None, True, False, [], None
+            self.delta.insert(select, overwrite=not self.kept)
+        self.version, self.kept, self.new, self.parts, self.source = None, True, False, [], None
 
 
 class Transaction:
@@ -71,7 +80,6 @@ class Transaction:
         self._store, self._scratch, self._rehearse = store, store.scratch, rehearse
         catalog, versions = store.snapshot()
         pinned = not write or bool(catalog.undo)
-        self._copies = not pinned
         self.views = catalog.views
         self.drafts = {
             key: Draft(table, store.delta(table), versions[key] if pinned else None)
@@ -85,13 +93,7 @@ class Transaction:
         key = label.lower()
         if key in self.views:
             return f"({self.resolved(self.views[key])})"
-        if not (draft := self.drafts.get(key)):
-            return None
-        draft.reads += 1
-        if draft.reads > 1 and self._copies and draft.kept and draft.copy is None and draft.is_small():
-            # Each scan of a Delta table costs several jobs before it reads a row.
-            draft.copy = self._scratch.keep(f"SELECT * FROM {draft.delta}")
-        return draft.relation()
+        return self.drafts[key].relation(self._scratch) if key in self.drafts else None
 
     def draft(self, table: Table) -> Draft:
         if key_of(table) not in self.drafts:
@@ -123,12 +125,12 @@ class Transaction:
     def change(self, change: Change) -> None:
         draft = self.draft(change.table)
         if draft.is_small():
-            draft.parts, draft.kept = [self._scratch.keep(change.result(draft.relation()))], False
+            draft.parts, draft.kept = [self._scratch.keep(change.result(draft.relation(self._scratch)))], False
         else:
             if change.relation not in self._scratch.known:  # it may read the draft, which is about to be stored
                 change = replace(change, relation=self._scratch.keep(f"SELECT * FROM {change.relation} s").name)
             self._store_now(draft)
-            self._store.session.run(change.merge(draft.delta))
+            self._store.session.run(change.merge(draft.delta.scan()))
 
     def _store_now(self, draft: Draft) -> None:
         """Make the draft a Delta table that may be written. A rehearsal gets one that no reader sees."""
