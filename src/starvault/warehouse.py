@@ -23,6 +23,11 @@ if TYPE_CHECKING:
 
 Time = str | dt.date | None
 Number = str | int | float | Decimal | None
+Tenant = str | int | None
+
+
+def _text(tenant: Tenant) -> str | None:
+    return None if tenant is None else str(tenant)
 
 
 class Warehouse:
@@ -49,26 +54,47 @@ class Warehouse:
         return Project(self.model_file, self.target, self._address)
 
     def load(
-        self, *, as_of: Time = None, replace: bool = False, allow_deletes: bool = False, keep_going: bool = False
+        self,
+        *,
+        as_of: Time = None,
+        replace: bool = False,
+        allow_deletes: bool = False,
+        keep_going: bool = False,
+        tenant: Tenant = None,
     ) -> Report:
         """Load all that is waiting, as one transaction. With `keep_going`, see the report's `refused`."""
-        request = Request(given(as_of) if as_of else None, replace, allow_deletes, keep_going)
+        request = Request(given(as_of) if as_of else None, replace, allow_deletes, keep_going, tenant=_text(tenant))
         with session(self._project(), "load", self._progress) as opened:
             load(opened, request)
         return opened.report
 
-    def plan(self, *, as_of: Time = None, replace: bool = False, allow_deletes: bool = False, rows: int = 0) -> Report:
+    def plan(
+        self,
+        *,
+        as_of: Time = None,
+        replace: bool = False,
+        allow_deletes: bool = False,
+        rows: int = 0,
+        tenant: Tenant = None,
+    ) -> Report:
         """What `migrate` and `load` would change, with up to `rows` changed rows of each table. Changes nothing."""
-        request = Request(given(as_of) if as_of else None, replace, allow_deletes, rehearse=True, row_limit=rows)
+        request = Request(
+            given(as_of) if as_of else None, replace, allow_deletes, rehearse=True, row_limit=rows, tenant=_text(tenant)
+        )
         with session(self._project(), "plan", self._progress, recorded=False) as opened:
             load(opened, request)
         return opened.report
 
-    def watch(self, stop: threading.Event | None = None, *, settle: float = 2.0) -> Iterator[Report | StarvaultError]:
-        """Load files as they finish arriving, until `stop` is set. Yields each load's report or failure."""
+    def watch(
+        self, stop: threading.Event | None = None, *, settle: float = 2.0, every: float = 60.0
+    ) -> Iterator[Report | StarvaultError]:
+        """Load files as they finish arriving, until `stop` is set. Yields each load's report or failure.
+
+        Database sources are extracted `every` so many seconds.
+        """
         from starvault.operations.watch import watch
 
-        return watch(self._project, stop or threading.Event(), settle, self._progress)
+        return watch(self._project, stop or threading.Event(), settle, every, self._progress)
 
     def query(self, sql: str) -> list[dict[str, Any]]:
         """The rows of a query in the engine's own SQL. It cannot write."""
@@ -95,12 +121,15 @@ class Warehouse:
 
         return status(self._project(), runs)
 
-    def verify(self, *, archive: bool = False) -> Report:
-        """Raise `CheckFailed` unless every table is what history gives, or with `archive` what the files give."""
+    def verify(self, *, archive: bool = False, source: bool = False) -> Report:
+        """Raise `CheckFailed` unless every table is what history gives, or with `archive` what the files give.
+
+        With `source`, history must also be what the source databases hold.
+        """
         from starvault.operations.verify import verify
 
         with session(self._project(), "verify", self._progress, recorded=False) as opened:
-            verify(opened, against_archive=archive)
+            verify(opened, against_archive=archive, against_source=source)
         return opened.report
 
     def migrate(self, *, drop: Sequence[str] = ()) -> Report:

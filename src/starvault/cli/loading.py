@@ -18,6 +18,7 @@ accepting = options(
     click.option("--as-of", metavar="TIME", help="The as-of of undated files, such as 2026-01-31T18:30."),
     click.option("--replace", is_flag=True, help="Let an append or changes file correct the one of its name."),
     click.option("--allow-deletes", is_flag=True, help="Accept a dump that is empty or deletes many keys."),
+    click.option("--tenant", metavar="VALUE", help="Extract this tenant's rows alone."),
     fail_on_warning,
     json_option,
 )
@@ -44,6 +45,14 @@ def plan(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool, rows: boo
 
 @app.command()
 @click.option("--settle", default=2.0, show_default=True, help="Seconds for which a file must stay the same.")
+@click.option(
+    "--every",
+    default=60.0,
+    show_default=True,
+    metavar="SECONDS",
+    type=click.FloatRange(0),
+    help="How often to extract database sources.",
+)
 @json_option
 @on_warehouse
 def watch(warehouse: "Warehouse", as_json: bool, **asked: Any) -> None:

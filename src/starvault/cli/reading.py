@@ -61,6 +61,7 @@ def status(warehouse: "Warehouse", runs: int, as_json: bool) -> None:
 
 @app.command()
 @click.option("--archive", is_flag=True, help="Also read every archived file again, and compare history with it.")
+@click.option("--source", is_flag=True, help="Also read every database source whole, and compare history with it.")
 @json_option
 @on_warehouse
 def verify(warehouse: "Warehouse", as_json: bool, **asked: Any) -> None:

@@ -37,6 +37,8 @@ def in_order(run: Run, revision: Revision, events: str, *, single: bool = False)
     source, engine = revision.source, run.engine
     version = source.settings.version
     order = f"{quote(version)} NULLS FIRST, {DELIVERY_ORDER}" if version else f"_start, {DELIVERY_ORDER}"
+    if source.settings.connection:  # a later extraction saw a later state, whatever its version says
+        order = sql.listed("_as_of", f"{quote(version)} NULLS FIRST" if version else "", "_start, _part, _row")
     along = Along(source.key, order, single=single)
     start, following = along.highest_so_far("_start"), along.following("_start")
     return f"""(

@@ -11,7 +11,7 @@ from starvault.audit.deliveries import Delivery, encoded
 from starvault.engines import Engine, Row
 from starvault.intake import archive, files
 from starvault.intake.landing import checksum_of, stamp_of
-from starvault.intake.reader import personal_columns
+from starvault.intake.reader import personal_columns, staged_types
 from starvault.model.design import Source
 from starvault.model.reading import Reading
 
@@ -30,6 +30,10 @@ def erased_keys(engine: Engine, source: Source) -> list[Row]:
     return engine.rows(f"SELECT {sql.names(source.key)} FROM {source.erased}")
 
 
+def impersonal_columns(source: Source) -> tuple[str, ...]:
+    return tuple(name for name in staged_types(source) if name not in personal_columns(source))
+
+
 def blanked(
     engine: Engine,
     source: Source,
@@ -42,9 +46,8 @@ def blanked(
     """None if the file holds nothing to blank. The delivery, if any, is made to describe the copy."""
     copy = archive.partial(target)
     copy.parent.mkdir(parents=True, exist_ok=True)
-    keep = tuple(name for name in source.stored if name not in personal_columns(source))
     original = files.File(0, file, target.name, reading)
-    if not files.blank(engine.workbench, original, keys, keep, copy):
+    if not files.blank(engine.workbench, original, keys, impersonal_columns(source), copy):
         return None
     if delivery:
         # An erased value may be the one that showed how its column is spelled.

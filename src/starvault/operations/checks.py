@@ -15,12 +15,12 @@ from starvault.operations.project import Project
 from starvault.timeline.run import Run
 
 
-def run_declared(run: Run) -> None:
+def run_declared(run: Run, project: Project) -> None:
     """Run them all, so that each is recorded, before any stops the load."""
     for label, asked in run.model.settings.checks.items():
         place = run.model.place / "checks" / label
         with run.step("checks"):
-            source, target = _value(run, asked.source, place / "source"), _value(run, asked.target, place / "target")
+            source, target = (_value(run, project, getattr(asked, side), place / side) for side in ("source", "target"))
         check = checks.judge(run.report.command, label, source, target, asked.error, asked.warn)
         run.report.checks.append(check)
         run.report.warnings += [str(check)] if check.status == "warning" else []
@@ -28,12 +28,14 @@ def run_declared(run: Run) -> None:
         raise CheckFailed(" ".join([*failed, "Nothing was published. Correct the files, or the check's `error`."]))
 
 
-def _value(run: Run, query: str | settings.Remote, place: Place) -> Decimal | None:
+def _value(run: Run, project: Project, query: str | settings.Remote, place: Place) -> Decimal | None:
     with place.blamed():
         if isinstance(query, settings.Remote):
-            raise NotImplementedError
-        select = run.engine.statement(query.strip().rstrip(";"), run.model.tables())
-        rows = run.engine.rows(f"SELECT * FROM ({select}\n) c LIMIT 2")
+            database = project.connections.database(query.connection)
+            rows = database.rows(f"SELECT * FROM ({query.query.strip().rstrip(';')}\n) c", limit=2)
+        else:
+            select = run.engine.statement(query.strip().rstrip(";"), run.model.tables())
+            rows = run.engine.rows(f"SELECT * FROM ({select}\n) c LIMIT 2")
     try:
         if len(rows) > 1 or (rows and len(rows[0]) > 1):
             raise ValueError(rows)

@@ -32,6 +32,7 @@ def erase(session: Session, name: str, parts: Sequence[object]) -> None:
         session.erased = sorted({*session.erased, name})
         in_force = [one for one in known if one.status == "loaded"]
         history.blank(run, session.reader(), Revision(source, in_force, [], [], is_first=False), keys)
+        fingerprints = session.rewind(name)
         derive(run)
         _blank_audit(run, source, key)
         copies = list(_blank_files(session, source, erased_keys(engine, source), known))
@@ -39,7 +40,7 @@ def erase(session: Session, name: str, parts: Sequence[object]) -> None:
     for copy in copies:
         copy.put_in_place()
     stored = [shape.table for shape in session.migration.wanted.values() if not shape.is_view]
-    session.report.notes += engine.purge([*stored, tables.REJECTS, tables.RUNS, tables.INFERRED])
+    session.report.notes += engine.purge([*stored, *fingerprints, tables.REJECTS, tables.RUNS, tables.INFERRED])
 
 
 def _typed(source: Source, parts: Sequence[object]) -> Row:

@@ -1,16 +1,19 @@
 """`load`, and `plan`, which rehearses it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from starvault.audit import deliveries
-from starvault.errors import RefusedFile
+from starvault.errors import ModelError, RefusedFile, SourceError
 from starvault.intake.as_of import AsOf
 from starvault.intake.landing import Landed, StillWritten
 from starvault.operations import checks
 from starvault.operations.arrivals import Arrivals
 from starvault.operations.revisions import revise_history
 from starvault.operations.session import Session, derive
+
+if TYPE_CHECKING:
+    from starvault.operations.extractions import Extractions
 
 
 class Request(NamedTuple):
@@ -21,24 +24,39 @@ class Request(NamedTuple):
     rehearse: bool = False
     row_limit: int = 0
     is_ready: Callable[[Landed], bool] = lambda file: True
+    tenant: str | None = None
 
 
 def load(session: Session, request: Request) -> None:
     if not request.rehearse:
         session.refuse_pending_changes(additions_too=False)
     arrivals = Arrivals(session, request.is_ready)
+    extractions = _extractions(session, request.tenant)
     while True:
         try:
-            _attempt(session, arrivals, request)
+            _attempt(session, arrivals, extractions, request)
             break
-        except RefusedFile as refusal:
-            if not request.keep_going or isinstance(refusal, StillWritten) or not arrivals.refuse(refusal):
+        except (RefusedFile, SourceError) as refusal:
+            if not request.keep_going or isinstance(refusal, StillWritten):
+                raise
+            is_left_out = extractions and extractions.refuse(refusal)
+            if not is_left_out and not (isinstance(refusal, RefusedFile) and arrivals.refuse(refusal)):
                 raise
     if not request.rehearse:
         arrivals.put_away()
 
 
-def _attempt(session: Session, arrivals: Arrivals, request: Request) -> None:
+def _extractions(session: Session, tenant: str | None) -> "Extractions | None":
+    if tenant is not None and not any(one.connection and one.tenant for one in session.model.settings.sources.values()):
+        raise ModelError("--tenant needs a database source with a `tenant`. Name the column there, or load without it.")
+    if not session.project.has_databases:
+        return None
+    from starvault.operations.extractions import Extractions
+
+    return Extractions(session, tenant)
+
+
+def _attempt(session: Session, arrivals: Arrivals, extractions: "Extractions | None", request: Request) -> None:
     """One transaction: files into history, history into the vault and the marts, and then the checks."""
     batch = arrivals.sort(request.as_of, replace=request.replace)
     with session.run(rehearse=request.rehearse) as run:
@@ -46,6 +64,9 @@ def _attempt(session: Session, arrivals: Arrivals, request: Request) -> None:
         changed = revise_history(session, run, batch.known, batch.landed, batch.replaced)
         changed += arrivals.seal(rehearse=request.rehearse)
         deliveries.record(run.engine, list(batch.landed), changed)
+        extracted = extractions and extractions.take(run, session.next_delivery_id + len(batch.landed))
         derive(run)
-        if batch.landed or run.stale:
-            checks.run_declared(run)
+        if batch.landed or extracted or run.stale:
+            checks.run_declared(run, session.project)
+        if extractions and not request.rehearse:
+            extractions.put_away()

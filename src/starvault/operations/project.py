@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from starvault.audit.state import State
 from starvault.engines import Engine, Options, connect
 from starvault.errors import StarvaultError
 from starvault.intake.landing import Folders
@@ -13,6 +15,9 @@ from starvault.model import Model, build_model, settings
 from starvault.model.document import read_settings
 from starvault.model.functions import Modules
 from starvault.model.types import Types
+
+if TYPE_CHECKING:
+    from starvault.operations.connections import Connections
 
 
 class Project:
@@ -23,6 +28,7 @@ class Project:
         self.lock_timeout = self.settings.lock_timeout
         self._target, self._address = target, address
         self._model: Model | None = None
+        self.has_databases = any(source.connection for source in self.settings.sources.values())
 
     def _location(self, setting: str) -> str:
         if not self._target:
@@ -41,12 +47,26 @@ class Project:
             raise (self.place / "archive").error("the landing folder lies in the archive. Keep them apart.")
         return Folders(landing, archive)
 
-    def validate(self) -> None:
-        """Refuse a wrong model before the warehouse is opened."""
-        self._model = build_model(self.settings, self.place, self.modules)
+    @cached_property
+    def connections(self) -> "Connections":
+        from starvault.operations.connections import Connections
 
-    def model(self, stored: Mapping[str, Types]) -> Model:
-        """The model, given the columns that each source's history holds. Those that it no longer names are kept."""
+        return Connections(self.settings, self.place, self.modules, self.folder)
+
+    def validate(self) -> None:
+        """Refuse a wrong model before the warehouse is opened, as far as that needs no database's columns."""
+        if self.has_databases:
+            self.connections.check()
+        else:
+            self._model = build_model(self.settings, self.place, self.modules)
+
+    def model(self, stored: Mapping[str, Types], *, afresh: bool = False) -> Model:
+        """The model, given the columns that each source's history holds. Those that it no longer names are kept.
+
+        What it leaves to a database comes from the warehouse that was last opened, or `afresh` from the database.
+        """
+        if self.has_databases:
+            return build_model(self.connections.settings(afresh=afresh), self.place, self.modules, stored)
         sources = self._model.sources if self._model else {}
         if self._model and all(stored.get(name, {}).keys() <= source.stored.keys() for name, source in sources.items()):
             return self._model
@@ -68,8 +88,13 @@ class Project:
             with closing(
                 connect(Options(address, self.folder, self.lock_timeout, asked.memory_limit, spark), write=write)
             ) as engine:
+                if self.has_databases:
+                    self.connections.recall(State(engine))
                 yield engine
         except OSError as error:
             raise StarvaultError(
                 f"{error.filename or address}: {error.strerror or error}. Fix that, and run again."
             ) from None
+        finally:
+            if "connections" in vars(self):
+                self.connections.release()

@@ -24,6 +24,7 @@ def undo(session: Session, name: str, as_of: AsOf | None) -> None:
     session.report.files.append(FileOutcome(delivery.file_name, "undone", delivery.source, delivery.as_of))
     with session.run() as run:
         deliveries.record(run.engine, changed=revise_history(session, run, known, {}, [delivery]))
+        session.rewind(delivery.source)
         derive(run)
 
 

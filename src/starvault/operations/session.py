@@ -12,6 +12,7 @@ from starvault.audit.state import State
 from starvault.engines import Engine
 from starvault.errors import EngineError, ModelError, StarvaultError, masked
 from starvault.intake.reader import Reader
+from starvault.model.table import Table
 from starvault.operations import hooks
 from starvault.operations.migration import Migration
 from starvault.operations.project import Project
@@ -26,7 +27,7 @@ class Session:
         self.project, self.engine, self.progress, self.folders = project, engine, progress, project.folders
         self.state = State(engine)
         stored = stored_shapes(self.state)
-        self.model = project.model(kept_columns(stored, drop))
+        self.model = project.model(kept_columns(stored, drop), afresh=blank.command in ("load", "plan", "migrate"))
         self.migration = Migration(stored, self.model, drop)
         self.erased: list[str] = self.state.get("erased", list[str], [])
         self.report = blank
@@ -38,6 +39,15 @@ class Session:
 
     def reader(self, landed: Mapping[Delivery, Path] | None = None) -> Reader:
         return Reader(self.engine, self.folders, self.report, landed or {}, self.erased)
+
+    def rewind(self, name: str) -> list[Table]:
+        """After history lost rows or values of a source: set its watermarks back. Gives the tables that this changes."""
+        if not self.model.sources[name].settings.connection:
+            return []
+        from starvault.audit.watermarks import FINGERPRINTS, WATERMARKS, Watermarks
+
+        Watermarks(self.engine).rewind(self.model.sources[name])
+        return [WATERMARKS, FINGERPRINTS]
 
     def refuse_pending_changes(self, *, additions_too: bool = True) -> None:
         if changes := self.migration.lossy + (self.migration.harmless if additions_too else []):
@@ -56,6 +66,8 @@ class Session:
             self.migration.apply(run, self.state)
             yield run
             self.state.save({"last_keys": run.last_keys, "erased": self.erased})
+            if self.project.has_databases:
+                self.state.save({"reflected": self.project.connections.in_use})
             refused = [f"{file.file_name}: {file.reason}" for file in self.report.refused]
             report.record(self.engine, self.report, "\n".join([*refused, *self.report.warnings]) or None)
         self.is_published = not rehearse

@@ -12,7 +12,7 @@ from starvault.sql import MAX
 from starvault.timeline.run import Run
 
 
-def verify(session: Session, *, against_archive: bool) -> None:
+def verify(session: Session, *, against_archive: bool, against_source: bool = False) -> None:
     if not session.state.exists:
         raise StarvaultError("The warehouse is empty. Run `starvault load` first.")
     session.refuse_pending_changes()
@@ -36,6 +36,10 @@ def verify(session: Session, *, against_archive: bool) -> None:
                 for step in run.report.steps
                 if step.written
             ]
+        if against_source and not problems and session.project.has_databases:
+            from starvault.operations.extractions import verify_sources
+
+            verify_sources(session, run)
     if problems:
         listed = "".join(f"\n  {problem}" for problem in problems)
         raise CheckFailed(

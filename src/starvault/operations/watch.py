@@ -37,16 +37,19 @@ class Settling:
 
 
 def watch(
-    read_project: Callable[[], Project], stop: threading.Event, settle: float, progress: Progress
+    read_project: Callable[[], Project], stop: threading.Event, settle: float, every: float, progress: Progress
 ) -> Iterator[Report | StarvaultError]:
-    """Yields each load's report or failure. A failed load is tried again when anything changes, or after a pause."""
+    """Yields each load's report or failure. A failed load is tried again when anything changes, or after a pause.
+
+    With database sources there is also a load `every` so many seconds.
+    """
     project = read_project()
     project.validate()
     settling, tried, pause, due = Settling(settle), None, 0.0, float("inf")
     while not stop.wait(POLL):
         ready = settling.look(project)
         situation = (ready, landing.stamp_of(project.place.file))
-        if not ready or (situation == tried and time.monotonic() < due):
+        if not (ready or project.has_databases) or (situation == tried and time.monotonic() < due):
             tried = tried if ready else None
             continue
         pause = 0 if situation != tried else pause
@@ -56,8 +59,12 @@ def watch(
             project.lock_timeout = min(project.lock_timeout, LOCK_TIMEOUT)
             with session(project, "load", progress) as opened:
                 load(opened, Request(keep_going=True, is_ready=settling.is_ready))
+            if project.has_databases:
+                pause, due = 0, time.monotonic() + every
+                if not ready and not (opened.report.files or opened.report.warnings or opened.report.model_changes):
+                    continue
             yield opened.report
         except StarvaultError as error:
             pause = min(2 * pause + 1, LONGEST_PAUSE / 10 if isinstance(error, Busy) else LONGEST_PAUSE)
-            due = time.monotonic() + pause
+            due = time.monotonic() + (max(pause, every) if project.has_databases and not ready else pause)
             yield error

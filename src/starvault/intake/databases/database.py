@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from starvault import sql
 from starvault.audit.checks import now
+from starvault.engines import Row
 from starvault.engines.workbench import Workbench
 from starvault.errors import SourceError
 from starvault.intake.databases import kinds
@@ -53,10 +54,10 @@ class Database:
             cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0].rstrip(".")
             raise SourceError(f"The connection `{self.name}` {what}: {cause}. {remedy}") from None
 
-    def rows(self, select: str, limit: int = 1) -> list[Sequence[Any]]:
+    def rows(self, select: str, limit: int = 1) -> list[Row]:
         """A statement's first rows."""
         with self.guarded(), self.connection.exec_driver_sql(select) as result:
-            return list(result.fetchmany(limit)) if result.returns_rows else []
+            return list(map(tuple, result.fetchmany(limit))) if result.returns_rows else []
 
     def describe(self, relation: str) -> dict[str, Column]:
         """The columns of a query."""

@@ -1,0 +1,110 @@
+"""How far each source has been extracted, for each tenant, and fingerprints of the rows that it then held.
+
+Fingerprints only narrow down what to read. Without them an extraction reads every row, and finds the same changes.
+"""
+
+from collections.abc import Collection
+from decimal import Decimal
+
+import msgspec
+
+from starvault import sql
+from starvault.engines import Engine
+from starvault.model.design import Source
+from starvault.model.table import Table
+from starvault.model.types import coerce
+
+HASHES = {"_key_hash": "integer", "_row_hash": "integer"}
+WATERMARKS = Table(
+    "audit",
+    "watermarks",
+    {"watermark_id": "integer"}
+    | dict.fromkeys(("source", "tenant", "column_name", "value", "basis"), "text")
+    | {"row_count": "integer", "checksum": "decimal(38,0)"},
+    ("watermark_id",),
+)
+FINGERPRINTS = Table("audit", "fingerprints", {"watermark_id": "integer"} | HASHES, indexes=(("_key_hash",),))
+
+
+class Watermark(msgspec.Struct):
+    watermark_id: int
+    source: str
+    tenant: str | None
+    column_name: str | None = None
+    value: str | None = None
+    basis: str = ""  # what the fingerprints were taken under; empty if they no longer hold
+    row_count: int = 0
+    checksum: Decimal = Decimal(0)  # the sum of the rows' hashes
+
+
+def column_of(source: Source) -> str | None:
+    own_key = source.key[0] if source.mode == "append" and len(source.key) == 1 else None
+    return source.settings.version or source.settings.effective_at or own_key
+
+
+def of_tenant(engine: Engine, source: Source, tenant: str | None) -> str:
+    """The condition that a row of history is the tenant's."""
+    column = source.settings.tenant
+    if tenant is None or not column:
+        return "TRUE"
+    return f"{sql.quote(column)} = {engine.literal(coerce(tenant, source.stored[column]))}"
+
+
+class Watermarks:
+    """Used within a transaction, so that they move with history."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        if not engine.exists(WATERMARKS):
+            engine.create(WATERMARKS)
+            engine.create(FINGERPRINTS)
+        self._stored = {row[0]: row for row in engine.rows(f"SELECT {sql.names(WATERMARKS.columns)} FROM {WATERMARKS}")}
+        self._all = [Watermark(*row) for row in self._stored.values()]
+
+    def get(self, source: str, tenant: str | None) -> Watermark:
+        for mark in self._all:
+            if (mark.source, mark.tenant) == (source, tenant):
+                return mark
+        self._all.append(Watermark(len(self._all) + 1, source, tenant))
+        return self._all[-1]
+
+    def of(self, source: Source) -> list[Watermark]:
+        return [mark for mark in self._all if mark.source == source.name]
+
+    def replace_fingerprints(self, mark: Watermark, rows: str, keys: str | None) -> None:
+        """`rows` and `keys` are relations of the workbench. Without `keys`, all the earlier fingerprints go."""
+        engine, own = self.engine, f"{mark.watermark_id} AS watermark_id"
+        if keys:
+            by = {"watermark_id": "integer", "_key_hash": "integer"}
+            engine.delete(FINGERPRINTS, engine.take(f"(SELECT {own}, _key_hash FROM {keys})", by), tuple(by))
+        elif mark.watermark_id in self._stored:
+            self._clear([mark])
+        taken = engine.take(f"(SELECT {own}, {sql.names(HASHES)} FROM {rows})", FINGERPRINTS.columns)
+        engine.tune(FINGERPRINTS, engine.insert(FINGERPRINTS, taken))
+
+    def _clear(self, marks: Collection[Watermark]) -> None:
+        ids = self.engine.values([(mark.watermark_id,) for mark in marks], {"watermark_id": "integer"})
+        self.engine.delete(FINGERPRINTS, ids, ("watermark_id",))
+
+    def rewind(self, source: Source) -> None:
+        """After history lost or blanked some of the source's rows."""
+        self._clear(self.of(source))
+        for mark in self.of(source):
+            mark.basis, mark.row_count, mark.checksum = "", 0, Decimal(0)
+            self.move(mark, source)
+        self.save()
+
+    def move(self, mark: Watermark, source: Source) -> None:
+        """To the highest value that history holds."""
+        mark.column_name, mark.value = column_of(source), None
+        if mark.column_name and source.stored[mark.column_name] != "boolean":
+            own = of_tenant(self.engine, source, mark.tenant)
+            value = self.engine.value(f"SELECT max({sql.quote(mark.column_name)}) FROM {source.table} WHERE {own}")
+            mark.value = None if value is None else str(value)
+
+    def save(self) -> None:
+        engine, rows = self.engine, [msgspec.structs.astuple(mark) for mark in self._all]
+        if changed := [row for row in rows if self._stored.get(row[0], row) != row]:
+            engine.update(WATERMARKS, engine.values(changed, WATERMARKS.columns), tuple(WATERMARKS.columns)[3:])
+        if new := [row for row in rows if row[0] not in self._stored]:
+            engine.insert(WATERMARKS, engine.values(new, WATERMARKS.columns))

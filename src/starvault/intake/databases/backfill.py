@@ -1,0 +1,28 @@
+"""Gives the events that are already loaded a column that their source has gained."""
+
+from pathlib import Path
+
+from starvault import sql
+from starvault.engines.workbench import Workbench
+from starvault.intake.databases import parcel
+from starvault.intake.files.desk import exact_paths
+from starvault.model.reading import Reading
+from starvault.model.table import Columns
+
+
+def lacking(reading: Reading, columns: Columns) -> Columns:
+    """Those of the columns that a delivery's file does not hold."""
+    return tuple(name for name in columns if name not in reading.fields or reading.fields[name].optional)
+
+
+def filled(bench: Workbench, file: Path, rows: str, by: Columns, missing: Columns) -> Path:
+    """A copy of the file with the missing cells from today's rows. An event that was purged keeps none."""
+    copy = f"*, row_number() OVER (PARTITION BY {sql.names(by)}) AS _copy"
+    same = sql.all_of(f"{sql.quote(name, 'f')} IS NOT DISTINCT FROM {sql.quote(name, 'r')}" for name in by)
+    return parcel.write(
+        bench,
+        f"""SELECT f.* EXCLUDE (_copy, _row), {sql.names(missing, "r")}
+            FROM (SELECT {copy} FROM (SELECT *, row_number() OVER () AS _row FROM read_parquet({exact_paths([file])}))) f
+            LEFT JOIN (SELECT {copy} FROM {rows}) r ON {same} AND f._copy = r._copy
+            ORDER BY f._row""",
+    )
