@@ -43,10 +43,15 @@ def shaken(run: Run, dimension: Dimension, changes: Changes) -> Work | None:
     if not (changes or everything):
         return None
     rows = Scope(None if everything else str(changes.rows), "").within(dimension.table, dimension.key, "is_inferred")
-    return run.engine.work(
-        "shaken",
-        f"SELECT {quote(dimension.surrogate)} AS _key, {sql.names(dimension.key)}, valid_from, valid_to FROM {rows} r",
-    )
+    columns = sql.names([*dimension.key, *members.lasting(run, dimension), "valid_from", "valid_to"])
+    return run.engine.work("shaken", f"SELECT {quote(dimension.surrogate)} AS _key, {columns} FROM {rows} r")
+
+
+def _stands_in(run: Run, dimension: Dimension, row: str, others: str) -> str:
+    """Whether one of `others` has the row's member, bounds and type 2 values, so that its facts can stay."""
+    place = sql.equal([*dimension.key, "valid_from", "valid_to"], "o", row)
+    differs = sql.differ(members.lasting(run, dimension), "o", row)
+    return f"EXISTS (SELECT 1 FROM {others} o WHERE {place} AND NOT {differs})"
 
 
 def hand_over(run: Run, dimension: Dimension, changes: Changes, shaken: Work) -> Work | None:
@@ -73,14 +78,14 @@ def hand_over(run: Run, dimension: Dimension, changes: Changes, shaken: Work) ->
 
 
 def vacate(run: Run, dimension: Dimension, shaken: Work, takeovers: Work | None, moves: Moves) -> None:
-    """The facts of an inferred row that is no longer exactly a hole must be placed again."""
+    """The facts of an inferred row that its hole would no longer get must be placed again."""
     moves.inferred_changed |= bool(takeovers)
     if takeovers:
         shaken = run.engine.work(
             "shaken", f"SELECT * FROM {shaken} s WHERE NOT {sql.among(['_key'], 's', takeovers.name)}"
         )
     if shaken:
-        exact = sql.among([*dimension.key, "valid_from", "valid_to"], "s", holes(run, dimension, shaken.name))
+        exact = _stands_in(run, dimension, "s", holes(run, dimension, shaken.name))
         outdated = run.engine.work("outdated", f"SELECT _key, valid_from, valid_to FROM {shaken} s WHERE NOT {exact}")
         moves.shaken.append(shaken)
         moves.vacated += [f"SELECT * FROM {outdated}"] if outdated else []
@@ -99,7 +104,7 @@ def provide(run: Run, dimension: Dimension, moves: Moves, unmatched: Sequence[st
             "stored", f"SELECT * FROM {Scope(concerned.name, '').within(dimension.table, key, 'is_inferred')} s"
         )
         gaps = engine.work("holes", f"SELECT * FROM {holes(run, dimension, concerned.name)} h")
-        still_holes = sql.among([*key, "valid_from", "valid_to"], "h", stored.name)
+        still_holes = _stands_in(run, dimension, "h", stored.name)
         used = [f"SELECT {sql.names(key)}, valid_from FROM {gaps} h WHERE {still_holes}"]
         if needs:
             used.append(f"""

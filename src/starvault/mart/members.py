@@ -66,7 +66,7 @@ def compare(run: Run, dimension: Dimension, wanted: str, stored: str) -> Changes
     """Rows that start at the same time with the same type 2 values are the same row."""
     unkeyed = f"(SELECT w.*, {run.engine.cast('NULL', 'integer')} AS {quote(dimension.surrogate)} FROM {wanted} w)"
     stamps = tuple(role.column for role in dimension.roles.values())
-    identity, same = (*dimension.key, "valid_from"), _lasting(run, dimension)
+    identity, same = (*dimension.key, "valid_from"), lasting(run, dimension)
     return sync.compare(
         run, dimension.table, unkeyed, stored, identity, same=same, stamps=stamps, remember=("valid_to",)
     )
@@ -95,7 +95,8 @@ def write(run: Run, dimension: Dimension, changes: Changes, takeovers: Work | No
     step.inserted, step.deleted, step.updated = step.inserted - kept, step.deleted - kept, step.updated + kept
 
 
-def _lasting(run: Run, dimension: Dimension) -> tuple[str, ...]:
+def lasting(run: Run, dimension: Dimension) -> tuple[str, ...]:
+    """The type 2 columns, without those that a changed model outdates."""
     outdated = run.redefined.get(dimension.table.label, ())
     return tuple(name for name in dimension.versioned if name not in outdated)
 
@@ -111,7 +112,7 @@ def _heirs(run: Run, dimension: Dimension, changes: Changes) -> list[Work]:
         SELECT {sql.names(identity, "n")}, {quote(dimension.surrogate, "o")} AS _key, o.valid_from AS _old_from
         FROM {changes.marked("I")} n JOIN {changes.marked("D")} o ON {sql.equal(dimension.key, "n", "o")}
         WHERE n.valid_from < o._old_valid_to AND o.valid_from < n.valid_to
-          AND NOT {sql.differ(_lasting(run, dimension), "n", "o")}""",
+          AND NOT {sql.differ(lasting(run, dimension), "n", "o")}""",
     )
     rounds = []
     while pairs:
