@@ -1,0 +1,24 @@
+"""The rules of the warehouse in plain Python: a model and the deliveries in force give every table's rows.
+
+It shares no code with starvault, keeps nothing between loads, and works by looking at every instant in turn.
+"""
+
+from rules.oracle import aggregates, bridges, calendar, dimensions, facts, history, hubs, satellites
+from rules.oracle.timelines import World
+
+
+def expected(model, deliveries, erased):
+    """Rows by table. A surrogate key is given as the `Version` that it names, and a vault key as its hash."""
+    world = World(model)
+    for rules in (
+        lambda world: history.derive(world, deliveries, erased),
+        hubs.derive,
+        satellites.derive,
+        dimensions.derive,
+        facts.derive,
+        bridges.derive,
+        calendar.derive,
+        aggregates.derive,
+    ):
+        rules(world)
+    return world.tables

@@ -1,0 +1,94 @@
+"""Time, and things that change over it. A timeline is a list of (start, row), with None while there is no row."""
+
+import datetime as dt
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
+
+MIN = dt.datetime(1900, 1, 1)
+MAX = dt.datetime(9999, 12, 31, 23, 59, 59)
+
+
+def inside(time):
+    """A date or time as the nearest time from MIN up to, but not including, MAX."""
+    if time is None:
+        return None
+    if not isinstance(time, dt.datetime):
+        time = dt.datetime.combine(time, dt.time())
+    return min(max(time, MIN), MAX - dt.timedelta(microseconds=1))
+
+
+def row_at(timeline, time):
+    return next((row for start, row in reversed(timeline) if start <= time), None)
+
+
+class Span(NamedTuple):
+    start: dt.datetime
+    end: dt.datetime
+    rows: list
+    is_deleted: bool
+
+    @property
+    def interval(self):
+        return {"valid_from": self.start, "valid_to": self.end}
+
+    @property
+    def validity(self):
+        return self.interval | {"is_current": self.end == MAX, "is_deleted": self.is_deleted}
+
+
+def spans(timeline, columns=()):
+    """The longest stretches in which there is a row and these columns stay the same."""
+    runs = [
+        (same, list(states))
+        for same, states in groupby(timeline, lambda state: None if state[1] is None else pick(state[1], columns))
+    ]
+    return [
+        Span(states[0][0], later[0][0], [row for _, row in states], following is None)
+        for (same, states), (following, later) in zip(runs, [*runs[1:], ((), [(MAX, None)])], strict=False)
+        if same is not None
+    ]
+
+
+def pick(row, columns):
+    return tuple(row[column] for column in columns)
+
+
+def names(given):
+    return [given] if isinstance(given, str) else list(given or ())
+
+
+class Origin(NamedTuple):
+    """What can be read over time: a source, a satellite or a rule."""
+
+    key: list
+    timelines: dict
+
+    def rows_at(self, time):
+        return [row for timeline in self.timelines.values() if (row := row_at(timeline, time))]
+
+
+@dataclass
+class World:
+    """What has been worked out so far."""
+
+    model: dict
+    tables: dict = field(default_factory=dict)
+    origins: dict = field(default_factory=dict)
+    instants: list = field(default_factory=list)  # all at which anything changes
+    dumps: dict = field(default_factory=dict)  # by source and as-of: the rows then held
+    returns: dict = field(default_factory=dict)  # by hub and business key: when it was used for a new member
+    masters: dict = field(default_factory=dict)  # by hub and business key
+    versions: dict = field(default_factory=dict)  # by dimension and business key: the real rows
+
+    def section(self, *path):
+        found = self.model
+        for name in path:
+            found = found.get(name, {})
+        return found
+
+    def over_time(self, state):
+        """Timelines by key, from a function that gives the rows at an instant by key."""
+        states = [(time, state(time)) for time in self.instants]
+        keys = dict.fromkeys(key for _, rows in states for key in rows)
+        return {key: [(time, rows.get(key)) for time, rows in states] for key in keys}

@@ -1,0 +1,50 @@
+"""Notes which fast paths the loads take. The real code runs: it is only watched."""
+
+from starvault.history import journal
+from starvault.history.snapshot import Snapshots
+from starvault.intake.reader import Reader
+from starvault.vault import mentions
+
+FOR_SOURCES = {
+    "a dump by its changed lines",
+    "a dump whose lines prove too little",
+    "a first snapshot load with one row a key",
+    "a first changes load with one row a key",
+}
+FOR_VAULTS = {"a hub grown from its stored rows", "a link grown from its stored rows"}
+RARE = {"a dump whose changed lines repeat a key"}
+
+
+def watched(monkeypatch):
+    """A set that gains the name of each path as it is taken."""
+    taken, differences = set(), []
+
+    def watch(owner, name, note):
+        real = getattr(owner, name)
+
+        def watching(*arguments, **options):
+            result = real(*arguments, **options)
+            note(result, *arguments, **options)
+            return result
+
+        monkeypatch.setattr(owner, name, watching)
+
+    def changed_lines(result, _):
+        if differences:
+            fallback = "whose changed lines repeat a key" if differences.pop() else "whose lines prove too little"
+            taken.add("a dump by its changed lines" if result else f"a dump {fallback}")
+
+    def first_load(_, run, source, rows, *, single):
+        if single:
+            taken.add(f"a first {source.mode} load with one row a key")
+
+    def growth(changes, run, owner, feeds, spare=None, place=None):
+        scopes = [scope for feed in feeds for scope in run.touched.get(feed.source.table.label, [])]
+        if changes and not place and owner.table.label not in run.stale and all(scope.grew for scope in scopes):
+            taken.add(f"a {type(owner).__name__.lower()} grown from its stored rows")
+
+    watch(Reader, "difference", lambda result, *_: differences.append(result))
+    watch(Snapshots, "read_changed_lines", changed_lines)
+    watch(journal, "begin", first_load)
+    watch(mentions, "update", growth)
+    return taken

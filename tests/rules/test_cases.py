@@ -1,0 +1,44 @@
+"""Histories written by hand: one through every fast path, and those that the random ones once showed to go wrong."""
+
+import pytest
+
+from rules import paths
+from rules.written import load
+
+
+def rows(warehouse, query):
+    return sorted((tuple(row.values()) for row in warehouse.query(query)), key=str)
+
+
+@pytest.mark.smoke
+def test_every_fast_path_follows_the_rules(play, taken):
+    steady = [f"{number},Ben,Rome,1," for number in range(20, 26)]
+    steps = [
+        load("vault", crm_20260102=["1,Ana,Oslo,1,", *steady], accounts_20260102=["1,U,1,home,1,"]),
+        load("vault", crm_20260103=["1,Ana,Rome,1,", "2,Ben,,1,", *steady], accounts_20260103=["2,U,3,work,1,"]),
+        load("vault", crm_20260104=["1,Ana,Rome,1,", "1,Ana,Oslo,1,", *steady]),
+        load("vault", crm_20260101=["3,Ana,Oslo,1,"], crm_20260105=steady),
+        load("vault", crm_20260106=["3,Ana,Oslo,1,"]),
+    ]
+    play("vault", steps)
+    assert taken == paths.FOR_SOURCES | paths.FOR_VAULTS | paths.RARE
+
+
+@pytest.mark.parametrize("day", ["2026-01-01", "2026-01-08"], ids=["before", "after"])
+def test_facts_follow_an_inferred_row_whose_type_2_values_are_corrected(play, day):
+    steps = [
+        load("dumps", customers_20260105=["1,Ana,Oslo,1,"], customers_20260106=[], visits_20260109=[f"1,{day},1"]),
+        load("dumps", customers_20260105=["1,Ana,Rome,1,"]),
+    ]
+    query = "SELECT d.city, d.is_inferred FROM mart.fact_visit JOIN mart.dim_customer d USING (customer_key)"
+    assert rows(play("dumps", steps), query) == [("Rome", True)]
+
+
+def test_an_inferred_row_goes_when_one_load_changes_its_values_and_takes_its_fact(play):
+    steps = [
+        load("dumps", customers_20260105=["1,Ana,Oslo,1,"], visits_20260109=["1,2026-01-01,1"]),
+        load("dumps", customers_20260105=["1,Ana,Rome,1,"], visits_20260109=["1,2026-01-07,1"]),
+    ]
+    assert rows(play("dumps", steps), "SELECT city, is_inferred FROM mart.dim_customer WHERE id = '1'") == [
+        ("Rome", False)
+    ]
