@@ -38,7 +38,7 @@ def completed(asked: Settings, top: Place, reflect: Callable[[str, settings.Sour
 def _source(asked: settings.Source, found: Reflected, place: Place) -> settings.Source:
     """Each column's `header` becomes its name in the database."""
     spelled = {plain_name(name).casefold(): name for name in found.columns} | {name: name for name in found.columns}
-    excluded = columns_of(asked.exclude, {name: "" for name in found.columns}, place / "exclude")
+    excluded = columns_of(asked.exclude, dict.fromkeys(found.columns, ""), place / "exclude")
     given = dict.fromkeys(asked.columns) if isinstance(asked.columns, list) else asked.columns
     chosen = given or dict.fromkeys(plain_name(name) for name in found.types if name not in excluded)
     columns: dict[str, str | settings.Column | None] = {}
@@ -46,7 +46,7 @@ def _source(asked: settings.Source, found: Reflected, place: Place) -> settings.
 
     def add(name: str, column: str | settings.Column | None, at: Place) -> None:
         column = settings.Column(type=column) if isinstance(column, str) else column
-        spellings = (*as_tuple(column and column.header), name)
+        spellings = (*as_tuple(column.header if column else None), name)
         own = next(filter(None, (spelled.get(one) or spelled.get(one.casefold()) for one in spellings)), None)
         if not own:
             raise at.unknown("column in the database named", spellings[0], found.columns)

@@ -51,7 +51,7 @@ class Connections:
     def recall(self, state: State) -> None:
         self._remembered = state.get("reflected", dict[str, Reflected], {})
 
-    def settings(self, *, afresh: bool) -> Settings:
+    def completed(self, *, afresh: bool) -> Settings:
         """The model's settings, completed from what is remembered unless that is to be learnt afresh."""
 
         def reflect(name: str, source: settings.Source) -> Reflected:

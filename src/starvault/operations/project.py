@@ -66,7 +66,7 @@ class Project:
         What it leaves to a database comes from the warehouse that was last opened, or `afresh` from the database.
         """
         if self.has_databases:
-            return build_model(self.connections.settings(afresh=afresh), self.place, self.modules, stored)
+            return build_model(self.connections.completed(afresh=afresh), self.place, self.modules, stored)
         sources = self._model.sources if self._model else {}
         if self._model and all(stored.get(name, {}).keys() <= source.stored.keys() for name, source in sources.items()):
             return self._model

@@ -41,7 +41,7 @@ class Session:
         return Reader(self.engine, self.folders, self.report, landed or {}, self.erased)
 
     def rewind(self, name: str) -> list[Table]:
-        """After history lost rows or values of a source: set its watermarks back. Gives the tables that this changes."""
+        """After history lost rows or values of a source: set its watermarks back. Gives the tables concerned."""
         if not self.model.sources[name].settings.connection:
             return []
         from starvault.audit.watermarks import FINGERPRINTS, WATERMARKS, Watermarks

@@ -18,11 +18,12 @@ def lacking(reading: Reading, columns: Columns) -> Columns:
 def filled(bench: Workbench, file: Path, rows: str, by: Columns, missing: Columns) -> Path:
     """A copy of the file with the missing cells from today's rows. An event that was purged keeps none."""
     copy = f"*, row_number() OVER (PARTITION BY {sql.names(by)}) AS _copy"
+    numbered = f"(SELECT *, row_number() OVER () AS _row FROM read_parquet({exact_paths([file])}))"
     same = sql.all_of(f"{sql.quote(name, 'f')} IS NOT DISTINCT FROM {sql.quote(name, 'r')}" for name in by)
     return parcel.write(
         bench,
         f"""SELECT f.* EXCLUDE (_copy, _row), {sql.names(missing, "r")}
-            FROM (SELECT {copy} FROM (SELECT *, row_number() OVER () AS _row FROM read_parquet({exact_paths([file])}))) f
+            FROM (SELECT {copy} FROM {numbered}) f
             LEFT JOIN (SELECT {copy} FROM {rows}) r ON {same} AND f._copy = r._copy
             ORDER BY f._row""",
     )

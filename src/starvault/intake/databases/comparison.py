@@ -131,7 +131,8 @@ class Comparison:
     @cached_property
     def delivered(self) -> str:
         """The news and the bad rows, as they were read."""
-        return f"(FROM {self.raw} WHERE _row IN (SELECT _row FROM {self.news}) OR _row NOT IN (SELECT _row FROM {self.good}))"
+        known = f"(FROM {self.good} ANTI JOIN {self.news} USING (_row))"
+        return f"(FROM {self.raw} ANTI JOIN {known} USING (_row) ORDER BY _row)"
 
     def contents(self, gone: str | None) -> str:
         """What the delivery holds. A dump is whole, so the rows that stay as they are come from history."""

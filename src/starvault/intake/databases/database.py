@@ -65,6 +65,10 @@ class Database:
             sample = result.fetchmany(BATCH)
             return {name: kinds.of_values(row[at] for row in sample) for at, name in enumerate(result.keys())}
 
+    def _description(self, relation: str) -> list[Any]:
+        with self.guarded(), self.connection.exec_driver_sql(f"SELECT * FROM {relation} LIMIT 0") as result:
+            return [tuple(column) for column in result.cursor.description]
+
     def copy(self, select: str, types: Types, bench: Workbench) -> str:
         """Stream a query's rows into a table of the workbench, as text, and name it."""
         places = [(digits(kind) or (0, None))[1] for kind in types.values()]

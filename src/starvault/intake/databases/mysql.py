@@ -21,9 +21,8 @@ class MySQL(Database):
 
     def describe(self, relation: str) -> dict[str, Column]:
         found = super().describe(f"(SELECT * FROM {relation} LIMIT 1000) q")
-        with self.guarded(), self.connection.exec_driver_sql(f"SELECT * FROM {relation} LIMIT 0") as result:
-            for name, code, _, _, _, scale, *_ in result.cursor.description:
-                found[name] = Column(kinds.decimal(38, scale)) if code in DECIMALS else COLUMNS.get(code, found[name])
+        for name, code, _, _, _, scale, *_ in self._description(relation):
+            found[name] = Column(kinds.decimal(38, scale)) if code in DECIMALS else COLUMNS.get(code, found[name])
         return found
 
     def _string(self, text: str) -> str:

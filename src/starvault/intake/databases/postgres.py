@@ -34,11 +34,10 @@ class Postgres(Database):
             SELECT 1""")
 
     def describe(self, relation: str) -> dict[str, Column]:
-        with self.guarded(), self.connection.exec_driver_sql(f"SELECT * FROM {relation} LIMIT 0") as result:
-            return {
-                name: Column(kinds.decimal(precision, scale)) if code == NUMERIC else COLUMNS.get(code, Column("text"))
-                for name, code, _, _, precision, scale, *_ in result.cursor.description
-            }
+        return {
+            name: Column(kinds.decimal(precision, scale)) if code == NUMERIC else COLUMNS.get(code, Column("text"))
+            for name, code, _, _, precision, scale, *_ in self._description(relation)
+        }
 
     def copy(self, select: str, types: Types, bench: Workbench) -> str:
         name = bench.fresh_name("copied")
