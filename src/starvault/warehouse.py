@@ -19,8 +19,12 @@ from starvault.operations.project import Project
 from starvault.operations.session import session
 
 if TYPE_CHECKING:
+    from starvault.draft import Draft
     from starvault.operations.status import Status
+    from starvault.report.docs import Docs
+    from starvault.report.export import Exported
 
+Location = str | os.PathLike[str]
 Time = str | dt.date | None
 Number = str | int | float | Decimal | None
 Tenant = str | int | None
@@ -49,6 +53,13 @@ class Warehouse:
         self.model_file = path / "starvault.yml" if path.is_dir() else path
         self.target, self._address = target, address
         self._progress = progress or (lambda table: None)
+
+    @staticmethod
+    def init(*files: Location, database: str | None = None, model: Location = "starvault.yml") -> "Draft":
+        """Draft a new model from files and folders, or from a database's URL. Files are copied, never moved."""
+        from starvault.draft import init
+
+        return init(Path(model).absolute(), [Path(file) for file in files], database)
 
     def _project(self) -> Project:
         return Project(self.model_file, self.target, self._address)
@@ -155,6 +166,26 @@ class Warehouse:
         with session(self._project(), "erase", self._progress) as opened:
             erase(opened, source, key)
         return opened.report
+
+    def docs(self, folder: Location | None = None, *, values: bool = True) -> "Docs":
+        """Write the mapping workbook and the HTML page. Without `values`, the page quotes nothing that was delivered."""
+        from starvault.report.docs import docs
+
+        return docs(self._project(), Path(folder or self.model_file.parent / "docs").absolute(), values=values)
+
+    def export(
+        self,
+        folder: Location | None = None,
+        *,
+        format: str = "parquet",
+        tables: Sequence[str] = (),
+        verbatim: bool = False,
+    ) -> "list[Exported]":
+        """Write the mart as `parquet` or `csv` files, or as `dbt` sources. `verbatim` CSV has no formula guard."""
+        from starvault.report.export import export
+
+        home = Path(folder or self.model_file.parent / "export").absolute()
+        return export(self._project(), home, format, tables, verbatim=verbatim)
 
     def check_begin(self, job: str, label: str, value: Number) -> None:
         """Note the source value of another tool's job."""

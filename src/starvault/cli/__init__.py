@@ -1,9 +1,9 @@
 """The command line: arguments in, tables and progress out."""
 
-from starvault.cli import checking, loading, reading
+from starvault.cli import checking, loading, reading, sharing
 from starvault.cli.app import app
 
-__all__ = ["checking", "loading", "main", "reading"]
+__all__ = ["checking", "loading", "main", "reading", "sharing"]
 
 
 def main() -> None:

@@ -1,0 +1,56 @@
+"""Sketches the sources that some files make."""
+
+from contextlib import closing
+from typing import Any
+
+from starvault.draft import headers, patterns, words
+from starvault.draft.column_types import Typist, declared
+from starvault.draft.gathering import Given
+from starvault.draft.headers import Top
+from starvault.draft.keys import find_key, find_references
+from starvault.draft.modes import find_mode
+from starvault.draft.rows import Rows
+from starvault.draft.sketch import Sketch, find_facts
+from starvault.engines.workbench import Workbench
+from starvault.intake.landing import _matches as matches
+from starvault.model.reading import Field, Reading
+
+
+def sketch_files(given: list[Given], waiting: list[Given]) -> list[Sketch]:
+    """Files that are `waiting` count too if a source's glob matches them, because a load will read them."""
+    with closing(Workbench()) as bench:
+        tops = {file: headers.top_of(bench, file) for file in given}
+        groups = patterns.group({file: list(top.values) if top.is_headed else [] for file, top in tops.items()})
+        globs = [patterns.globs(group, groups) for group in groups]
+        for group, own in zip(groups, globs, strict=True):
+            group.files += [file for file in waiting if matches(file.name, own)]
+            tops |= {file: headers.top_of(bench, file) for file in group.files if file not in tops}
+        sources = [_read(bench, group.name, {file: tops[file] for file in group.files}) for group in groups]
+        for rows in sources:
+            rows.sketch.key = find_key(rows, {words.subject(group.name) for group in groups})
+        for rows in sources:
+            rows.sketch.references = find_references(rows, sources)
+        find_facts([rows.sketch for rows in sources])
+        for rows, own in zip(sources, globs, strict=True):
+            rows.sketch.settings = {"files": own} | find_mode(rows) | rows.sketch.settings
+        return [rows.sketch for rows in sources]
+
+
+def _read(bench: Workbench, name: str, tops: dict[Given, Top]) -> Rows:
+    dating, times = patterns.dating(list(tops))
+    files = sorted(tops, key=lambda file: (times[file], file.name))
+    settings: dict[str, Any] = dating | headers.reading_settings(tops)
+    encoding = settings["encoding"].value if "encoding" in settings else "utf-8"
+    if "header" in settings:
+        width = headers.width(bench, files[0], encoding)
+        texts = {f"column_{number + 1}": Field(type="text") for number in range(width)}
+    else:
+        texts = headers.fields([tops[file] for file in files])
+    typist = Typist(bench, files, Reading(fields=texts, encoding=encoding, header="header" not in settings))
+    fields, staged = typist.typed()
+    settings |= typist.settings | {"columns": {column: declared(field) for column, field in fields.items()}}
+    sketch = Sketch(name, {column: field.type for column, field in fields.items()}, settings)
+    moments = sorted(set(times.values()))
+    sketch.is_tied = "as_of" in dating and len(moments) < len(files)
+    dumps = list(range(len(files))) if sketch.is_tied else [moments.index(times[file]) for file in files]
+    return Rows(bench, sketch, staged, dumps)

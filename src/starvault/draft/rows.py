@@ -1,0 +1,68 @@
+"""All the rows of a source's files, and the questions that keys, references and modes ask of them."""
+
+from functools import cached_property
+from typing import Any
+
+from starvault import sql
+from starvault.draft import words
+from starvault.draft.sketch import Sketch
+from starvault.engines.workbench import Workbench
+from starvault.model.table import Columns
+
+DELETIONS = {"d", "del", "delete", "deleted"}
+OPERATIONS = DELETIONS | {"i", "u", "c", "r", "insert", "update", "upsert", "create", "inserted", "updated"}
+
+
+class Rows:
+    """`dumps` gives each file's place in the order of as-of times; the parts of one dump share theirs."""
+
+    def __init__(self, bench: Workbench, sketch: Sketch, staged: str, dumps: list[int]) -> None:
+        self.bench, self.sketch, self.dumps = bench, sketch, max(dumps) + 1
+        self._relation = f"(SELECT {sql.names(sketch.types)}, {dumps}[_delivery_id + 1] AS _dump FROM {staged})"
+
+    def __str__(self) -> str:
+        return self._relation
+
+    def value(self, aggregate: str) -> Any:
+        return self.bench.rows(f"SELECT {aggregate} FROM {self}")[0][0]
+
+    def keyed(self, columns: Columns) -> str:
+        """The columns, as a key compares them."""
+        kinds = self.sketch.types
+        return sql.listed(f"nullif(trim({sql.quote(c)}), '')" if kinds[c] == "text" else sql.quote(c) for c in columns)
+
+    def vary(self, columns: Columns, *, in_a_dump: bool) -> bool:
+        """Whether two different rows agree in these columns."""
+        content = f"hash({sql.names(self.sketch.types)})"
+        return bool(
+            self.bench.rows(f"""
+                SELECT 1 FROM {self} GROUP BY {sql.listed(self.keyed(columns), "_dump" * in_a_dump)}
+                HAVING min({content}) <> max({content}) LIMIT 1""")
+        )
+
+    def share_among(self, by: Columns, other: "Rows") -> float:
+        """How many of the first values of some columns are keys of another source."""
+        own = f"SELECT DISTINCT concat_ws(chr(0), {self.keyed(by)}) AS v FROM (FROM {self} LIMIT 10000)"
+        keys = f"SELECT concat_ws(chr(0), {other.keyed(other.sketch.key)}) FROM {other}"
+        return float(self.bench.rows(f"SELECT avg((v IN ({keys}))::INT) FROM ({own}) WHERE v <> ''")[0][0] or 0)
+
+    @cached_property
+    def losses(self) -> list[tuple[int, int]]:
+        """For each dump but the last: its keys, and how many of them the next one lacks."""
+        keys = f"SELECT DISTINCT hash({self.keyed(self.sketch.key)}) AS k, _dump FROM {self}"
+        return self.bench.rows(f"""
+            SELECT count(*), count(*) FILTER (later IS DISTINCT FROM _dump + 1)
+            FROM (SELECT _dump, lead(_dump) OVER (PARTITION BY k ORDER BY _dump) AS later FROM ({keys}))
+            WHERE _dump < {self.dumps - 1} GROUP BY _dump""")
+
+    @cached_property
+    def operation(self) -> tuple[str, list[str]] | None:
+        """The column that marks inserts, updates and deletions, and its marks for a deletion."""
+        if not (name := self.sketch.named(words.OPERATION, "text")):
+            return None
+        marks = {mark for (mark,) in self.bench.rows(f"SELECT DISTINCT {sql.quote(name)} FROM {self} LIMIT 20")}
+        if not marks or not all(mark and mark.lower() in OPERATIONS for mark in marks):
+            return None
+        likely = "d" if len(min(marks)) == 1 else "delete"
+        seen = sorted(mark for mark in marks if mark.lower() in DELETIONS)
+        return name, seen or [likely.upper() if min(marks).isupper() else likely]

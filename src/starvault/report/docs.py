@@ -1,0 +1,60 @@
+"""`docs`: the mapping workbook and the HTML page."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from starvault.audit.checks import now
+from starvault.audit.state import State
+from starvault.errors import NoWarehouse
+from starvault.operations.migration import Migration
+from starvault.operations.project import Project
+from starvault.operations.shapes import kept_columns, stored_shapes
+from starvault.report import page
+from starvault.report.figures import Figures, read_figures
+from starvault.report.files import written_together
+from starvault.report.mapping import Mapping
+from starvault.report.members import Member, sample_members
+from starvault.report.workbook import write_workbook
+
+PAGE, WORKBOOK = "warehouse.html", "mapping.xlsx"
+
+
+class Docs(msgspec.Struct):
+    page: Path
+    workbook: Path
+
+
+def docs(project: Project, folder: Path, *, values: bool) -> Docs:
+    mapping, figures, members, pending = None, Figures(), list[Member](), list[str]()
+    with suppress(NoWarehouse), project.open(write=False) as engine, engine.transaction():
+        state = State(engine)
+        if state.exists:
+            stored = stored_shapes(state)
+            model = project.model(kept_columns(stored, ()))
+            mapping, migration = Mapping(model), Migration(stored, model)
+            pending = migration.harmless + migration.lossy if stored else []
+            held = {label: stored[label].table for label in mapping.entries if label in stored}
+            figures = read_figures(engine, [held[one] for one in held if not stored[one].is_view], values=values)
+            alike = [one for label, one in mapping.entries.items() if label in figures.rows]
+            alike = [one for one in alike if held[one.table.label].columns == one.table.columns]
+            members = sample_members(engine, alike) if values else []
+    mapping = mapping or Mapping(project.model({}))
+    title, description = project.folder.name, project.settings.description
+    html = page.render(
+        mapping,
+        title=title,
+        description=description,
+        checks=project.settings.checks,
+        figures=figures,
+        members=members,
+        pending=pending,
+        with_values=values,
+        written_at=now(),
+    )
+    with written_together(folder) as path_of:
+        path_of(PAGE).write_text(html, encoding="utf-8")
+        with path_of(WORKBOOK).open("wb") as file:
+            write_workbook(mapping, title, description, file)
+    return Docs(folder / PAGE, folder / WORKBOOK)

@@ -1,0 +1,26 @@
+"""Writes files so that a reader never meets half of one, and a failure leaves the earlier ones."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from starvault.errors import StarvaultError
+
+
+@contextmanager
+def written_together(folder: Path) -> Iterator[Callable[[str], Path]]:
+    """Gives a function from a file's name to the path at which to write it. All take their names at the end."""
+    drafts: dict[str, Path] = {}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield lambda name: drafts.setdefault(name, folder / f".{os.getpid()}-{len(drafts)}.part")
+        for name, draft in drafts.items():
+            draft.replace(folder / name)
+    except OSError as error:
+        raise StarvaultError(
+            f"{error.filename2 or folder} cannot be written: {error.strerror}. Fix that, or name another folder with --out."
+        ) from None
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
