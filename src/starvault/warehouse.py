@@ -168,7 +168,7 @@ class Warehouse:
         return opened.report
 
     def docs(self, folder: Location | None = None, *, values: bool = True) -> "Docs":
-        """Write the mapping workbook and the HTML page. Without `values`, the page quotes nothing that was delivered."""
+        """Write the mapping workbook and the HTML page. Without `values`, the page quotes no delivered value."""
         from starvault.report.docs import docs
 
         return docs(self._project(), Path(folder or self.model_file.parent / "docs").absolute(), values=values)
