@@ -21,12 +21,12 @@ def decimal(precision: int | None, scale: int | None) -> str:
 
 
 def of_type(kind: types.TypeEngine[Any], dialect: Dialect) -> Column | None:
-    """None if the database declares no type."""
+    """None if the declaration does not tell."""
     if isinstance(kind, types.TypeDecorator):
         return of_type(kind.load_dialect_impl(dialect), dialect)
     name, is_mysql = type(kind).__name__.upper(), dialect.name in ("mysql", "mariadb")
     if name == "DOMAIN":
-        return of_type(vars(kind)["data_type"], dialect)
+        return None  # reflection loses its precision, which a query tells
     if name == "MONEY":
         return Column("decimal(19,2)", needs_cast=True)
     if is_mysql and name in ("BIT", "YEAR"):

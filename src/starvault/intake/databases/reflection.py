@@ -54,9 +54,9 @@ def _relation(database: Database, table: str) -> str:
 
 def _table(database: Database, inspector: sa.Inspector, table: str) -> Reflected:
     schema, _, name = table.rpartition(".")
-    declared = {column["name"]: column["type"] for column in inspector.get_columns(name, schema or None)}
+    declared = {str(column["name"]): column["type"] for column in inspector.get_columns(name, schema or None)}
     key = inspector.get_pk_constraint(name, schema or None)["constrained_columns"]
-    return Reflected(_typed(database, declared, _relation(database, table)), tuple(key), table)
+    return Reflected(_typed(database, declared, _relation(database, table)), tuple(map(str, key)), table)
 
 
 def _typed(database: Database, declared: dict[str, Any], relation: str) -> dict[str, Column]:
@@ -81,7 +81,7 @@ def _mapped(database: Database, mapper: Any) -> tuple[Reflected, str]:
     """Columns go by the names of their attributes."""
 
     def names(owner: Any, columns: Any) -> tuple[str, ...]:
-        return tuple(owner.get_property_by_column(column).key for column in columns)
+        return tuple(str(owner.get_property_by_column(column).key) for column in columns)
 
     with database.guarded():
         cells = [getattr(mapper.class_, attribute.key).label(attribute.key) for attribute in mapper.column_attrs]
@@ -90,16 +90,22 @@ def _mapped(database: Database, mapper: Any) -> tuple[Reflected, str]:
         relationships = {
             link.key: Reference(
                 by=names(mapper, [own for own, _ in link.local_remote_pairs]),
-                table=link.mapper.local_table.fullname,
+                table=_table_of(link.mapper),
                 to=names(link.mapper, [other for _, other in link.local_remote_pairs]),
                 one=not link.uselist,
             )
             for link in mapper.relationships
             if _is_plain(link)
         }
-        columns = _typed(database, {cell.name: cell.type for cell in cells}, relation)
-        table = getattr(mapper.local_table, "fullname", "")
-        return Reflected(columns, names(mapper, mapper.primary_key), table, (), relationships), relation
+        columns = _typed(database, {str(cell.name): cell.type for cell in cells}, relation)
+        return Reflected(columns, names(mapper, mapper.primary_key), _table_of(mapper), (), relationships), relation
+
+
+def _table_of(mapper: Any) -> str:
+    """A class that shares its parent's table has only some of its rows."""
+    return str(
+        mapper.class_.__name__ if mapper.single else getattr(mapper.local_table, "fullname", mapper.class_.__name__)
+    )
 
 
 def _is_plain(link: Any) -> bool:

@@ -1,0 +1,55 @@
+import pytest
+
+from starvault.errors import ModelError, RefusedFile
+
+
+@pytest.mark.parametrize("mode", ["changes", "snapshot"])
+def test_a_tenant_never_changes_another(local, mode):
+    local.amend(f"sources: {{items: {{mode: {mode}}}}}")
+    local.load(tenant=1)
+    assert local.items() == ["1 pen", "2 ink"]
+    local.load(tenant=2)
+    assert local.watermarks() == ["1 2", "2 3"]
+    local.extract("UPDATE items SET name = 'new'", "DELETE FROM items WHERE id = 2", tenant=1)
+    assert local.items() == ["1 new", "3 pad"]
+    assert local.extract(tenant=1) == 0
+    local.load()
+    assert local.items() == ["1 new", "3 new"]
+    assert local.extract(tenant=2) == 0
+    local.warehouse.verify(archive=True, source=True)
+
+
+def test_a_row_moves_between_tenants(shop):
+    shop.load(tenant=1)
+    shop.extract("UPDATE items SET store = 2 WHERE id = 1", tenant=2)
+    assert shop.items("id, store") == ["1 2", "2 1", "3 2"]
+    shop.extract("UPDATE items SET store = 1 WHERE id = 1", tenant=1)
+    assert shop.items("id, store") == ["1 1", "2 1", "3 2"]
+    shop.extract("UPDATE items SET store = 2 WHERE id = 1", tenant=1)
+    assert shop.items("id, store") == ["2 1", "3 2"]
+    shop.load(tenant=2)
+    assert shop.items("id, store") == ["1 2", "2 1", "3 2"]
+
+
+def test_a_change_that_is_reverted_between_a_tenants_loads(lite):
+    lite.load(tenant=1)
+    lite.extract("UPDATE items SET name = 'nib' WHERE id = 1")
+    lite.extract("UPDATE items SET name = 'pen' WHERE id = 1", tenant=1)
+    assert lite.items() == ["1 pen", "2 ink", "3 pad"]
+
+
+def test_tenants_that_share_a_key_are_refused(lite):
+    lite.amend("sources: {items: {key: name}}")
+    lite.extract("UPDATE items SET name = 'pen' WHERE id = 3", tenant=1)
+    with pytest.raises(RefusedFile, match="Add `store` to `key`"):
+        lite.load(tenant=2)
+
+
+def test_a_tenant_is_a_value_and_never_sql(shop):
+    with pytest.raises(ModelError, match="no value of items.store"):
+        shop.load(tenant="1 OR 1 = 1")
+    shop.amend("sources: {items: {tenant: name}}")
+    assert shop.extract("UPDATE items SET name = 'o''b %s :é' WHERE id = 1", tenant="o'b %s :é") == 1
+    assert shop.extract(tenant="\\' OR 1 = 1 -- ") == 0
+    shop.amend("sources: {items: {tenant: null}}")
+    assert shop.command("load", "--tenant", "1").exit_code == 2

@@ -1,0 +1,64 @@
+"""A throwaway MariaDB server on loopback."""
+
+import getpass
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pymysql
+
+PROGRAM = shutil.which("mariadbd", path=f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin")
+
+
+class Server:
+    def __enter__(self):
+        self.folder, self.password = Path(tempfile.mkdtemp(prefix="starvault-mariadb-")), secrets.token_hex(12)
+        self._process = None
+        try:
+            self._start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def _start(self):
+        """With a zone of its own, so that tests show what depends on it."""
+        common = ["--no-defaults", f"--datadir={self.folder / 'data'}", f"--user={getpass.getuser()}"]
+        common += ["--innodb-log-file-size=8M", "--innodb-flush-method=nosync", "--innodb-flush-log-at-trx-commit=0"]
+        subprocess.run(["mariadb-install-db", *common, "--skip-test-db"], check=True, capture_output=True)
+        (self.folder / "init.sql").write_text(
+            f"GRANT ALL ON *.* TO starvault@'127.0.0.1' IDENTIFIED BY '{self.password}';"
+        )
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        own = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder / 'socket'}"]
+        own += [f"--init-file={self.folder / 'init.sql'}", f"--log-error={self.folder / 'log'}", "--skip-name-resolve"]
+        own += ["--default-time-zone=+09:00", "--character-set-server=utf8mb4"]
+        self._process = subprocess.Popen([PROGRAM, *common, *own], stderr=subprocess.DEVNULL)
+        deadline = time.monotonic() + 60
+        while self._process.poll() is None and time.monotonic() < deadline:
+            try:
+                return self._connect().close()
+            except pymysql.OperationalError:
+                time.sleep(0.1)
+        raise RuntimeError((self.folder / "log").read_text())
+
+    def _connect(self):
+        return pymysql.connect(host="127.0.0.1", port=self.port, user="starvault", password=self.password)
+
+    def __exit__(self, *_):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+        shutil.rmtree(self.folder)
+
+    def fresh(self):
+        name = f"shop_{secrets.token_hex(6)}"
+        with self._connect() as db, db.cursor() as cursor:
+            cursor.execute(f"CREATE DATABASE {name}")
+        return f"mariadb+pymysql://starvault:{self.password}@127.0.0.1:{self.port}/{name}"
