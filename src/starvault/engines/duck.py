@@ -98,6 +98,12 @@ class DuckDB(Engine):
     def take(self, relation: str, types: Types) -> str:
         return relation
 
+    def numbered(self, relation: str, column: str, after: int) -> str:
+        """row_number() would leave the whole statement, compression included, to one thread."""
+        name = self.fresh_name("numbers")
+        self.rows(f"CREATE TEMP SEQUENCE {name} START {after + 1}")
+        return f"SELECT r.*, nextval('{name}') AS {sql.quote(column)} FROM {relation} r"
+
     def insert(self, table: Table, relation: str) -> int:
         return int(self.value(dml.insert(table, relation)))
 
@@ -123,7 +129,9 @@ class DuckDB(Engine):
         """Copy the table: DuckDB cannot both alter a table and update it in one transaction."""
         if not (drop or add or widen):
             return
-        cells = {name: self.cast("NULL" if name in add else sql.quote(name), kind) for name, kind in table.columns.items()}
+        cells = {
+            name: self.cast("NULL" if name in add else sql.quote(name), kind) for name, kind in table.columns.items()
+        }
         copy = self.work("altered", f"SELECT {sql.aliased(cells)} FROM {table}")
         self.drop(table)
         self.create(table)
