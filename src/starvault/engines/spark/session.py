@@ -41,12 +41,14 @@ FOR_FEW_ROWS = {
     "spark.sql.maxSinglePartitionBytes": str(2**63 - 1),
     "spark.sql.shuffle.partitions": "1",
 }
+# No rows go through pandas, and the deprecated setting is only held at its default.
+HARMLESS = "PySpark does not yet fully support pandas|The SQL config 'spark.sql.parser.escapedStringLiterals'"
 
 
 @contextmanager
 def reported() -> Iterator[None]:
     """Raise Spark's and the file system's failures as `EngineError`s, without plans and stack traces."""
-    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # no rows go through pandas
+    warnings.filterwarnings("ignore", HARMLESS)
     try:
         yield
     except (PySparkException, Py4JError, OSError) as error:
@@ -131,7 +133,7 @@ def _connect(address: str) -> SparkSession:
     from pyspark.sql.connect.session import SparkSession as ConnectSession
 
     spark: Any = ConnectSession(address)
-    spark.client.set_retry_policies([DefaultPolicy(max_retries=5)])  # the default tries for ten minutes
+    spark.client.set_retry_policies([DefaultPolicy(max_retries=4)])  # the default tries for ten minutes
     try:
         _ = spark.version
     except PySparkException:
