@@ -21,6 +21,7 @@ def star(folder):
 
 def test_a_new_column_is_filled_from_the_archive_and_keys_survive(star):
     keys = star.rows(KEYS)
+    star.amend("views: {journal: SELECT id FROM history.customers}")
     star.amend("sources: {customers: {columns: {tier: text}}}\ndimensions: {customer: {attributes: {tier: {scd: 2}}}}")
     star.load()
     tiers = "SELECT city, tier, valid_from FROM mart.dim_customer WHERE id = '1'"

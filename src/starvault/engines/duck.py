@@ -48,9 +48,10 @@ class DuckDB(Engine):
                 if not holder:
                     raise
                 if time.monotonic() >= deadline:
+                    who = holder[1] or f"another connection of this process (PID {os.getpid()})"
                     raise Busy(
-                        f"{self.path} is held by {holder[1] or f'another connection of this process (PID {os.getpid()})'}."
-                        f" Waited {self.options.lock_timeout:g} s. Close it there, or raise `lock_timeout`."
+                        f"{self.path} is held by {who}. Waited {self.options.lock_timeout:g} s."
+                        " Close it there, or raise `lock_timeout`."
                     ) from None
             time.sleep(0.05)
 

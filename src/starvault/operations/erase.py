@@ -14,7 +14,7 @@ from starvault.intake.blanking import Blanked, blanked, erased_keys
 from starvault.intake.reader import ERASED, business_key
 from starvault.model.design import Source
 from starvault.model.types import coerce
-from starvault.operations.session import Session, derive
+from starvault.operations.session import Session
 from starvault.timeline.run import Run
 
 
@@ -33,7 +33,7 @@ def erase(session: Session, name: str, parts: Sequence[object]) -> None:
         in_force = [one for one in known if one.status == "loaded"]
         history.blank(run, session.reader(), Revision(source, in_force, [], [], is_first=False), keys)
         fingerprints = session.rewind(name)
-        derive(run)
+        session.derive(run)
         _blank_audit(run, source, key)
         copies = list(_blank_files(session, source, erased_keys(engine, source), known))
         deliveries.record(engine, changed=known)

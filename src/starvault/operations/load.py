@@ -10,7 +10,7 @@ from starvault.intake.landing import Landed, StillWritten
 from starvault.operations import checks
 from starvault.operations.arrivals import Arrivals
 from starvault.operations.revisions import revise_history
-from starvault.operations.session import Session, derive
+from starvault.operations.session import Session
 
 if TYPE_CHECKING:
     from starvault.operations.extractions import Extractions
@@ -65,7 +65,7 @@ def _attempt(session: Session, arrivals: Arrivals, extractions: "Extractions | N
         changed += arrivals.seal(rehearse=request.rehearse)
         deliveries.record(run.engine, list(batch.landed), changed)
         extracted = extractions and extractions.take(run, session.next_delivery_id + len(batch.landed))
-        derive(run)
+        session.derive(run)
         if batch.landed or extracted or run.stale:
             checks.run_declared(run, session.project)
         if extractions and not request.rehearse:

@@ -4,6 +4,8 @@ The rows follow by the usual means: a changed source is read again from the arch
 marked stale, so that the run derives them in full and writes the difference.
 """
 
+from collections.abc import Container
+
 from msgspec.structs import replace
 
 from starvault import sql
@@ -88,21 +90,28 @@ class Migration:
         self.lossy += [f"{label}: {change}" for change in lossy]
         self.harmless += [f"{label}: {change}" for change in harmless or ([] if lossy else ["its layout has changed"])]
 
-    def apply(self, run: Run, state: State) -> None:
-        engine, readers = run.engine, self.model.settings.readers
-        reshaped = self.stored != self.wanted
-        if reshaped:
+    def begin(self, run: Run) -> None:
+        """Before history is revised."""
+        if self.stored != self.wanted:
             run.report.model_changes = self.harmless + self.lossy if self.stored else []
-            for shape in reversed(self.stored.values()):
-                if shape.is_view:
-                    engine.drop_view(shape.table)
+            for label, shape in reversed(self.stored.items()):
+                if shape.is_view and label not in self._standing():
+                    run.engine.drop_view(shape.table)
             self._reshape_tables(run)
-            self._create_views(run)
+
+    def finish(self, run: Run, state: State) -> None:
+        """After it: a view would have held on to a journal that was made anew."""
+        readers, earlier = self.model.settings.readers, state.get("readers", list[str], [])
+        if self.stored != self.wanted:
+            self._create_views(run, self._standing())
             state.save({"shapes": self.wanted})
-        earlier = state.get("readers", list[str], [])
-        if (reshaped and readers) or readers != earlier:
-            engine.grant("mart", readers, [role for role in earlier if role not in readers])
+        if readers != earlier or (readers and self.stored != self.wanted):
+            run.engine.grant("mart", readers, [role for role in earlier if role not in readers])
             state.save({"readers": readers})
+
+    def _standing(self) -> Shapes:
+        """Mere additions leave views, and so their readers, alone."""
+        return self.stored if all(self.wanted.get(label) == shape for label, shape in self.stored.items()) else {}
 
     def _reshape_tables(self, run: Run) -> None:
         tables = [
@@ -158,15 +167,16 @@ class Migration:
             ]
             run.redefined[new.table.label] = (*added, *redefined)
 
-    def _create_views(self, run: Run) -> None:
+    def _create_views(self, run: Run, standing: Container[str]) -> None:
         engine, tables = run.engine, self.model.tables()
         for rule in self.model.vault.rules.values():
-            if rule.virtual:
+            if rule.virtual and rule.table.label not in standing:
                 rows = rule_rows(run, rule, Scope(None, str(rule.satellite.table)))
                 engine.create_view(rule.table, f"SELECT * FROM {rows} r")
         for name, text in self.model.settings.views.items():
-            with (self.model.place / "views" / name).blamed():
-                engine.create_view(self.wanted[f"mart.{name}"].table, engine.statement(text, tables))
+            if (label := f"mart.{name}") not in standing:
+                with (self.model.place / "views" / name).blamed():
+                    engine.create_view(self.wanted[label].table, engine.statement(text, tables))
 
 
 def _holds(old: str, new: str) -> bool:

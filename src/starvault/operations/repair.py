@@ -9,7 +9,7 @@ from starvault.errors import StarvaultError
 from starvault.intake import archive
 from starvault.intake.as_of import AsOf
 from starvault.operations.revisions import revise_history
-from starvault.operations.session import Session, derive
+from starvault.operations.session import Session
 from starvault.operations.shapes import wanted_shapes
 
 
@@ -25,7 +25,7 @@ def undo(session: Session, name: str, as_of: AsOf | None) -> None:
     with session.run() as run:
         deliveries.record(run.engine, changed=revise_history(session, run, known, {}, [delivery]))
         session.rewind(delivery.source)
-        derive(run)
+        session.derive(run)
 
 
 def _named(name: str, as_of: AsOf | None, in_force: list[Delivery]) -> Delivery:
@@ -56,7 +56,7 @@ def migrate(session: Session) -> None:
     known = session.deliveries(*session.migration.replays)
     with session.run() as run:
         deliveries.record(run.engine, changed=revise_history(session, run, known, {}, []))
-        derive(run)
+        session.derive(run)
 
 
 def rebuild(session: Session) -> None:
@@ -68,4 +68,4 @@ def rebuild(session: Session) -> None:
                 run.engine.drop(shape.table)
                 run.engine.create(shape.table)
         run.stale |= set(run.model.tables())
-        derive(run)
+        session.derive(run)

@@ -63,7 +63,7 @@ class Session:
         run = Run(self.engine, self.model, self.report, self.state.get("last_keys", dict[str, int], {}), self.progress)
         with self.engine.transaction(rehearse=rehearse):
             self.state.ensure()
-            self.migration.apply(run, self.state)
+            self.migration.begin(run)
             yield run
             self.state.save({"last_keys": run.last_keys, "erased": self.erased})
             if self.project.has_databases:
@@ -72,18 +72,18 @@ class Session:
             report.record(self.engine, self.report, "\n".join([*refused, *self.report.warnings]) or None)
         self.is_published = not rehearse
 
+    def derive(self, run: Run) -> None:
+        """Carry what changed in history through the vault and the marts."""
+        self.migration.finish(run, self.state)
+        vault.derive(run)
+        mart.derive(run)
+
     def record_failure(self, message: str) -> None:
         """If the engine is what failed, there is nowhere to record it."""
         self.report.status = "failed"
         with suppress(EngineError), self.engine.transaction():
             self.state.ensure()
             report.record(self.engine, self.report, message)
-
-
-def derive(run: Run) -> None:
-    """Carry what changed in history through the vault and the marts."""
-    vault.derive(run)
-    mart.derive(run)
 
 
 @contextmanager

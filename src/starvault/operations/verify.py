@@ -7,7 +7,7 @@ from starvault.audit.deliveries import Delivery
 from starvault.errors import CheckFailed, StarvaultError
 from starvault.history import Revision
 from starvault.model.design import Source
-from starvault.operations.session import Session, derive
+from starvault.operations.session import Session
 from starvault.sql import MAX
 from starvault.timeline.run import Run
 
@@ -29,7 +29,7 @@ def verify(session: Session, *, against_archive: bool, against_source: bool = Fa
                 run.replayed.add(source.name)
                 history.revise(run, session.reader(), Revision(source, own, list(own), [], is_first=False))
             run.stale |= set(run.model.tables())
-            derive(run)
+            session.derive(run)
             problems = [
                 f"{step.table}: {step.inserted:,} rows are missing, {step.updated:,} differ"
                 f" and {step.deleted:,} should not be there"
