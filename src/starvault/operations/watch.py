@@ -50,7 +50,7 @@ def watch(
         ready = settling.look(project)
         situation = (ready, landing.stamp_of(project.place.file))
         if not (ready or project.has_databases) or (situation == tried and time.monotonic() < due):
-            tried = tried if ready else None
+            tried = tried if ready or project.has_databases else None
             continue
         pause = 0 if situation != tried else pause
         tried, due = situation, float("inf")
