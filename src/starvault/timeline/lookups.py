@@ -50,7 +50,9 @@ class Joiner:
             [sql.aliased({new: quote(old) for new, old in renamed.items()})],
             values.expression(engine, lookup.where),
         )
-        named = sql.among(on, "f", naming) if some else sql.all_of(f"{part} IS NOT NULL" for part in on)
+        # Two rows that nothing looks up refuse no load, whether it derives some keys or all.
+        only_named = some or lookup.unproven
+        named = sql.among(on, "f", naming) if only_named else sql.all_of(f"{part} IS NOT NULL" for part in on)
         found = self.keep("found", f"SELECT * FROM {found} f WHERE {named}")
         if lookup.many:
             return self._totals(Rows(naming, rows.columns), found, on, tuple(columns), totals)
