@@ -21,6 +21,8 @@ POOLS = {
     "text": ["1", "2", "3", "a|ø"],
     "integer": [1, 2, 3, 10],
     "decimal(12,2)": [Decimal("0.10"), Decimal("5.00"), Decimal("-7.25")],
+    "float": [0.1, 0.1 + 0.2, 0.3, -1e100],
+    "boolean": [True, False],
     "timestamp": TIMES * 2 + ODD_TIMES,
     "date": [time.date() for time in TIMES * 2 + ODD_TIMES],
     # By name, where the type does not say enough.
@@ -31,6 +33,16 @@ POOLS = {
     "op": ["U", "U", "D"],
     "event": list(range(1, 40)),
 }
+# Each example has its own mix, as some faults need much of one thing and little of the rest.
+HABITS = {
+    "undo": [0.05, 0.25],
+    "erase": [0, 0.05, 0.2],
+    "change": [0.15, 0.4],
+    "correction": [0.05, 0.4],
+    "in order": [0.2, 0.8],
+    "parts": [0.03, 0.25],
+    "flaw": [0.03, 0.1, 0.35],
+}
 
 
 class Generator:
@@ -38,7 +50,7 @@ class Generator:
         self.random, self.state = random, State.first(model)
         self.sources = self.state.last_sources
         self.steady = random.choice([0, 6, 6])  # rows of each dump that seldom change
-        self.care = random.choice([0.3, 1])  # scales the chance of each flaw
+        self.habits = {habit: random.choice(chances) for habit, chances in HABITS.items()}
         self.unused = {command: list(group) for command, group in self.state.changes.items()}
         self.withdrawn = []
 
@@ -60,18 +72,19 @@ class Generator:
 
     def step(self):
         choose, in_force = self.random.choice, list(self.state.deliveries.values())
-        if in_force and self.chance(0.15):
+        if in_force and self.chance(self.habits["undo"]):
             return Undo(choose(in_force).name)
-        if self.chance(0.05):
+        if self.chance(self.habits["erase"]):
             source = choose([name for name, source in self.state.model["sources"].items() if "key" in source])
             rows = [line.cells for one in in_force if one.source == source for line in one.lines]
             keys = [pick(row, self.key(source)) for row in (*rows, self.row(source))]
             return Erase(source, choose([key for key in keys if None not in key]))
         if self.chance(0.02):
             return Rebuild()
-        if self.chance(0.08) and (change := self.change("migrate")):
+        if self.chance(self.habits["change"] / 2) and (change := self.change("migrate")):
             return Migrate(change)
-        return Load(self.files(choose([1, 1, 2, 3, 4])), self.change("load") if self.chance(0.2) else None)
+        files = self.files(choose([1, 1, 2, 3, 4]))
+        return Load(files, self.change("load") if self.chance(self.habits["change"]) else None)
 
     def change(self, command):
         unused = self.unused.get(command)
@@ -104,17 +117,17 @@ class Generator:
             return [choose(gone)]
         latest = max((one.stamp for one in known), default="")
         later = [stamp for stamp in sorted(STAMPS) if stamp > latest][: 2 if known else 6]
-        stamp = choose(later if later and self.chance(0.6) else STAMPS)
-        if known and self.chance(0.15):
+        stamp = choose(later if later and self.chance(self.habits["in order"]) else STAMPS)
+        if known and self.chance(self.habits["correction"]):
             stamp = choose(known).stamp  # a correction, or another part
         columns = tuple(self.sources[source]["columns"])
         if self.sources[source]["mode"] == "snapshot":
             pieces = self.dump(source, stamp, known)
         else:
             pieces = {choose(["", "", "_b"]): self.batch(source, known)}
-        if self.chance(0.08 * self.care):
+        if self.chance(self.habits["flaw"] / 3):
             columns = columns[::-1]
-        separator = ";" if self.chance(0.05 * self.care) else ","
+        separator = ";" if self.chance(self.habits["flaw"] / 4) else ","
         return [
             Delivery(source, stamp, part, columns, self.flawed(source, rows), separator)
             for part, rows in pieces.items()
@@ -143,7 +156,7 @@ class Generator:
         rows = list(rows.values())
         if self.chance(0.3):
             self.random.shuffle(rows)
-        if self.chance(0.15 * self.care):
+        if self.chance(self.habits["parts"]):
             cut = self.random.randint(0, len(rows))
             return {"": rows[: cut + self.chance(0.3)], "_b": rows[cut:]}
         if like == stamp and self.chance(0.4):
@@ -164,7 +177,7 @@ class Generator:
         """The rows as lines, now and then with a duplicate, a bad value, a surplus cell or no key."""
         lines, key = [Line(row) for row in rows], self.key(source)
         for _ in range(2):
-            if not lines or not self.chance(0.2 * self.care):
+            if not lines or not self.chance(self.habits["flaw"]):
                 continue
             place = self.random.randrange(len(lines))
             cells = lines[place].cells

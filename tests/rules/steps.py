@@ -116,9 +116,9 @@ class State(NamedTuple):
         return self
 
     def accepting(self, files):
-        """A repeat changes nothing, and a correction replaces the file of its name."""
+        """A repeat changes nothing, and a correction replaces the file of its name. Of twins, the shorter name counts."""
         deliveries = dict(self.deliveries)
-        for file in sorted(files, key=lambda file: (file.name not in self.deliveries, file.name)):
+        for file in sorted(files, key=lambda file: (file.name not in self.deliveries, len(file.name), file.name)):
             if (file.source, file.as_of, file.text) not in [
                 (one.source, one.as_of, one.text) for one in deliveries.values()
             ]:

@@ -3,6 +3,7 @@
 import pytest
 
 from rules import paths
+from rules.steps import Rebuild
 from rules.written import load
 
 
@@ -42,3 +43,12 @@ def test_an_inferred_row_goes_when_one_load_changes_its_values_and_takes_its_fac
     assert rows(play("dumps", steps), "SELECT city, is_inferred FROM mart.dim_customer WHERE id = '1'") == [
         ("Rome", False)
     ]
+
+
+def test_two_rows_of_a_has_one_lookup_are_refused_only_once_something_looks_them_up(play):
+    steps = [
+        load("events", units_20260102=["2,Ana,,"], staff_20260102=["1,U,1,2,,", "2,U,1,2,,", "3,U,2,2,,"]),
+        Rebuild(),
+        load("events", units_20260103=["1,Ben,,", "2,Ana,,"]),
+    ]
+    assert rows(play("events", steps), "SELECT unit, chief_id FROM mart.dim_unit WHERE is_current") == [(2, "3")]

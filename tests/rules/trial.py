@@ -23,7 +23,7 @@ class Trial:
         shutil.copy(MODELS / "functions.py", folder)
 
     def take(self, step):
-        if isinstance(step, Undo) and step.name not in self.state.deliveries:
+        if not self.applies(step):
             return
         state = self.state.after(step)
         self.describe(state.model)
@@ -46,6 +46,12 @@ class Trial:
         self.invariants.hold(state.model, stored)
         assert_same(observed.comparable(state.model, stored), expected)
         self.warehouse.verify()
+
+    def applies(self, step):
+        """A refusal, or shrinking, can take away what a later step was meant for."""
+        if isinstance(step, Undo):
+            return step.name in self.state.deliveries
+        return self.is_built or isinstance(step, Load | Migrate)
 
     def describe(self, model):
         self.warehouse.model_file.write_text(json.dumps(model, indent=1), encoding="utf-8")

@@ -24,5 +24,10 @@ load:
         profile: {hub: customer, source: crm, columns: [name]}
         product: {hub: account, source: accounts, columns: [kind]}
         terms: {link: ownership, source: accounts, columns: [kind]}
-    dimensions: {account: {hub: account, scd: 2, attributes: {kind: product.kind}}}
-    facts: {payment: {link: transfer, dimensions: {payer: {dimension: account}}}}
+    dimensions:
+      account: {hub: account, scd: 2, attributes: {kind: product.kind}}
+      customer: {hub: customer, attributes: {name: {from: profile.name, scd: 3}}}
+      client: {hub: customer, backdate: true, attributes: {name: {from: profile.name, scd: 6}}}
+    facts:
+      payment: {link: transfer, dimensions: {payer: {dimension: account}}}
+      holding: {source: accounts, grain: every_change, dimensions: {customer: holder, client: holder}}

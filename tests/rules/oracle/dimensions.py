@@ -1,7 +1,7 @@
 """Dimensions: their real rows, and the rows inferred for facts."""
 
 import datetime as dt
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from rules.oracle.expressions import reference, spelled_out, value
@@ -48,7 +48,13 @@ def derive(world):
     for name, dimension in dimensions.items():
         timelines = world.over_time(lambda time, name=name: members_at(world, name, time))
         world.versions[name] = {
-            key: [identified(world, name, key, row) for row in versions(dimension, timeline)]
+            key: [
+                identified(world, name, key, row)
+                for birth, end in pairwise([MIN, *world.returns.get(dimension.get("hub"), {}).get(key, ()), MAX])
+                for row in versions(
+                    dimension, [(time, row if birth <= time < end else None) for time, row in timeline], birth, end
+                )
+            ]
             for key, timeline in timelines.items()
         }
     for name, dimension in dimensions.items():
@@ -102,14 +108,15 @@ def on_hub(world, dimension, key, time):
             }
 
 
-def versions(dimension, timeline):
+def versions(dimension, timeline, birth, end):
+    """One member's rows. `birth` and `end` are MIN and MAX, unless its business key is reused."""
     states = [row for _, row in timeline if row is not None]
     if tracked := versioned(dimension):
         found = spans(timeline, tracked)
     else:
-        found = [Span(MIN, MAX, states, timeline[-1][1] is None)]
+        found = [Span(birth, end, states, timeline[-1][1] is None)]
     if dimension.get("backdate"):
-        found[0] = found[0]._replace(start=MIN)
+        found[0] = found[0]._replace(start=birth)
     for span in found:
         row = span.validity | {"is_current": span.end == MAX and not span.is_deleted, "is_inferred": False}
         for column, entry in attributes(dimension).items():

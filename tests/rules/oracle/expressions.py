@@ -13,6 +13,7 @@ def strict(function, *columns):
 MEANINGS = {
     "op = 'D'": strict(lambda op: op == "D", "op"),
     "score > 0": strict(lambda score: score > 0, "score"),
+    "score > 1": strict(lambda score: score > 1, "score"),
     "city <> 'Rome'": strict(lambda city: city != "Rome", "city"),
     "kind = 'home' AND city <> 'Rome'": strict(lambda kind, city: kind == "home" and city != "Rome", "kind", "city"),
     "department.name <> 'Ben'": strict(lambda name: name != "Ben", "department.name"),

@@ -24,8 +24,8 @@ def look_up(world, table, row, time):
             continue
         starts = [start for timeline in origin.timelines.values() for start, other in timeline if matches(other)]
         found = list(filter(matches, origin.rows_at(max(time, min(starts, default=time)))))
-        if len(found) > 1:
-            raise Refused(f"{name} finds {found}")
+        if lookup.get("one") and any(sum(map(matches, origin.rows_at(start))) > 1 for start in starts):
+            raise Refused(f"{name} finds two rows for {wanted}")
         row = row | prefixed(name, found and found[0])
     return row
 
