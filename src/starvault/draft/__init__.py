@@ -48,12 +48,17 @@ def _from_files(file: Path, paths: Sequence[Path]) -> Draft:
     given, passed = gathering.gather(paths, folders)
     names = {one.name for one in given}
     waiting = [Given(one.path, one.name) for one in landing.scan(folders, {}) if one.name not in names]
-    model = _model(sketch_files(given, waiting))
+    sketches = sketch_files(given, waiting)
+    model = _model(sketches)
     copied = gathering.land(given, folders.landing)
     _write(file, model)
-    return Draft(
-        file, list(writing.guesses(model)), copied, [f"{path} was left out: it is no table." for path in passed]
-    )
+    references = [
+        f"sources.{sketch.name}: {', '.join(to.by)} refers to {to.source}"
+        for sketch in sketches
+        for to in sketch.references
+    ]
+    notes = [f"{path} was left out: its name is not that of a table." for path in passed]
+    return Draft(file, [*writing.guesses(model), *references], copied, notes)
 
 
 def _model(sketches: list[Sketch]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Sketches the sources that some files make."""
 
 from contextlib import closing
+from statistics import median
 from typing import Any
 
 from starvault.draft import headers, patterns, words
@@ -28,6 +29,8 @@ def sketch_files(given: list[Given], waiting: list[Given]) -> list[Sketch]:
         sources = [_read(bench, group.name, {file: tops[file] for file in group.files}) for group in groups]
         for rows in sources:
             rows.sketch.key = find_key(rows, {words.subject(group.name) for group in groups})
+            shares = [lost / held for held, lost in rows.losses] if rows.sketch.key else []
+            rows.sketch.keys_recur = bool(shares) and median(shares) <= 0.5
         for rows in sources:
             rows.sketch.references = find_references(rows, sources)
         find_facts([rows.sketch for rows in sources])

@@ -13,7 +13,10 @@ from starvault.intake import archive, landing
 from starvault.intake.as_of import STANDARD
 from starvault.intake.landing import Folders
 
-TABLE = re.compile(r".*\.(csv|tsv|psv|tab|txt|dat|parquet|pq|jsonl|ndjson|json|xlsx|xlsm)(\.gz)?", re.IGNORECASE)
+TABLE = re.compile(
+    r"(?!(.*/)?(readme|licen[cs]e)\b).*\.(csv|tsv|psv|tab|txt|dat|parquet|pq|jsonl|ndjson|json|xlsx|xlsm)(\.gz)?",
+    re.IGNORECASE,
+)
 
 
 class Given(NamedTuple):
@@ -45,7 +48,7 @@ def gather(paths: Sequence[Path], folders: Folders) -> tuple[list[Given], list[P
     files = [Given(path, real.relative_to(home).as_posix()) for path, real in inside.items() if home in real.parents]
     outside = {path: folder for path, folder in given.items() if home not in inside[path].parents}
     files += _placed(outside, folders.landing)
-    return sorted(files, key=lambda file: file.name), passed
+    return sorted({file.name: file for file in files}.values(), key=lambda file: file.name), passed
 
 
 def _placed(outside: dict[Path, Path], home: Path) -> list[Given]:

@@ -86,7 +86,8 @@ def reading_settings(tops: dict[Given, Top]) -> dict[str, Any]:
     if len(encodings) > 1:
         (one, first), (other, second) = list(encodings.items())[:2]
         raise RefusedFile(second.name, f"it looks like {other}, but {first.name} is {one}. Save both in one encoding.")
-    found: dict[str, Any] = {"encoding": Noted(name, "the text is not UTF-8") for name in encodings if name != "utf-8"}
+    encoding = next(iter(encodings), "utf-8")
+    found: dict[str, Any] = {} if encoding == "utf-8" else {"encoding": Noted(encoding, "the text is not UTF-8")}
     if not any(top.is_headed for top in tops.values()):
         found["header"] = Noted(False, "the first line looks like a row; give the columns better names")
     return found

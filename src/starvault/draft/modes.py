@@ -1,7 +1,6 @@
 """Tells dumps from change feeds and from events, by how keys and rows recur from file to file."""
 
 import math
-from statistics import median
 from typing import Any
 
 from starvault import sql
@@ -29,11 +28,14 @@ def _mode(rows: Rows) -> Noted:
         return Noted("changes", f"{rows.operation[0]} marks inserts, updates and deletions")
     if rows.vary(sketch.key, in_a_dump=True):
         return Noted("changes", "a key has several states in one file")
-    is_whole = bool(rows.losses) and median(lost / held for held, lost in rows.losses) <= 0.5
     may_change = sketch.updated or sketch.version or sketch.named(words.STATUS, "text")
-    if sketch.is_fact and (sketch.times or not is_whole) and not (may_change or rows.vary(sketch.key, in_a_dump=False)):
+    if (
+        sketch.is_fact
+        and (sketch.times or not sketch.keys_recur)
+        and not (may_change or rows.vary(sketch.key, in_a_dump=False))
+    ):
         return Noted("append", "no row was seen to change")
-    if is_whole and not sketch.is_tied:
+    if sketch.keys_recur and not sketch.is_tied:
         return Noted("snapshot", "each file repeats most keys of the one before")
     if rows.losses or sketch.is_fact or sketch.is_tied:
         return Noted("changes", "a file may hold only some of the keys, so none is deleted")

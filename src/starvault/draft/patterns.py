@@ -90,6 +90,7 @@ def globs(own: Group, groups: list[Group]) -> str | list[str]:
         [re.sub(r"\*", lambda star: "[0-9]*" if star.start() else "*[0-9]", pattern) for pattern in wide],
         [f"{starred(folder)}/{pattern}" for (folder, _, _), pattern in zip(parts, wide, strict=True)],
         [re.sub(r"\d", "[0-9]", glob.escape(file.name)) for file in own.files],
+        [glob.escape(file.name) for file in own.files],
     ]
     for choice in (list(dict.fromkeys(choice)) for choice in choices):
         if [file for file in (*own.files, *others) if matches(file.name, choice)] == own.files:

@@ -32,6 +32,7 @@ class Sketch:
     references: list[Reference] = field(default_factory=list)
     is_fact: bool = False
     is_tied: bool = False  # some of its undated files have one modification time
+    keys_recur: bool = False  # each file repeats most keys of the one before
     loses_keys: bool = False  # keys were seen to drop out of its dumps
 
     def named(self, pattern: re.Pattern[str], *kinds: str) -> str | None:
@@ -69,14 +70,18 @@ class Sketch:
 
 
 def find_facts(sketches: list[Sketch]) -> None:
-    """Facts are events and numbers. What has a name, or is referred to, is rather a dimension."""
+    """Facts are events and numbers. What has a name, lasts or is referred to is rather a dimension."""
     referred = {to.source for sketch in sketches for to in sketch.references if to.by != sketch.key}
     for one in sketches:
-        signs = sum(map(bool, (one.times, one.measures, any(to.by != one.key for to in one.references))))
+        amounts = [name for name in one.measures if one.types[name] != "integer" or suggests(words.QUANTITY, name)]
+        refers = any(to.by != one.key for to in one.references)
+        signs = sum(map(bool, (one.times, amounts, refers)))
         is_event = suggests(words.EVENTS, words.subject(one.name))
-        is_thing = one.name in referred or one.named(words.LABEL, "text")
+        is_thing = one.name in referred or one.named(words.LABEL, "text") or (one.keys_recur and not refers)
         is_dated = any(column in one.times for column in one.key)
-        one.is_fact |= not one.key or is_dated or (signs > 0 if is_event else signs > 1 and not is_thing)
+        one.is_fact |= (
+            not one.key or is_dated or (bool(signs or one.measures) if is_event else signs > 1 and not is_thing)
+        )
 
 
 def one_or_list(names: Columns | list[str]) -> str | list[str]:

@@ -28,12 +28,12 @@ class Star:
         for source, sketch in self.sketches.items():
             name = words.subject(source)
             if source in self.dimensions:
-                dimensions[self.dimensions[source]] = Noted(self._dimension(sketch), "it describes things")
+                dimensions[self.dimensions[source]] = self._dimension(sketch)
             elif sketch.is_bridge and all(to.source in self.dimensions for to in sketch.references):
                 entry = {"source": source, "dimensions": self._roles(sketch, sketch.references, set())}
                 bridges[words.unused(name, bridges)] = Noted(entry, "it holds nothing but pairs of references")
             else:
-                facts[words.unused(name, facts)] = Noted(self._fact(sketch), "it records events or numbers")
+                facts[words.unused(name, facts)] = Noted(self._fact(sketch), "its rows look like events or numbers")
         return {"dimensions": dimensions, "facts": facts, "bridges": bridges}
 
     def _roles(self, sketch: Sketch, references: list[Reference], taken: set[str], lookup: str = "") -> Entry:
@@ -76,6 +76,7 @@ class Star:
             times = {column: f"{lookup}.{column}" for column in parent.times}
         for column, by in times.items():
             name = re.sub(r"(^|_)(at|on|date|time|datetime|timestamp|ts)$", "", words.slug(column))
+            name = name.removeprefix("date_")
             roles[words.unused(f"{name or 'event'}_date", taken | set(roles))] = {"dimension": "date", "by": by}
         if sketch.loses_keys:
             entry["on_delete"] = Noted("keep", "rows drop out of the dumps; they stay here, marked is_deleted")

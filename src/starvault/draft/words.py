@@ -13,6 +13,7 @@ def _ending(words: str) -> re.Pattern[str]:
 IDENTIFIER = _ending("id key code no nr num number ref reference sku symbol uuid guid isbn iban")
 CODE = _ending("zip zipcode postcode postal_code phone telephone mobile fax")
 MONEY = _ending("amount price cost total balance fee revenue salary tax")
+QUANTITY = _ending("qty quantity count units")
 LABEL = _ending("name title email description")
 COUNTER = _ending("line line_no line_number position pos item_no")
 STATUS = _ending("status state")
@@ -38,7 +39,11 @@ def suggests(pattern: re.Pattern[str], name: str) -> bool:
 
 
 def singular(name: str) -> str:
-    for plural, ending in ((r"(?<=\w\w)(?<!mov)(?<!ser)ies$", "y"), (r"(?<=ss|sh|ch)es$|(?<=x)es$|(?<=status)es$", "")):
+    for plural, ending in (
+        (r"(?<=[el]l)ves$", "f"),
+        (r"(?<=\w\w)(?<!mov)(?<!ser)ies$", "y"),
+        (r"(?<=ss|sh|ch)es$|(?<=x)es$|(?<=status)es$", ""),
+    ):
         if re.search(plural, name):
             return re.sub(plural, ending, name)
     return re.sub(r"(?<=\w[^siu])s$", "", name)

@@ -12,7 +12,7 @@ from starvault.operations.migration import Migration
 from starvault.operations.project import Project
 from starvault.operations.shapes import kept_columns, stored_shapes
 from starvault.report import page
-from starvault.report.figures import Figures, read_figures
+from starvault.report.figures import Figures, Record, read_figures
 from starvault.report.files import written_together
 from starvault.report.mapping import Mapping
 from starvault.report.members import Member, sample_members
@@ -37,6 +37,7 @@ def docs(project: Project, folder: Path, *, values: bool) -> Docs:
             pending = migration.harmless + migration.lossy if stored else []
             held = {label: stored[label].table for label in mapping.entries if label in stored}
             figures = read_figures(engine, [held[one] for one in held if not stored[one].is_view], values=values)
+            figures.checks = [one for one in figures.checks if _is_in_use(one[-1], project)]
             alike = [one for label, one in mapping.entries.items() if label in figures.rows]
             alike = [one for one in alike if held[one.table.label].columns == one.table.columns]
             members = sample_members(engine, alike) if values else []
@@ -58,3 +59,8 @@ def docs(project: Project, folder: Path, *, values: bool) -> Docs:
         with path_of(WORKBOOK).open("wb") as file:
             write_workbook(mapping, title, description, file)
     return Docs(folder / PAGE, folder / WORKBOOK)
+
+
+def _is_in_use(check: Record, project: Project) -> bool:
+    """A check that has left the model would show its last result for ever."""
+    return bool(not check["run_id"] or check["job"] == "reconciliation" or check["label"] in project.settings.checks)

@@ -8,7 +8,7 @@ import msgspec
 from starvault import sql
 from starvault.audit.state import State
 from starvault.engines import Engine
-from starvault.errors import ModelError, NoWarehouse
+from starvault.errors import EngineError, ModelError, NoWarehouse
 from starvault.model.table import Table
 from starvault.model.types import Types, in_duckdb
 from starvault.operations.project import Project
@@ -39,7 +39,10 @@ def export(project: Project, folder: Path, form: str, names: Sequence[str], *, v
         with written_together(folder) as path_of:
             for table in map(mart.__getitem__, views.chosen(names, list(mart))):
                 name = f"{table.name}.{form}"
-                rows = _write(engine, table, path_of(name), form, verbatim)
+                try:
+                    rows = _write(engine, table, path_of(name), form, verbatim)
+                except EngineError as error:
+                    raise EngineError(f"{table.label} cannot be exported, so no file was written: {error}") from None
                 exported.append(Exported(folder / name, table.label, rows))
     return exported
 

@@ -84,10 +84,11 @@ def _runs(engine: Engine, found: Figures, values: bool) -> None:
 
 
 def _checks(engine: Engine) -> list[list[Record]]:
-    ranked = (
-        f'SELECT c.*, row_number() OVER (PARTITION BY job, "label" ORDER BY executed_at DESC) AS age FROM {CHECKS} c'
-    )
+    """A model's check is one check, whichever command ran it. Another tool's has no run."""
+    job = "CASE WHEN run_id IS NULL THEN job ELSE '' END"
+    age = f'row_number() OVER (PARTITION BY {job}, "label" ORDER BY executed_at DESC)'
+    latest = f"(SELECT c.*, {age} AS age FROM {CHECKS} c) r WHERE age <= {LATEST_CHECKS} ORDER BY executed_at"
     results: defaultdict[tuple[str, str], list[Record]] = defaultdict(list)
-    for row in records(engine, list(CHECKS.columns), f"({ranked}) r WHERE age <= {LATEST_CHECKS} ORDER BY executed_at"):
-        results[row["job"], row["label"]].append(row)
+    for row in records(engine, list(CHECKS.columns), latest):
+        results["" if row["run_id"] else row["job"], row["label"]].append(row)
     return [results[name] for name in sorted(results)]

@@ -19,7 +19,7 @@ def written_together(folder: Path) -> Iterator[Callable[[str], Path]]:
             draft.replace(folder / name)
     except OSError as error:
         raise StarvaultError(
-            f"{error.filename2 or folder} cannot be written: {error.strerror}. Fix that, or name another folder with --out."
+            f"{error.filename2 or folder} cannot be written: {error.strerror}. Fix that, or give another --out."
         ) from None
     finally:
         for draft in drafts.values():

@@ -6,8 +6,9 @@ from statistics import fmean
 
 from starvault.report.entries import Entry
 
-HEIGHT, GAP, LANE, TOP, BETWEEN = 38, 10, 7, 40, 52
-LETTER, LONGEST_NAME = 7.1, 28
+HEIGHT, GAP, LANE, TOP, BETWEEN = 38, 10, 7, 40, 34
+LETTER, LONGEST_NAME = 8, 28
+WIDTH = 900  # few columns spread to this
 SCHEMAS = ("history", "vault", "mart")
 SWEEPS = 8
 
@@ -84,13 +85,13 @@ class Lineage:
     def _arrange(self) -> None:
         """Draw each node towards its neighbours, sweep after sweep, within the height of the tallest column."""
         height = max((sum(node.room for node in column) for column in self._columns), default=0)
-        x = 0.0
+        x, share = 0.0, WIDTH / max(len(self._columns), 2)
         for column in self._columns:
             letters = max(len(node.entry.table.name) for node in column if node.entry)
-            width = 26 + LETTER * min(max(letters, 16), LONGEST_NAME)
+            width = max(22 + LETTER * min(max(letters, 14), LONGEST_NAME), share / 2)
             for node in column:
                 node.x, node.width = x, width
-            x += width + BETWEEN + min(len(self.nodes), 60) / 2
+            x += max(width + BETWEEN + min(len(self.nodes), 60) / 2, share)
             _settle(column, dict.fromkeys(column, TOP + height / 2), height)
         for sweep in range(SWEEPS + 1):
             for column in self._columns[:: -1 if sweep % 2 else 1]:

@@ -11,9 +11,8 @@ from starvault.report.figures import Record, records
 
 MOST_MEMBERS = 3
 MOST_VERSIONS = 12
-MOST_COLUMNS = 5
+MOST_COLUMNS = 4
 SEARCHED_ROWS = 5000
-MARGIN = 14  # of the axis, in percent: the room for rows that have no start or no end
 
 
 @dataclass
@@ -63,7 +62,8 @@ def _place(time: dt.datetime, times: list[Any]) -> float:
     if not sql.MIN_TIME < time < sql.MAX_TIME:
         return 0 if time <= sql.MIN_TIME else 100
     finite = [other for other in times if sql.MIN_TIME < other < sql.MAX_TIME]
-    start = MARGIN if min(times) <= sql.MIN_TIME else 0
-    end = 100 - MARGIN if max(times) >= sql.MAX_TIME else 100
+    margin = max(200 / len(times), 12)  # in percent: the room for a row that has no start or no end
+    start = margin if min(times) <= sql.MIN_TIME else 0
+    end = 100 - margin if max(times) >= sql.MAX_TIME else 100
     span = max(finite) - min(finite)
     return float(start + (end - start) * (time - min(finite)) / span) if span else 50 if start else 0

@@ -6,7 +6,7 @@ from starvault.report.entries import Entry
 from starvault.report.lineage import curve
 from starvault.report.mapping import Line, Mapping
 
-WIDTH, BETWEEN, HEAD, ROW, GAP = 250, 110, 32, 19, 16
+WIDTH, BETWEEN, HEAD, ROW, GAP = 264, 110, 32, 19, 16
 
 
 @dataclass
@@ -52,10 +52,10 @@ def _height(boxes: list[Box]) -> float:
     return sum(box.height + GAP for box in boxes) - GAP
 
 
-def _star(mapping: Mapping, entry: Entry, *, is_brief: bool) -> Star:
+def _star(mapping: Mapping, entry: Entry) -> Star:
     middle = _box(mapping, entry.table.label, 8)
     labels = list(dict.fromkeys(entry.joins.values()))
-    around = {label: _box(mapping, label, 3 if is_brief or len(labels) > 6 else 6) for label in labels}
+    around = {label: _box(mapping, label, 3 if len(labels) > 6 else 6) for label in labels}
     left, right = list(around.values())[::2], list(around.values())[1::2]
     height = max(map(_height, (left, [middle], right)))
     for place, boxes in enumerate((left, [middle], right)):
@@ -73,7 +73,7 @@ def stars(mapping: Mapping) -> list[Star]:
     """Without any fact, the dimensions stand side by side."""
     middles = [entry for entry in mapping.entries.values() if entry.kind in ("fact", "bridge")]
     if middles:
-        return [_star(mapping, entry, is_brief=len(middles) > 2) for entry in middles]
+        return [_star(mapping, entry) for entry in middles]
     boxes = [_box(mapping, label, 10) for label, entry in mapping.entries.items() if entry.kind == "dimension"]
     columns = [boxes[start::3] for start in range(3)]
     height = max(map(_height, columns))

@@ -1,17 +1,18 @@
 """The mapping workbook: an index, then a sheet for each table."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import IO, Any
 
-from xlsxwriter import Workbook
+from xlsxwriter import Workbook  # type: ignore[import-untyped]
 
 from starvault.report.mapping import LAYERS, Mapping
 
 LONGEST_NAME = 31
 COLOURS = {"staging": "#64748B", "history": "#B45309", "vault": "#6D45C9", "mart": "#0F766E"}
 INK = "#1E293B"
-INDEX = {"Table": 34, "Layer": 10, "Kind": 14, "Grain": 38, "Made from": 36, "Description": 56}
+INDEX = {"Table": 34, "Layer": 10, "Kind": 14, "Grain": 46, "Made from": 36, "Description": 56}
 COLUMNS = {"Column": 22, "Type": 14, "Role": 10, "SCD": 6, "Source": 28}
 COLUMNS |= {layer.capitalize(): 30 if layer in ("staging", "history") else 38 for layer in LAYERS} | {"Description": 38}
 
@@ -30,6 +31,11 @@ def sheet_names(labels: Iterable[str]) -> dict[str, str]:
 
 def _cut(text: str, units: int) -> str:
     return text.encode("utf-16-le")[: 2 * units].decode("utf-16-le", "ignore").strip()
+
+
+def _lines(text: str, width: int) -> int:
+    """Not every spreadsheet fits a row to its text by itself."""
+    return sum(len(textwrap.wrap(line, width - 2)) or 1 for line in text.split("\n"))
 
 
 class Sheets:
@@ -63,6 +69,7 @@ class Sheets:
         for number, row in enumerate(rows, head + 1):
             for column, text in enumerate(row):
                 self._text(sheet, number, column, text, self.cell if column else self.name)
+            sheet.set_row(number, min(4 + 15 * max(map(_lines, row, widths.values())), 400))
         sheet.set_row(0, 26)
         sheet.set_row(head, 22)
         sheet.autofilter(head, 0, head + len(rows), len(widths) - 1)
@@ -70,6 +77,7 @@ class Sheets:
         sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
         sheet.hide_gridlines(2)
         sheet.set_landscape()
+        sheet.set_margins(0.4, 0.4, 0.5, 0.5)
         sheet.fit_to_pages(1, 0)
         sheet.repeat_rows(head)
         return head + 1

@@ -1,0 +1,38 @@
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from starvault import Warehouse
+
+
+@pytest.fixture
+def put(tmp_path):
+    """Writes files into a folder, and gives the folder."""
+
+    def write(files, folder="exports"):
+        for name, content in files.items():
+            path = tmp_path / folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / folder
+
+    return write
+
+
+@pytest.fixture
+def drafted(put, tmp_path):
+    """Drafts a model from files or a database and loads it unedited. Gives its sections, and `rows` to query it."""
+
+    def draft(files=None, database=None):
+        found = Warehouse.init(*([put(files)] if files else []), database=database, model=tmp_path / "home")
+        warehouse = Warehouse(found.model_file)
+        report = warehouse.load()
+        assert {file.outcome for file in report.files} == {"loaded"}
+        return SimpleNamespace(
+            draft=found,
+            rows=lambda select: [tuple(row.values()) for row in warehouse.query(select)],
+            **{"dimensions": {}, "facts": {}} | yaml.safe_load(found.model_file.read_text()),
+        )
+
+    return draft
