@@ -33,7 +33,7 @@ FROM generate_series(1, {rows}) n;
 CREATE INDEX ON orders (updated_at)"""
 STEPS = {
     "first": TABLE,
-    "1% changed": "UPDATE orders SET amount = amount + 1, updated_at = updated_at + INTERVAL '1 year' WHERE id % 100 = 0",
+    "1% changed": "UPDATE orders SET amount = amount + 1, updated_at = updated_at + '1 year' WHERE id % 100 = 0",
     "nothing": "SELECT 1",
     "100 deleted": "DELETE FROM orders WHERE id <= 100",  # dlt's incremental load does not see these
 }
@@ -78,8 +78,8 @@ def one_round(
                 subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
                 seconds[step, tool].append(time.perf_counter() - started)
                 with duckdb.connect(folder / "warehouse.duckdb", read_only=True) as warehouse:
-                    held = warehouse.sql(TOTALS + (CURRENT if tool == "starvault" else "shop.orders")).fetchone()
-                if held != db.execute(TOTALS + "orders").fetchone():
+                    held = warehouse.execute(TOTALS + (CURRENT if tool == "starvault" else "shop.orders")).fetchall()
+                if held != db.execute(TOTALS + "orders").fetchall():
                     sys.exit(f"After the step `{step}`, {tool} holds {held}, which the table does not.")
 
 

@@ -66,14 +66,16 @@ def test_secret_and_binary_columns_are_read_when_named(shop):
 
 def test_sqlite_mixes_integers_and_reals(lite):
     lite.run(
-        "CREATE TABLE paid (id integer PRIMARY KEY, amount decimal(5,2), loose)",
-        "INSERT INTO paid VALUES (1, 3, 1), (2, 2.99, 2.5), (3, 0.1 + 0.2, NULL)",
+        "CREATE TABLE paid (id integer PRIMARY KEY, amount decimal(5,2), loose, fee decimal, ref uuid)",
+        "INSERT INTO paid VALUES (1, 3, 1, 1, 'a-1'), (2, 2.99, 2.5, 1, 'b'), (3, 0.1 + 0.2, NULL, 1, 'c')",
     )
     lite.amend("sources: {paid: {connection: shop, table: paid, mode: append}}")
     lite.load()
     assert lite.rows("SELECT amount, loose FROM history.paid") == ["0.30 -", "2.99 2.5", "3.00 1.0"]
+    lite.extract("INSERT INTO paid VALUES (5, 1, 1, 0.25, 'd')")
+    assert lite.rows("SELECT fee, ref FROM history.paid WHERE id = 5") == ["0.2500000000 d"]
     with pytest.raises(RefusedFile, match=r"id = 4.*1\.005"):
-        lite.extract("INSERT INTO paid VALUES (4, 1.005, 1)")
+        lite.extract("INSERT INTO paid (id, amount) VALUES (4, 1.005)")
 
 
 def test_a_dump_carries_rows_in_their_declared_spelling(lite):

@@ -115,3 +115,10 @@ def test_watch_extracts_again_and_again(lite):
     next(reports)
     timer.cancel()
     assert lite.items() == ["1 nib", "2 ink", "3 pad"]
+
+
+def test_watch_waits_between_extractions(lite):
+    stop = threading.Event()
+    for _ in lite.warehouse.watch(stop, every=60):
+        threading.Timer(1.2, stop.set).start()
+    assert lite.rows("SELECT count(*) FROM audit.runs") == ["1"]

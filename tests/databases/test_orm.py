@@ -8,6 +8,7 @@ class Base(DeclarativeBase):
 class Store(Base):
     __tablename__ = "stores"
     name: Mapped[str]
+    digest: Mapped[str] = mapped_column("password")
     parent_id: Mapped[int | None] = mapped_column(ForeignKey("stores.id"))
     parent: Mapped["Store"] = relationship(remote_side="Store.id")
     items: Mapped[list["Item"]] = relationship(back_populates="store")
@@ -35,8 +36,8 @@ dimensions:
 
 def test_relationships_serve_as_lookups(shop, monkeypatch):
     shop.run(
-        "CREATE TABLE stores (id integer PRIMARY KEY, name text, parent_id integer)",
-        "INSERT INTO stores VALUES (1, 'Oslo', NULL), (2, 'Bergen', 1)",
+        "CREATE TABLE stores (id integer PRIMARY KEY, name text, parent_id integer, password text)",
+        "INSERT INTO stores VALUES (1, 'Oslo', NULL, 'hunter2'), (2, 'Bergen', 1, 'hunter2')",
     )
     (shop.path / "classes.py").write_text(CLASSES)
     shop.model(MODEL)
@@ -45,5 +46,6 @@ def test_relationships_serve_as_lookups(shop, monkeypatch):
     assert shop.items(columns) == ["ink Oslo none 2", "pad Bergen OSLO 1", "pen Oslo none 2"]
     assert shop.extract("UPDATE stores SET name = 'Moss' WHERE id = 1") == 1
     assert shop.items(columns) == ["ink Moss none 2", "pad Bergen MOSS 1", "pen Moss none 2"]
+    assert "hunter2" not in str(shop.rows("SELECT * FROM history.stores"))
     monkeypatch.delenv("SHOP_URL")
     shop.warehouse.verify()

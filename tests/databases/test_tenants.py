@@ -45,8 +45,15 @@ def test_tenants_that_share_a_key_are_refused(lite):
         lite.load(tenant=2)
 
 
+def test_a_tenant_in_another_letter_case_is_refused(open_shop):
+    shop = open_shop("mariadb")
+    shop.amend("sources: {items: {tenant: name}}")
+    with pytest.raises(RefusedFile, match="spells the tenant `pen`"):
+        shop.load(tenant="PEN")
+
+
 def test_a_tenant_is_a_value_and_never_sql(shop):
-    with pytest.raises(ModelError, match="no value of items.store"):
+    with pytest.raises(ModelError, match=r"no value of items\.store"):
         shop.load(tenant="1 OR 1 = 1")
     shop.amend("sources: {items: {tenant: name}}")
     assert shop.extract("UPDATE items SET name = 'o''b %s :é' WHERE id = 1", tenant="o'b %s :é") == 1

@@ -15,6 +15,7 @@ _SECRET = re.compile(
 class Column(Struct, frozen=True, omit_defaults=True):
     type: str
     is_binary: bool = False  # read as hexadecimal text
+    is_secret: bool = False  # by the name that an ORM attribute hides
     is_instant: bool = False  # a time that the database itself converts to UTC
     is_guess: bool = False  # typed by its values, not by a declaration
     needs_cast: bool = False  # a number that the database would spell as money or as bits
@@ -42,7 +43,7 @@ class Reflected(Struct, frozen=True, omit_defaults=True):
         return {
             name: "it is binary" if column.is_binary else "it looks secret"
             for name, column in self.columns.items()
-            if column.is_binary or looks_secret(name)
+            if column.is_binary or column.is_secret or looks_secret(name)
         }
 
     @property

@@ -64,6 +64,7 @@ class Extraction:
             found = search.everything(self.bench, selection)
         if not found:
             return
+        guards.refuse_other_spellings(self.bench, selection, found.rows)
         guards.refuse_ties(self.bench, selection, found.rows)
         if self.earlier or self.erased:
             comparison = self.compare(found)

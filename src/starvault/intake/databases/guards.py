@@ -24,6 +24,15 @@ def refuse_ties(bench: Workbench, selection: Selection, rows: str) -> None:
         )
 
 
+def refuse_other_spellings(bench: Workbench, selection: Selection, rows: str) -> None:
+    """A database may match a tenant in any letter case. History would not, and would miss its deletions."""
+    source, column = selection.source, selection.source.settings.tenant or ""
+    if selection.tenant is not None and source.stored[column] == "text":
+        other = f"SELECT {sql.quote(column)} FROM {rows} WHERE {sql.quote(column)} <> {sql.string(selection.tenant)}"
+        for (spelling,) in bench.rows(f"{other} LIMIT 1"):
+            raise RefusedFile(source.name, f"the database spells the tenant `{spelling}`. Give --tenant exactly so.")
+
+
 def refuse_shared_keys(selection: Selection) -> None:
     if selection.shares_keys_among_tenants():
         source = selection.source

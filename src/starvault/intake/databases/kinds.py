@@ -42,6 +42,8 @@ def of_type(kind: types.TypeEngine[Any], dialect: Dialect) -> Column | None:
             return Column("decimal(20,0)" if name == "BIGINT" and getattr(kind, "unsigned", False) else "integer")
         case types.Float():
             return Column("float")
+        case types.Numeric() if dialect.name == "sqlite" and not kind.precision:
+            return None  # also what SQLite makes of a type that it does not know, such as UUID
         case types.Numeric():
             return Column(decimal(kind.precision, kind.scale))
         case types.DateTime():

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from starvault.intake.databases import kinds
 from starvault.intake.databases.connecting import connect
@@ -12,7 +13,7 @@ from starvault.intake.databases.database import Database
 from starvault.model import settings
 from starvault.model.document import Place
 from starvault.model.functions import Modules
-from starvault.model.reflected import Column, Reference, Reflected
+from starvault.model.reflected import Column, Reference, Reflected, looks_secret
 
 
 def catalog(url: str, folder: Path = Path()) -> dict[str, Reflected]:
@@ -98,6 +99,9 @@ def _mapped(database: Database, mapper: Any) -> tuple[Reflected, str]:
             if _is_plain(link)
         }
         columns = _typed(database, {str(cell.name): cell.type for cell in cells}, relation)
+        for attribute in mapper.column_attrs:
+            if looks_secret(getattr(attribute.columns[0], "name", None) or ""):
+                columns[attribute.key] = replace(columns[attribute.key], is_secret=True)
         return Reflected(columns, names(mapper, mapper.primary_key), _table_of(mapper), (), relationships), relation
 
 

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from starvault.errors import SourceError
 from starvault.intake.databases import kinds
-from starvault.intake.databases.database import Database
+from starvault.intake.databases.database import BATCH, Database
 from starvault.model.reflected import Column
 
 
@@ -34,4 +34,12 @@ class SQLite(Database):
         found = {column["name"]: kinds.of_type(column["type"], self.dialect) for column in declared}
         # A view calls an untyped column BLOB, so there the values decide.
         known = {name: column for name, column in found.items() if column and not column.is_binary}
-        return super().describe(relation) | known if len(known) < len(found) else known
+        if len(known) == len(found):
+            return known
+        guessed = super().describe(relation)
+        for name in (column["name"] for column in declared if isinstance(column["type"], sa.Numeric)):
+            if not self.rows(
+                f"SELECT 1 FROM (SELECT {self.quote(name)} AS c FROM {relation} LIMIT {BATCH}) WHERE c >= ''"
+            ):
+                guessed[name] = Column(kinds.decimal(None, None), is_guess=True)  # it holds no text
+        return guessed | known
