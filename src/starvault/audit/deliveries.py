@@ -35,6 +35,10 @@ class Delivery(msgspec.Struct, eq=False, kw_only=True):
         return self.rows_read - self.rows_rejected - self.rows_repeated
 
     @property
+    def plain_rows(self) -> int | None:
+        return self.rows_read if self.is_plain else None
+
+    @property
     def order(self) -> tuple[dt.datetime, str]:
         return self.as_of, self.file_name
 

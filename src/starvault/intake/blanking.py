@@ -46,7 +46,7 @@ def blanked(
     """None if the file holds nothing to blank. The delivery, if any, is made to describe the copy."""
     copy = archive.partial(target)
     copy.parent.mkdir(parents=True, exist_ok=True)
-    original = files.File(0, file, target.name, reading)
+    original = files.File(0, file, target.name, reading, delivery.plain_rows if delivery else None)
     if not files.blank(engine.workbench, original, keys, impersonal_columns(source), copy):
         return None
     if delivery:

@@ -46,8 +46,11 @@ class Reader:
 
     def find(self, delivery: Delivery) -> File | None:
         path = self.landed.get(delivery) or archive.find(self.folders, delivery)
-        plain_rows = delivery.rows_read if delivery.is_plain else None
-        return File(delivery.delivery_id, path, delivery.file_name, delivery.settings(), plain_rows) if path else None
+        return (
+            File(delivery.delivery_id, path, delivery.file_name, delivery.settings(), delivery.plain_rows)
+            if path
+            else None
+        )
 
     def file(self, delivery: Delivery) -> File:
         if found := self.find(delivery):

@@ -89,6 +89,8 @@ def read_settings(file: Path) -> tuple[Settings, Place]:
     except (RecursionError, StopIteration):
         raise top.error(f"it holds itself, or more than {MAX_NODES:,} values. Use fewer aliases.") from None
     try:
+        # A section whose entries are all commented out is as good as none.
+        data = {name: value for name, value in data.items() if value is not None} if isinstance(data, dict) else data
         return msgspec.convert(data, Settings), top
     except msgspec.ValidationError:
         from starvault.model.mistakes import first_mistake

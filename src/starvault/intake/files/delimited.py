@@ -1,7 +1,7 @@
 """CSV and its relatives."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice, product
@@ -151,22 +151,32 @@ class Delimited(Table):
             WHERE CASE WHEN c0 >= '!' THEN true ELSE regexp_matches(concat({sql.listed(cells)}), '[^ \\t]') END"""
 
     def write_blanked(self, kept: Kept, target: Path) -> bool:
-        changed, number = False, 0
+        changed = False
         lines = text.lines(self.file, self.path)
         with target.open("w", encoding=text.codec(self.file, self.path), newline="") as copy:
             if next(lines).startswith(text.BOM):
                 copy.write(text.BOM)
             copy.writelines(islice(self._lines(), self._above))
-            for row in self._rows():
-                number += not (blank := is_blank(row.cells))
-                if blank or number not in kept:
-                    copy.write(row.text)
+            for number, row in self._numbered(kept):
+                if isinstance(row, str):
+                    copy.write(row)
                     continue
                 cells = self.dialect.split(row.text) or row.cells
                 changed |= any(cell for position, cell in enumerate(row.cells) if position not in kept[number])
                 stay = (cell if position in kept[number] else "" for position, cell in enumerate(cells))
                 copy.write(self.dialect.separator.join(stay) + row.text[len(row.text.rstrip("\r\n")) :])
         return changed
+
+    def _numbered(self, wanted: Container[int]) -> Iterator[tuple[int, Row | str]]:
+        """The wanted records, and the text of all else. With one record a line, only those lines need splitting."""
+        if self.file.plain_rows == sum(1 for _ in self._lines()) - self._above:
+            for number, line in enumerate(islice(self._lines(), self._above, None), 1):
+                yield number, next(self.dialect.rows(self.file, [line])) if number in wanted else line
+            return
+        number = 0
+        for row in self._rows():
+            number += not (blank := is_blank(row.cells))
+            yield number, row if number in wanted and not blank else row.text
 
 
 def _is_spaced(names: Sequence[str]) -> bool:
