@@ -26,6 +26,7 @@ class Connections:
         self.asked, self.top, self.modules, self.folder = asked, top, modules, folder
         self.failures: dict[str, SourceError] = {}
         self.in_use: dict[str, Reflected] = {}  # what the model was completed with, for the warehouse to remember
+        self.has_recalled = False
         self._remembered: dict[str, Reflected] = {}
         self._reflected: dict[str, tuple[Reflected, str]] = {}
         self._open: dict[str, Database] = {}
@@ -49,7 +50,7 @@ class Connections:
             self._open.pop(name).close()
 
     def recall(self, state: State) -> None:
-        self._remembered = state.get("reflected", dict[str, Reflected], {})
+        self._remembered, self.has_recalled = state.get("reflected", dict[str, Reflected], {}), True
 
     def completed(self, *, afresh: bool) -> Settings:
         """The model's settings, completed from what is remembered unless that is to be learnt afresh."""

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from starvault.audit.state import State
 from starvault.engines import Engine, Options, connect
-from starvault.errors import StarvaultError
+from starvault.errors import NoWarehouse, StarvaultError
 from starvault.intake.landing import Folders
 from starvault.model import Model, build_model, settings
 from starvault.model.document import read_settings
@@ -63,9 +63,12 @@ class Project:
     def model(self, stored: Mapping[str, Types], *, afresh: bool = False) -> Model:
         """The model, given the columns that each source's history holds. Those that it no longer names are kept.
 
-        What it leaves to a database comes from the warehouse that was last opened, or `afresh` from the database.
+        What it leaves to a database comes from what the warehouse remembers, or `afresh` from the database.
         """
         if self.has_databases:
+            if not self.connections.has_recalled:
+                with suppress(NoWarehouse), self.open(write=False):
+                    pass  # opening it recalls
             return build_model(self.connections.completed(afresh=afresh), self.place, self.modules, stored)
         sources = self._model.sources if self._model else {}
         if self._model and all(stored.get(name, {}).keys() <= source.stored.keys() for name, source in sources.items()):
