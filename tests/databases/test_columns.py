@@ -95,7 +95,7 @@ def test_a_dump_carries_rows_in_their_declared_spelling(lite):
 
 def test_the_catalog(shop):
     shop.run(
-        "CREATE TABLE parts (n integer PRIMARY KEY, item integer, apiKey text, FOREIGN KEY (item) REFERENCES items (id))"
+        "CREATE TABLE parts (n integer PRIMARY KEY, item integer, apiKey text, FOREIGN KEY (item) REFERENCES items(id))"
     )
     parts = catalog(shop.url)["parts"]
     assert (parts.types, parts.key) == ({"n": "integer", "item": "integer"}, ("n",))

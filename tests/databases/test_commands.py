@@ -58,8 +58,9 @@ def test_commands_work_while_the_database_is_away(lite, monkeypatch):
         lite.load()
     assert not Path(lite.db.url.database).exists()
     monkeypatch.delenv("SHOP_URL")
-    for words in (["status"], ["verify", "--archive"], ["rebuild"], ["erase", "items", "1"], ["undo", file.file_name]):
-        assert lite.command(*words).exit_code == 0
+    reading = ("status", "verify --archive", "docs", "export", "export --format dbt")
+    for words in (*reading, "rebuild", "erase items 1", f"undo {file.file_name}"):
+        assert lite.command(*words.split()).exit_code == 0, words
     assert lite.items() == []
 
 
