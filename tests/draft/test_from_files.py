@@ -46,10 +46,10 @@ def test_dumps_a_feed_and_events_make_a_star(drafted):
 
 
 def test_types_and_keys_hold_for_the_last_row_too(drafted):
-    rows = numbered("store_no,line,code,weight,seen,size", "{n},1,{n},{n},01/02/2026,{n}", range(1000, 6000))
+    rows = numbered("store_no,line,grade,weight,seen,size", "{n},1,{n},{n},01/02/2026,{n}", range(1000, 6000))
     model = drafted({"stock_2026-01-01.csv": rows + "1000,2,0123,2.0625,01/31/2026,XL\n"})
     columns = model.sources["stock"]["columns"]
-    assert [columns[name] for name in ("code", "weight", "size")] == ["text", "decimal(18,4)", "text"]
+    assert [columns[name] for name in ("grade", "weight", "size")] == ["text", "decimal(18,4)", "text"]
     assert model.sources["stock"]["key"] == ["store_no", "line"]
     assert model.rows("SELECT min(seen), count(*) FROM history.stock") == [(dt.date(2026, 1, 2), 5001)]
 
@@ -155,6 +155,11 @@ def test_windows_of_events_and_shrinking_dumps_load(drafted):
     )
     assert model.rows("SELECT count(*) FROM mart.fact_sale") == [(10,)]
     assert (model.sources["shops"]["mode"], model.sources["shops"]["max_deletes"]) == ("snapshot", 0.4)
+
+
+def test_a_payer_who_comes_once_a_day_is_no_key(drafted):
+    days = {f"payments_2026-01-0{n}.csv": f"payer_id,paid_on,amount\n1,2026-01-0{n},5\n" for n in (1, 2)}
+    assert drafted(days).rows("SELECT sum(amount) FROM mart.fact_payment") == [(10,)]
 
 
 def test_given_files_stay_and_waiting_ones_count(put, tmp_path, monkeypatch):

@@ -114,7 +114,7 @@ class Typist:
         self.settings["skip_when"] = Noted(condition, "the last row is a total of those above it")
 
 
-def declared(field: Field) -> object:
+def declared(name: str, field: Field) -> object:
     """A column as the model spells it."""
     asked = {
         "header": one_or_list(field.headers),
@@ -128,7 +128,7 @@ def declared(field: Field) -> object:
         "check the decimal mark": field.decimal,
         "check the century": field.years_from,
         "not every file has it": field.optional,
-        "these headers hold the same values": len(field.headers) > 1,
+        "taken to be one column under several headers": any(words.slug(one) not in name for one in field.headers),
     }
     given = {setting: value for setting, value in asked.items() if value}
     entry = {"type": field.type} | given if given else field.type

@@ -51,7 +51,7 @@ def _read(bench: Workbench, name: str, tops: dict[Given, Top]) -> Rows:
         texts = headers.fields([tops[file] for file in files])
     typist = Typist(bench, files, Reading(fields=texts, encoding=encoding, header="header" not in settings))
     fields, staged = typist.typed()
-    settings |= typist.settings | {"columns": {column: declared(field) for column, field in fields.items()}}
+    settings |= typist.settings | {"columns": {column: declared(column, field) for column, field in fields.items()}}
     sketch = Sketch(name, {column: field.type for column, field in fields.items()}, settings)
     moments = sorted(set(times.values()))
     sketch.is_tied = "as_of" in dating and len(moments) < len(files)

@@ -32,7 +32,8 @@ class Top:
     def is_headed(self) -> bool:
         """A first line with a number or a date like those below it is a row."""
         return not any(
-            VALUE.fullmatch(name) and _shape(name) in map(_shape, below) for name, below in self.values.items()
+            VALUE.fullmatch(name) and (not below or _shape(name) in map(_shape, below))
+            for name, below in self.values.items()
         )
 
 
@@ -106,7 +107,7 @@ def fields(tops: list[Top]) -> dict[str, Field]:
                 columns.append(column := Column([]))
             column.headers += [] if same else [header]
             column.files.add(number)
-            column.values = values or column.values
+            column.values |= values
     named: dict[str, Field] = {}
     for column in columns:
         own = {folded(header) for other in columns if other is not column for header in other.headers}

@@ -20,7 +20,13 @@ def find_key(rows: Rows, subjects: set[str]) -> Columns:
     candidates = list(_candidates(rows, subjects))
     for key in candidates:
         is_own = len(key) == 1 and _is_own(key[0], sketch)  # then its repeats may be states of one row
-        if (is_own and rows.operation) or not rows.vary((*key, *(order if is_own else ())), in_a_dump=True):
+        if is_own and rows.operation:
+            return key
+        if is_own or rows.operation:
+            repeats = rows.vary((*key, *order), in_a_dump=True)
+        else:  # a customer who pays once a day is no key of payments
+            repeats = rows.vary(key, in_a_dump=not (sketch.is_events and sketch.times))
+        if not repeats:
             return key
     return candidates[0] if candidates and rows.operation else ()
 
@@ -38,7 +44,7 @@ def _candidates(rows: Rows, subjects: set[str]) -> Iterator[Columns]:
     full = [name for name in exact if rows.value(f"count(*) = count({rows.keyed((name,))})")]
     ids = [name for name in full if suggests(words.IDENTIFIER, name)]
     own = [name for name in ids if _is_own(name, sketch)]
-    is_events = suggests(words.EVENTS, words.subject(sketch.name))
+    is_events = sketch.is_events
     may_refer = is_events or (sketch.times and sketch.measures) or len(ids) > 1
     foreign = [name for name in ids if may_refer and name not in own and words.stem(name) in subjects]
     leading = [name for name in full if name in order[:3] and (name not in sketch.measures or name == order[0])]

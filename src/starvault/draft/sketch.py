@@ -64,6 +64,10 @@ class Sketch:
         return [name for name in numbers if name not in others and not suggests(words.IDENTIFIER, name)]
 
     @property
+    def is_events(self) -> bool:
+        return suggests(words.EVENTS, words.subject(self.name))
+
+    @property
     def is_bridge(self) -> bool:
         """Whether it holds nothing but pairs of references."""
         return len(self.references) > 1 and self.types.keys() - {self.updated} == self.referring == set(self.key)
@@ -76,11 +80,10 @@ def find_facts(sketches: list[Sketch]) -> None:
         amounts = [name for name in one.measures if one.types[name] != "integer" or suggests(words.QUANTITY, name)]
         refers = any(to.by != one.key for to in one.references)
         signs = sum(map(bool, (one.times, amounts, refers)))
-        is_event = suggests(words.EVENTS, words.subject(one.name))
         is_thing = one.name in referred or one.named(words.LABEL, "text") or (one.keys_recur and not refers)
         is_dated = any(column in one.times for column in one.key)
         one.is_fact |= (
-            not one.key or is_dated or (bool(signs or one.measures) if is_event else signs > 1 and not is_thing)
+            not one.key or is_dated or (bool(signs or one.measures) if one.is_events else signs > 1 and not is_thing)
         )
 
 

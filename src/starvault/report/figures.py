@@ -84,7 +84,7 @@ def _runs(engine: Engine, found: Figures, values: bool) -> None:
 
 
 def _checks(engine: Engine) -> list[list[Record]]:
-    """A model's check is one check, whichever command ran it. Another tool's has no run."""
+    """A load's checks go by their label. Another tool's have no run, and go by their job too."""
     job = "CASE WHEN run_id IS NULL THEN job ELSE '' END"
     age = f'row_number() OVER (PARTITION BY {job}, "label" ORDER BY executed_at DESC)'
     latest = f"(SELECT c.*, {age} AS age FROM {CHECKS} c) r WHERE age <= {LATEST_CHECKS} ORDER BY executed_at"

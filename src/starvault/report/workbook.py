@@ -42,6 +42,7 @@ class Sheets:
     def __init__(self, book: Any, mapping: Mapping) -> None:
         self.book, self.mapping, self.names = book, mapping, sheet_names(mapping.entries)
         cell = {"valign": "top", "text_wrap": True, "bottom": 1, "bottom_color": "#E2E8F0", "font_color": INK}
+        cell |= {"right": 1, "right_color": "#E2E8F0"}
         self.cell = self._format(cell)
         self.name = self._format(cell | {"bold": True})
         self.link = self._format(cell | {"font_color": "#1D4ED8", "underline": 1})
