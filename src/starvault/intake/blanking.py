@@ -50,8 +50,8 @@ def blanked(
     if not files.blank(engine.workbench, original, keys, impersonal_columns(source), copy):
         return None
     if delivery:
-        # An erased value may be the one that showed how its column is spelled.
-        reading = reading if delivery.is_plain else files.pinned(engine.workbench, original)
+        # An erased value may be the one that showed how its column is spelled, or that made its row bad.
+        reading = reading if delivery.is_plain else files.pinned(engine.workbench, original, keys)
         trailer = reading.trailer and replace(reading.trailer, sums={})  # they no longer hold
         delivery.reading = encoded(replace(reading, trailer=trailer))
         delivery.archive_checksum, delivery.archive_stamp = checksum_of(copy), stamp_of(copy)

@@ -28,3 +28,4 @@ class Reading(Struct, frozen=True, kw_only=True, omit_defaults=True):
     skip_when: str | None = None
     trailer: Trailer | None = None
     timezone: str = "UTC"
+    bad_rows: tuple[int, ...] = ()  # by `_row`: they stay rejected, though an erasure blanked what was wrong with them

@@ -73,6 +73,8 @@ class Batch:
             rule = self.rules[column]
             values[name] = f"CASE WHEN t{name} IS NULL THEN {rule.default()} ELSE {self.value(column, f't{name}')} END"
             bad.append(f"WHEN {name} IS NULL AND {'true' if rule.is_key else f't{name} IS NOT NULL'} THEN {number}")
+        if self.reading.bad_rows:
+            bad.append(f"WHEN _row IN {list(self.reading.bad_rows)} THEN {WHOLE_ROW}")
         return f"""
             SELECT {sql.listed("_delivery_id, _record, _row", list(values))},
                 CASE WHEN _fault IS NOT NULL THEN {WHOLE_ROW} {" ".join(bad)} END AS _bad
@@ -104,7 +106,7 @@ class Batch:
         lines = table.lines([row[0] for row in found])
         rejects = []
         for record, bad, fault, text, *parts in found:
-            column, value, reason = None, None, fault
+            column, value, reason = None, None, fault or "was bad before its values were erased"
             if bad != WHOLE_ROW:
                 column, value = columns[bad], table.shown(text).replace("\0", "\\0")
                 verdict = self.verdicts.get(column, {}).get(delivery_id)

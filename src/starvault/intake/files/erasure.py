@@ -24,7 +24,7 @@ from starvault.model.types import in_duckdb
 def blank(bench: Workbench, file: File, keys: Sequence[tuple[Any, ...]], keep: Columns, target: Path) -> bool:
     """Write a copy in which the rows of these keys hold only the `keep` columns; or nothing, if they already do.
 
-    The blanked values may be the ones that settled a column's spelling: read the copy with `pinned(file)`.
+    The blanked values may have settled a column's spelling, or made a row bad: read the copy as `pinned` says.
     """
     with Desk(bench) as desk:
         table = open_table(desk, file)
@@ -36,8 +36,8 @@ def blank(bench: Workbench, file: File, keys: Sequence[tuple[Any, ...]], keep: C
     return True
 
 
-def pinned(bench: Workbench, file: File) -> Reading:
-    """The file's reading, with the `format` or `decimal` that each column's values settled."""
+def pinned(bench: Workbench, file: File, keys: Sequence[tuple[Any, ...]]) -> Reading:
+    """The file's reading, with the `format` or `decimal` that each column's values settled, and the keys' bad rows."""
     fields = dict(file.reading.fields)
     with Desk(bench) as desk:
         batch = _batch(desk, open_table(desk, file), fields)
@@ -45,7 +45,9 @@ def pinned(bench: Workbench, file: File) -> Reading:
             for spelling, *_ in verdicts.values():
                 if spelling and spelling.setting:
                     fields[column] = structs.replace(fields[column], **{batch.rules[column].setting: spelling.setting})
-    return structs.replace(file.reading, fields=fields)
+        blanked = _kept(desk, batch.first, keys, ())
+        bad = desk.rows(f"SELECT _record, _row FROM ({batch.typed(batch.rows)}) WHERE _bad IS NOT NULL ORDER BY _row")
+    return structs.replace(file.reading, fields=fields, bad_rows=tuple(row for record, row in bad if record in blanked))
 
 
 def _batch(desk: Desk, table: Table, columns: Collection[str]) -> Batch:

@@ -66,7 +66,7 @@ def _batches(tables: Iterable[Table]) -> Iterator[list[Table]]:
 
 def _stage_batch(desk: Desk, types: Types, tables: Sequence[Table]) -> Staged:
     scan = tables[0].scan(tables)
-    if scan and (staged := fast.stage(desk, types, tables, scan)):
+    if scan and not tables[0].file.reading.bad_rows and (staged := fast.stage(desk, types, tables, scan)):
         return staged
     try:
         batch = Batch(desk, types, tables, scan)
