@@ -12,6 +12,8 @@ def play(fresh, tmp_path_factory):
         trial = Trial(model, tmp_path_factory.mktemp("model"), fresh())
         for step in steps:
             trial.take(step)
+        if trial.is_built:
+            trial.warehouse.verify(archive=True)
         return trial.warehouse
 
     return play

@@ -50,6 +50,7 @@ class Generator:
         self.random, self.state = random, State.first(model)
         self.sources = self.state.last_sources
         self.steady = random.choice([0, 6, 6])  # rows of each dump that seldom change
+        self.favourite = random.choice(list(self.sources))
         self.habits = {habit: random.choice(chances) for habit, chances in HABITS.items()}
         self.unused = {command: list(group) for command, group in self.state.changes.items()}
         self.withdrawn = []
@@ -104,7 +105,9 @@ class Generator:
     def files(self, count):
         files = {}
         for _ in range(count):
-            source = self.random.choice(list(self.state.model["sources"]))
+            source = (
+                self.favourite if self.state.deliveries and self.chance(0.3) else self.random.choice(list(self.sources))
+            )
             known = [one for one in (self.state.deliveries | files).values() if one.source == source]
             files |= {file.name: file for file in self.arrival(source, known)}
         return tuple(files.values())

@@ -16,6 +16,10 @@ class Line(NamedTuple):
     cells: dict
     is_ragged: bool = False
 
+    @property
+    def is_blank(self):
+        return not self.is_ragged and all(cell is None for cell in self.cells.values())
+
     def spelled(self, columns):
         return [*(self.cells[column] for column in columns), *(["surplus"] if self.is_ragged else [])]
 
@@ -116,7 +120,7 @@ class State(NamedTuple):
         return self
 
     def accepting(self, files):
-        """A repeat changes nothing, and a correction replaces the file of its name. Of twins, the shorter name counts."""
+        """A repeat changes nothing, and a correction replaces its namesake. Of twins, the shorter name counts."""
         deliveries = dict(self.deliveries)
         for file in sorted(files, key=lambda file: (file.name not in self.deliveries, len(file.name), file.name)):
             if (file.source, file.as_of, file.text) not in [

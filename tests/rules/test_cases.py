@@ -3,7 +3,7 @@
 import pytest
 
 from rules import paths
-from rules.steps import Rebuild
+from rules.steps import Erase, Load, Rebuild
 from rules.written import load
 
 
@@ -52,3 +52,12 @@ def test_two_rows_of_a_has_one_lookup_are_refused_only_once_something_looks_them
         load("events", units_20260103=["1,Ben,,", "2,Ana,,"]),
     ]
     assert rows(play("events", steps), "SELECT unit, chief_id FROM mart.dim_unit WHERE is_current") == [(2, "3")]
+
+
+@pytest.mark.parametrize("erased_first", [True, False])
+def test_a_rejected_row_stays_rejected_when_its_bad_value_is_erased(play, erased_first):
+    dump, erase = load("journals", customers_20260102=["1,5,,home,", "2,many,,work,"]), Erase("customers", ("2",))
+    steps = [Load(()), *([erase, dump] if erased_first else [dump, erase]), Load((), "column")]
+    warehouse = play("journals", steps)
+    assert rows(warehouse, "SELECT id, kind FROM history.customers") == [("1", "home")]
+    assert rows(warehouse, 'SELECT "line", "value", reason FROM audit.rejects') == [(3, None, "erased")]

@@ -57,7 +57,7 @@ def smallest(model, steps, failure, play):
 
 @pytest.mark.only("duckdb", "postgres")
 def test_stars_follow_the_rules(engine_name, play, taken):
-    hold_against_oracle(["dumps", "dated", "feeds", "lookups", "events", "bridges"], engine_name, play)
+    hold_against_oracle(["journals", "dumps", "dated", "feeds", "lookups", "events", "bridges"], engine_name, play)
     assert taken >= paths.FOR_SOURCES
 
 

@@ -44,7 +44,7 @@ def read(source, delivery, erased):
     """A file's good rows, and the keys of its bad ones."""
     key, good, rejected = names(source.get("key")), [], []
     kept = {*key, *CONTROL, source.get("effective_at"), source.get("version")}
-    for number, line in enumerate(delivery.lines, 1):
+    for number, line in enumerate((line for line in delivery.lines if not line.is_blank), 1):
         row = {column: line.cells[column] for column in source["columns"]}
         if line.is_ragged or BAD in row.values() or None in pick(row, key):
             rejected.append(pick(row, key))

@@ -1,0 +1,9 @@
+# One source alone, so that its history grows deep: late dumps among rejected rows, erasures and new columns.
+sources:
+  customers:
+    {files: customers_*, mode: snapshot, key: id, effective_at: changed_at, max_rejects: 2, max_deletes: 1,
+     columns: {id: text, score: integer, changed_at: timestamp}}
+---
+load:
+  column: {sources: {customers: {columns: {kind: text}}}}
+  another: {sources: {customers: {columns: {name: text}}}}
