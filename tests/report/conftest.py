@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from support.programs import need
 
 from starvault import Warehouse
 
@@ -117,8 +118,7 @@ def any_shop(engine_name, fresh, shops, request, tmp_path_factory):
 def browser():
     from playwright.sync_api import sync_playwright
 
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    assert program, "these tests need chromium on PATH"
+    program = need("chromium", "chromium-browser", "google-chrome")
     quiet = "gpu quic background-networking component-update sync".split()  # noqa: SIM905
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(

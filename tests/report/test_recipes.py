@@ -3,7 +3,6 @@
 import configparser
 import os
 import re
-import shutil
 import subprocess
 import sys
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 import duckdb
 import pytest
 from click.testing import CliRunner
+from support.programs import need
 
 from starvault import Warehouse
 from starvault.cli import app
@@ -52,7 +52,7 @@ def test_cron_loads_and_documents_in_silence(home):
 def test_the_systemd_service_loads_what_arrives_and_stops_cleanly(home):
     unit = home / "starvault.service"
     unit.write_text(recipe("ini", home))
-    verified = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    verified = subprocess.run([need("systemd-analyze"), "verify", unit], capture_output=True, text=True)
     assert verified.returncode == 0 and unit.name not in verified.stderr
     parser = configparser.ConfigParser()
     parser.read(unit)
@@ -82,7 +82,7 @@ COMPLETING = {
 
 @pytest.mark.parametrize("shell", COMPLETING)
 def test_a_shell_completes_commands(shell, tmp_path):
-    assert shutil.which(shell), f"this test needs {shell} on PATH"
+    need(shell)
     environment = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "HOME": str(tmp_path), "LANG": "C.UTF-8"}
     script = COMPLETING[shell].format(recipe=recipe(shell))
     ran = subprocess.run([shell, "-c", script], env=environment, capture_output=True, text=True)

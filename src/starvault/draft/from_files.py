@@ -13,7 +13,7 @@ from starvault.draft.modes import find_mode
 from starvault.draft.rows import Rows
 from starvault.draft.sketch import Sketch, find_facts
 from starvault.engines.workbench import Workbench
-from starvault.intake.landing import _matches as matches
+from starvault.intake.landing import matches
 from starvault.model.reading import Field, Reading
 
 

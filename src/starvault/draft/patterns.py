@@ -13,7 +13,7 @@ from starvault.draft.gathering import Given
 from starvault.draft.sketch import Noted, one_or_list
 from starvault.errors import RefusedFile
 from starvault.intake import as_of
-from starvault.intake.landing import _matches as matches
+from starvault.intake.landing import matches
 from starvault.model import settings
 
 MONTHS = "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:tember)?|oct(?:ober)?"

@@ -105,7 +105,7 @@ def scan(folders: Folders, sources: Mapping[str, settings.Source]) -> list[Lande
     found = []
     for path in _files_under(folders.landing, skip=folders.archive):
         name = path.relative_to(folders.landing).as_posix()
-        found.append(Landed(path, name, [source for source, asked in sources.items() if _matches(name, asked.files)]))
+        found.append(Landed(path, name, [source for source, asked in sources.items() if matches(name, asked.files)]))
     return sorted((file for file in found if file.stamp), key=lambda file: (len(file.name), file.name))
 
 
@@ -115,7 +115,7 @@ def _files_under(top: Path, skip: Path) -> Iterator[Path]:
         yield from (path for name in files if not is_passed_over(name) and (path := Path(folder, name)).is_file())
 
 
-def _matches(name: str, globs: settings.Names) -> bool:
+def matches(name: str, globs: settings.Names) -> bool:
     """A glob without a folder matches at any depth. A gzipped file also matches under its plain name."""
     for glob in map(str.casefold, as_tuple(globs)):
         compared = name.casefold() if "/" in glob else name.casefold().rpartition("/")[2]

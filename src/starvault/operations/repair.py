@@ -8,6 +8,7 @@ from starvault.audit.report import FileOutcome
 from starvault.errors import StarvaultError
 from starvault.intake import archive
 from starvault.intake.as_of import AsOf
+from starvault.operations import checks
 from starvault.operations.revisions import revise_history
 from starvault.operations.session import Session
 from starvault.operations.shapes import wanted_shapes
@@ -57,6 +58,8 @@ def migrate(session: Session) -> None:
     with session.run() as run:
         deliveries.record(run.engine, changed=revise_history(session, run, known, {}, []))
         session.derive(run)
+        if run.stale:
+            checks.run_declared(run, session.project)
 
 
 def rebuild(session: Session) -> None:
