@@ -48,8 +48,6 @@ class Shop(Folder):
 
 @pytest.fixture(scope="session")
 def mariadb():
-    if not mariadb_support.PROGRAM:
-        pytest.skip("MariaDB's server is not installed")
     with mariadb_support.Server() as server:
         yield server
 

@@ -1,7 +1,6 @@
 """A throwaway MariaDB server on loopback."""
 
 import getpass
-import os
 import secrets
 import shutil
 import socket
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import pymysql
 
-PROGRAM = shutil.which("mariadbd", path=f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin")
+from support.programs import need
 
 
 class Server:
@@ -28,6 +27,7 @@ class Server:
 
     def _start(self):
         """With a zone of its own, so that tests show what depends on it."""
+        program = need("mariadbd")
         common = ["--no-defaults", f"--datadir={self.folder / 'data'}", f"--user={getpass.getuser()}"]
         common += ["--innodb-log-file-size=8M", "--innodb-flush-method=nosync", "--innodb-flush-log-at-trx-commit=0"]
         subprocess.run(["mariadb-install-db", *common, "--skip-test-db"], check=True, capture_output=True)
@@ -39,7 +39,7 @@ class Server:
         own = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder / 'socket'}"]
         own += [f"--init-file={self.folder / 'init.sql'}", f"--log-error={self.folder / 'log'}", "--skip-name-resolve"]
         own += ["--default-time-zone=+09:00", "--character-set-server=utf8mb4"]
-        self._process = subprocess.Popen([PROGRAM, *common, *own], stderr=subprocess.DEVNULL)
+        self._process = subprocess.Popen([program, *common, *own], stderr=subprocess.DEVNULL)
         deadline = time.monotonic() + 60
         while self._process.poll() is None and time.monotonic() < deadline:
             try:

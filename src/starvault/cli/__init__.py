@@ -1,5 +1,7 @@
 """The command line: arguments in, tables and progress out."""
 
+import gc
+
 from starvault.cli import checking, loading, reading, sharing
 from starvault.cli.app import app
 
@@ -7,4 +9,9 @@ __all__ = ["checking", "loading", "main", "reading", "sharing"]
 
 
 def main() -> None:
-    app(prog_name="starvault")
+    # A short run's objects are nearly all modules. Searching them for garbage, then and at exit, takes a tenth of it.
+    gc.set_threshold(200_000)
+    try:
+        app(prog_name="starvault")
+    finally:
+        gc.freeze()
