@@ -145,3 +145,19 @@ def test_a_model_of_files_imports_none_of_this(lite):
     script = "import sys, starvault; starvault.Warehouse().load(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], cwd=lite.path, capture_output=True, text=True, check=True)
     assert not [word for word in ("sqlalchemy", "databases", "watermarks", "completion") if word in modules.stdout]
+
+
+@pytest.mark.parametrize("mode", ["changes", "append"])
+def test_an_empty_table_with_awkward_names_fills_and_gains_a_column(lite, mode):
+    lite.run('CREATE TABLE "order" (n integer PRIMARY KEY, j text, "Select" date, deleted text, "a.b" text, side text)')
+    lite.model(f"""
+        connections: {{shop: "${{SHOP_URL}}"}}
+        sources: {{orders: {{connection: shop, table: order, mode: {mode}, effective_at: Select}}}}
+        facts: {{order: {{source: orders, attributes: [a_b]}}}}""")
+    assert lite.load().files == []
+    for number in (1, 2):
+        assert lite.extract(f"""INSERT INTO "order" VALUES ({number}, 'j', '2026-01-01', 'no', 'x', 's')""") == 1
+    lite.amend("facts: {order: {measures: [rowid]}}")
+    lite.extract('ALTER TABLE "order" ADD rowid integer DEFAULT 7')
+    assert lite.rows('SELECT n, a_b, "rowid" FROM mart.fact_order') == ["1 x 7", "2 x 7"]
+    lite.warehouse.verify(archive=True, source=True)
