@@ -83,7 +83,10 @@ class Invariants:
             return next((one for one in same if one["is_inferred"] == row["is_inferred"]), None)
 
         for member, before in by_member(self.model, self.tables, name).items():
+            real = {row[own] for row in members[member] if not row["is_inferred"]}
             for old in before:
+                if old["is_inferred"] and old[own] in real:
+                    continue  # it was taken over
                 if (new := alike(old, members[member])) and alike(new, before) is old:
                     assert new[own] == old[own], f"{old} lost its key to {new}"
 

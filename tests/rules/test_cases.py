@@ -6,12 +6,13 @@ from rules import paths
 from rules.steps import Erase, Load, Rebuild
 from rules.written import load
 
+pytestmark = pytest.mark.only("duckdb", "postgres")
+
 
 def rows(warehouse, query):
     return sorted((tuple(row.values()) for row in warehouse.query(query)), key=str)
 
 
-@pytest.mark.smoke
 def test_every_fast_path_follows_the_rules(play, taken):
     steady = [f"{number},Ben,Rome,1," for number in range(20, 26)]
     steps = [

@@ -16,7 +16,7 @@ from rules.generators import Generator
 from rules.shrinking import shrunk
 
 HUNT = int(os.environ.get("STARVAULT_HUNT", "0"))
-EXAMPLES = {"duckdb": 2, "postgres": 1}
+EXAMPLES = {"duckdb": 3, "postgres": 2}
 STEPS = 12
 SECONDS_TO_SHRINK = 30
 
@@ -65,3 +65,10 @@ def test_stars_follow_the_rules(engine_name, play, taken):
 def test_vaults_follow_the_rules(engine_name, play, taken):
     hold_against_oracle(["vault", "business", "sequences"], engine_name, play)
     assert taken >= paths.FOR_VAULTS
+
+
+@pytest.mark.smoke
+@pytest.mark.only("spark")
+def test_a_short_history_follows_the_rules(play):
+    warehouse = play("bridges", Generator("bridges", Random(f"short {HUNT}")).steps(2 + HUNT))
+    assert warehouse.query("SELECT 1 AS one FROM audit.deliveries")
