@@ -57,6 +57,36 @@ def test_a_real_row_takes_the_key_of_a_missing_one_only_with_all_its_facts(folde
     assert listed == ["7 missing 1 2", "8 before 2 -", "8 missing 1 2"]
 
 
+def test_facts_find_their_rows_among_very_many_versions(folder):
+    folder.amend("""
+        sources:
+          customers: {mode: changes, effective_at: since, deleted_when: name IS NULL, columns: {since: timestamp}}
+        facts: {sale: {lookups: {buyer: {source: customers, by: id}}, attributes: {town: buyer.city}}}
+    """)
+    versions = (f"1,{'Ana' * (year != 2100)},{year},{year}-01-01" for year in range(2000, 2300))
+    times = ["1999-01-01", "2000-01-01", "2099-12-31", "2100-06-01", "2101-01-01", "2101-01-01", "2400-01-01"]
+    folder.load(
+        {
+            "customers_2026-01-01.csv": "\n".join(["id,name,city,since", *versions]),
+            "sales_2026-01-01.csv": sales(
+                *(f"{number},1,{time},1" for number, time in enumerate(times)), "8,2,,1", "9,,,1"
+            ),
+        }
+    )
+    assert folder.rows("SELECT value FROM audit.warehouse WHERE name = 'deep'") == ['["history.customers"]']
+    assert folder.rows(SALES.replace("city", "city, is_inferred, town")) == [
+        "0 2000 True 2000",
+        "1 2000 False 2000",
+        "2 2099 False 2099",
+        "3 2099 True -",
+        "4 2101 False 2101",
+        "5 2101 False 2101",
+        "6 2299 False 2299",
+        "8 - True -",
+        "9 - False -",
+    ]
+
+
 def test_many_early_facts_bring_a_hint_of_backdate(local):
     report = local.load(
         {

@@ -222,6 +222,9 @@ class Engine(ABC):
     def tune(self, table: Table, changed: int) -> None:  # noqa: B027
         """After a step has written `changed` rows: build indexes that were put off, and refresh statistics."""
 
+    def tidy(self) -> None:  # noqa: B027
+        """In a transaction, now and then: do the upkeep that would cost too much in every one."""
+
     def grant(self, schema: str, roles: Sequence[str], revoked: Sequence[str]) -> None:  # noqa: B027
         """Let roles read a schema, where the engine has roles."""
 

@@ -18,6 +18,9 @@ from starvault.model.types import Types, digits, in_duckdb
 # The oldest storage format that has all we need, so that the DuckDB inside a BI tool can open the file.
 STORAGE = "STORAGE_VERSION 'v1.4.0'"
 _WRITES = re.compile(r'"type":"(INSERT|UPDATE|DELETE|MERGE|COPY)\w*_QUERY_NODE"')  # within a WITH
+# Trying zstd on every text column adds a fifth to a write, and it is chosen only for texts of kilobytes.
+# Merging small row groups at every commit would rewrite the same rows day after day, so that waits for `tidy`.
+WRITING = "SET disabled_compression_methods = 'zstd'; SET max_vacuum_tasks = 0"
 
 
 class DuckDB(Engine):
@@ -27,6 +30,8 @@ class DuckDB(Engine):
         self._work: list[str] = []
         self._is_unused = False  # this connection made the file, and has committed nothing to it
         try:
+            if write:
+                self.rows(WRITING)
             self._attach()
         except BaseException:
             self.workbench.close()
@@ -123,7 +128,10 @@ class DuckDB(Engine):
 
     def create(self, table: Table) -> None:
         """No index is built: joins are hash joins, and an index would slow every write."""
-        columns = sql.listed(f"{sql.quote(name)} {in_duckdb(kind)}" for name, kind in table.columns.items())
+        columns = sql.listed(
+            f"{sql.quote(name)} {in_duckdb(kind)}{' USING COMPRESSION uncompressed' if name in table.hashes else ''}"
+            for name, kind in table.columns.items()
+        )
         self.rows(f"CREATE SCHEMA IF NOT EXISTS {table.schema}; CREATE TABLE {table} ({columns})")
 
     def alter(self, table: Table, *, drop: Columns, add: Columns, widen: Columns) -> None:
@@ -146,6 +154,9 @@ class DuckDB(Engine):
 
     def drop_view(self, view: Table) -> None:
         self.rows(f"DROP VIEW IF EXISTS {view}")
+
+    def tidy(self) -> None:
+        self.rows("RESET max_vacuum_tasks")
 
     def purge(self, tables: Sequence[Table]) -> list[str]:
         """Old values stay in the file's free blocks, so a copy of the live rows takes its place."""

@@ -6,10 +6,12 @@ from starvault.history import append, changes, journal, snapshot
 from starvault.history.dumps import Chain
 from starvault.history.journal import Revision
 from starvault.intake.reader import Reader, personal_columns
+from starvault.model.design import Source
 from starvault.timeline.run import Run
 
 __all__ = ["Revision", "blank", "revise"]
 
+DEEP = 200  # versions of one key
 MODES = {"snapshot": snapshot.revise, "changes": changes.revise, "append": append.revise}
 
 
@@ -18,8 +20,17 @@ def revise(run: Run, reader: Reader, revision: Revision) -> None:
     source = revision.source
     with run.step(source.table) as step:
         run.touched[source.table.label] = MODES[source.mode](run, reader, revision)
+        _note_depth(run, source)
         step.read += sum(delivery.rows_read for delivery in revision.fresh)
         step.rejected += sum(delivery.rows_rejected for delivery in revision.fresh)
+
+
+def _note_depth(run: Run, source: Source) -> None:
+    """Joins by time then take more care. Only facts make them."""
+    for scope in run.touched[source.table.label]:
+        if run.model.mart.facts and source.mode != "append" and not scope.single and not run.is_deep(source.origin):
+            many = f"SELECT 1 FROM {scope.rows} j GROUP BY {sql.names(source.key)} HAVING count(*) > {DEEP} LIMIT 1"
+            run.deep |= {source.table.label} if run.engine.rows(many) else set()
 
 
 def blank(run: Run, reader: Reader, revision: Revision, keys: Work) -> None:

@@ -61,9 +61,7 @@ def _between_rows(run: Run, bridge: Bridge, relations: str) -> str:
         origin = Origin(table=dimension.table, key=dimension.key, columns={}, start="valid_from", end="valid_to")
         lookup = Lookup(origin=origin, by=tuple(copied(parts, role.by).values()), to=dimension.key, backdate=False)
         key = f"{name}.{dimension.surrogate}"
-        rows = Joiner(run.engine, (), at_point=False, view=False).join(
-            rows, name, lookup, {key: "integer"}, (), some=True
-        )
+        rows = Joiner(run, (), at_point=False, view=False).join(rows, name, lookup, {key: "integer"}, (), some=True)
         keys[role.column] = f"coalesce({quote(key)}, {UNKNOWN})"
     keyed = f"SELECT {sql.names(parts)}, {sql.aliased(keys)}, _valid_from, _valid_to FROM {rows.relation} r"
     return run.engine.work("relations", f"SELECT * FROM ({keyed}) k WHERE {quote(next(iter(keys)))} <> {UNKNOWN}").name

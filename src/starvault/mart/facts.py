@@ -7,7 +7,7 @@ from starvault import sql
 from starvault.audit.tables import DELIVERIES
 from starvault.engines import Work
 from starvault.history.dumps import at_any
-from starvault.mart.members import UNKNOWN, Moves
+from starvault.mart.members import UNKNOWN, Moves, as_named_by
 from starvault.model.design import Dimension, Fact, Role
 from starvault.model.types import is_exact_number
 from starvault.sql import MAX, quote
@@ -16,7 +16,7 @@ from starvault.timeline.derive import derive
 from starvault.timeline.lookups import Rows
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.scope import scopes
-from starvault.timeline.windows import Along, last_of
+from starvault.timeline.windows import Along, last_of, point_join
 from starvault.vault.keys import with_link_key
 
 
@@ -41,7 +41,9 @@ def prepare(run: Run, fact: Fact, moves: Mapping[str, Moves]) -> list[Batch]:
     for scope, dumps in parts:
         with run.step(fact.table.label) as step:
             read = _rows(run, fact, scope, dumps)
-            keyed = run.engine.work("facts", _with_keys(run, fact, read))
+            if few := bool(scope.keys) and not scope.new:
+                read = run.engine.work("read", f"SELECT * FROM {read} r").name
+            keyed = run.engine.work("facts", _with_keys(run, fact, read, few=few))
             step.read += keyed.rows
         if scope.deliveries:
             stored = f"(SELECT * FROM {fact.table} WHERE _delivery_id IN ({sql.listed(map(str, scope.deliveries))}))"
@@ -97,22 +99,24 @@ def _rows(run: Run, fact: Fact, scope: Scope, dumps: str) -> str:
     return f"(SELECT {sql.listed(sql.names([*carry, *fact.rows.values]), sql.aliased(added))} FROM {rows} r)"
 
 
-def _join(run: Run, role: Role, alias: str, *, inferred: bool) -> tuple[str, str]:
+def _join(run: Run, role: Role, alias: str, facts: str, *, inferred: bool, few: bool = False) -> tuple[str, str]:
     """A join to the row that was valid at the fact's time, and that row's key."""
     dimension = run.model.mart.dimensions[role.dimension]
-    member = sql.all_of(
-        f"{quote(key, alias)} = {quote(by, 'f')}" for key, by in zip(dimension.key, role.by, strict=True)
-    )
-    rows = f"(SELECT * FROM {dimension.table} WHERE {'' if inferred else 'NOT '}is_inferred)"
-    join = f"LEFT JOIN {rows} {alias} ON {member} AND {alias}.valid_from <= f._at AND f._at < {alias}.valid_to"
-    return join, quote(dimension.surrogate, alias)
+    rows = f"""(
+        SELECT {as_named_by(role, dimension)}, {quote(dimension.surrogate)} AS _key,
+               valid_from AS _valid_from, valid_to AS _valid_to
+        FROM {dimension.table} WHERE {"" if inferred else "NOT "}is_inferred)"""
+    rows = Scope(facts if few else None, "").within(rows, role.by)
+    origins = [dimension.rows.origin, *(lookup.origin for lookup in dimension.rows.lookups.values())]
+    deep = not inferred and any(map(run.is_deep, origins))
+    return point_join(facts, "f", rows, alias, role.by, deep=deep), f"{alias}._key"
 
 
-def _with_keys(run: Run, fact: Fact, rows: str) -> str:
+def _with_keys(run: Run, fact: Fact, rows: str, *, few: bool) -> str:
     """A business key is kept only where it still needs a row."""
     joins, cells = [], {name: quote(name, "f") for name in fact.table.columns}
     for number, role in enumerate(fact.roles.values()):
-        join, key = _join(run, role, f"d{number}", inferred=False)
+        join, key = _join(run, role, f"d{number}", rows, inferred=False, few=few)
         nameless = sql.any_of(f"{quote(by, 'f')} IS NULL" for by in role.by)
         cells[role.column] = f"CASE WHEN {nameless} THEN {UNKNOWN} ELSE {key} END"
         cells |= {by: f"CASE WHEN {key} IS NULL THEN {quote(by, 'f')} END" for by in role.by}
@@ -135,7 +139,7 @@ def publish(run: Run, batch: Batch, moves: Mapping[str, Moves]) -> None:
     fact, table = batch.fact, batch.fact.table
     joins, cells = [], {name: quote(name, "f") for name in table.columns}
     for number, role in enumerate(fact.roles.values()):
-        join, key = _join(run, role, f"d{number}", inferred=True)
+        join, key = _join(run, role, f"d{number}", batch.keyed.name, inferred=True)
         cells[role.column] = f"coalesce({quote(role.column, 'f')}, {key})"
         joins.append(join)
     wanted = f"(SELECT {sql.aliased(cells)} FROM {batch.keyed} f {' '.join(joins)})"

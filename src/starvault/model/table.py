@@ -17,6 +17,7 @@ class Table:
     indexes: tuple[Columns, ...] = ()  # what loads, joins and point-in-time queries look rows up by
     unique: tuple[Columns, ...] = ()  # tested by the load itself; an engine may index them as any other
     cluster_by: Columns = ()
+    hashes: Columns = ()  # random text, which is not worth compressing
 
     @property
     def label(self) -> str:

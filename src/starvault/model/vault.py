@@ -21,6 +21,13 @@ VERSION |= {"delivery_id": "integer", "source_row": "integer", **LOADED, "update
 MAX_TESTS = 63
 
 
+def vault_table(name: str, columns: Types, key: Columns, indexes: tuple[Columns, ...] = ()) -> Table:
+    hashes = [
+        column for column, kind in columns.items() if kind == "text" and column.endswith(("_hk", "_hash", "hashdiff"))
+    ]
+    return Table("vault", name, columns, key, indexes, hashes=tuple(hashes))
+
+
 def timeline(table: Table, key: Columns) -> Origin:
     columns = {name: kind for name, kind in table.columns.items() if name not in VERSION or name == "record_source"}
     return Origin(table=table, key=key, columns=columns, start="valid_from", end="valid_to")
@@ -73,7 +80,7 @@ class VaultBuilder:
         own = layout(place, {hk: self.key_type}, dict.fromkeys(key, "text"))
         lifespan = {"_since": "timestamp", "_until": "timestamp"} if absence else {}
         columns = layout(place, own, SEEN, {"is_placeholder": "boolean"}, LOADED, self.hashed, lifespan)
-        table = Table("vault", f"hub_{name}", columns, (hk,), (key, *self.hash_index))
+        table = vault_table(f"hub_{name}", columns, (hk,), (key, *self.hash_index))
         named = sql.all_of(f"{sql.quote(part)} IS NOT NULL" for part in key)
         hub = Hub(
             name=name,
@@ -129,7 +136,7 @@ class VaultBuilder:
         valid = {hk: self.key_type} | INTERVAL | {"is_current": "boolean"}
         return Link(
             name=name,
-            table=Table("vault", f"link_{name}", columns, (hk,), (*((key,) for key in own[1]), *self.hash_index)),
+            table=vault_table(f"link_{name}", columns, (hk,), (*((key,) for key in own[1]), *self.hash_index)),
             definition=builder.definition | {"hubs": str(hubs)} | {f"column {column}": "" for column in carried},
             description=asked.description,
             source=source,
@@ -137,7 +144,7 @@ class VaultBuilder:
             event_key=event_key,
             columns=tuple(carried),
             where=where,
-            effectivity=None if events else Table("vault", f"eff_{name}", valid, (hk, "valid_from")),
+            effectivity=None if events else vault_table(f"eff_{name}", valid, (hk, "valid_from")),
         )
 
     def satellite(self, name: str, asked: settings.Satellite, vault: settings.Vault, place: Place) -> Satellite:
@@ -173,7 +180,7 @@ class VaultBuilder:
             builder.add(column, value, column in child_key)
         key = (hk, *(column for column in child_key if column in source.key))
         columns = layout(place, {hk: self.key_type}, types_of(builder.values), VERSION)
-        table = Table("vault", f"sat_{name}", columns, (*key, "valid_from"))
+        table = vault_table(f"sat_{name}", columns, (*key, "valid_from"))
         rows = builder.build(table.name, builder.condition(where))
         return Satellite(
             name=name,
@@ -210,7 +217,7 @@ class VaultBuilder:
         tests = {test: tested.condition(text, place / "tests" / test) for test, text in asked.tests.items()}
         key = {column: origin.columns[column] for column in origin.key}
         columns = layout(place, key, types_of(builder.values), {"error_bitmap": "integer"}, VERSION)
-        table = Table("vault", f"rule_{name}", columns, satellite.table.key)
+        table = vault_table(f"rule_{name}", columns, satellite.table.key)
         rows = builder.build(table.name)
         if asked.virtual and rows.memo:
             raise (place / "virtual").error("a view cannot call Python. Remove `virtual`, or use an expression.")
@@ -242,7 +249,7 @@ class VaultBuilder:
         own, master = ([f"_{side}_{number}" for number in range(len(hub.key))] for side in ("own", "master"))
         columns = {hub.hk: self.key_type, "master_hk": self.key_type} | types_of(builder.values)
         columns |= dict.fromkeys([*own, *master], "text")
-        table = Table("vault", f"same_as_{name}", columns, (hub.hk,), (("_match",), tuple(own)))
+        table = vault_table(f"same_as_{name}", columns, (hub.hk,), (("_match",), tuple(own)))
         return SameAs(
             name=name,
             table=table,

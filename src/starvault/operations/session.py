@@ -19,6 +19,8 @@ from starvault.operations.project import Project
 from starvault.operations.shapes import kept_columns, stored_shapes
 from starvault.timeline.run import Progress, Run
 
+TIDY_EVERY = 16  # runs
+
 
 class Session:
     def __init__(
@@ -61,11 +63,14 @@ class Session:
     def run(self, *, rehearse: bool = False) -> Iterator[Run]:
         """Bring the tables to the model's layout, let the caller revise history, and record the run."""
         run = Run(self.engine, self.model, self.report, self.state.get("last_keys", dict[str, int], {}), self.progress)
+        run.deep = self.state.get("deep", set[str], set())
         with self.engine.transaction(rehearse=rehearse):
             self.state.ensure()
             self.migration.begin(run)
             yield run
-            self.state.save({"last_keys": run.last_keys, "erased": self.erased})
+            if run.id % TIDY_EVERY == 0:
+                self.engine.tidy()
+            self.state.save({"last_keys": run.last_keys, "erased": self.erased, "deep": sorted(run.deep)})
             if self.project.has_databases:
                 self.state.save({"reflected": self.project.connections.in_use})
             refused = [f"{file.file_name}: {file.reason}" for file in self.report.refused]

@@ -32,7 +32,7 @@ def derive(run: Run, rows: Derivation, scope: Scope, base: Rows, carry: Sequence
     read = columns_read(expressions) | {value.master: "text" for value in asked if value.master}
     read |= whole_row if rows.memo else {}
     totals = {total.name: total for found in expressions for total in found.totals}
-    joiner = Joiner(engine, rows.origin.key, at_point="_at" in base.columns, view=view)
+    joiner = Joiner(run, rows.origin.key, at_point="_at" in base.columns, view=view)
     for name, lookup in rows.lookups.items():
         columns = {column: kind for column, kind in read.items() if owner(column) == name}
         own_totals = [total for total in totals.values() if total.lookup == name]

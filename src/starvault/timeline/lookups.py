@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from starvault import sql
-from starvault.engines import Engine
 from starvault.errors import StarvaultError
 from starvault.model.design import Expression, Lookup, Origin, Total
 from starvault.model.table import Columns
 from starvault.model.types import Types
 from starvault.sql import quote
 from starvault.timeline import values
-from starvault.timeline.windows import Along, gapless
+from starvault.timeline.run import Run
+from starvault.timeline.windows import Along, gapless, point_join
 
 
 def states(origin: Origin, rows: object, columns: Sequence[str], where: str = "TRUE") -> str:
@@ -28,8 +28,8 @@ class Rows(NamedTuple):
 class Joiner:
     """`identity` and `_valid_from` identify a row. For a `view`, nothing may be kept in a work table."""
 
-    def __init__(self, engine: Engine, identity: Columns, *, at_point: bool, view: bool) -> None:
-        self.engine, self.identity, self.at_point, self.view = engine, identity, at_point, view
+    def __init__(self, run: Run, identity: Columns, *, at_point: bool, view: bool) -> None:
+        self.run, self.engine, self.identity, self.at_point, self.view = run, run.engine, identity, at_point, view
 
     def keep(self, purpose: str, select: str) -> str:
         return f"({select})" if self.view else self.engine.work(purpose, select).name
@@ -59,21 +59,20 @@ class Joiner:
         if lookup.unproven and not self.view:
             self._refuse_several(found, on, name, lookup)
         timeline = gapless(engine, found, on, columns, backdate=lookup.backdate)
-        return self._cut(Rows(naming, rows.columns), timeline, on, tuple(columns))
+        return self._cut(Rows(naming, rows.columns), timeline, on, tuple(columns), deep=self.run.is_deep(origin))
 
-    def _cut(self, rows: Rows, timeline: str, on: Columns, columns: Columns) -> Rows:
+    def _cut(self, rows: Rows, timeline: str, on: Columns, columns: Columns, *, deep: bool = False) -> Rows:
         """Cut each row where a gapless timeline changes, and add that timeline's columns."""
         if self.at_point:
-            bounds, during = "r._valid_from, r._valid_to", "l._valid_from <= r._at AND r._at < l._valid_to"
+            bounds = "r._valid_from, r._valid_to"
+            join = point_join(rows.relation, "r", timeline, "l", on, deep=deep)
         else:
-            bounds = (
-                "greatest(r._valid_from, l._valid_from) AS _valid_from, least(r._valid_to, l._valid_to) AS _valid_to"
-            )
-            during = "l._valid_from < r._valid_to AND r._valid_from < l._valid_to"
-        select = f"""(
-            SELECT {sql.listed(sql.names(rows.columns, "r"), sql.names(columns, "l"), bounds)}
-            FROM {rows.relation} r LEFT JOIN {timeline} l ON {sql.equal(on, "r", "l")} AND {during})"""
-        return Rows(select, rows.columns + columns)
+            bounds = """greatest(r._valid_from, l._valid_from) AS _valid_from,
+                        least(r._valid_to, l._valid_to) AS _valid_to"""
+            join = f"""LEFT JOIN {timeline} l
+                ON {sql.equal(on, "r", "l")} AND l._valid_from < r._valid_to AND r._valid_from < l._valid_to"""
+        cells = sql.listed(sql.names(rows.columns, "r"), sql.names(columns, "l"), bounds)
+        return Rows(f"(SELECT {cells} FROM {rows.relation} r {join})", rows.columns + columns)
 
     def _totals(self, rows: Rows, children: str, on: Columns, columns: Columns, totals: Sequence[Total]) -> Rows:
         pieces, time = rows.relation, "_at" if self.at_point else "_valid_from"

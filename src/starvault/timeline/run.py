@@ -12,6 +12,7 @@ from starvault.audit.report import Report, Step
 from starvault.engines import Engine
 from starvault.errors import CheckFailed
 from starvault.model import Model
+from starvault.model.design import Origin
 from starvault.model.table import Columns, Table
 
 Progress = Callable[[str], None]
@@ -47,6 +48,7 @@ class Run:
         self.touched: dict[str, list[Scope]] = {}  # by table
         self.dumps: dict[str, set[dt.datetime]] = {}  # by source: the as-of of each dump that came or went
         self.stale: set[str] = set()  # tables to derive in full
+        self.deep: set[str] = set()  # journals in which a key has ever had very many versions
         self.created: set[str] = set()
         self.redefined: dict[str, Columns] = {}  # by table: columns whose stored values a changed model outdates
         self.replayed: set[str] = set()  # sources whose archive is read again for a changed model
@@ -59,6 +61,10 @@ class Run:
                 return step
         self.report.steps.append(Step(label))
         return self.report.steps[-1]
+
+    def is_deep(self, origin: Origin) -> bool:
+        """Whether some key may have very many versions. The vault's tables are taken to if any source does."""
+        return origin.table.label in self.deep or (origin.table.schema == "vault" and bool(self.deep))
 
     def touch(self, table: Table, scope: Scope) -> None:
         self.touched.setdefault(table.label, []).append(scope)

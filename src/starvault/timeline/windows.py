@@ -50,6 +50,24 @@ def last_of(rows: str, along: Along) -> str:
     return f"(SELECT * FROM (SELECT r.*, {along.following(along.order)} AS _next FROM {rows} r) r WHERE _next IS NULL)"
 
 
+def point_join(points: str, point: str, rows: str, row: str, key: Sequence[str], *, deep: bool) -> str:
+    """A LEFT JOIN from each point, by its alias, to the row of its key that holds at its `_at`.
+
+    That compares a point with every row of its key. Where keys are `deep`, one sort finds the only candidate first.
+    """
+    holds = f"{sql.equal(key, point, row)} AND {row}._valid_from <= {point}._at AND {point}._at < {row}._valid_to"
+    if not deep:
+        return f"LEFT JOIN {rows} {row} ON {holds}"
+    start = Along(key, "_at, _is_point").highest_so_far("CASE WHEN NOT _is_point THEN _at END")
+    times = f"""
+        SELECT DISTINCT {sql.names(key)}, _at, TRUE AS _is_point FROM {points} p
+        UNION ALL SELECT {sql.names(key)}, _valid_from, FALSE FROM {rows} r"""
+    candidates = f"""(
+        SELECT r.*, t._at AS _candidate_at FROM (SELECT t.*, {start} AS _valid_from FROM ({times}) t) t
+        JOIN {rows} r ON {sql.equal([*key, "_valid_from"], "r", "t")} WHERE t._is_point)"""
+    return f"LEFT JOIN {candidates} {row} ON {row}._candidate_at = {point}._at AND {holds}"
+
+
 def merged(rows: str, along: Along, same: Sequence[str], carry: Sequence[str], *, keep_last: bool) -> str:
     """One row for each run of touching rows that are the `same`, with `valid_from`, `valid_to` and its flags.
 
