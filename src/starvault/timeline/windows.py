@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from starvault import sql
 from starvault.engines import Engine
 from starvault.model.types import Types
-from starvault.sql import MAX, MIN, quote
+from starvault.sql import MAX, MIN
 
 
 class Along:
@@ -35,9 +35,8 @@ class Along:
 
     def changed(self, columns: Iterable[str]) -> str:
         """Whether any column differs from the row before. It says nothing of a key's first row."""
-        if self.single:
-            return "FALSE"
-        return sql.any_of(f"{quote(name)} IS DISTINCT FROM {self.previous(quote(name))}" for name in columns)
+        row = sql.names(columns)
+        return f"(({row}) IS DISTINCT FROM {self.previous(f'({row})')})" if row and not self.single else "FALSE"
 
 
 def _no(value: str) -> str:
