@@ -6,13 +6,14 @@ from rules import paths
 from rules.steps import Erase, Load, Rebuild
 from rules.written import load
 
-pytestmark = pytest.mark.only("duckdb", "postgres")
+not_on_spark = pytest.mark.only("duckdb", "postgres")  # each step takes it most of a minute
 
 
 def rows(warehouse, query):
     return sorted((tuple(row.values()) for row in warehouse.query(query)), key=str)
 
 
+@not_on_spark
 def test_every_fast_path_follows_the_rules(play, taken):
     steady = [f"{number},Ben,Rome,1," for number in range(20, 26)]
     steps = [
@@ -27,6 +28,7 @@ def test_every_fast_path_follows_the_rules(play, taken):
 
 
 @pytest.mark.parametrize("day", ["2026-01-01", "2026-01-08"], ids=["before", "after"])
+@not_on_spark
 def test_facts_follow_an_inferred_row_whose_type_2_values_are_corrected(play, day):
     steps = [
         load("dumps", customers_20260105=["1,Ana,Oslo,1,"], customers_20260106=[], visits_20260109=[f"1,{day},1"]),
@@ -36,6 +38,7 @@ def test_facts_follow_an_inferred_row_whose_type_2_values_are_corrected(play, da
     assert rows(play("dumps", steps), query) == [("Rome", True)]
 
 
+@not_on_spark
 def test_an_inferred_row_goes_when_one_load_changes_its_values_and_takes_its_fact(play):
     steps = [
         load("dumps", customers_20260105=["1,Ana,Oslo,1,"], visits_20260109=["1,2026-01-01,1"]),
@@ -46,6 +49,7 @@ def test_an_inferred_row_goes_when_one_load_changes_its_values_and_takes_its_fac
     ]
 
 
+@not_on_spark
 def test_two_rows_of_a_has_one_lookup_are_refused_only_once_something_looks_them_up(play):
     steps = [
         load("events", units_20260102=["2,Ana,,"], staff_20260102=["1,U,1,2,,", "2,U,1,2,,", "3,U,2,2,,"]),
@@ -56,9 +60,24 @@ def test_two_rows_of_a_has_one_lookup_are_refused_only_once_something_looks_them
 
 
 @pytest.mark.parametrize("erased_first", [True, False])
+@not_on_spark
 def test_a_rejected_row_stays_rejected_when_its_bad_value_is_erased(play, erased_first):
     dump, erase = load("journals", customers_20260102=["1,5,,home,", "2,many,,work,"]), Erase("customers", ("2",))
     steps = [Load(()), *([erase, dump] if erased_first else [dump, erase]), Load((), "column")]
     warehouse = play("journals", steps)
     assert rows(warehouse, "SELECT id, kind FROM history.customers") == [("1", "home")]
     assert rows(warehouse, 'SELECT "line", "value", reason FROM audit.rejects') == [(3, None, "erased")]
+
+
+@pytest.mark.smoke
+def test_a_correction_reaches_inferred_rows_facts_and_bridges(play):
+    first = load(
+        "bridges",
+        accounts_20260105=["1,home,1,,1"],
+        clients_20260102=["1,U,Oslo,"],
+        holders_20260103=["1,1,U,1", "1,2,U,1"],
+    )
+    query = """SELECT a.kind, a.is_inferred, b.weight
+               FROM mart.bridge_holder b JOIN mart.dim_account a ON a.account_key = b.account_key"""
+    warehouse = play("bridges", [first, load("bridges", accounts_20260105=["1,work,1,,1"])])
+    assert rows(warehouse, query) == [("work", False, 0.5)] * 2 + [("work", True, 0.5)] * 2

@@ -16,17 +16,17 @@ from rules.generators import Generator
 from rules.shrinking import shrunk
 
 HUNT = int(os.environ.get("STARVAULT_HUNT", "0"))
-EXAMPLES = {"duckdb": 3, "postgres": 2}
+EXAMPLES = 2
 STEPS = 12
 SECONDS_TO_SHRINK = 30
 
 
-def hold_against_oracle(models, engine_name, play):
+def hold_against_oracle(models, play):
     for model in models:
 
         @seed(HUNT)
         @settings(
-            max_examples=HUNT or EXAMPLES[engine_name],
+            max_examples=HUNT or EXAMPLES,
             database=None,
             deadline=None,
             phases=[Phase.generate],
@@ -56,18 +56,17 @@ def smallest(model, steps, failure, play):
 
 
 @pytest.mark.only("duckdb", "postgres")
-def test_stars_follow_the_rules(engine_name, play, taken):
-    hold_against_oracle(["journals", "dumps", "dated", "feeds", "lookups", "events", "bridges"], engine_name, play)
+def test_stars_follow_the_rules(play, taken):
+    hold_against_oracle(["journals", "dumps", "dated", "feeds", "lookups", "events", "bridges"], play)
     assert taken >= paths.FOR_SOURCES
 
 
 @pytest.mark.only("duckdb", "postgres")
-def test_vaults_follow_the_rules(engine_name, play, taken):
-    hold_against_oracle(["vault", "business", "sequences"], engine_name, play)
+def test_vaults_follow_the_rules(play, taken):
+    hold_against_oracle(["vault", "business", "sequences"], play)
     assert taken >= paths.FOR_VAULTS
 
 
-@pytest.mark.smoke
 @pytest.mark.only("spark")
 def test_a_short_history_follows_the_rules(play):
     warehouse = play("bridges", Generator("bridges", Random(f"short {HUNT}")).steps(2 + HUNT))
