@@ -124,6 +124,8 @@ class Transaction:
 
     def change(self, change: Change) -> None:
         draft = self.draft(change.table)
+        if "I" not in change.actions:  # an update may name only some of the table's columns
+            change = replace(change, table=draft.table)
         if draft.is_small():
             draft.parts, draft.kept = [self._scratch.keep(change.result(draft.relation(self._scratch)))], False
         else:
