@@ -34,9 +34,9 @@ def watched(monkeypatch):
             fallback = "whose changed lines repeat a key" if differences.pop() else "whose lines prove too little"
             taken.add("a dump by its changed lines" if result else f"a dump {fallback}")
 
-    def first_load(_, run, source, rows, *, single):
+    def first_load(_, run, revision, rows, *, single):
         if single:
-            taken.add(f"a first {source.mode} load with one row a key")
+            taken.add(f"a first {revision.source.mode} load with one row a key")
 
     def growth(changes, run, owner, feeds, spare=None, place=None):
         scopes = [scope for feed in feeds for scope in run.touched.get(feed.source.table.label, [])]

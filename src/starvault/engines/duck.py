@@ -104,12 +104,6 @@ class DuckDB(Engine):
     def take(self, relation: str, types: Types) -> str:
         return relation
 
-    def numbered(self, relation: str, column: str, after: int) -> str:
-        """row_number() would leave the whole statement, compression included, to one thread."""
-        name = self.fresh_name("numbers")
-        self.rows(f"CREATE TEMP SEQUENCE {name} START {after + 1}")
-        return f"SELECT r.*, nextval('{name}') AS {sql.quote(column)} FROM {relation} r"
-
     def insert(self, table: Table, relation: str) -> int:
         return int(self.value(dml.insert(table, relation)))
 

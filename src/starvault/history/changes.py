@@ -19,7 +19,7 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
     arrived = f"SELECT {columns}, coalesce({sql.any_of(deleted)}, FALSE) AS _is_deletion FROM {staged} s"
     if revision.is_first:
         single = not journal.twins(engine, staged, source.key)
-        scopes = journal.begin(run, source, in_order(run, revision, f"({arrived})", single=single), single=single)
+        scopes = journal.begin(run, revision, in_order(run, revision, f"({arrived})", single=single), single=single)
     else:
         superseded, key = journal.brought_by(engine, revision.superseded(run)), sql.names(source.key)
         keys = engine.work(

@@ -112,10 +112,13 @@ def stored_rows(run: Run, source: Source, keys: Work) -> Work:
     return run.engine.work("stored", f"SELECT * FROM {Scope(keys.name, '').within(source.table, source.origin.key)} j")
 
 
-def begin(run: Run, source: Source, wanted: str, *, single: bool) -> list[Scope]:
+def begin(run: Run, revision: Revision, wanted: str, *, single: bool) -> list[Scope]:
     """Fill an empty journal."""
+    source, brought = revision.source, tuple(delivery.delivery_id for delivery in revision.fresh)
     insert(run, source.table, wanted)
-    return [Scope(None, wanted if single else str(source.table), new=True, single=single, grew=True)]
+    return [
+        Scope(None, wanted if single else str(source.table), new=True, single=single, grew=True, deliveries=brought)
+    ]
 
 
 def rewrite(run: Run, source: Source, keys: Work, wanted: str, stored: Work) -> list[Scope]:

@@ -42,9 +42,11 @@ class Snapshots:
         if self.revision.is_first:
             single = len(self.chain.dumps) == 1
             return journal.begin(
-                self.run, self.source, self.as_journal(self.read_whole(), single=single), single=single
+                self.run, self.revision, self.as_journal(self.read_whole(), single=single), single=single
             )
-        changes, keys, stored = self.read_changed_lines() or self.with_stored(self.read_whole())
+        changes, keys, stored = self.read_changed_lines() or self.with_stored(
+            self.engine.work("sightings", f"SELECT * FROM {self.read_whole()} c").name
+        )
         sightings = [
             f"SELECT * FROM {changes} c",
             f"SELECT {self.sighting}, _op <> 'D' FROM {stored} WHERE NOT {at_any(self.engine, self.chain.changed)}",
@@ -55,18 +57,17 @@ class Snapshots:
             self.run, self.source, keys, self.located(wanted) if self.chain.successors else wanted, stored
         )
 
-    def with_stored(self, changes: str) -> tuple[Work, Work, Work]:
+    def with_stored(self, changes: str) -> tuple[str, Work, Work]:
         """The fresh sightings, the touched keys and their stored rows. A successor's dates may move too."""
         engine, key = self.engine, sql.names(self.key)
-        kept = engine.work("sightings", f"SELECT * FROM {changes} c")
         redated = [dump.as_of for dump in self.chain.successors if self.source.settings.effective_at]
         earlier = [delivery.as_of for delivery in self.revision.superseded(self.run)]
         keys = engine.work(
             "keys",
-            f"""SELECT {key} FROM {kept}
+            f"""SELECT {key} FROM {changes} c
                 UNION SELECT {key} FROM {self.source.table} WHERE {at_any(engine, {*earlier, *redated})}""",
         )
-        return kept, keys, journal.stored_rows(self.run, self.source, keys)
+        return changes, keys, journal.stored_rows(self.run, self.source, keys)
 
     def read_whole(self) -> str:
         """The sightings in which each fresh dump differs from the one before it."""
@@ -99,7 +100,7 @@ class Snapshots:
                 WHERE n._row IS NULL OR p._as_of IS NULL OR p._is_unknown OR {sql.differ(self.values, "n", "p")}) c
             WHERE NOT {self.rejected("c", "c._as_of")})"""
 
-    def read_changed_lines(self) -> tuple[Work, Work, Work] | None:
+    def read_changed_lines(self) -> tuple[str, Work, Work] | None:
         """The same from the lines that differ, where one file follows one file and that proves enough."""
         engine, source, fresh = self.engine, self.source, self.revision.fresh
         previous = self.chain.fresh[0].previous if len(fresh) == 1 else None
@@ -120,7 +121,7 @@ class Snapshots:
             SELECT {sql.names(self.key)} FROM {stored} j
             WHERE _op <> 'D' AND _as_of <= {engine.literal(previous)} AND {engine.literal(previous)} < _next_as_of
               AND NOT {sql.among(self.key, "j", gone)}"""
-        if journal.twins(engine, f"(SELECT {sql.names(self.key)} FROM {changes} UNION ALL {unchanged})", self.key):
+        if journal.twins(engine, f"(SELECT {sql.names(self.key)} FROM {changes} c UNION ALL {unchanged})", self.key):
             del self.run.report.notes[notes:]
             return None
         self.note_rejects(intake, intake.rows)

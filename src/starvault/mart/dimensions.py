@@ -4,6 +4,7 @@ from starvault import sql
 from starvault.mart import inferred, members
 from starvault.mart.members import UNKNOWN, Moves
 from starvault.model.design import Dimension
+from starvault.model.table import Columns
 from starvault.sql import MAX, MIN, quote
 from starvault.timeline import sync
 from starvault.timeline.derive import derive, own_states
@@ -24,12 +25,14 @@ def update(run: Run, dimension: Dimension) -> Moves:
 
 def _update(run: Run, dimension: Dimension, scope: Scope, moves: Moves) -> None:
     table, key = dimension.table, quote(dimension.surrogate)
-    wanted = real_rows(run, dimension, scope)
+    # Members that each have one row of one file are numbered by that row, which needs no count on one thread.
+    ordinal = ("_row",) if scope.single and len(scope.deliveries) == 1 and not dimension.rows.lookups else ()
+    wanted = real_rows(run, dimension, scope, ordinal)
     may_have_inferred = table.label not in run.created and bool(
         members.uses_of(run, dimension) or table.label in run.stale
     )
     if scope.new and not (may_have_inferred and run.engine.rows(f"SELECT 1 FROM {table} WHERE is_inferred LIMIT 1")):
-        if sync.insert(run, table, wanted, numbered=True):
+        if sync.insert(run, table, wanted, numbered=True, ordinal=ordinal[0] if ordinal else None):
             run.touch(table, Scope(scope.keys, ""))
         return
     stored = scope.within(table, dimension.key, f"NOT is_inferred AND {key} <> {UNKNOWN}")
@@ -46,14 +49,15 @@ def _update(run: Run, dimension: Dimension, scope: Scope, moves: Moves) -> None:
         inferred.vacate(run, dimension, shaken, takeovers, moves)
 
 
-def real_rows(run: Run, dimension: Dimension, scope: Scope) -> str:
-    """The rows that the scope's members should have, without surrogate keys."""
+def real_rows(run: Run, dimension: Dimension, scope: Scope, extra: Columns) -> str:
+    """The rows that the scope's members should have, with `extra` columns of the origin but no surrogate keys."""
     rows, lifespan = dimension.rows, ("_since", "_until") if dimension.reused else ()
     birth, end = lifespan or (MIN, MAX)
     along = Along((*dimension.key, *lifespan[:1]), single=scope.single and not rows.lookups)
-    states = derive(run, rows, scope, own_states(rows, scope, *lifespan), (*dimension.key, *lifespan))
-    shown, columns = _as_shown(dimension, states, along)
-    carry = (*dimension.key, *columns, *lifespan)
+    fixed = (*dimension.key, *lifespan, *extra)
+    states = derive(run, rows, scope, own_states(rows, scope, *fixed), fixed)
+    shown, columns = _as_shown(dimension, states, along, fixed)
+    carry = (*fixed, *columns)
     if dimension.versioned:
         versions = merged(shown, along, dimension.versioned, carry, keep_last=True)
         start = f"CASE WHEN _is_first THEN {birth} ELSE valid_from END" if dimension.backdate else "valid_from"
@@ -63,11 +67,11 @@ def real_rows(run: Run, dimension: Dimension, scope: Scope) -> str:
         bounds = f"""{birth} AS valid_from, {end} AS valid_to,
                      _valid_to = {MAX} AS is_current, _valid_to < {MAX} AS is_deleted"""
     unresolved = sql.aliased(members.unresolved(run.engine, dimension))
-    cells = sql.listed(sql.names([*dimension.key, *columns]), unresolved, bounds, "FALSE AS is_inferred")
+    cells = sql.listed(sql.names(carry), unresolved, bounds, "FALSE AS is_inferred")
     return f"(SELECT {cells} FROM {versions} v)"
 
 
-def _as_shown(dimension: Dimension, states: str, along: Along) -> tuple[str, list[str]]:
+def _as_shown(dimension: Dimension, states: str, along: Along, fixed: Columns) -> tuple[str, list[str]]:
     """Each state with what its attributes show, by their types, and the names of those columns."""
     marks, cells = {}, {}
     for number, (name, kind) in enumerate(dimension.scd.items()):
@@ -82,8 +86,8 @@ def _as_shown(dimension: Dimension, states: str, along: Along) -> tuple[str, lis
             marks[f"_before_{number}"] = f"CASE WHEN {changed} THEN {along.previous(own)} END"
             cells[f"previous_{name}"] = along.first(f"_before_{number}", order=f"_changed_at_{number} DESC NULLS LAST")
     marked = f"(SELECT s.*, {sql.aliased(marks)} FROM {states} s)" if marks else states
-    fixed = sql.names([*dimension.key, *(("_since", "_until") if dimension.reused else ()), "_valid_from", "_valid_to"])
-    return f"(SELECT {sql.listed(fixed, sql.aliased(cells))} FROM {marked} s)", list(cells)
+    carried = sql.names([*fixed, "_valid_from", "_valid_to"])
+    return f"(SELECT {sql.listed(carried, sql.aliased(cells))} FROM {marked} s)", list(cells)
 
 
 def _unknown_member(run: Run, dimension: Dimension) -> None:

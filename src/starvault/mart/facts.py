@@ -45,7 +45,7 @@ def prepare(run: Run, fact: Fact, moves: Mapping[str, Moves]) -> list[Batch]:
                 read = run.engine.work("read", f"SELECT * FROM {read} r").name
             keyed = run.engine.work("facts", _with_keys(run, fact, read, few=few))
             step.read += keyed.rows
-        if scope.deliveries:
+        if scope.deliveries and "_delivery_id" in fact.table.columns:
             stored = f"(SELECT * FROM {fact.table} WHERE _delivery_id IN ({sql.listed(map(str, scope.deliveries))}))"
         else:
             stored = scope.within(fact.table, fact.rows.origin.key, dumps)

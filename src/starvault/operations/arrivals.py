@@ -63,6 +63,8 @@ class Arrivals:
         batch = Batch(session.deliveries(*waiting, *session.migration.replays), {}, [])
         self.accepted, numbers = [], count(session.next_delivery_id)
         report.steps, report.checks, report.notes, report.warnings = [], [], [], []
+        if not self.folders.landing.is_dir() and any(source.settings.files for source in self.sources.values()):
+            report.notes.append(f"There is no landing folder at {self.folders.landing}. Make it, and put files there.")
         report.files = self.passed + [
             FileOutcome(file.name, "refused", file.sources[0], reason=why) for file, why in self.refused.items()
         ]

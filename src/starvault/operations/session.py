@@ -52,6 +52,8 @@ class Session:
         return [WATERMARKS, FINGERPRINTS]
 
     def refuse_pending_changes(self, *, additions_too: bool = True) -> None:
+        if additions_too and not self.migration.stored:
+            raise StarvaultError("The warehouse is empty. Run `starvault load` first.")
         if changes := self.migration.lossy + (self.migration.harmless if additions_too else []):
             listed = "".join(f"\n  {change}" for change in changes)
             raise ModelError(

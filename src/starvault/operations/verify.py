@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from starvault import history, sql
 from starvault.audit.deliveries import Delivery
-from starvault.errors import CheckFailed, StarvaultError
+from starvault.errors import CheckFailed
 from starvault.history import Revision
 from starvault.model.design import Source
 from starvault.operations.session import Session
@@ -13,8 +13,6 @@ from starvault.timeline.run import Run
 
 
 def verify(session: Session, *, against_archive: bool, against_source: bool = False) -> None:
-    if not session.state.exists:
-        raise StarvaultError("The warehouse is empty. Run `starvault load` first.")
     session.refuse_pending_changes()
     known = [one for one in session.deliveries(*session.model.sources) if one.status == "loaded"]
     with session.run(rehearse=True) as run:

@@ -105,11 +105,14 @@ def write(run: Run, table: Table, changes: Changes, *, numbered: bool, restamp: 
         insert(run, table, changes.marked("I"), numbered=True)
 
 
-def insert(run: Run, table: Table, wanted: str, *, numbered: bool = False) -> int:
-    engine, key = run.engine, table.key[0] if numbered else None
-    if key:
-        others = f"(SELECT {sql.names(name for name in table.columns if name != key)} FROM {wanted} w)"
-        wanted = f"({engine.numbered(others, key, run.last_keys.get(table.label, 0))})"
+def insert(run: Run, table: Table, wanted: str, *, numbered: bool = False, ordinal: str | None = None) -> int:
+    """If `numbered`, the rows get new surrogate keys: from `ordinal`, if they have a column of distinct numbers."""
+    engine, key, last = run.engine, table.key[0] if numbered else None, run.last_keys.get(table.label, 0)
+    others = sql.names(name for name in table.columns if name != key)
+    if key and ordinal:
+        wanted = f"(SELECT {others}, {last} + {ordinal} AS {quote(key)} FROM {wanted} w)"
+    elif key:
+        wanted = f"({engine.numbered(f'(SELECT {others} FROM {wanted} w)', key, last)})"
     _show(run, table, f"(SELECT w.*, 'I' AS _action FROM {wanted} w)")
     count = engine.insert(table, wanted)
     run.tally(table.label).inserted += count

@@ -2,15 +2,15 @@
 
 import codecs
 import mmap
-import re
 from pathlib import Path
 
+from starvault import sql
+from starvault.intake.files import limits
 from starvault.intake.files.desk import Desk, Unreadable, exact_paths
 
 # DuckDB hashes text eight bytes at a time, and edits near the top of two such words can cancel out.
 # So each line is hashed twice, half a word apart: no byte is near the top both times.
 FINGERPRINT = "hash(line) AS a, hash('....' || line) AS b"
-LINE_END = re.compile(rb"\r\n|\r|\n|$")
 
 
 class Lines:
@@ -37,21 +37,34 @@ class Lines:
         if max(self.desk.rows(f"SELECT count(own), count(other) FROM {pairs}")[0]) > most:
             return None
         rows, _ = self.desk.table(f"SELECT own + 1 AS _row FROM {pairs} WHERE own IS NOT NULL ORDER BY own")
-        return rows, self._at(f"SELECT own FROM {pairs}"), other._at(f"SELECT other FROM {pairs}")
+        sides = [self._spans(f"SELECT own FROM {pairs}"), other._spans(f"SELECT other FROM {pairs}")]
+        # One statement, so that each side gets a core.
+        spans: dict[int, list[int] | None] = dict(
+            self.desk.rows(sql.union(f"SELECT {side}, ({select})" for side, select in enumerate(sides)))
+        )
+        return rows, self._cut(spans[0] or []), other._cut(spans[1] or [])
 
-    def _at(self, places: str) -> list[bytes]:
-        """Lines are cut out of the file by the sizes of those before them, if these add up to the file."""
-        with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            first = next(LINE_END.finditer(data))
-            start, gap = first.end() if self.headed else 3 * (data[:3] == codecs.BOM_UTF8), len(first[0])
-            del first  # it holds on to the mapping
+    def _spans(self, places: str) -> str:
+        """A list of each line's start and end in the file, from the sizes of those before it, if these add up."""
+        with self._bytes() as data:
+            end = data.find(b"\n", 0, limits.LINE)
+            head = next(iter(data[: end + 1 if end >= 0 else limits.LINE].splitlines(keepends=True)))
+            gap = len(head) - len(head.rstrip(b"\r\n"))
+            start = len(head) if self.headed else len(head) - len(head.removeprefix(codecs.BOM_UTF8))
             ((total,),) = self.desk.rows(f"SELECT coalesce(sum(size + {gap}), 0) FROM {self.table}")
             if data[start + total - gap :].strip(b"\r\n"):
                 raise Unreadable("it has blank lines, or line ends of two kinds")
-            spans = self.desk.rows(f"""
-                SELECT reached - size, reached
-                FROM (SELECT rowid AS place, size,
-                             {start - gap} + (sum(size + {gap}) OVER (ROWS UNBOUNDED PRECEDING))::BIGINT AS reached
-                      FROM {self.table})
-                WHERE place IN ({places}) ORDER BY place""")
-            return [data[begin:end] for begin, end in spans]
+        return f"""
+            SELECT flatten(list([reached - size, reached] ORDER BY place))
+            FROM (SELECT rowid AS place, size,
+                         {start - gap} + (sum(size + {gap}) OVER (ROWS UNBOUNDED PRECEDING))::BIGINT AS reached
+                  FROM {self.table})
+            WHERE place IN ({places})"""
+
+    def _cut(self, spans: list[int]) -> list[bytes]:
+        with self._bytes() as data:
+            return [data[start:end] for start, end in zip(spans[::2], spans[1::2], strict=True)]
+
+    def _bytes(self) -> mmap.mmap:
+        with self.path.open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
