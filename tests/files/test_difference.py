@@ -3,7 +3,6 @@ from dataclasses import replace
 import pytest
 
 from starvault.intake import files
-from starvault.intake.files.lines import FINGERPRINT
 
 COLUMNS = {"id": "integer", "name": "text", "day": "date"}
 SAME = "".join(f'{n},"a, b",2026-01-31\n' for n in range(10, 30))
@@ -15,7 +14,7 @@ def difference(read, new, old, same=SAME, **settings):
 
 
 def test_only_changed_lines_are_staged(read):
-    staged = difference(read, '3, c\t,\n1,same,\n2,"new ""x""",\n', "1,same,\n2,old,\n4,gone,\n\n")
+    staged = difference(read, '3, c\t,\n\n1,same,\n2,"new ""x""",\n', "1,same,\n2,old,\n4,gone,\n\n")
     assert read.numbered(staged) == [(3, " c\t", None, 21), (2, 'new "x"', None, 23)]
     assert sorted(read.bench.rows(f"FROM {staged.gone}")) == [(2,), (4,)]
     assert list(staged.counts.values()) == list(staged.plain_rows.values()) == [23]
@@ -36,16 +35,6 @@ def test_lines_with_equal_hashes_are_told_apart(read):
     assert read.numbered(difference(read, new, old)) == [(1, new[2:-1], None, 21)]
 
 
-def test_no_edit_of_two_bytes_keeps_a_lines_fingerprint(read):
-    edited = """SELECT concat(repeat('x', i), chr(a::INT), repeat('x', j - i - 1), chr(b::INT), repeat('x', 23 - j))
-                       AS line
-                FROM range(24) i(i), range(24) j(j), range(48, 112) a(a), range(48, 112) b(b) WHERE i < j"""
-    ((lines, prints),) = read.bench.rows(
-        f"SELECT count(*), count(DISTINCT (a, b)) FROM (SELECT {FINGERPRINT} FROM ({edited}))"
-    )
-    assert lines == prints > 1_000_000
-
-
 @pytest.mark.parametrize("end", ["\r\n", "\r"])
 def test_lines_are_found_whatever_ends_them(read, end):
     texts = (f"\ufeffid,name,day\n{SAME}{last}".replace("\n", end) for last in ("1,né,\n2,b,", "1,é,\n2,b,\n"))
@@ -61,7 +50,6 @@ def test_lines_are_found_whatever_ends_them(read, end):
         ("1,a,\n", "1,a,\n1,a,\n"),
         ('1,"a\nb",\n', ""),
         ('1,"a\n2,b,\n3,c",\n', '1,"a\n2,b,\n3,c",\n'),
-        ("\n1,a,\n", ""),
         ("1,a,\r\n2,b,\n", ""),
         ("1,a,soon\n", ""),
         ("1,a\n", ""),

@@ -1,17 +1,18 @@
 """Stages only the lines in which a dump differs from the one before it.
 
-The base must be plain: one row a line, and no value whose reading depends on its column.
+Lines are compared whole. The base must be plain: one row a line, and no value whose reading depends on its column.
 If the new lines are plain too, every line means in the file what it means alone.
 """
+
+from pathlib import Path
 
 from starvault import sql
 from starvault.engines.workbench import Workbench
 from starvault.errors import RefusedFile
 from starvault.intake.files import cells, fast, totals
 from starvault.intake.files.delimited import Delimited
-from starvault.intake.files.desk import Desk, Unreadable
+from starvault.intake.files.desk import Desk, Unreadable, exact_paths
 from starvault.intake.files.formats import open_table
-from starvault.intake.files.lines import Lines
 from starvault.intake.files.staged import File, Staged
 from starvault.model.types import Types
 
@@ -36,34 +37,54 @@ def stage_difference(bench: Workbench, types: Types, file: File, base: File) -> 
     return None
 
 
+def _lines(path: Path, headed: bool) -> str:
+    """A file's lines. With NUL as the separator and no text for NULL, a line that holds a NUL is an error."""
+    return f"""read_csv({exact_paths([path])}, columns = {{line: 'VARCHAR'}}, delim = chr(0), nullstr = chr(1),
+        quote = '', escape = '', header = {headed}, auto_detect = false, compression = 'none')"""
+
+
+def _paired(desk: Desk, new: Path, old: Path, headed: bool) -> str:
+    """A table with a row for each line of either file: its `_row` in the new one, and its `line` if only one has it."""
+    # The filter makes the numbered side look smaller, so that it is hashed and the other is probed on every core.
+    numbered = f"SELECT line, row_number() OVER () AS _row FROM {_lines(new, headed)} WHERE line IS DISTINCT FROM ''"
+    return desk.table(f"""
+        SELECT new._row, CASE WHEN old.line IS NULL THEN new.line WHEN new._row IS NULL THEN old.line END AS line
+        FROM {_lines(old, headed)} old FULL JOIN ({numbered}) new ON old.line = new.line
+        WHERE new._row IS NOT NULL OR old.line IS DISTINCT FROM ''""")[0]
+
+
 def _difference(desk: Desk, types: Types, new: Delimited, old: Delimited) -> Staged | None:
     if not new.body or not old.body or (old_rows := _plain_rows(desk, types, old)) is None:
         return None
-    after, before = (Lines(desk, path, headed=new.file.reading.header) for path in (new.body, old.body))
-    # A quoted line break gives the base more lines than rows.
-    if before.count != old_rows or not (unshared := after.unshared(before, MOST_CHANGED * max(after.count, old_rows))):
+    pairs = _paired(desk, new.body, old.body, new.file.reading.header)
+    ((matched, added, gone, rows),) = desk.rows(f"""
+        SELECT count(*) - count(line), count(line) FILTER (_row IS NOT NULL), count(*) - count(_row),
+            coalesce(max(_row), 0)
+        FROM {pairs}""")
+    # A repeated line is matched twice, and a quoted line break gives the base more lines than rows.
+    if matched + gone != old_rows or matched + added != rows or max(added, gone) > MOST_CHANGED * max(rows, old_rows):
         return None
-    places, added, gone = unshared
-    if after.count - len(added) != before.count - len(gone) or len(set(added)) < len(added):  # a line is repeated
+    fresh, _ = desk.table(f"FROM {pairs} WHERE line IS NOT NULL AND _row IS NOT NULL ORDER BY _row")
+    if desk.rows(f"SELECT count(DISTINCT line) FROM {fresh}") != [(added,)]:
         return None
     delivery_id, keys = new.file.delivery_id, {column: types[column] for column in new.file.reading.key}
     values, count = desk.table(
-        f"""SELECT parsed.*, CAST({delivery_id} AS BIGINT) AS _delivery_id, places._row
-            FROM ({_parsed(desk, types, new, added)}) parsed POSITIONAL JOIN {places} places""",
+        f"""SELECT parsed.*, CAST({delivery_id} AS BIGINT) AS _delivery_id, fresh._row
+            FROM ({_parsed(desk, types, new, fresh)}) parsed POSITIONAL JOIN {fresh} fresh""",
         keep=True,
     )
     # A quote that a new line leaves open joins it to the next, and a row of separators only is dropped.
     if desk.rows(f"SELECT count(file_index) FROM {values}") != [(count,)]:
         return None
-    vanished, count = desk.table(_parsed(desk, keys, old, gone), keep=True)
-    if count != len(gone) or totals.labelled(desk, types, fast.result(new, types, values), {delivery_id: after.count}):
+    vanished, count = desk.table(_parsed(desk, keys, old, f"{pairs} WHERE _row IS NULL"), keep=True)
+    if count != gone or totals.labelled(desk, types, fast.result(new, types, values), {delivery_id: rows}):
         return None
     return Staged(
         fast.result(new, types, values),
-        counts={delivery_id: after.count},
+        counts={delivery_id: rows},
         ignored={delivery_id: names} if (names := new.ignored()) else {},
         gone=f"(SELECT {sql.aliased(fast.in_types(old, keys))} FROM {vanished})",
-        plain_rows={delivery_id: after.count},
+        plain_rows={delivery_id: rows},
     )
 
 
@@ -73,8 +94,9 @@ def _plain_rows(desk: Desk, types: Types, base: Delimited) -> int | None:
     return base.file.plain_rows
 
 
-def _parsed(desk: Desk, types: Types, table: Delimited, lines: list[bytes]) -> str:
+def _parsed(desk: Desk, types: Types, table: Delimited, lines: str) -> str:
     """The fast pass over some lines of a table."""
     path = desk.fresh_path()
-    path.write_bytes(b"\n".join([b"header", *lines, b""]))
+    desk.rows(f"""COPY (SELECT line FROM {lines}) TO {sql.string(path)}
+        (FORMAT csv, HEADER true, DELIMITER '\t', QUOTE '', ESCAPE '')""")
     return fast.proved(table, types, table.scan_paths([path], headed=True))
