@@ -1,8 +1,11 @@
 """Notes which fast paths the loads take. The real code runs: it is only watched."""
 
+from starvault import history
 from starvault.history import journal
 from starvault.history.snapshot import Snapshots
+from starvault.intake import reader
 from starvault.intake.reader import Reader
+from starvault.mart import facts
 from starvault.vault import mentions
 
 FOR_SOURCES = {
@@ -10,6 +13,9 @@ FOR_SOURCES = {
     "a dump whose lines prove too little",
     "a first snapshot load with one row a key",
     "a first changes load with one row a key",
+    "timelines that were only extended",
+    "facts on keys of many versions",
+    "a file read ahead",
 }
 FOR_VAULTS = {"a hub grown from its stored rows", "a link grown from its stored rows"}
 RARE = {"a dump whose changed lines repeat a key"}
@@ -43,6 +49,23 @@ def watched(monkeypatch):
         if changes and not place and owner.table.label not in run.stale and all(scope.grew for scope in scopes):
             taken.add(f"a {type(owner).__name__.lower()} grown from its stored rows")
 
+    def extension(scopes, *_, **__):
+        if any(scope.extended and scope.before for scope in scopes):
+            taken.add("timelines that were only extended")
+
+    def points(_, *__, deep):
+        if deep:
+            taken.add("facts on keys of many versions")
+
+    def staging(_, own, source, deliveries):
+        if own._ahead.keys() & deliveries:
+            taken.add("a file read ahead")
+
+    monkeypatch.setattr(history, "DEEP", 2)
+    monkeypatch.setattr(reader, "WORTH_A_THREAD", 0)
+    watch(Reader, "stage", staging)
+    watch(journal, "rewrite", extension)
+    watch(facts, "point_join", points)
     watch(Reader, "difference", lambda result, *_: differences.append(result))
     watch(Snapshots, "read_changed_lines", changed_lines)
     watch(journal, "begin", first_load)

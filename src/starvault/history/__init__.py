@@ -43,4 +43,4 @@ def blank(run: Run, reader: Reader, revision: Revision, keys: Work) -> None:
         wanted = f"(SELECT {sql.aliased(cells)}, _op <> 'D' AS _is_present FROM {stored})"
         if source.mode == "snapshot":
             wanted = snapshot.Snapshots(run, reader, revision, Chain(revision)).as_journal(wanted)
-        run.touched[source.table.label] = journal.rewrite(run, source, keys, wanted, stored)
+        run.touched[source.table.label] = journal.rewrite(run, source, keys, wanted, stored, reread=True)

@@ -34,7 +34,9 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
     if revision.fresh and insert(run, source.table, unseen):
         brought = tuple(delivery.delivery_id for delivery in revision.fresh)
         everything = revision.is_first and not keys
-        scopes.insert(0, Scope(None if everything else unseen, unseen, None, True, True, True, brought))
+        scopes.insert(
+            0, Scope(None if everything else unseen, unseen, new=True, single=True, grew=True, deliveries=brought)
+        )
     journal.reconcile_events(run, revision, source.table, *([source.aside] if source.key else []))
     return scopes
 
@@ -63,4 +65,6 @@ def _settle(run: Run, reader: Reader, revision: Revision, staged: str, keys: Wor
         engine.delete(source.aside, keys.name, key)
         engine.tune(source.aside, engine.insert(source.aside, f"(SELECT * FROM {numbered} WHERE _copy > 1)"))
         earliest = f"(SELECT * FROM {numbered} WHERE _copy = 1)"
-    return journal.rewrite(run, source, keys, as_events(run, source, earliest), stored)
+    return journal.rewrite(
+        run, source, keys, as_events(run, source, earliest), stored, reread=bool(revision.superseded(run))
+    )

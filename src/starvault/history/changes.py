@@ -27,7 +27,9 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
         )
         stored = journal.stored_rows(run, source, keys)
         events = f"({arrived} UNION ALL SELECT {columns}, _op = 'D' FROM {stored} WHERE NOT {superseded})"
-        scopes = journal.rewrite(run, source, keys, in_order(run, revision, events), stored)
+        scopes = journal.rewrite(
+            run, source, keys, in_order(run, revision, events), stored, reread=bool(revision.superseded(run))
+        )
     journal.reconcile_events(run, revision, source.table)
     return scopes
 

@@ -121,12 +121,25 @@ def begin(run: Run, revision: Revision, wanted: str, *, single: bool) -> list[Sc
     ]
 
 
-def rewrite(run: Run, source: Source, keys: Work, wanted: str, stored: Work) -> list[Scope]:
-    """Give the touched keys their wanted rows."""
+def rewrite(run: Run, source: Source, keys: Work, wanted: str, stored: Work, *, reread: bool) -> list[Scope]:
+    """Give the touched keys their wanted rows. Unless a stored row's file was `reread`, its values cannot differ."""
     rows = run.engine.work("journal", f"SELECT * FROM {wanted} w")
-    changes = sync(run, source.table, rows.name, stored.name if stored else None)
+    settled = () if reread else tuple(name for name in source.stored if name not in source.key)
+    changes = sync(run, source.table, rows.name, stored.name if stored else None, stamps=settled)
+    if not changes:
+        return []
     grew = not changes.has("D") and set(changes.columns) <= {"_valid_to", "_next_as_of"}
-    return [Scope(keys.name, rows.name, stored.name, grew=grew)] if changes else []
+    extended = grew and not (stored and _any_early(run, source, changes.marked("I"), stored))
+    return [Scope(keys.name, rows.name, stored.name, grew=grew, extended=extended)]
+
+
+def _any_early(run: Run, source: Source, added: str, stored: Work) -> bool:
+    key = source.origin.key
+    last = f"(SELECT {sql.names(key)}, max(_valid_from) AS _last FROM {stored} GROUP BY {sql.names(key)})"
+    early = (
+        f"SELECT 1 FROM {added} a JOIN {last} s ON {sql.equal(key, 'a', 's')} WHERE a._valid_from <= s._last LIMIT 1"
+    )
+    return bool(run.engine.rows(early))
 
 
 def reconcile_events(run: Run, revision: Revision, *tables: object) -> None:

@@ -53,9 +53,9 @@ class Snapshots:
             *([self.implied(keys, stored)] if self.chain.successors else []),
         ]
         wanted = self.as_journal(f"({sql.union(sightings)})")
-        return journal.rewrite(
-            self.run, self.source, keys, self.located(wanted) if self.chain.successors else wanted, stored
-        )
+        wanted = self.located(wanted) if self.chain.successors else wanted
+        reread = bool(self.revision.superseded(self.run))
+        return journal.rewrite(self.run, self.source, keys, wanted, stored, reread=reread)
 
     def with_stored(self, changes: str) -> tuple[str, Work, Work]:
         """The fresh sightings, the touched keys and their stored rows. A successor's dates may move too."""

@@ -1,7 +1,8 @@
 """Stages deliveries in the engine, from the landing folder or the archive, and records their rejects."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,9 @@ from starvault.intake.landing import Folders
 from starvault.model.design import Source
 from starvault.model.sources import LINEAGE
 from starvault.model.types import Types
+
+ERASED = "erased"
+WORTH_A_THREAD = 4 * 2**20  # bytes
 
 
 class Intake(NamedTuple):
@@ -43,6 +47,27 @@ class Reader:
         self, engine: Engine, folders: Folders, report: Report, landed: Mapping[Delivery, Path], erased: Sequence[str]
     ) -> None:
         self.engine, self.folders, self.report, self.landed, self.erased = engine, folders, report, landed, erased
+        self._ahead: dict[Delivery, Callable[[], Staged]] = {}
+
+    @contextmanager
+    def reading_ahead(self, sources: Sequence[Source]) -> Iterator[None]:
+        """Read the large batches of later sources on the core that work on the first one often leaves idle."""
+        waiting = [[one for one in self.landed if one.source == source.name] for source in sources]
+        chosen = [
+            (source, batch[0])
+            for source, batch in [pair for pair in zip(sources, waiting, strict=True) if pair[1]][1:]
+            if source.mode != "snapshot" and len(batch) == 1 and self.landed[batch[0]].stat().st_size > WORTH_A_THREAD
+        ]
+        if not chosen or self.engine.options.memory_limit:
+            yield
+            return
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as thread:
+            for source, delivery in chosen:
+                reading = thread.submit(files.stage, self.engine.workbench, staged_types(source), [self.file(delivery)])
+                self._ahead[delivery] = reading.result
+            yield
 
     def find(self, delivery: Delivery) -> File | None:
         path = self.landed.get(delivery) or archive.find(self.folders, delivery)
@@ -64,6 +89,9 @@ class Reader:
         types = staged_types(source)
         if not deliveries:
             return Intake(self.engine.values([], types | LINEAGE), [])
+        if len(deliveries) == 1 and deliveries[0] in self._ahead:
+            staged = self._ahead[deliveries[0]]()
+            return self._accept(source, deliveries, self.engine.take(staged.rows, types | LINEAGE), [staged])
         batch = [self.file(delivery) for delivery in deliveries]
         rows, outcomes = self.engine.spread(partial(_stage, types), batch, types | LINEAGE)
         return self._accept(source, deliveries, rows, outcomes)
@@ -142,9 +170,6 @@ class Reader:
         cells |= {name: f"CASE WHEN NOT {erased} THEN {cells[name]} END" for name in personal_columns(source)}
         same_key = sql.equal(source.key, "s", "e")
         return f"(SELECT {sql.aliased(cells)} FROM {rows} s LEFT JOIN {source.erased} e ON {same_key})"
-
-
-ERASED = "erased"
 
 
 def personal_columns(source: Source) -> tuple[str, ...]:

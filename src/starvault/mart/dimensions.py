@@ -36,7 +36,7 @@ def _update(run: Run, dimension: Dimension, scope: Scope, moves: Moves) -> None:
             run.touch(table, Scope(scope.keys, ""))
         return
     stored = scope.within(table, dimension.key, f"NOT is_inferred AND {key} <> {UNKNOWN}")
-    changes = members.compare(run, dimension, wanted, stored)
+    changes = members.compare(run, dimension, wanted, stored, extended=scope.extended and not dimension.rows.lookups)
     shaken = inferred.shaken(run, dimension, changes) if may_have_inferred else None
     takeovers = inferred.hand_over(run, dimension, changes, shaken) if shaken and changes.has("I") else None
     members.write(run, dimension, changes, takeovers)

@@ -62,11 +62,15 @@ def changed_members(run: Run, role: Role) -> list[str]:
     return [f"(SELECT {as_named_by(role, dimension)} FROM ({keys}) k)" for keys in changed]
 
 
-def compare(run: Run, dimension: Dimension, wanted: str, stored: str) -> Changes:
-    """Rows that start at the same time with the same type 2 values are the same row."""
+def compare(run: Run, dimension: Dimension, wanted: str, stored: str, *, extended: bool = False) -> Changes:
+    """Rows that start at the same time with the same type 2 values are the same row.
+
+    If timelines were only `extended`, the same start implies the same values, and these need not be read.
+    """
     unkeyed = f"(SELECT w.*, {run.engine.cast('NULL', 'integer')} AS {quote(dimension.surrogate)} FROM {wanted} w)"
-    stamps = tuple(role.column for role in dimension.roles.values())
-    identity, same = (*dimension.key, "valid_from"), lasting(run, dimension)
+    stamps, same = tuple(role.column for role in dimension.roles.values()), lasting(run, dimension)
+    stamps, same = (stamps + same, ()) if extended else (stamps, same)
+    identity = (*dimension.key, "valid_from")
     return sync.compare(
         run, dimension.table, unkeyed, stored, identity, same=same, stamps=stamps, remember=("valid_to",)
     )

@@ -26,24 +26,19 @@ def revise_history(
     reader, changed = session.reader(landed), list(withdrawn)
     for delivery in withdrawn:
         delivery.withdrawn_run_id = run.id
-    for name, source in run.model.sources.items():
-        new, gone = ([one for one in group if one.source == name] for group in (landed, withdrawn))
-        earlier = [one for one in known if one.source == name and one.status == "loaded"]
-        again = (
-            _to_read_again(run, reader, source, earlier, session.migration.replays[name])
-            if name in run.replayed
-            else []
-        )
-        if new or gone or again:
-            is_first = len(again) == len(earlier) and (bool(again) or not gone)
-            if again and is_first:
-                _empty(run, source)
-            in_force = sorted(earlier + new, key=lambda delivery: delivery.order)
-            revision = Revision(
-                source, in_force, sorted(again + new, key=lambda delivery: delivery.order), gone, is_first
-            )
-            history.revise(run, reader, revision)
-            changed += [delivery for delivery in revision.fresh if delivery not in landed]
+    with reader.reading_ahead(list(run.model.sources.values())):
+        for name, source in run.model.sources.items():
+            new, gone, earlier = ([one for one in group if one.source == name] for group in (landed, withdrawn, known))
+            earlier = [one for one in earlier if one.status == "loaded"]
+            all_needed = session.migration.replays.get(name, False)
+            again = _to_read_again(run, reader, source, earlier, all_needed) if name in run.replayed else []
+            if new or gone or again:
+                is_first = len(again) == len(earlier) and (bool(again) or not gone)
+                if again and is_first:
+                    _empty(run, source)
+                in_force, fresh = (sorted(old + new, key=lambda one: one.order) for old in (earlier, again))
+                history.revise(run, reader, revision := Revision(source, in_force, fresh, gone, is_first))
+                changed += [delivery for delivery in revision.fresh if delivery not in landed]
     return changed
 
 

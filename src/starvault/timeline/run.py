@@ -27,6 +27,7 @@ class Scope(NamedTuple):
     new: bool = False  # nothing derived from these keys is stored yet
     single: bool = False  # each has one row
     grew: bool = False  # rows were added or closed, but none was removed or rewritten
+    extended: bool = False  # and all that were added start after those that were there
     deliveries: tuple[int, ...] = ()  # if new: the keys are exactly those that these deliveries brought
 
     def within(self, table: object, key: Columns, condition: str = "TRUE") -> str:

@@ -46,7 +46,9 @@ def sync(
     """
     if stored is None:
         return Changes(None, {"I": insert(run, table, wanted, numbered=identity is not None)})
-    changes = compare(run, table, wanted, stored, identity or table.key, stamps=stamps, remember=remember)
+    changes = compare(
+        run, table, wanted, stored, identity or table.key, stamps=stamps, restamp=restamp, remember=remember
+    )
     write(run, table, changes, numbered=identity is not None, restamp=restamp)
     return changes
 
@@ -60,14 +62,16 @@ def compare(
     *,
     same: Columns = (),
     stamps: Columns = (),
+    restamp: Columns = (),
     remember: Columns = (),
 ) -> Changes:
     """Rows match if their `identity` is equal and the `same` columns, which may be NULL, do not differ."""
     compared = [name for name in table.columns if name not in (*identity, *same, *stamps, *table.key)]
     cells = {name: quote(name, "w") for name in table.columns} | {name: quote(name, "s") for name in table.key}
     cells |= {name: f"coalesce({quote(name, 'w')}, {quote(name, 's')})" for name in (*identity, *same)}
-    cells |= {f"_old_{name}": quote(name, "s") for name in remember}
     absent, gone = (f"{quote(identity[0], side)} IS NULL" for side in "sw")
+    cells |= {name: f"CASE WHEN {absent} THEN {cells[name]} END" for name in stamps if name not in restamp}
+    cells |= {f"_old_{name}": quote(name, "s") for name in remember}
     bits = [
         f"CASE WHEN {sql.differ(compared[bit::BITS], 'w', 's')} THEN {2**bit} ELSE 0 END"
         for bit in range(min(BITS, len(compared)))

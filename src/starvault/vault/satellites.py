@@ -16,6 +16,7 @@ from starvault.vault import mentions
 from starvault.vault.keys import with_hub_key, with_link_key
 
 LINEAGE = ("record_source", "delivery_id", "source_row")
+CLOSING = ("valid_to", "is_current", "is_deleted")
 STAMPS = (*mentions.STAMPS, "updated_run_id")
 
 
@@ -64,7 +65,9 @@ def _write(run: Run, origin: Origin, scope: Scope, wanted: str) -> None:
     table, stored = origin.table, scope.stored(origin.table, origin.key)
     if stored and scope.keys and _is_read(run, origin):
         stored = run.engine.work("stored", f"SELECT * FROM {stored} s").name
-    if sync.sync(run, table, wanted, stored, stamps=STAMPS, restamp=("updated_run_id",)):
+    # Where timelines were only extended, a stored version can only be closed.
+    settled = tuple(name for name in table.columns if name not in (*table.key, *CLOSING)) if scope.extended else STAMPS
+    if sync.sync(run, table, wanted, stored, stamps=settled, restamp=("updated_run_id",)):
         run.touch(table, Scope(scope.keys, scope.within(table, origin.key), stored, new=scope.new, single=False))
 
 
