@@ -93,6 +93,12 @@ def test_history_that_is_no_longer_named_stays_until_it_is_dropped(star):
         star.rows("SELECT * FROM history.sales")
 
 
+def test_a_dropped_dimension_leaves_no_inferred_row_open(star):
+    star.amend("dimensions: null\nfacts: {sale: {dimensions: null}}")
+    star.warehouse.migrate()
+    assert star.rows("SELECT business_key, resolved_run_id FROM audit.inferred") == ["9 2"]
+
+
 def test_reading_settings_apply_to_later_files_alone(star):
     star.amend("sources: {customers: {columns: {city: {type: text, default: nowhere}}, nulls: [Rome]}}")
     star.load({"customers_2026-01-04.csv": "id,name,city,tier\n1,Ana,Pisa,iron\n2,Ben,Rome,\n"})

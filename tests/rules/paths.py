@@ -46,7 +46,7 @@ def watched(monkeypatch):
 
     def growth(changes, run, owner, feeds, spare=None, place=None):
         scopes = [scope for feed in feeds for scope in run.touched.get(feed.source.table.label, [])]
-        if changes and not place and owner.table.label not in run.stale and all(scope.grew for scope in scopes):
+        if changes and not place and owner.table.label not in run.stale and all(scope.added for scope in scopes):
             taken.add(f"a {type(owner).__name__.lower()} grown from its stored rows")
 
     def extension(scopes, *_, **__):

@@ -35,7 +35,7 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
         brought = tuple(delivery.delivery_id for delivery in revision.fresh)
         everything = revision.is_first and not keys
         scopes.insert(
-            0, Scope(None if everything else unseen, unseen, new=True, single=True, grew=True, deliveries=brought)
+            0, Scope(None if everything else unseen, unseen, new=True, single=True, added=unseen, deliveries=brought)
         )
     journal.reconcile_events(run, revision, source.table, *([source.aside] if source.key else []))
     return scopes

@@ -109,16 +109,15 @@ def _conflict(reader: Reader, revision: Revision, *pair: dict[str, object]) -> R
 
 
 def stored_rows(run: Run, source: Source, keys: Work) -> Work:
-    return run.engine.work("stored", f"SELECT * FROM {Scope(keys.name, '').within(source.table, source.origin.key)} j")
+    return run.engine.work("stored", f"SELECT * FROM {Scope(keys.name).within(source.table, source.origin.key)} j")
 
 
 def begin(run: Run, revision: Revision, wanted: str, *, single: bool) -> list[Scope]:
     """Fill an empty journal."""
     source, brought = revision.source, tuple(delivery.delivery_id for delivery in revision.fresh)
     insert(run, source.table, wanted)
-    return [
-        Scope(None, wanted if single else str(source.table), new=True, single=single, grew=True, deliveries=brought)
-    ]
+    rows = wanted if single else str(source.table)
+    return [Scope(None, rows, new=True, single=single, added=rows, deliveries=brought)]
 
 
 def rewrite(run: Run, source: Source, keys: Work, wanted: str, stored: Work, *, reread: bool) -> list[Scope]:
@@ -129,8 +128,9 @@ def rewrite(run: Run, source: Source, keys: Work, wanted: str, stored: Work, *, 
     if not changes:
         return []
     grew = not changes.has("D") and set(changes.columns) <= {"_valid_to", "_next_as_of"}
-    extended = grew and not (stored and _any_early(run, source, changes.marked("I"), stored))
-    return [Scope(keys.name, rows.name, stored.name, grew=grew, extended=extended)]
+    added = None if not grew else changes.marked("I") if changes.rows else rows.name
+    extended = added is not None and not (stored and _any_early(run, source, added, stored))
+    return [Scope(keys.name, rows.name, stored.name, added=added, extended=extended)]
 
 
 def _any_early(run: Run, source: Source, added: str, stored: Work) -> bool:

@@ -21,7 +21,7 @@ def update(run: Run, aggregate: Aggregate) -> None:
         return
     with run.step(table):
         shown = {name: values.expression(engine, found) for name, found in aggregate.columns.items()}
-        scope = Scope(None, "", new=table.label in run.created)
+        scope = Scope(None, new=table.label in run.created)
         if aggregate.measures:
             measures = {name: values.expression(engine, found) for name, found in aggregate.measures.items()}
             groups = f"GROUP BY {sql.listed(shown.values())}" if shown else ""
@@ -31,7 +31,7 @@ def update(run: Run, aggregate: Aggregate) -> None:
         else:
             if table.label not in run.stale:
                 keys = f"SELECT DISTINCT {_own_key(aggregate)} FROM ({sql.union(concerned)}) f"
-                scope = Scope(engine.work("keys", keys).name, "")
+                scope = Scope(engine.work("keys", keys).name)
             wanted = (
                 f"(SELECT {sql.aliased(shown)}, {sql.names(table.key)} FROM {_joined(run, aggregate, roles, scope)} j)"
             )
@@ -66,7 +66,7 @@ def _concerned(run: Run, aggregate: Aggregate, roles: dict[str, Role]) -> list[s
     for role in roles.values():
         dimension = run.model.mart.dimensions.get(role.dimension)
         if dimension and (members := touched_keys(run, dimension.table, dimension.key)):
-            rows = Scope(f"({sql.union(members)})", "").within(dimension.table, dimension.key)
+            rows = Scope(f"({sql.union(members)})").within(dimension.table, dimension.key)
             keys = f"(SELECT {quote(dimension.surrogate)} AS {quote(role.column)} FROM {rows} d)"
             selects.append(f"SELECT {sql.names(fact.key)} FROM {fact} f WHERE {sql.among([role.column], 'f', keys)}")
     return selects

@@ -21,7 +21,7 @@ def update(run: Run, bridge: Bridge) -> None:
         return
     with run.step(table):
         everything = _relations(run, bridge, str(bridge.rows.origin.table))
-        scope = Scope(_touched_members(run, bridge, everything), "", new=table.label in run.created)
+        scope = Scope(_touched_members(run, bridge, everything), new=table.label in run.created)
         wanted = _weighted(run, bridge, _between_rows(run, bridge, scope.within(everything, first.by)))
         sync.sync(run, table, wanted, scope.stored(table, first.by))
 

@@ -37,9 +37,7 @@ def update(run: Run, calendar: Calendar) -> None:
             _write(run, calendar, _dates(run, calendar.settings, days), str(table))
         elif days != stored:
             unused = run.engine.values([(day,) for day in stored - days], {"date": "date"})
-            _write(
-                run, calendar, _dates(run, calendar.settings, days - stored), Scope(unused, "").within(table, ("date",))
-            )
+            _write(run, calendar, _dates(run, calendar.settings, days - stored), Scope(unused).within(table, ("date",)))
 
 
 def _uses(run: Run) -> list[tuple[Table, str]]:

@@ -33,7 +33,7 @@ def _update(run: Run, dimension: Dimension, scope: Scope, moves: Moves) -> None:
     )
     if scope.new and not (may_have_inferred and run.engine.rows(f"SELECT 1 FROM {table} WHERE is_inferred LIMIT 1")):
         if sync.insert(run, table, wanted, numbered=True, ordinal=ordinal[0] if ordinal else None):
-            run.touch(table, Scope(scope.keys, ""))
+            run.touch(table, Scope(scope.keys))
         return
     stored = scope.within(table, dimension.key, f"NOT is_inferred AND {key} <> {UNKNOWN}")
     changes = members.compare(run, dimension, wanted, stored, extended=scope.extended and not dimension.rows.lookups)

@@ -57,14 +57,13 @@ def _displaced(run: Run, fact: Fact, moves: Mapping[str, Moves]) -> list[str]:
     """The keys of stored facts whose dimension row no longer covers their time."""
     selects = []
     for role in fact.roles.values():
-        if moves[role.dimension].vacated:
-            vacated = run.engine.work("vacated", sql.union(moves[role.dimension].vacated))
+        parts = moves[role.dimension].vacated
+        if parts and (vacated := run.engine.work("vacated", sql.union(parts))):
             earliest = run.engine.literal(run.engine.value(f"SELECT min(valid_from) FROM {vacated}"))
-            selects += [
-                f"""SELECT {sql.names(fact.rows.origin.key, "f")}
-                    FROM {fact.table} f JOIN {vacated} v ON v._key = {quote(role.column, "f")}
-                    WHERE f._at >= {earliest} AND v.valid_from <= f._at AND f._at < v.valid_to"""
-            ] * bool(vacated)
+            selects.append(f"""
+                SELECT {sql.names(fact.rows.origin.key, "f")}
+                FROM {fact.table} f JOIN {vacated} v ON v._key = {quote(role.column, "f")}
+                WHERE f._at >= {earliest} AND v.valid_from <= f._at AND f._at < v.valid_to""")
     return selects
 
 
@@ -91,8 +90,8 @@ def _rows(run: Run, fact: Fact, scope: Scope, dumps: str) -> str:
         base = with_link_key(run, base, fact.link)
     added = {"as_of": "_valid_from"} if fact.grain != "latest" else {}
     added |= {"is_deleted": f"_valid_to < {MAX}"} if fact.keep_deleted else {}
-    carry = [name for name in base.columns if name in fact.table.columns and name not in (*fact.rows.values, *added)]
-    carry = [name for name in carry if name not in [role.column for role in fact.roles.values()]]
+    made = (*fact.rows.values, *added, *(role.column for role in fact.roles.values()))
+    carry = [name for name in base.columns if name in fact.table.columns and name not in made]
     rows = derive(run, fact.rows, scope, base, carry)
     if fact.keep_deleted:
         rows = last_of(rows, Along(origin.key, single=scope.single))
@@ -106,7 +105,7 @@ def _join(run: Run, role: Role, alias: str, facts: str, *, inferred: bool, few: 
         SELECT {as_named_by(role, dimension)}, {quote(dimension.surrogate)} AS _key,
                valid_from AS _valid_from, valid_to AS _valid_to
         FROM {dimension.table} WHERE {"" if inferred else "NOT "}is_inferred)"""
-    rows = Scope(facts if few else None, "").within(rows, role.by)
+    rows = Scope(facts if few else None).within(rows, role.by)
     origins = [dimension.rows.origin, *(lookup.origin for lookup in dimension.rows.lookups.values())]
     deep = not inferred and any(map(run.is_deep, origins))
     return point_join(facts, "f", rows, alias, role.by, deep=deep), f"{alias}._key"
@@ -147,7 +146,7 @@ def publish(run: Run, batch: Batch, moves: Mapping[str, Moves]) -> None:
         keys = tuple(role.column for role in fact.roles.values())
         changes = sync.sync(run, table, wanted, None if batch.scope.new else batch.stored, remember=keys)
     if changes:
-        run.touch(table, Scope((changes.rows or batch.keyed).name, ""))
+        run.touch(table, Scope((changes.rows or batch.keyed).name))
     for role in fact.roles.values():
         if changes.has("D") or role.column in changes.columns:
             moves[role.dimension].released.append(

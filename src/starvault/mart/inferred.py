@@ -26,7 +26,7 @@ def holes(run: Run, dimension: Dimension, who: str) -> str:
         WITH known_rows AS (
             SELECT r.*, {along.previous("valid_to")} IS NULL AS _is_first,
                    coalesce({along.following("valid_from")}, {MAX}) AS _next
-            FROM {Scope(who, "").within(dimension.table, key, "NOT is_inferred")} r)
+            FROM {Scope(who).within(dimension.table, key, "NOT is_inferred")} r)
         SELECT h.*, FALSE AS is_current, FALSE AS is_deleted, TRUE AS is_inferred FROM (
             SELECT {copied}, {MIN} AS valid_from, r.valid_from AS valid_to
             FROM known_rows r WHERE _is_first AND r.valid_from > {MIN}
@@ -42,7 +42,7 @@ def shaken(run: Run, dimension: Dimension, changes: Changes) -> Work | None:
     everything = dimension.table.label in run.stale
     if not (changes or everything):
         return None
-    rows = Scope(None if everything else str(changes.rows), "").within(dimension.table, dimension.key, "is_inferred")
+    rows = Scope(None if everything else str(changes.rows)).within(dimension.table, dimension.key, "is_inferred")
     columns = sql.names([*dimension.key, *members.lasting(run, dimension), "valid_from", "valid_to"])
     return run.engine.work("shaken", f"SELECT {quote(dimension.surrogate)} AS _key, {columns} FROM {rows} r")
 
@@ -101,7 +101,7 @@ def provide(run: Run, dimension: Dimension, moves: Moves, unmatched: Sequence[st
     with run.step(dimension.table):
         concerned = engine.work("members", f"SELECT DISTINCT * FROM ({sql.union(who)}) w")
         stored = engine.work(
-            "stored", f"SELECT * FROM {Scope(concerned.name, '').within(dimension.table, key, 'is_inferred')} s"
+            "stored", f"SELECT * FROM {Scope(concerned.name).within(dimension.table, key, 'is_inferred')} s"
         )
         gaps = engine.work("holes", f"SELECT * FROM {holes(run, dimension, concerned.name)} h")
         still_holes = _stands_in(run, dimension, "h", stored.name)
@@ -137,11 +137,19 @@ def retire(run: Run, dimension: Dimension, moves: Moves) -> None:
             _record(run, dimension)
 
 
+def resolve_all(run: Run, dimension: str) -> None:
+    """For a dimension whose table is dropped."""
+    resolved = f"""
+        SELECT "dimension", surrogate_key, {run.engine.cast(str(run.id), "integer")} AS resolved_run_id FROM {INFERRED}
+        WHERE "dimension" = {run.engine.literal(dimension)} AND resolved_run_id IS NULL"""
+    run.engine.update(INFERRED, run.engine.work("resolved", resolved).name, ("resolved_run_id",))
+
+
 def _remove(run: Run, dimension: Dimension, rows: Work) -> None:
     table = dimension.table
     run.engine.delete(table, f"(SELECT _key AS {quote(dimension.surrogate)} FROM {rows})", table.key)
     run.tally(table.label).deleted += rows.rows
-    run.touch(table, Scope(rows.name, ""))
+    run.touch(table, Scope(rows.name))
 
 
 def _record(run: Run, dimension: Dimension) -> None:

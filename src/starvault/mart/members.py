@@ -81,7 +81,7 @@ def write(run: Run, dimension: Dimension, changes: Changes, takeovers: Work | No
     if not changes:
         return
     table, identity = dimension.table, (*dimension.key, "valid_from")
-    run.touch(table, Scope(str(changes.rows), ""))
+    run.touch(table, Scope(str(changes.rows)))
     heirs = [found for found in (*_heirs(run, dimension, changes), takeovers) if found]
     if not heirs:
         sync.write(run, table, changes, numbered=True)

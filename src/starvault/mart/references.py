@@ -38,8 +38,8 @@ def _point(run: Run, dimension: Dimension, role: Role, target: Dimension, concer
     members = f"""(
         SELECT {as_named_by(role, target)}, {quote(target.surrogate)} AS _key, valid_from
         FROM {target.table} WHERE NOT is_inferred)"""
-    latest = last_of(Scope(stored.name, "").within(members, role.by), Along(role.by, "valid_from"))
+    latest = last_of(Scope(stored.name).within(members, role.by), Along(role.by, "valid_from"))
     cells = {name: quote(name, "s") for name in columns} | {role.column: f"coalesce(t._key, {UNKNOWN})"}
     wanted = f"(SELECT {sql.aliased(cells)} FROM {stored} s LEFT JOIN {latest} t ON {sql.equal(role.by, 's', 't')})"
     if changes := sync(run, dataclasses.replace(dimension.table, columns=columns), wanted, stored.name):
-        run.touch(dimension.table, Scope(str(changes.rows), ""))
+        run.touch(dimension.table, Scope(str(changes.rows)))

@@ -14,10 +14,10 @@ def check(run: Run) -> None:
     for label, table in run.model.tables().items():
         if table.unique and (run.written(table) or label in run.stale):
             touched = touched_keys(run, table, keys[label]) if label in keys and label not in run.stale else None
-            changed = Scope(f"({sql.union(touched)})", "").within(table, keys[label]) if touched else None
+            changed = Scope(f"({sql.union(touched)})").within(table, keys[label]) if touched else None
             with run.step(label):
                 for columns in table.unique:
-                    _refuse_duplicates(run, table, columns, Scope(changed, ""))
+                    _refuse_duplicates(run, table, columns, Scope(changed))
 
 
 def _refuse_duplicates(run: Run, table: Table, columns: Columns, changed: Scope) -> None:

@@ -8,12 +8,11 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
-from starvault import sql
 from starvault.audit import deliveries
 from starvault.audit.state import State
 from starvault.errors import ModelError
 from starvault.model import Model, types
-from starvault.model.table import Columns, Table
+from starvault.operations import reshaping
 from starvault.operations.shapes import Shape, Shapes, source_columns, wanted_shapes
 from starvault.timeline.run import Run, Scope
 from starvault.vault.satellites import rule_rows
@@ -63,21 +62,18 @@ class Migration:
             self.lossy.append(f"{label} is no longer named; its rows are kept")
         elif old.kind in ("derived", "rule view", "view"):
             (self.harmless if old.kind == "view" else self.lossy).append(f"{label} is dropped")
-        if (
-            old.source
-            and old.source not in self.model.sources
-            and (old.source not in self.drop or old.kind == "erased")
-        ):
+        is_kept = old.source not in self.drop or old.kind == "erased"
+        if old.source and old.source not in self.model.sources and is_kept:
             self.wanted[label] = replace(old, is_retired=True)
 
     def _compare(self, label: str, old: Shape, new: Shape) -> None:
         before, after = old.table.columns, new.table.columns
-        changed = [part for part, text in old.definition.items() if new.definition.get(part) != text]
+        changed = old.changed_parts(new)
         retyped = {name: (kind, after[name]) for name, kind in before.items() if after.get(name, kind) != kind}
         lossy = [f"{part} {'has changed' if part in new.definition else 'is no longer named'}" for part in changed]
         harmless = [f"{part} is new" for part in new.definition if part not in old.definition]
         for name, (was, now) in retyped.items():
-            (harmless if _holds(was, now) else lossy).append(f"column {name} goes from {was} to {now}")
+            (harmless if reshaping.holds(was, now) else lossy).append(f"column {name} goes from {was} to {now}")
         if new.kind == "journal":
             lossy += [f"column {name} is dropped" for name in before if f"{old.source}.{name}" in self.drop]
             settings = [part for part in changed if not part.startswith("column ")]
@@ -98,6 +94,7 @@ class Migration:
                 if shape.is_view and label not in self._standing():
                     run.engine.drop_view(shape.table)
             self._reshape_tables(run)
+            self._withdraw_dropped(run)
 
     def finish(self, run: Run, state: State) -> None:
         """After it: a view would have held on to a journal that was made anew."""
@@ -114,58 +111,28 @@ class Migration:
         return self.stored if all(self.wanted.get(label) == shape for label, shape in self.stored.items()) else {}
 
     def _reshape_tables(self, run: Run) -> None:
-        tables = [
-            {label: shape for label, shape in shapes.items() if not shape.is_view}
-            for shapes in (self.stored, self.wanted)
-        ]
-        stored, wanted = tables
-        for label in stored.keys() - wanted.keys():
-            run.engine.drop(stored[label].table)
-        for label, new in wanted.items():
-            if label not in stored:
-                _create(run, new.table)
-            elif new != stored[label]:
-                self._reshape(run, stored[label], new)
+        stale = {"vault", "mart"} if self.replays else set()
+        for label in self.stored | self.wanted:
+            old, new = self.stored.get(label), self.wanted.get(label)
+            if old == new:
+                continue
+            stale |= {shape.table.schema for shape in (old, new) if shape and shape.kind in ("derived", "rule view")}
+            old, new = (None if shape and shape.is_view else shape for shape in (old, new))
+            if old and new:
+                reshaping.reshape(run, old, new)
+            elif old:
+                reshaping.drop(run, old.table)
+            elif new:
+                reshaping.create(run, new.table)
+        stale |= {"mart"} if "vault" in stale else set()
+        run.stale |= {label for label, table in self.model.tables().items() if table.schema in stale}
+        run.replayed |= set(self.replays)
+
+    def _withdraw_dropped(self, run: Run) -> None:
         withdrawn = [one for one in deliveries.recorded(run.engine, self.drop) if one.status == "loaded"]
         for delivery in withdrawn:
             delivery.status, delivery.withdrawn_run_id = "undone", run.id
         deliveries.record(run.engine, changed=withdrawn)
-        changed = [
-            shapes[label]
-            for shapes in (self.stored, self.wanted)
-            for label in shapes
-            if self.stored.get(label) != self.wanted.get(label)
-        ]
-        schemas = {shape.table.schema for shape in changed if shape.kind != "view"} - {"history"}
-        schemas |= {"vault", "mart"} if self.replays or "vault" in schemas else set()
-        run.stale |= {label for label, table in self.model.tables().items() if table.schema in schemas}
-        run.replayed |= set(self.replays)
-
-    def _reshape(self, run: Run, old: Shape, new: Shape) -> None:
-        before, after = old.table.columns, new.table.columns
-        lost = tuple(name for name, kind in before.items() if name not in after or not _holds(kind, after[name]))
-        added = tuple(name for name in after if name not in before or name in lost)
-        dimension = (
-            self.model.mart.dimensions.get(new.table.name.removeprefix("dim_")) if new.table.schema == "mart" else None
-        )
-        identity = {*old.table.key, *new.table.key, *(dimension.key if dimension else ())}
-        starts_anew = bool(identity & {*lost, *added}) or old.table.key != new.table.key
-        starts_anew |= old.definition.get("key") != new.definition.get("key")
-        if new.kind == "erased" and starts_anew and run.engine.rows(f"SELECT 1 FROM {old.table} LIMIT 1"):
-            raise ModelError(
-                f"Keys of {new.source} were erased, so its key cannot change. Declare a new source instead."
-            )
-        if starts_anew or new.kind == "memo":
-            run.engine.drop(old.table)
-            _create(run, new.table)
-        else:
-            _alter(run, old.table, new.table, lost, added)
-            redefined = [
-                part.removeprefix("column ")
-                for part, text in old.definition.items()
-                if new.definition.get(part) != text
-            ]
-            run.redefined[new.table.label] = (*added, *redefined)
 
     def _create_views(self, run: Run, standing: Container[str]) -> None:
         engine, tables = run.engine, self.model.tables()
@@ -177,36 +144,3 @@ class Migration:
             if (label := f"mart.{name}") not in standing:
                 with (self.model.place / "views" / name).blamed():
                     engine.create_view(self.wanted[label].table, engine.statement(text, tables))
-
-
-def _holds(old: str, new: str) -> bool:
-    return new == "text" or types.widens(old, new)
-
-
-def _create(run: Run, table: Table) -> None:
-    run.engine.create(table)
-    run.created.add(table.label)
-
-
-def _alter(run: Run, old: Table, new: Table, lost: Columns, added: Columns) -> None:
-    """Engines widen numbers in place. Any other new type takes a copy of the table."""
-    engine = run.engine
-    retyped = tuple(name for name, kind in new.columns.items() if name not in added and kind != old.columns[name])
-    if all(types.is_exact_number(new.columns[name]) for name in retyped):
-        if old != new:
-            engine.alter(new, drop=lost, add=added, widen=retyped)
-        return
-    cells = {}
-    for name, kind in new.columns.items():
-        value = (
-            "NULL"
-            if name in added
-            else engine.text(sql.quote(name), old.columns[name])
-            if kind == "text"
-            else sql.quote(name)
-        )
-        cells[name] = engine.cast(value, kind)
-    copy = engine.work("retyped", f"SELECT {sql.aliased(cells)} FROM {old}")
-    engine.drop(old)
-    engine.create(new)
-    engine.insert(new, copy.name)

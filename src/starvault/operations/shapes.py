@@ -25,6 +25,9 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     def is_view(self) -> bool:
         return self.kind.endswith("view")
 
+    def changed_parts(self, new: "Shape") -> list[str]:
+        return [part for part, text in self.definition.items() if new.definition.get(part) != text]
+
 
 Shapes = dict[str, Shape]
 

@@ -43,7 +43,7 @@ def verify(session: Session, *, against_archive: bool, against_source: bool = Fa
         raise CheckFailed(
             f"The warehouse is not what its deliveries give:{listed}\n"
             "`starvault rebuild` repairs the vault and the marts."
-            " To repair history, restore a backup, or load the archive into a new warehouse."
+            " To repair history, restore a backup, or load the archived files into a new warehouse."
         )
 
 

@@ -22,12 +22,12 @@ class Scope(NamedTuple):
     """Touched keys of a timeline, with what is known of them. Each field that is text names a relation."""
 
     keys: str | None  # None: all of them
-    rows: str  # the timeline's stored rows for these keys
+    rows: str = ""  # the timeline's stored rows for these keys, where a later step reads them
     before: str | None = None  # those rows before this run, if there were any
     new: bool = False  # nothing derived from these keys is stored yet
     single: bool = False  # each has one row
-    grew: bool = False  # rows were added or closed, but none was removed or rewritten
-    extended: bool = False  # and all that were added start after those that were there
+    added: str | None = None  # the rows that were added, if none was removed and none rewritten but for its end
+    extended: bool = False  # and these all start after the rows that were there
     deliveries: tuple[int, ...] = ()  # if new: the keys are exactly those that these deliveries brought
 
     def within(self, table: object, key: Columns, condition: str = "TRUE") -> str:

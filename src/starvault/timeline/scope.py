@@ -43,7 +43,7 @@ def scopes(run: Run, rows: Derivation, table: Table, also: Sequence[str] = ()) -
 
 
 def of_keys(origin: Origin, keys: str) -> Scope:
-    scope = Scope(keys, "")
+    scope = Scope(keys)
     return scope._replace(rows=scope.within(origin.table, origin.key))
 
 

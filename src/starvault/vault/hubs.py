@@ -29,7 +29,7 @@ def update(run: Run, hub: Hub) -> Changes | None:
         changes = mentions.update(run, hub, feeds, f"NOT {is_ghost}", place)
     if changes and changes.rows and changes.has("ID"):
         key = sql.aliased({name: f"coalesce({quote(name)}, {quote(f'_old_{name}')})" for name in hub.key})
-        scope = Scope(f"(SELECT DISTINCT {key} FROM {changes.marked('ID')} c)", "")
+        scope = Scope(f"(SELECT DISTINCT {key} FROM {changes.marked('ID')} c)")
         run.touch(table, scope._replace(rows=scope.within(table, hub.key)))
     return changes
 

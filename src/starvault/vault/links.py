@@ -50,11 +50,13 @@ def update_effectivity(run: Run, link: Link) -> None:
     exclusive = set(source.key) <= named  # no two keys of the source can hold the same link
     for scope in own_scopes(run, source.origin, table):
         with run.step(table):
-            held, links = holding(scope.rows), Scope(None, "", new=scope.new)
+            held, links = holding(scope.rows), Scope(None, new=scope.new)
             if scope.keys:
                 held = run.engine.work("held", f"SELECT * FROM {held} h").name
-                selects = [f"SELECT {quote(link.hk)} FROM {rows} h" for rows in (held, holding(str(scope.before)))]
-                links = Scope(run.engine.work("links", " UNION ".join(selects)).name, "")
+                links, hk = Scope(held), quote(link.hk)
+                if not scope.extended:
+                    both = f"SELECT {hk} FROM {held} h UNION SELECT {hk} FROM {holding(str(scope.before))} h"
+                    links = Scope(run.engine.work("links", both).name)
                 held = held if exclusive else links.within(holding(str(source.table)), key)
             wanted = f"""(
                 SELECT {quote(link.hk)}, _valid_from AS valid_from, _valid_to AS valid_to,

@@ -47,14 +47,15 @@ def update(
     def gathered(selects: Sequence[str]) -> str:
         return f"({sql.union(f'SELECT {given} FROM {select} m' for select in selects)})"
 
-    scope = Scope(None, "", new=table.label in run.created)
+    scope = Scope(None, new=table.label in run.created)
     mentions = gathered([feed.select(str(feed.source.table)) for feed in feeds])
     stored = None if scope.new else scope.within(table, hashed, spare)
     if table.label not in run.stale:
-        grew = not place and all(scope.grew for _, scope in touched)
-        journals = [(feed, rows) for feed, scope in touched for rows in (scope.rows, not grew and scope.before) if rows]
+        journals = [(feed, scope.added) for feed, scope in touched if scope.added]
+        if not (grew := not place and len(journals) == len(touched)):
+            journals = [(feed, rows) for feed, scope in touched for rows in (scope.rows, scope.before) if rows]
         named = engine.work("mentions", f"SELECT * FROM {gathered([feed.select(rows) for feed, rows in journals])} m")
-        scope = Scope(named.name, "")
+        scope = Scope(named.name)
         stored = engine.work("stored", f"SELECT * FROM {scope.within(table, hashed, spare)} s").name
         # While history only grows, a stored row stands for all the earlier mentions of its key.
         mentions = gathered([named.name, stored]) if grew else scope.within(mentions, hashed)

@@ -16,28 +16,28 @@ def update(run: Run, same_as: SameAs, members: Changes | None) -> None:
     key, hk = (hub.hk,), quote(hub.hk)
     touched = touched_keys(run, origin.table, key)
     if members and members.rows:
-        changed = Scope(members.rows.name, "").within(hub.table, (hash_column(run, hub),))
+        changed = Scope(members.rows.name).within(hub.table, (hash_column(run, hub),))
         touched += [f"SELECT {hk} FROM {rows} m" for rows in (changed, members.marked("D"))]
     if not (touched or table.label in run.stale):
         return
     with run.step(table):
-        scope = Scope(None, "", new=table.label in run.created)
+        scope = Scope(None, new=table.label in run.created)
         if table.label not in run.stale:
-            scope = Scope(engine.work("keys", f"SELECT DISTINCT * FROM ({sql.union(touched)}) k").name, "")
+            scope = Scope(engine.work("keys", f"SELECT DISTINCT * FROM ({sql.union(touched)}) k").name)
         scope = scope._replace(rows=scope.within(origin.table, key, f"valid_to = {MAX}"))
         current = derive(run, same_as.rows, scope, own_states(same_as.rows, scope), key)
         matches, stored = f"(SELECT {hk}, _match FROM {current} c)", scope.stored(table, key)
         if scope.keys:
             own = engine.work("matches", f"SELECT * FROM {matches} m")
             groups = f"(SELECT _match FROM {own} UNION ALL SELECT _match FROM {stored} s)"
-            others = Scope(groups, "").within(table, ("_match",), f"NOT {sql.among(key, 't', scope.keys)}")
+            others = Scope(groups).within(table, ("_match",), f"NOT {sql.among(key, 't', scope.keys)}")
             fellows = engine.work("fellows", f"SELECT {hk}, _match FROM {others} o")
             matches = f"(SELECT * FROM {own} UNION ALL SELECT * FROM {fellows})"
-            scope = Scope(f"(SELECT {hk} FROM {scope.keys} UNION ALL SELECT {hk} FROM {fellows})", "")
+            scope = Scope(f"(SELECT {hk} FROM {scope.keys} UNION ALL SELECT {hk} FROM {fellows})")
             stored = engine.work("stored", f"SELECT * FROM {scope.within(table, key)} s").name
         changes = sync.sync(run, table, _masters(same_as, scope.within(hub.table, key), matches), stored)
     if changes.rows:
-        changed_keys = Scope(changes.rows.name, "")
+        changed_keys = Scope(changes.rows.name)
         run.touch(table, Scope(changes.rows.name, changed_keys.within(table, key), changed_keys.within(stored, key)))
 
 

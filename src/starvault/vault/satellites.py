@@ -27,11 +27,7 @@ def update(run: Run, satellite: Satellite) -> None:
             states, parents = _states(run, satellite, scope), scope
             if scope.keys:
                 states = run.engine.work("states", f"SELECT * FROM {states} s").name
-                earlier = [_states(run, satellite, scope._replace(rows=scope.before))] if scope.before else []
-                selects = " UNION ".join(
-                    f"SELECT DISTINCT {sql.names(key)} FROM {rows} s" for rows in (states, *earlier)
-                )
-                parents = scope._replace(keys=run.engine.work("parents", selects).name)
+                parents = scope._replace(keys=_parents(run, satellite, scope, states))
             own = [name for name in satellite.rows.values if name not in key]
             _write(
                 run,
@@ -39,6 +35,14 @@ def update(run: Run, satellite: Satellite) -> None:
                 parents,
                 _versions(run, satellite.table, states, Along(key, single=scope.single), own),
             )
+
+
+def _parents(run: Run, satellite: Satellite, scope: Scope, states: str) -> str:
+    """Those that the touched keys have now, and those that they had."""
+    if scope.extended or not scope.before:
+        return states
+    key, earlier = sql.names(satellite.origin.key), _states(run, satellite, scope._replace(rows=scope.before))
+    return run.engine.work("parents", f"SELECT {key} FROM {states} s UNION SELECT {key} FROM {earlier} s").name
 
 
 def _states(run: Run, satellite: Satellite, scope: Scope) -> str:

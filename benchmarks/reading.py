@@ -1,4 +1,4 @@
-"""Prints the table of reading times in docs/files.md."""
+"""Time the reading of a million rows, in each format and spelling."""
 
 import tempfile
 import time
