@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import socket
 import subprocess
 import sys
 import time
@@ -133,10 +134,11 @@ def test_a_client_killed_in_its_commit_loses_nothing_while_the_server_writes_on(
 
 
 def test_an_absent_connect_server_is_named(tmp_path):
-    from support.spark import free_port
-
-    project = Project(tmp_path, 1, warehouse="delta:lake", spark={"remote": f"sc://127.0.0.1:{free_port()}"})
-    project.land(1)
-    load = project.start("load")
-    errors = load.communicate()[1].decode()
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        remote = f"sc://127.0.0.1:{closed.getsockname()[1]}"
+        project = Project(tmp_path, 1, warehouse="delta:lake", spark={"remote": remote})
+        project.land(1)
+        load = project.start("load")
+        errors = load.communicate()[1].decode()
     assert load.returncode == 1 and "No Spark Connect server answers" in errors and "Traceback" not in errors

@@ -47,7 +47,7 @@ HUB = SOURCE + "vault:\n  hubs: {h: {key: k, from: {s: id}}}\n"
         (DIMENSION + "count(v)", r"one-to-many lookup"),
         (DIMENSION + "string_split(v, ',')", r"Cast it"),
         (DIMENSION + "{from: v, scd: 4}", r"`4` is not one of"),
-        (DIMENSION + "{python: 'rules:f', type: text}", r"`rules` could not be imported"),
+        (DIMENSION + "{python: 'absent:f', type: text}", r"`absent` could not be imported"),
         (DIMENSION.replace("a: ", "valid_from: day"), r"two columns named `valid_from`"),
         (DIMENSION + "v\nfacts:\n  f: {source: s, dimensions: {d: v}}", r"`v` is text, but the key is integer"),
         (DIMENSION + "v\nfacts:\n  f: {source: s, dimensions: {d: [id, v]}}", r"2 columns for a key of 1"),
@@ -77,6 +77,11 @@ def test_words_that_yaml_would_guess_at_stay_text(local):
     """)
     local.load({"s_2026-01-01.csv": "no,on\n1,NULL\n2,0\n3,x\n"})
     assert local.rows('SELECT "no", "on" FROM history.s') == ["1 007", "2 007", "3 x"]
+
+
+def test_an_empty_section_and_a_share_with_an_exponent_are_understood(local):
+    local.model(STAR + "views:\nchecks: {c: {source: SELECT 1000, target: SELECT 1001, error: 1e-3}}")
+    assert local.load().checks[-1].status == "ok"
 
 
 def test_targets_have_their_own_warehouses_and_folders(local, monkeypatch):

@@ -130,6 +130,7 @@ def _plain(node: yaml.Node, place: Place, budget: Iterator[int]) -> Any:
         return text.lower() == "true"
     if kind == "int" and re.fullmatch(r"-?(0|[1-9]\d*)", text):
         return int(text)
-    if kind == "float" and re.fullmatch(r"-?\d*\.\d*(e[-+]\d+)?", text) and place.path[-1:] != ("default",):
+    is_float = not node.style and re.fullmatch(r"-?\d*\.\d+(e[-+]?\d+)?|\d+e-\d+", text)
+    if is_float and place.path[-1:] != ("default",):
         return float(text)
     return text

@@ -29,7 +29,7 @@ class Modules:
                 raise place.error(f"`{module}` could not be imported from {self.folder}: {error!r}") from None
             finally:
                 sys.path.remove(str(self.folder))
-        return place.pick(f"name in {module}", name, vars(self._loaded[module]))
+        return place.pick("function or class", name, vars(self._loaded[module]))
 
     def _run(self, name: str) -> ModuleType:
         file = self.folder / f"{name}.py"
