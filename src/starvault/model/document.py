@@ -123,6 +123,7 @@ def _plain(node: yaml.Node, place: Place, budget: Iterator[int]) -> Any:
             item.value if isinstance(item, yaml.ScalarNode) else _plain(item, place / number, budget)
             for number, item in enumerate(node.value)
         ]
+    assert isinstance(node, yaml.ScalarNode)
     text, kind = node.value, node.tag.rpartition(":")[2]
     if kind == "null":
         return None
