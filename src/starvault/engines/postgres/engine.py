@@ -75,14 +75,17 @@ class Postgres(Engine):
     @contextmanager
     def _temporary(self, name: str) -> Iterator[str]:
         """Around the making of a work table: gives the clause that limits its life, and takes its statistics."""
+        # A small sample tells the planner enough, and the usual one takes longer than making the table.
+        sample = "SET LOCAL default_statistics_target TO"
+        analyze = f"{sample} 10; ANALYZE {name}; {sample} DEFAULT"
         if self.session.in_transaction:
             yield "ON COMMIT DROP"
-            self.session.run(f"ANALYZE {name}")
+            self.session.run(analyze)
             return
         self.session.run("BEGIN READ WRITE")
         try:
             yield ""
-            self.session.run(f"ANALYZE {name}; COMMIT")
+            self.session.run(f"{analyze}; COMMIT")
         finally:
             self.session.rollback()
 
