@@ -22,6 +22,13 @@ def test_plan_lists_rows_and_changes_nothing(folder):
     assert [file.file_name for file in folder.warehouse.status().waiting] == ["customers_2026-01-02.csv"]
 
 
+def test_plan_shows_the_values_of_a_row_that_would_go(local):
+    local.load(MONDAY)
+    local.land({"sales_2026-01-01.csv": sales("2,1,,6")})
+    rows = local.warehouse.plan(replace=True, rows=10).rows["mart.fact_sale"]
+    assert sorted((row["_action"], row["sale_id"], row["amount"]) for row in rows) == [("D", 1, 5), ("I", 2, 6)]
+
+
 def test_plan_and_status_create_no_warehouse(local):
     local.land(MONDAY)
     assert "mart.fact_sale" in local.command("plan").output

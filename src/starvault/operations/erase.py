@@ -20,9 +20,9 @@ from starvault.timeline.run import Run
 
 def erase(session: Session, name: str, parts: Sequence[object]) -> None:
     """Running it again finishes an erasure that was interrupted."""
-    session.refuse_pending_changes()
     source = (session.model.place / "sources").pick("source", name, session.model.sources)
     key, engine, known = _typed(source, parts), session.engine, session.deliveries(name)
+    session.refuse_pending_changes()
     with session.run() as run:
         keys = engine.work("keys", f"SELECT * FROM {engine.values([key], source.erased.columns)} k")
         if not engine.rows(f"SELECT 1 FROM {source.table} j WHERE {sql.among(source.key, 'j', keys.name)} LIMIT 1"):

@@ -70,7 +70,12 @@ def compare(
     cells = {name: quote(name, "w") for name in table.columns} | {name: quote(name, "s") for name in table.key}
     cells |= {name: f"coalesce({quote(name, 'w')}, {quote(name, 's')})" for name in (*identity, *same)}
     absent, gone = (f"{quote(identity[0], side)} IS NULL" for side in "sw")
-    cells |= {name: f"CASE WHEN {absent} THEN {cells[name]} END" for name in stamps if name not in restamp}
+    if run.row_limit:  # a plan shows whole rows
+        cells |= {
+            name: f"CASE WHEN {gone} THEN {quote(name, 's')} ELSE {cells[name]} END" for name in (*compared, *stamps)
+        }
+    else:
+        cells |= {name: f"CASE WHEN {absent} THEN {cells[name]} END" for name in stamps if name not in restamp}
     cells |= {f"_old_{name}": quote(name, "s") for name in remember}
     bits = [
         f"CASE WHEN {sql.differ(compared[bit::BITS], 'w', 's')} THEN {2**bit} ELSE 0 END"
