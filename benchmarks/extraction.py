@@ -1,7 +1,7 @@
 """Extraction from a PostgreSQL table into DuckDB: starvault beside dlt's `sql_database`.
 
-    uv venv /tmp/dlt && uv pip install -p /tmp/dlt "dlt[duckdb,sql_database]" pyarrow numpy psycopg2-binary connectorx
-    python benchmarks/extraction.py --dlt /tmp/dlt/bin/python
+    uv venv ../dlt && uv pip install -p ../dlt "dlt[duckdb,sql_database]" pyarrow numpy psycopg2-binary connectorx
+    python benchmarks/extraction.py --dlt ../dlt/bin/python
 
 It starts a server of its own. Each figure is the median wall-clock time of a whole process, and after each step
 every warehouse must hold the table's count and exact sum. starvault keeps history and an archive; dlt merges.

@@ -52,6 +52,13 @@ def test_every_report_is_json_on_request(local):
     assert (failed.exit_code, json.loads(failed.stdout)["status"]) == (1, "failed")
 
 
+def test_output_is_utf_8_in_any_locale(local, monkeypatch):
+    local.load({"customers_2026-01-01.csv": customers("1,Zoë,Oslo")})
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    process = local.start("query", "SELECT name FROM history.customers", "--format", "csv", encoding="utf-8")
+    assert process.communicate()[0] == "name\nZoë\n"
+
+
 def test_wrong_usage_exits_with_2(local):
     assert local.command("load", "--as-of", "Monday").exit_code == 2
     assert local.command("erase", "customers", "1", "2").exit_code == 2

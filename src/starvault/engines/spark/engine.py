@@ -139,9 +139,12 @@ class Spark(Engine):
 
     def call(self, select: str, types: Types, function: Callable[[dict[str, Any]], Row], result: Types) -> str:
         def task(bench: Workbench, rows: Iterator[dict[str, Any]]) -> tuple[str, None]:
-            return bench.table_of(map(function, rows), result), None
+            return bench.table_of((function(dict(zip(types, row.values(), strict=True))) for row in rows), result), None
 
-        return self._on_executors(f"SELECT {dialect.typed(types)} FROM ({select})", task, result)[0]
+        # PySpark takes a point in a name, as in a lookup's columns, for a path. So the columns go by position.
+        numbered = sql.aliased({f"c{number}": sql.quote(name) for number, name in enumerate(types)})
+        typed = f"SELECT {dialect.typed(types)} FROM ({select})"
+        return self._on_executors(f"SELECT {numbered} FROM ({typed})", task, result)[0]
 
     def spread(
         self, function: Callable[[Workbench, Sequence[Item]], tuple[str, Outcome]], items: Sequence[Item], types: Types
