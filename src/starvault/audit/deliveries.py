@@ -29,6 +29,10 @@ class Delivery(msgspec.Struct, eq=False, kw_only=True):
     archive_checksum: str = ""  # differs from `checksum` after an erasure
     archive_stamp: str = ""
     reading: str = ""
+    written_as_of: dt.datetime  # before the source's time zone is applied; part of its identity
+    read_at: dt.datetime  # the last instant that it speaks of: the end of its local day, or else its as-of
+    mode: str  # how it was delivered. An extraction is a `snapshot` if it holds every row
+    is_extraction: bool = False
 
     @property
     def rows_kept(self) -> int:

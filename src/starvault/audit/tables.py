@@ -53,6 +53,10 @@ DELIVERIES = _table(
     archive_checksum="text",
     archive_stamp="text",
     reading="text",
+    written_as_of="timestamp",
+    read_at="timestamp",
+    mode="text",
+    is_extraction="boolean",
 )
 REJECTS = _table(
     "rejects",
@@ -93,4 +97,5 @@ INFERRED = _table(
     created_run_id="integer",
     resolved_run_id="integer",
 )
-ALL = (STATE, RUNS, STEPS, DELIVERIES, REJECTS, CHECKS, BEGUN, INFERRED)
+ERASURES = _table("erasures", "source key", source="text", key="text")
+ALL = (STATE, RUNS, STEPS, DELIVERIES, REJECTS, CHECKS, BEGUN, INFERRED, ERASURES)

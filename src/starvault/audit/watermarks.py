@@ -39,7 +39,7 @@ class Watermark(msgspec.Struct):
 
 def column_of(source: Source) -> str | None:
     own_key = source.key[0] if source.mode == "append" and len(source.key) == 1 else None
-    return source.settings.version or source.settings.effective_at or own_key
+    return next(iter(source.version), None) or source.settings.effective_at or own_key
 
 
 def of_tenant(engine: Engine, source: Source, tenant: str | None) -> str:

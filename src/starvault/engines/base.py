@@ -268,6 +268,10 @@ class Engine(ABC):
         """A UTC timestamp as the clock shows it in a time zone."""
 
     @abstractmethod
+    def utc_time(self, time: str, zone: str) -> str:
+        """The UTC timestamp at which the clock of a time zone shows a time."""
+
+    @abstractmethod
     def expression(self, duckdb_sql: str, types: Types) -> str:
         """A user's expression over columns of these types, in this engine's SQL, or a `ModelError`.
 

@@ -183,6 +183,9 @@ class DuckDB(Engine):
     def local_time(self, time: str, zone: str) -> str:
         return f"timezone({sql.string(zone)}, timezone('UTC', {time}))"
 
+    def utc_time(self, time: str, zone: str) -> str:
+        return f"timezone('UTC', timezone({sql.string(zone)}, {time}))"
+
     def expression(self, duckdb_sql: str, types: Types) -> str:
         return duckdb_sql
 

@@ -5,7 +5,8 @@ from starvault.engines import Work
 from starvault.history import append, changes, journal, snapshot
 from starvault.history.dumps import Chain
 from starvault.history.journal import Revision
-from starvault.intake.reader import Reader, personal_columns
+from starvault.intake.blanking import personal_columns
+from starvault.intake.reader import Reader
 from starvault.model.design import Source
 from starvault.timeline.run import Run
 

@@ -4,7 +4,7 @@ from starvault import sql
 from starvault.history import journal
 from starvault.history.journal import DELIVERY_ORDER, Revision
 from starvault.intake.reader import Reader
-from starvault.sql import MAX, quote
+from starvault.sql import MAX
 from starvault.timeline import values
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.windows import Along
@@ -13,10 +13,8 @@ from starvault.timeline.windows import Along
 def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
     source, engine = revision.source, run.engine
     staged = journal.dated(engine, reader.stage(source, revision.fresh).rows, revision.fresh)
-    deleted = [values.expression(engine, source.deleted_when)] if source.deleted_when else []
-    deleted += ["_deleted"] if source.settings.connection else []
     columns = sql.names([*source.stored, "_delivery_id", "_row", "_as_of"])
-    arrived = f"SELECT {columns}, coalesce({sql.any_of(deleted)}, FALSE) AS _is_deletion FROM {staged} s"
+    arrived = f"SELECT {columns}, _is_deletion FROM {staged} s"
     if revision.is_first:
         single = not journal.twins(engine, staged, source.key)
         scopes = journal.begin(run, revision, in_order(run, revision, f"({arrived})", single=single), single=single)
@@ -37,10 +35,10 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
 def in_order(run: Run, revision: Revision, events: str, *, single: bool = False) -> str:
     """Events as journal rows. One starts at its own time, and never before its predecessor."""
     source, engine = revision.source, run.engine
-    version = source.settings.version
-    order = f"{quote(version)} NULLS FIRST, {DELIVERY_ORDER}" if version else f"_start, {DELIVERY_ORDER}"
+    version = sql.listed(f"{part} NULLS FIRST" for part in values.version_order(source, engine.expression))
+    order = f"{version}, {DELIVERY_ORDER}" if version else f"_start, {DELIVERY_ORDER}"
     if source.settings.connection:  # a later extraction saw a later state, whatever its version says
-        order = sql.listed("_as_of", f"{quote(version)} NULLS FIRST" if version else "", "_start, _part, _row")
+        order = sql.listed("_as_of", version, "_start, _part, _row")
     along = Along(source.key, order, single=single)
     start, following = along.highest_so_far("_start"), along.following("_start")
     return f"""(

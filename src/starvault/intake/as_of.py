@@ -19,13 +19,33 @@ DIRECTIVES |= {"a": "[a-z]{3}", "b": "[a-z]{3}", "A": "[a-z]+", "B": "[a-z]+", "
 
 
 class AsOf(NamedTuple):
-    time: dt.datetime
+    time: dt.datetime  # as written; with an offset, in UTC
     whole_day: bool  # given as a date
+    is_utc: bool = False  # it had an offset, so no time zone applies
+
+    def instant(self, zone: str) -> dt.datetime:
+        """In UTC."""
+        return self.time if self.is_utc else _in_utc(self.time, zone)
+
+    def last_instant(self, zone: str) -> dt.datetime:
+        """A date covers its whole day."""
+        if not self.whole_day or self.time.date() == MAX_TIME.date():
+            return self.instant(zone)
+        return _in_utc(self.time + dt.timedelta(days=1), zone) - dt.timedelta(microseconds=1)
+
+
+def _in_utc(time: dt.datetime, zone: str) -> dt.datetime:
+    """A time that the clock shows twice is the later one, as in a file's cells. One that it skips moves forward."""
+    if zone == "UTC" or time.date() == MAX_TIME.date():
+        return time
+    from zoneinfo import ZoneInfo
+
+    return max(_inside(time.replace(tzinfo=ZoneInfo(zone), fold=fold), False).time for fold in (0, 1))
 
 
 def _inside(time: dt.datetime, whole_day: bool) -> AsOf:
-    time = time.astimezone(dt.UTC).replace(tzinfo=None) if time.tzinfo else time
-    return AsOf(min(max(time, MIN_TIME), MAX_TIME - dt.timedelta(microseconds=1)), whole_day)
+    utc = time.astimezone(dt.UTC).replace(tzinfo=None) if time.tzinfo else time
+    return AsOf(min(max(utc, MIN_TIME), MAX_TIME - dt.timedelta(microseconds=1)), whole_day, time.tzinfo is not None)
 
 
 def given(value: str | dt.date) -> AsOf:
@@ -46,7 +66,7 @@ def of_file(name: str, modified_ns: int, source: settings.Source, fallback: AsOf
     if fallback:
         return fallback
     if source.as_of == "modified":
-        return _inside(dt.datetime(1970, 1, 1) + dt.timedelta(microseconds=modified_ns // 1000), False)
+        return _inside(dt.datetime(1970, 1, 1, tzinfo=dt.UTC) + dt.timedelta(microseconds=modified_ns // 1000), False)
     if source.as_of:
         return given(source.as_of)
     raise RefusedFile(

@@ -11,9 +11,9 @@ from starvault.audit.deliveries import Delivery, encoded
 from starvault.engines import Engine, Row
 from starvault.intake import archive, files
 from starvault.intake.landing import checksum_of, stamp_of
-from starvault.intake.reader import personal_columns, staged_types
 from starvault.model.design import Source
 from starvault.model.reading import Reading
+from starvault.model.sources import LINEAGE
 
 
 class Blanked(NamedTuple):
@@ -30,8 +30,22 @@ def erased_keys(engine: Engine, source: Source) -> list[Row]:
     return engine.rows(f"SELECT {sql.names(source.key)} FROM {source.erased}")
 
 
+def without_erased(engine: Engine, source: Source, deliveries: Sequence[Delivery], rows: str) -> str:
+    """The deliveries' staged rows, with NULL in the personal columns of erased keys."""
+    erased = f"{sql.quote(source.key[0], 'e')} IS NOT NULL"
+    cells = {name: sql.quote(name, "s") for name in (*source.stored, *LINEAGE, "_is_deletion")}
+    cells |= {name: f"CASE WHEN NOT {erased} THEN {cells[name]} END" for name in personal_columns(source)}
+    same_key = sql.equal(source.key, "s", "e")
+    return f"(SELECT {sql.aliased(cells)} FROM {rows} s LEFT JOIN {source.erased} e ON {same_key})"
+
+
+def personal_columns(source: Source) -> tuple[str, ...]:
+    """Those that an erasure blanks."""
+    return tuple(name for name in source.stored if name not in (*source.key, *source.control, source.settings.tenant))
+
+
 def impersonal_columns(source: Source) -> tuple[str, ...]:
-    return tuple(name for name in staged_types(source) if name not in personal_columns(source))
+    return tuple(name for name in source.staged if name not in personal_columns(source))
 
 
 def blanked(

@@ -14,25 +14,22 @@ from starvault.audit.tables import REJECTS
 from starvault.engines import Engine
 from starvault.engines.workbench import Workbench
 from starvault.errors import StarvaultError
-from starvault.intake import archive, files
+from starvault.intake import archive, blanking, files
 from starvault.intake.files import File, Reject, Staged
 from starvault.intake.landing import Folders
 from starvault.model.design import Source
 from starvault.model.sources import LINEAGE
 from starvault.model.types import Types
+from starvault.timeline import values
 
 ERASED = "erased"
 WORTH_A_THREAD = 4 * 2**20  # bytes
 
 
 class Intake(NamedTuple):
-    rows: str  # the source's columns, `_delivery_id` and `_row`; of an extraction also `_deleted`
+    rows: str  # the source's columns, `_delivery_id`, `_row` and `_is_deletion`
     rejects: list[Reject]
     gone: str | None = None  # if `rows` holds only a dump's new lines: the keys of the lines that vanished
-
-
-def staged_types(source: Source) -> Types:
-    return source.stored | ({"_deleted": "boolean"} if source.settings.connection else {})
 
 
 def _stage(types: Types, bench: Workbench, batch: Sequence[File]) -> tuple[str, Staged]:
@@ -65,7 +62,7 @@ class Reader:
 
         with ThreadPoolExecutor(1) as thread:
             for source, delivery in chosen:
-                reading = thread.submit(files.stage, self.engine.workbench, staged_types(source), [self.file(delivery)])
+                reading = thread.submit(files.stage, self.engine.workbench, source.staged, [self.file(delivery)])
                 self._ahead[delivery] = reading.result
             yield
 
@@ -86,9 +83,9 @@ class Reader:
         )
 
     def stage(self, source: Source, deliveries: Sequence[Delivery]) -> Intake:
-        types = staged_types(source)
+        types = source.staged
         if not deliveries:
-            return Intake(self.engine.values([], types | LINEAGE), [])
+            return Intake(self.engine.values([], source.stored | LINEAGE | {"_is_deletion": "boolean"}), [])
         if len(deliveries) == 1 and deliveries[0] in self._ahead:
             staged = self._ahead[deliveries[0]]()
             return self._accept(source, deliveries, self.engine.take(staged.rows, types | LINEAGE), [staged])
@@ -100,7 +97,7 @@ class Reader:
         """Only the lines in which a dump differs from the one before, if that provably gives the same result."""
         if base.rows_rejected or base.rows_repeated or not base.is_plain or not (earlier := self.find(base)):
             return None
-        types = staged_types(source)
+        types = source.staged
         staged = files.stage_difference(self.engine.workbench, types, self.file(delivery), earlier)
         if not staged or not staged.gone:
             return None
@@ -112,7 +109,7 @@ class Reader:
         bench, key = self.engine.workbench, source.erased.columns
         batch = [file for delivery in deliveries if (file := self.find(delivery))]
         clean = not any(delivery.rows_rejected for delivery in deliveries)
-        staged = files.stage(bench, staged_types(source), batch, only=source.key if clean else None)
+        staged = files.stage(bench, source.staged, batch, only=source.key if clean else None)
         wanted = sql.among(key, "s", self.engine.fetch(f"SELECT {sql.names(key)} FROM {keys} k", key))
         return self.engine.take(
             f"(SELECT {sql.names(key | LINEAGE)} FROM {staged.rows} s WHERE {wanted})", key | LINEAGE
@@ -140,7 +137,15 @@ class Reader:
             more = f" and {len(others)} more" if others else ""
             self.report.notes.append(f"{first}{more}: left out, as the model does not name them: {columns}.")
         self._record(source, by_id, rejects)
-        return Intake(self._without_erased(source, rows), rejects)
+        return Intake(self._as_history_takes(source, deliveries, rows), rejects)
+
+    def _as_history_takes(self, source: Source, deliveries: Sequence[Delivery], rows: str) -> str:
+        """Mark the deletions, and blank the erased keys."""
+        deleted = ["_deleted"] if "_deleted" in source.staged else []
+        deleted += [values.expression(self.engine, source.deleted_when)] if source.deleted_when else []
+        columns = sql.names(source.stored | LINEAGE)
+        rows = f"(SELECT {columns}, coalesce({sql.any_of(deleted)}, FALSE) AS _is_deletion FROM {rows} s)"
+        return blanking.without_erased(self.engine, source, deliveries, rows) if source.name in self.erased else rows
 
     def _record(self, source: Source, by_id: Mapping[int, Delivery], rejects: Sequence[Reject]) -> None:
         engine = self.engine
@@ -161,20 +166,6 @@ class Reader:
             rows.append((*where, reject.column, value, reason, reject.key and business_key(reject.key)))
         engine.insert(REJECTS, engine.values(rows, REJECTS.columns))
         self.report.notes.append(f"{source.name}: bad rows went to audit.rejects ({len(rejects):,}).")
-
-    def _without_erased(self, source: Source, rows: str) -> str:
-        if source.name not in self.erased:
-            return rows
-        erased = f"{sql.quote(source.key[0], 'e')} IS NOT NULL"
-        cells = {name: sql.quote(name, "s") for name in staged_types(source) | LINEAGE}
-        cells |= {name: f"CASE WHEN NOT {erased} THEN {cells[name]} END" for name in personal_columns(source)}
-        same_key = sql.equal(source.key, "s", "e")
-        return f"(SELECT {sql.aliased(cells)} FROM {rows} s LEFT JOIN {source.erased} e ON {same_key})"
-
-
-def personal_columns(source: Source) -> tuple[str, ...]:
-    """Those that an erasure blanks."""
-    return tuple(name for name in source.stored if name not in (*source.key, *source.control, source.settings.tenant))
 
 
 def business_key(parts: Sequence[object]) -> str:

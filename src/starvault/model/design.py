@@ -108,6 +108,15 @@ class Source(Target, frozen=True, kw_only=True):
     def mode(self) -> str:
         return self.settings.mode
 
+    @property
+    def staged(self) -> Types:
+        """The columns that are read from a delivery. An extraction marks the keys that are gone."""
+        return self.stored | ({"_deleted": "boolean"} if self.settings.connection else {})
+
+    @property
+    def version(self) -> Columns:
+        return settings.as_tuple(self.settings.version)
+
 
 class Feed(Frozen, frozen=True, kw_only=True):
     """Rows of a source that name a hub's keys."""

@@ -11,6 +11,8 @@ class Field(Struct, frozen=True, kw_only=True, omit_defaults=True):
     format: str | None = None
     decimal: str | None = None
     years_from: int | None = None
+    nulls: tuple[str, ...] | None = None  # in place of the file's, for a column that was added or retyped later
+    timezone: str | None = None  # likewise
     optional: bool = False
     default: str | None = None  # in the type's plain spelling
     trim: bool = False  # a key, or a reference to one
@@ -28,4 +30,5 @@ class Reading(Struct, frozen=True, kw_only=True, omit_defaults=True):
     skip_when: str | None = None
     trailer: Trailer | None = None
     timezone: str = "UTC"
+    is_vouched: bool = False  # an earlier format loaded it, so a guard that only suspects damage does not refuse it
     bad_rows: tuple[int, ...] = ()  # by `_row`: they stay rejected, though an erasure blanked what was wrong with them

@@ -46,11 +46,14 @@ class Source(Described, frozen=True, kw_only=True):
     key: Names = []
     columns: dict[str, str | Column | None] | list[str] = {}
     effective_at: str | None = None
-    version: str | None = None
+    business_dates: bool = False
+    version: Names | None = None
     deleted_when: str | None = None
     as_of: str | None = None
     as_of_format: str | None = None
     parts: Annotated[int, Meta(ge=1)] = 1
+    identical_files: bool = False
+    unterminated: bool = False
     max_rejects: Count = 0
     max_deletes: Annotated[float, Meta(ge=0, le=1)] = 0.2
     encoding: str = "utf-8"
@@ -69,6 +72,8 @@ class Source(Described, frozen=True, kw_only=True):
     orm: str | None = None
     exclude: Names = []
     tenant: str | None = None
+    row_security: bool = False
+    renamed_from: str | None = None
 
 
 class Lookup(Described, frozen=True, kw_only=True):
@@ -80,6 +85,7 @@ class Lookup(Described, frozen=True, kw_only=True):
     to: Names = []
     where: str | None = None
     one: bool = False
+    backdate: bool | None = None
 
 
 class Value(Described, frozen=True, kw_only=True):
@@ -124,6 +130,7 @@ class Dimension(Stored, frozen=True, kw_only=True):
     where: str | None = None
     lookups: dict[str, Lookup] = {}
     attributes: list[str] | dict[str, Scalar | Attribute | None] | None = None
+    renamed_from: str | None = None
 
 
 class Role(Described, frozen=True, kw_only=True):
@@ -146,6 +153,7 @@ class Fact(Stored, frozen=True, kw_only=True):
     dimensions: dict[str, str | list[str] | Role | None] = {}
     measures: Values = []
     attributes: Values = []
+    renamed_from: str | None = None
 
 
 class Bridge(Stored, frozen=True, kw_only=True):
@@ -154,6 +162,7 @@ class Bridge(Stored, frozen=True, kw_only=True):
     source: str
     dimensions: dict[str, str | list[str] | Role]
     where: str | None = None
+    backdate: bool = True
 
 
 class Aggregate(Stored, frozen=True, kw_only=True):

@@ -63,7 +63,7 @@ def build_source(name: str, asked: settings.Source, kept: Types, place: Place) -
     deleted_when = (
         Namespace(columns).condition(asked.deleted_when, place / "deleted_when") if asked.deleted_when else None
     )
-    control = (asked.effective_at, asked.version, *(deleted_when.inputs if deleted_when else ()))
+    control = (asked.effective_at, *as_tuple(asked.version), *(deleted_when.inputs if deleted_when else ()))
     named = {column.casefold() for column in columns}
     stored = columns | {column: kind for column, kind in kept.items() if column.casefold() not in named}
     key_types = {column: columns[column] for column in key}

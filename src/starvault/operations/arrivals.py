@@ -1,4 +1,4 @@
-"""The landed files of one load, from the landing folder to the archive or to rejected/."""
+"""The landed files of one load: which are loaded, which wait, and which are refused."""
 
 from collections.abc import Callable
 from itertools import count
@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from starvault.audit.deliveries import Delivery
 from starvault.audit.report import FileOutcome
-from starvault.errors import RefusedFile, StarvaultError
-from starvault.intake import archive, landing
+from starvault.errors import RefusedFile
+from starvault.intake import landing
 from starvault.intake.as_of import AsOf
-from starvault.intake.blanking import Blanked, blanked, erased_keys
 from starvault.intake.landing import Landed
 from starvault.intake.sorting import Arrival, Sorter
 from starvault.operations.session import Session
@@ -34,7 +33,6 @@ class Arrivals:
         self.files = self._whole([file for file in found if file.sources], is_ready)
         self.refused: dict[Landed, str] = {}
         self.accepted: list[Arrival] = []
-        self.copies: dict[Landed, Blanked] = {}
         landing.start_checksums(self.files)
 
     def _whole(self, files: list[Landed], is_ready: Callable[[Landed], bool]) -> list[Landed]:
@@ -94,49 +92,3 @@ class Arrivals:
                 if other.delivery and (other.source, other.delivery.as_of) == (own.source, own.as_of):
                     self.refused.setdefault(other.file, f"it is part of one dump with {file.name}, which was refused.")
         return True
-
-    def seal(self, *, rehearse: bool) -> list[Delivery]:
-        """Take the read files' checksums, and blank erased keys. Gives earlier deliveries that this changes."""
-        session, changed, self.copies = self.session, [], {}
-        keys = {
-            name: erased_keys(session.engine, self.sources[name])
-            for name in {one.source for one in self.accepted} & {*session.erased}
-        }
-        for file, name, path, delivery in self.accepted:
-            if delivery and not delivery.checksum:
-                delivery.checksum = delivery.archive_checksum = file.checksum()
-            file.refuse_if_changed()
-            if name in keys and not rehearse:
-                reading = delivery.settings() if delivery else session.model.readings[name]
-                target = self.folders.archive / path
-                if copy := blanked(
-                    session.engine, self.sources[name], keys[name], file.path, target, reading, delivery
-                ):
-                    self.copies[file] = copy
-                    changed += [delivery] if delivery and delivery.run_id != session.report.run_id else []
-        return changed
-
-    def put_away(self) -> None:
-        """After the commit. Whatever a failure leaves in the landing folder, the next load recognises."""
-        try:
-            for file, _, path, _ in self.accepted:
-                if landing.stamp_of(file.path) != file.stamp:
-                    self.session.report.warnings.append(
-                        f"{file.name} changed after it was loaded, and was not archived."
-                    )
-                elif file in self.copies:
-                    self.copies[file].put_in_place()
-                    file.path.unlink()
-                else:
-                    archive.move(file.path, self.folders.archive / path)
-            for file, reason in self.refused.items():
-                target = self.folders.rejected / file.name
-                others = (self.folders.rejected / f"v{number}" / file.name for number in count(2))
-                target = next(free for free in others if not free.exists()) if target.exists() else target
-                archive.move(file.path, target)
-                target.with_name(f"{target.name}.reason.txt").write_text(f"{file.name}: {reason}\n", encoding="utf-8")
-        except OSError as error:
-            raise StarvaultError(
-                f"The load is published, but a file could not leave the landing folder: {error.filename}:"
-                f" {error.strerror}. Fix that, and the next load moves it."
-            ) from None

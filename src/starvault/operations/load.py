@@ -8,6 +8,7 @@ from starvault.errors import ModelError, RefusedFile, SourceError
 from starvault.intake.as_of import AsOf
 from starvault.intake.landing import Landed, StillWritten
 from starvault.operations import checks
+from starvault.operations.archiving import Archiving
 from starvault.operations.arrivals import Arrivals
 from starvault.operations.revisions import revise_history
 from starvault.operations.session import Session
@@ -34,7 +35,7 @@ def load(session: Session, request: Request) -> None:
     extractions = _extractions(session, request.tenant)
     while True:
         try:
-            _attempt(session, arrivals, extractions, request)
+            archiving = _attempt(session, arrivals, extractions, request)
             break
         except (RefusedFile, SourceError) as refusal:
             if not request.keep_going or isinstance(refusal, StillWritten):
@@ -43,7 +44,7 @@ def load(session: Session, request: Request) -> None:
             if not is_left_out and not (isinstance(refusal, RefusedFile) and arrivals.refuse(refusal)):
                 raise
     if not request.rehearse:
-        arrivals.put_away()
+        archiving.put_away()
 
 
 def _extractions(session: Session, tenant: str | None) -> "Extractions | None":
@@ -56,13 +57,14 @@ def _extractions(session: Session, tenant: str | None) -> "Extractions | None":
     return Extractions(session, tenant)
 
 
-def _attempt(session: Session, arrivals: Arrivals, extractions: "Extractions | None", request: Request) -> None:
+def _attempt(session: Session, arrivals: Arrivals, extractions: "Extractions | None", request: Request) -> Archiving:
     """One transaction: files into history, history into the vault and the marts, and then the checks."""
     batch = arrivals.sort(request.as_of, replace=request.replace)
+    archiving = Archiving(session, arrivals.accepted, arrivals.refused)
     with session.run(rehearse=request.rehearse) as run:
         run.allow_deletes, run.row_limit = request.allow_deletes, request.row_limit
         changed = revise_history(session, run, batch.known, batch.landed, batch.replaced)
-        changed += arrivals.seal(rehearse=request.rehearse)
+        changed += archiving.seal(rehearse=request.rehearse)
         deliveries.record(run.engine, list(batch.landed), changed)
         extracted = extractions and extractions.take(run, session.next_delivery_id + len(batch.landed))
         session.derive(run)
@@ -70,3 +72,4 @@ def _attempt(session: Session, arrivals: Arrivals, extractions: "Extractions | N
             checks.run_declared(run, session.project)
         if extractions and not request.rehearse:
             extractions.put_away()
+    return archiving

@@ -45,7 +45,7 @@ def _kept(source: Source, name: str) -> str:
     roles = {
         "Business key": name in source.key,
         "Dates the change": name == source.settings.effective_at,
-        "Orders the changes": name == source.settings.version,
+        "Orders the changes": name in source.version,
         f"Deleted when {source.settings.deleted_when}": bool(
             source.deleted_when and name in source.deleted_when.inputs
         ),

@@ -1,13 +1,14 @@
 """A model's expressions and values, as an engine's SQL."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from starvault import sql
 from starvault.engines import Engine
-from starvault.model.design import Expression, Value
+from starvault.model.design import Expression, Source, Value
 from starvault.model.types import Types
 
 GHOST = "0" * 32
+VERSION_RUN = 40  # letters and digits in a row, in a text version
 _KEY_PARTS = {"date_key": ("year", "month", "day"), "time_key": ("hour", "minute", "second")}
 
 
@@ -37,6 +38,28 @@ def value(engine: Engine, name: str, asked: Value) -> str:
 
 def parts(engine: Engine, by: Sequence[Value], names: Iterable[str]) -> dict[str, str]:
     return {name: value(engine, name, part) for name, part in zip(names, by, strict=True)}
+
+
+def instant(engine: Engine, value: str, kind: str, zone: str) -> str:
+    """A date or a timestamp as a UTC timestamp. A date begins at midnight in the zone."""
+    time = engine.cast(value, "timestamp")
+    return engine.utc_time(time, zone) if kind == "date" and zone != "UTC" else time
+
+
+def version_order(source: Source, translate: Callable[[str, Types], str] | None = None) -> list[str]:
+    """Values that sort as the source's versions do: in DuckDB's SQL, or as `translate` gives them.
+
+    A text is compared run by run, the shorter run first. So each run of letters and digits is padded to one width.
+    """
+    order = []
+    for name in source.version:
+        value = sql.quote(name)
+        if source.stored[name] == "text":
+            runs = f"regexp_replace('.' || {value} || '.', '[^0-9A-Za-z]+', '.{' ' * VERSION_RUN}', 'g')"
+            value = f"regexp_replace({runs}, ' *([ 0-9A-Za-z]{{{VERSION_RUN}}}[.])', '\\1', 'g')"
+            value = translate(value, {name: "text"}) if translate else value
+        order.append(value)
+    return order
 
 
 def default(engine: Engine, asked: Value) -> str:

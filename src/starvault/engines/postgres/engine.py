@@ -194,6 +194,9 @@ class Postgres(Engine):
         # A leading colon makes `CET` the zone, with its summer time, and not the abbreviation of a fixed offset.
         return f"timezone({sql.string(':' + zone)}, timezone('UTC', {time}))"
 
+    def utc_time(self, time: str, zone: str) -> str:
+        return f"timezone('UTC', timezone({sql.string(':' + zone)}, {time}))"
+
     def expression(self, duckdb_sql: str, types: Types) -> str:
         from starvault.engines import translation
 

@@ -254,6 +254,9 @@ class Spark(Engine):
     def local_time(self, time: str, zone: str) -> str:
         return f"convert_timezone('UTC', {dialect.string(zone)}, {time})"
 
+    def utc_time(self, time: str, zone: str) -> str:
+        return f"convert_timezone({dialect.string(zone)}, 'UTC', {time})"
+
     def expression(self, duckdb_sql: str, types: Types) -> str:
         from starvault.engines import translation
 

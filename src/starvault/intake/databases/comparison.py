@@ -5,9 +5,9 @@ from functools import cached_property
 from starvault import sql
 from starvault.audit.watermarks import of_tenant
 from starvault.engines import Engine
+from starvault.intake.blanking import personal_columns
 from starvault.intake.databases import parcel
 from starvault.intake.databases.search import Found, kept
-from starvault.intake.reader import personal_columns
 from starvault.model.design import Source
 from starvault.model.reading import Reading
 from starvault.model.table import Columns
@@ -83,7 +83,7 @@ class Comparison:
         """A log has several rows for a key. Its last must end up as history's latest, so it follows any late one."""
         asked, key = self.source.settings, sql.names(self.key)
         order = sql.listed(
-            f"{quote(asked.version)} DESC NULLS LAST" if asked.version else "",
+            (f"{quote(name)} DESC NULLS LAST" for name in self.source.version),
             f"{quote(asked.effective_at)} DESC NULLS FIRST" if asked.effective_at else "",
             "_row DESC",
         )

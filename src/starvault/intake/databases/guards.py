@@ -12,7 +12,7 @@ def refuse_ties(bench: Workbench, selection: Selection, rows: str) -> None:
     source = selection.source
     if source.mode != "changes" or selection.is_unique:
         return
-    order = filter(None, (source.settings.version, source.settings.effective_at))
+    order = filter(None, (*source.version, source.settings.effective_at))
     named = sql.all_of(f"{sql.quote(name)} <> ''" for name in source.key)
     for key in bench.rows(f"""
         SELECT {sql.names(source.key)} FROM {rows} WHERE {named}

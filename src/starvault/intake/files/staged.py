@@ -28,6 +28,7 @@ class Reject:
     value: str | None
     reason: str
     key: tuple[Any, ...] | None  # typed, if it can be read
+    shifted_key: tuple[Any, ...] | None = None  # of a row with the wrong number of cells: counted from its end
 
 
 @dataclass
