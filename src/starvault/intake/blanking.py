@@ -10,10 +10,13 @@ from starvault import sql
 from starvault.audit.deliveries import Delivery, encoded
 from starvault.engines import Engine, Row
 from starvault.intake import archive, files
+from starvault.intake.erasures import erased_keys, recognise, register, resolve
 from starvault.intake.landing import checksum_of, stamp_of
 from starvault.model.design import Source
 from starvault.model.reading import Reading
 from starvault.model.sources import LINEAGE
+
+__all__ = ["erased_keys", "register", "resolve"]
 
 
 class Blanked(NamedTuple):
@@ -26,12 +29,9 @@ class Blanked(NamedTuple):
         archive.put_in_place(self.copy, self.target)
 
 
-def erased_keys(engine: Engine, source: Source) -> list[Row]:
-    return engine.rows(f"SELECT {sql.names(source.key)} FROM {source.erased}")
-
-
 def without_erased(engine: Engine, source: Source, deliveries: Sequence[Delivery], rows: str) -> str:
     """The deliveries' staged rows, with NULL in the personal columns of erased keys."""
+    recognise(engine, source, rows)
     erased = f"{sql.quote(source.key[0], 'e')} IS NOT NULL"
     cells = {name: sql.quote(name, "s") for name in (*source.stored, *LINEAGE, "_is_deletion")}
     cells |= {name: f"CASE WHEN NOT {erased} THEN {cells[name]} END" for name in personal_columns(source)}

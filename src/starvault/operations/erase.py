@@ -10,7 +10,7 @@ from starvault.engines import Row
 from starvault.errors import ModelError, StarvaultError
 from starvault.history import Revision
 from starvault.intake import landing
-from starvault.intake.blanking import Blanked, blanked, erased_keys
+from starvault.intake.blanking import Blanked, blanked, erased_keys, register
 from starvault.intake.reader import ERASED, business_key
 from starvault.model.design import Source
 from starvault.model.types import coerce
@@ -27,20 +27,29 @@ def erase(session: Session, name: str, parts: Sequence[object]) -> None:
         keys = engine.work("keys", f"SELECT * FROM {engine.values([key], source.erased.columns)} k")
         if not engine.rows(f"SELECT 1 FROM {source.table} j WHERE {sql.among(source.key, 'j', keys.name)} LIMIT 1"):
             run.report.warnings.append(f"{source.table.label} has no such key. It will be blanked if it ever comes.")
+        register(engine, source, [key])
         engine.delete(source.erased, keys.name, source.key)
         engine.insert(source.erased, keys.name)
         session.erased = sorted({*session.erased, name})
         in_force = [one for one in known if one.status == "loaded"]
         history.blank(run, session.reader(), Revision(source, in_force, [], [], is_first=False), keys)
-        fingerprints = session.rewind(name)
+        session.rewind(name)
         session.derive(run)
         _blank_audit(run, source, key)
         copies = list(_blank_files(session, source, erased_keys(engine, source), known))
         deliveries.record(engine, changed=known)
     for copy in copies:
         copy.put_in_place()
+    purge(session)
+
+
+def purge(session: Session) -> None:
+    """After the commit: destroy the old values in the engine, and warn of the copies that are out of reach."""
+    from starvault.audit.watermarks import FINGERPRINTS, WATERMARKS
+
     stored = [shape.table for shape in session.migration.wanted.values() if not shape.is_view]
-    session.report.notes += engine.purge([*stored, *fingerprints, tables.REJECTS, tables.RUNS, tables.INFERRED])
+    stored += [table for table in (WATERMARKS, FINGERPRINTS) if session.engine.exists(table)]
+    session.report.warnings += session.engine.purge([*stored, tables.REJECTS, tables.RUNS, tables.INFERRED])
 
 
 def _typed(source: Source, parts: Sequence[object]) -> Row:
