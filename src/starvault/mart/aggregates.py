@@ -26,7 +26,7 @@ def update(run: Run, aggregate: Aggregate) -> None:
             measures = {name: values.expression(engine, found) for name, found in aggregate.measures.items()}
             groups = f"GROUP BY {sql.listed(shown.values())}" if shown else ""
             totals = f"SELECT {sql.aliased(shown | measures)} FROM {_joined(run, aggregate, roles, scope)} j {groups}"
-            group = values.row_hash(engine, {name: table.columns[name] for name in shown})
+            group = values.row_hash(engine, {name: table.columns[name] for name in sorted(shown)})
             wanted = f"(SELECT t.*, {group} AS _group FROM ({totals}) t)"
         else:
             if table.label not in run.stale:

@@ -1,6 +1,6 @@
 """starvault.yml as frozen, validated objects."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from starvault.model import settings
 from starvault.model.calendars import build_calendar
@@ -42,8 +42,14 @@ class Model(Frozen, frozen=True, kw_only=True):
         return {table.label: table for table in (*(target.table for target in self.targets()), *effectivity)}
 
 
-def build_model(asked: Settings, top: Place, modules: Modules, kept: Mapping[str, Types] | None = None) -> Model:
-    """Validate the settings. `kept` holds, by source, the columns that history has from earlier models."""
+def build_model(
+    asked: Settings, top: Place, modules: Modules, kept: Mapping[str, Types] | None = None, mixed: Container[str] = ()
+) -> Model:
+    """Validate the settings.
+
+    `kept` holds, by source, the columns that history has from earlier models.
+    The sources in `mixed` have deliveries of several modes.
+    """
     for section in ("sources", "dimensions", "facts", "bridges", "aggregates", "views"):
         check_names(getattr(asked, section), top / section, of_tables=True)
     sources = {

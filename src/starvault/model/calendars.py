@@ -55,6 +55,9 @@ def _dates(asked: settings.Dates, place: Place) -> tuple[Types, dict[str, str]]:
             (place / "holidays").pick("country or region", asked.holidays, dict.fromkeys(countries) | regions)
     except ModuleNotFoundError as error:
         raise place.error(f"it needs {error.name}. Install starvault with its `calendar` extra.") from None
+    days = {"from": asked.from_, "to": asked.to}
+    always = {end: str(dt.date.fromisoformat(day)) if day else "none" for end, day in days.items()}
+    always["locale"] = (asked.locale or "none").replace("-", "_")
     options = {"fiscal_year_start": asked.fiscal_year_start, "holidays": asked.holidays}
     columns = DATE | (FISCAL if asked.fiscal_year_start else {}) | (HOLIDAY if asked.holidays else {})
-    return columns, {"locale": str(asked.locale)} | {name: str(value) for name, value in options.items() if value}
+    return columns, always | {name: str(value) for name, value in options.items() if value}

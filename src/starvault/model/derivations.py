@@ -1,16 +1,17 @@
 """Validates what dimensions, facts, bridges and rules have in common: lookups, a filter and derived columns."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from starvault import sql
 from starvault.model import settings, types
 from starvault.model.design import Definition, Derivation, Expression, Function, Lookup, Origin, Source, Value
 from starvault.model.document import Place
-from starvault.model.expressions import Namespace, column, owner
+from starvault.model.expressions import Namespace, column, meaning, owner
 from starvault.model.functions import Modules, fingerprint
 from starvault.model.naming import check_names, columns_of
 from starvault.model.settings import as_tuple
@@ -27,6 +28,8 @@ class Context:
     def __init__(self, sources: dict[str, Source], modules: Modules) -> None:
         self.sources, self.modules = sources, modules
         self.references: defaultdict[str, set[str]] = defaultdict(set)  # by table: columns that refer to keys
+        # The tables that say when something holds in the world, and so say nothing of earlier times.
+        self.business_dated = {source.table.label for source in sources.values() if source.settings.business_dates}
 
 
 def plain(expression: Expression) -> Value:
@@ -83,9 +86,17 @@ class Builder:
             where = own.condition(lookup.where, place / "where") if lookup.where else None
             keyed = set(origin.key) <= set(to)
             many, unproven = not (keyed or lookup.one), lookup.one and not keyed
-            self.join(name, Lookup(origin=origin, by=by, to=to, where=where, many=many, unproven=unproven))
-            self.definition[f"lookup {name}"] = str(
-                (origin.table.label, [summary(part) for part in by], to, where and where.sql, many)
+            backdate = lookup.backdate
+            if backdate is None:
+                backdate = not many and origin.table.label not in self.context.business_dated
+            self.join(
+                name, Lookup(origin=origin, by=by, to=to, where=where, many=many, backdate=backdate, unproven=unproven)
+            )
+            matches = sorted(f"{column} = {summary(part)}" for column, part in zip(to, by, strict=True))
+            self.definition[f"lookup {name}"] = phrase(
+                f"{'the rows' if many else 'the row'} of {origin.table.label} with {' and '.join(matches)}",
+                where and f"where {meaning(where)}",
+                backdate and "backdated",
             )
 
     def reference(self, by: Sequence[str], kinds: Sequence[str], place: Place) -> tuple[Value, ...]:
@@ -123,15 +134,20 @@ class Builder:
         return replace(found, default=typed_default(asked.default, found.type, place), description=asked.description)
 
     def add(self, name: str, value: Value, *traits: object) -> None:
+        """Add a column to the values and to the definition."""
+        self.add_part(name, value)
+        self.definition[f"column {name}"] = phrase(summary(value), *traits)
+
+    def add_part(self, name: str, value: Value) -> None:
+        """Add a column that the caller puts in the definition."""
         layout = {known.casefold() for known in self.values}
         if name.casefold() in layout:
             raise self.place.error(f"the table would have two columns named `{name}`. Give one of them another name.")
         self.values[name] = value
-        self.definition[f"column {name}"] = str((summary(value), *traits))
 
     def condition(self, where: str | None) -> Expression | None:
         found = self.namespace.condition(where, self.place / "where") if where else None
-        self.definition["where"] = str(found and found.sql)
+        self.definition["where"] = meaning(found)
         return found
 
     def build(self, table_name: str, where: Expression | None = None) -> Derivation:
@@ -143,12 +159,25 @@ class Builder:
         )
 
 
-def summary(value: Value) -> tuple[object, ...]:
+def phrase(*parts: object) -> str:
+    """A part of a definition, from those of its settings that apply."""
+    return ", ".join(str(part) for part in parts if part)
+
+
+def summary(value: Value) -> str:
     """What decides a value, apart from its type."""
-    made_by = value.function and (value.function.name, value.function.fingerprint)
-    default = value.default.normalize() if isinstance(value.default, Decimal) else value.default
-    form = value.form if value.form.endswith("_key") else None
-    return (made_by or (value.expression and value.expression.sql), form, value.zone, value.master, str(default))
+    function = value.function
+    text = f"{function.name} (code {function.fingerprint:08x})" if function else meaning(value.expression)
+    default = f"{value.default.normalize():f}" if isinstance(value.default, Decimal) else value.default
+    return phrase(
+        f"the {value.form.replace('_', ' ')} of {text} in {value.zone}" if value.form.endswith("_key") else text,
+        value.master and "or its master",
+        default is not None and f"default {sql.string(default)}",
+    )
+
+
+def summaries(values: Iterable[Value]) -> str:
+    return phrase(*map(summary, values))
 
 
 def types_of(values: Mapping[str, Value]) -> Types:

@@ -11,7 +11,8 @@ from starvault.model.table import Columns, Table
 from starvault.model.types import Types
 from starvault.sql import MAX, MIN
 
-Definition = dict[str, str]  # what decides a table's rows, part by part: `load` may add parts, but not change one
+# What decides a table's rows, part by part, in words that `plan` shows. `load` may add parts, but not change one.
+Definition = dict[str, str]
 
 
 class Frozen(Struct, frozen=True, kw_only=True, eq=False):
@@ -71,7 +72,7 @@ class Lookup(Frozen, frozen=True, kw_only=True):
     to: Columns
     where: Expression | None = None
     many: bool = False
-    backdate: bool = True  # its first state reads as having always been
+    backdate: bool = True  # a key's first state reads as having always been
     unproven: bool = False  # `one: true`: the load must test it
 
 
@@ -107,6 +108,11 @@ class Source(Target, frozen=True, kw_only=True):
     @property
     def mode(self) -> str:
         return self.settings.mode
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether its deliveries may be of several modes."""
+        return "_event" in self.table.columns
 
     @property
     def staged(self) -> Types:
@@ -229,6 +235,7 @@ class Fact(Target, frozen=True, kw_only=True):
 class Bridge(Target, frozen=True, kw_only=True):
     rows: Derivation
     roles: dict[str, Role]
+    backdate: bool
 
 
 class Aggregate(Target, frozen=True, kw_only=True):

@@ -4,7 +4,7 @@ from collections import Counter
 
 from starvault import sql
 from starvault.model import settings
-from starvault.model.derivations import Builder, Context, copied, spelled_out
+from starvault.model.derivations import Builder, Context, copied, phrase, spelled_out
 from starvault.model.design import Dimension, Expression, Hub, Lookup, Origin, SameAs, Vault
 from starvault.model.document import Place
 from starvault.model.expressions import owner
@@ -58,9 +58,10 @@ def build_dimension(
             continue
         if entry.overwrite == "current" and kind != 1:
             raise (at / "overwrite").error("`overwrite: current` applies to `scd: 1` alone.")
+        traits = f"scd {kind}", entry.overwrite == "current" and "overwrite current"
         if entry.dimension:
             asked_role = settings.Role(dimension=entry.dimension, by=entry.by, description=entry.description)
-            role = roles.add(builder, attribute, asked_role, at, kind, entry.overwrite)
+            role = roles.add(builder, attribute, asked_role, at, *traits)
             if role.by:
                 if kind in COMPANION:
                     raise (at / "scd").error("a reference to another dimension takes `scd` 0, 1 or 2.")
@@ -68,7 +69,7 @@ def build_dimension(
                 groups.append({role.column: "integer"})
             added = role.by or (role.column,)
         else:
-            builder.add(attribute, builder.value(attribute, entry, at), kind, entry.overwrite)
+            builder.add(attribute, builder.value(attribute, entry, at), *traits)
             added = (attribute,)
         for column in added:
             scd[column] = kind
@@ -86,7 +87,7 @@ def build_dimension(
         name=name,
         table=table,
         definition=builder.definition
-        | {"key": str(origin.key), "backdate": str(asked.backdate), "same_as": str(asked.same_as)},
+        | {"key": phrase(*origin.key), "backdate": str(asked.backdate).lower(), "same_as": str(asked.same_as).lower()},
         description=asked.description,
         rows=builder.build(table.name, where),
         key=origin.key,
@@ -134,7 +135,7 @@ def _while_any_satellite_has_a_row(
             present.append(f"count({key}) > 0" if builder.lookups[name].many else f"{key} IS NOT NULL")
         else:
             del builder.lookups[name]
-    conditions = [sql.any_of(present)] if present else []
+    conditions = [sql.any_of(sorted(present))] if present else []
     if asked.same_as:
         builder.join("_same_as", _by_hub_key(hub, vault.same_as[hub.name].origin))
         conditions.append(f'"_same_as.master_hk" = {sql.quote(hub.hk)}')

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Collection, Iterator
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import duckdb
@@ -14,6 +15,7 @@ from starvault.model import types
 from starvault.model.design import Expression, Total
 from starvault.model.document import Place
 from starvault.model.types import Types
+from starvault.sql import string
 
 Node = dict[str, Any]
 
@@ -24,6 +26,12 @@ CHANGEABLE = re.compile(
 )
 NEED_ORDER = {"first", "last", "any_value", "arbitrary", "string_agg", "group_concat", "listagg", "list", "array_agg"}
 NOT_IN_A_ROW = {"SUBQUERY": "a subquery", "WINDOW": "a window function", "STAR": "*", "PARAMETER": "a parameter"}
+
+_STRING, _NAME = r"'[^']*'", r'"[^"]*"'
+_QUOTED = re.compile(f"{_STRING}|{_NAME}")
+_OPERATORS = {" ~~ ": " like ", " !~~ ": " not like ", " ~~* ": " ilike ", " !~~* ": " not ilike "}
+# Strings keep their letter case, and so do the names of a struct's fields, which end up in its text.
+_SPELLED = re.compile(rf"(?P<kept>{_STRING}|(?:{_NAME}|\w+) :=)|{_NAME}|\w+| !?~~\*? ")
 
 
 @cache
@@ -39,6 +47,38 @@ def _ask(select: str) -> list[Any]:
 @cache
 def _aggregates() -> set[str]:
     return {name for (name,) in _ask("SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'")}
+
+
+@cache
+def canonical(sql: str) -> str:
+    """One spelling for an expression or a query, whatever its letter case, spaces, comments, quotes and brackets.
+
+    SQL that cannot be parsed comes back as it is.
+    """
+    for prefix in ("SELECT ", ""):
+        try:
+            text: str = _ask(f"SELECT json_deserialize_sql(json_serialize_sql({string(prefix + sql)}))")[0][0]
+        except duckdb.Error:
+            continue
+        text = _SPELLED.sub(lambda match: match["kept"] or _OPERATORS.get(match[0]) or match[0].lower(), text)
+        return _unbracketed(text[len(prefix) :])
+    return sql
+
+
+def _unbracketed(text: str) -> str:
+    """Without a pair of brackets around the whole."""
+    depths = list(accumulate({"(": 1, ")": -1}.get(sign, 0) for sign in _QUOTED.sub("x", text)))
+    return text[1:-1] if text.startswith("(") and all(depths[:-1]) else text
+
+
+def meaning(expression: Expression | None) -> str:
+    """An expression as a definition has it. A condition that is left out is `true`."""
+    if expression is None:
+        return "true"
+    text = expression.sql
+    for total in expression.totals:
+        text = text.replace(sql.quote(total.name), total.call.sql)
+    return canonical(text)
 
 
 def column(name: str, kind: str) -> Expression:

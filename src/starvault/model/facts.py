@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from starvault.model import settings
-from starvault.model.derivations import Builder, Context, copied, spelled_out, types_of
+from starvault.model.derivations import Builder, Context, copied, phrase, spelled_out, types_of
 from starvault.model.design import Aggregate, Bridge, Fact, Link, Mart, Vault
 from starvault.model.document import Place
-from starvault.model.expressions import Namespace
+from starvault.model.expressions import Namespace, meaning
 from starvault.model.naming import INTERVAL, check_names, columns_of, layout, mart_table
 from starvault.model.roles import Roles, spelled_out_roles
 from starvault.model.settings import as_tuple
@@ -68,11 +68,11 @@ def build_fact(name: str, asked: settings.Fact, context: Context, vault: Vault, 
     indexes += [(column,) for column in (*as_of, *lineage[:1])]
     table = mart_table(f"fact_{name}", columns, (*source.origin.key, *as_of), indexes, asked, place)
     shape = {
-        "key": str(source.key),
-        "at": str(at),
+        "key": phrase(*source.key),
+        "at": f"midnight of {at} in {source.settings.timezone}" if at and known[at] == "date" else at or "none",
         "grain": asked.grain,
         "on_delete": asked.on_delete,
-        "link": str(asked.link),
+        "link": asked.link or "none",
     }
     return Fact(
         name=name,
@@ -115,9 +115,15 @@ def build_bridge(name: str, asked: settings.Bridge, context: Context, roles: Rol
     indexes = [first.by, *((key,) for key in list(keys)[1:])]
     table = mart_table(f"bridge_{name}", columns, (*keys, "valid_from"), indexes, asked, place)
     rows = builder.build(table.name, builder.condition(asked.where))
-    definition = builder.definition | {"dimensions": str(list(references))}
+    definition = builder.definition | {"dimensions": phrase(*references), "backdate": str(asked.backdate).lower()}
     return Bridge(
-        name=name, table=table, definition=definition, description=asked.description, rows=rows, roles=references
+        name=name,
+        table=table,
+        definition=definition,
+        description=asked.description,
+        rows=rows,
+        roles=references,
+        backdate=asked.backdate,
     )
 
 
@@ -145,8 +151,8 @@ def build_aggregate(name: str, asked: settings.Aggregate, mart: Mart, place: Pla
     return Aggregate(
         name=name,
         table=mart_table(f"agg_{name}", layouts, tuple(identity), (), asked, place),
-        definition={"fact": fact.name, "by": str(asked.by)}
-        | {f"column {column}": found.sql for column, found in (columns | measures).items()},
+        definition={"fact": fact.name, "by": phrase(*sorted(chosen)) if measures else "each fact"}
+        | {f"column {column}": meaning(found) for column, found in (columns | measures).items()},
         description=asked.description,
         fact=fact,
         columns=columns,

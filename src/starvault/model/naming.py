@@ -62,7 +62,7 @@ def mart_table(
         name,
         columns,
         key,
-        indexes=tuple(dict.fromkeys([*indexes, *(names for names, unique in declared if not unique)])),
-        unique=tuple(names for names, unique in declared if unique),
+        indexes=tuple(sorted({*indexes, *(names for names, unique in declared if not unique)})),
+        unique=tuple(sorted(names for names, unique in declared if unique)),
         cluster_by=columns_of(asked.cluster_by, columns, place / "cluster_by"),
     )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from starvault.model import settings
-from starvault.model.derivations import Builder
+from starvault.model.derivations import Builder, phrase, summaries
 from starvault.model.design import Lookup, Origin, Role, SameAs, Value
 from starvault.model.document import Place
 from starvault.model.naming import check_names
@@ -47,7 +47,8 @@ class Roles:
             parts = tuple(replace(part, master=f"_{name}._master_{number}") for number, part in enumerate(parts))
         by = {f"_{name}_by_{number}": replace(part, description=asked.description) for number, part in enumerate(parts)}
         for part_name, part in by.items():
-            builder.add(part_name, part, dimension, *traits)
+            builder.add_part(part_name, part)
+        builder.definition[f"column {column}"] = phrase(f"the key of dim_{dimension} for {summaries(parts)}", *traits)
         return Role(column=column, dimension=dimension, by=tuple(by))
 
     def _calendar_key(self, builder: Builder, dimension: str, asked: settings.Role, place: Place) -> Value:

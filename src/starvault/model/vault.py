@@ -5,10 +5,10 @@ import re
 
 from starvault import sql
 from starvault.model import settings
-from starvault.model.derivations import Builder, Context, copied, spelled_out, summary, types_of
+from starvault.model.derivations import Builder, Context, copied, phrase, spelled_out, summaries, summary, types_of
 from starvault.model.design import Feed, Hub, Link, Origin, Reference, Rule, SameAs, Satellite, Source, Vault
 from starvault.model.document import Place
-from starvault.model.expressions import Namespace
+from starvault.model.expressions import Namespace, meaning
 from starvault.model.naming import INTERVAL, check_names, columns_of, layout
 from starvault.model.settings import as_tuple
 from starvault.model.table import Columns, Table
@@ -37,6 +37,7 @@ class VaultBuilder:
     def __init__(self, context: Context, asked: settings.Vault) -> None:
         self.context = context
         self.vault = Vault(sequence=asked.keys == "sequence")
+        self.keys = asked.keys
         self.key_type = "integer" if self.vault.sequence else "text"
         # With sequence keys, a hash of the row's parts still finds it.
         self.hashed: Types = {"_hash": "text"} if self.vault.sequence else {}
@@ -52,6 +53,8 @@ class VaultBuilder:
             vault.links[name] = self.link(name, link, place / "links" / name)
         for name, satellite in asked.satellites.items():
             vault.satellites[name] = self.satellite(name, satellite, asked, place / "satellites" / name)
+        for built in vault.hubs.values():
+            _settle_feeds(built)
         for name, rule in asked.rules.items():
             vault.rules[name] = self.rule(name, rule, place / "rules" / name)
         for name, same_as in asked.same_as.items():
@@ -61,16 +64,17 @@ class VaultBuilder:
     def source(self, name: str, place: Place) -> Source:
         return place.pick("source", name, self.context.sources)
 
+    def inherit_dates(self, table: Table, origin: Table) -> None:
+        if origin.label in self.context.business_dated:
+            self.context.business_dated.add(table.label)
+
     def feed(self, hub: Hub, source: Source, by: settings.Names, where: str | None, place: Place) -> Reference:
         """A source's reference to a hub, which also feeds it."""
         builder = Builder(self.context, source.origin, place)
         parts = builder.reference(as_tuple(by), ["text"] * len(hub.key), place)
         owns = {part.expression and part.expression.column for part in parts} == set(source.key)
         feed = Feed(source=source, by=parts, where=builder.condition(where), owns=owns)
-        name = f"feed {source.name} {[summary(part) for part in parts]}"
-        if f"{name} None" not in hub.definition and f"{name} {builder.definition['where']}" not in hub.definition:
-            hub.definition[f"{name} {builder.definition['where']}"] = ""
-            hub.feeds.append(feed)
+        hub.feeds.append(feed)
         return Reference(hub=hub, by=parts)
 
     def hub(self, name: str, asked: settings.Hub, place: Place) -> Hub:
@@ -85,7 +89,7 @@ class VaultBuilder:
         hub = Hub(
             name=name,
             table=table,
-            definition={"key": str(key), "keys": self.key_type, "reused_after": str(absence)},
+            definition={"key": phrase(*key), "keys": self.keys, "reused_after": str(absence or "never")},
             description=asked.description,
             key=key,
             origin=Origin(
@@ -132,12 +136,12 @@ class VaultBuilder:
         columns = layout(
             place, *own, {column: known[column] for column in (*event_key, *carried)}, SEEN, LOADED, self.hashed
         )
-        hubs = [(role, to.hub.name, [summary(part) for part in to.by]) for role, to in roles.items()]
+        hubs = "; ".join(f"{role}: hub_{to.hub.name} by {summaries(to.by)}" for role, to in roles.items())
         valid = {hk: self.key_type} | INTERVAL | {"is_current": "boolean"}
         return Link(
             name=name,
             table=vault_table(f"link_{name}", columns, (hk,), (*((key,) for key in own[1]), *self.hash_index)),
-            definition=builder.definition | {"hubs": str(hubs)} | {f"column {column}": "" for column in carried},
+            definition=builder.definition | {"hubs": hubs} | {f"column {column}": "" for column in carried},
             description=asked.description,
             source=source,
             roles=roles,
@@ -177,15 +181,16 @@ class VaultBuilder:
         chosen = everything if asked.columns is None else columns_of(asked.columns, known, place / "columns")
         builder = Builder(self.context, source.origin, place)
         for column, value in copied(known, list(dict.fromkeys([*child_key, *chosen]))).items():
-            builder.add(column, value, column in child_key)
+            builder.add(column, value, column in child_key and "child key")
         key = (hk, *(column for column in child_key if column in source.key))
         columns = layout(place, {hk: self.key_type}, types_of(builder.values), VERSION)
         table = vault_table(f"sat_{name}", columns, (*key, "valid_from"))
         rows = builder.build(table.name, builder.condition(where))
+        self.inherit_dates(table, source.table)
         return Satellite(
             name=name,
             table=table,
-            definition=builder.definition | {"parent": str((hk, child_key, [summary(part) for part in parts]))},
+            definition=builder.definition | {"parent": phrase(f"{hk} by {summaries(parts)}", *child_key)},
             description=asked.description,
             source=source,
             parent=parent,
@@ -219,13 +224,14 @@ class VaultBuilder:
         columns = layout(place, key, types_of(builder.values), {"error_bitmap": "integer"}, VERSION)
         table = vault_table(f"rule_{name}", columns, satellite.table.key)
         rows = builder.build(table.name)
+        self.inherit_dates(table, satellite.table)
         if asked.virtual and rows.memo:
             raise (place / "virtual").error("a view cannot call Python. Remove `virtual`, or use an expression.")
-        bits = {f"test {bit}": test.sql for bit, test in enumerate(tests.values())}
+        bits = {f"test {bit}": meaning(test) for bit, test in enumerate(tests.values())}
         return Rule(
             name=name,
             table=table,
-            definition=builder.definition | bits | {"virtual": str(asked.virtual)},
+            definition=builder.definition | bits | {"virtual": str(asked.virtual).lower()},
             description=asked.description,
             satellite=satellite,
             origin=timeline(table, origin.key),
@@ -245,7 +251,8 @@ class VaultBuilder:
             match = settings.Value(from_=match, python=asked.python)
         if match.python:
             match = settings.Value(python=match.python, type=match.type or "text")
-        builder.add("_match", builder.value("match", match, place / "match"))
+        builder.add_part("_match", builder.value("match", match, place / "match"))
+        builder.definition["match"] = summary(builder.values["_match"])
         own, master = ([f"_{side}_{number}" for number in range(len(hub.key))] for side in ("own", "master"))
         columns = {hub.hk: self.key_type, "master_hk": self.key_type} | types_of(builder.values)
         columns |= dict.fromkeys([*own, *master], "text")
@@ -259,6 +266,15 @@ class VaultBuilder:
             origin=Origin(table=table, key=(hub.hk,), columns=columns),
             rows=builder.build(table.name),
         )
+
+
+def _settle_feeds(hub: Hub) -> None:
+    """Enter the feeds in the hub's definition, and keep each once, without those that only filter another."""
+    named = [(f"feed from {feed.source.name} by {summaries(feed.by)}", feed) for feed in hub.feeds]
+    whole = {name: feed for name, feed in named if not feed.where}
+    filtered = {f"{name} where {meaning(feed.where)}": (name, feed) for name, feed in named if feed.where}
+    hub.feeds[:] = [*whole.values(), *(feed for name, feed in filtered.values() if name not in whole)]
+    hub.definition.update(dict.fromkeys([*whole, *filtered], ""))
 
 
 def origins(vault: Vault) -> dict[str, Origin]:

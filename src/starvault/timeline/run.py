@@ -53,6 +53,7 @@ class Run:
         self.created: set[str] = set()
         self.redefined: dict[str, Columns] = {}  # by table: columns whose stored values a changed model outdates
         self.replayed: set[str] = set()  # sources whose archive is read again for a changed model
+        self.is_erasing = False  # values of past states are blanked
         self.allow_deletes = False
         self.row_limit = 0  # how many changed rows of each table to show in the report
 
