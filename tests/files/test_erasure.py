@@ -62,3 +62,15 @@ def test_the_pinned_reading_outlasts_the_value_that_settled_a_spelling(read):
     file = read.file("id,name,day\n1,Ana,03/04/2026\n2,Bo,31/01/2026\n", COLUMNS, key=("id",))
     copy = replace(blanked(read, file, keep=("id",)), reading=files.pinned(read.bench, file, [(2,)]))
     assert read.numbered(read.stage(copy)) == [(1, "Ana", date(2026, 4, 3), 1), (2, None, None, 2)]
+
+
+def test_an_erased_row_is_put_aside_when_the_key_takes_in_a_blanked_column(read):
+    content = "id,name,day\n1,Ana,\n2,,\n"
+    staged = read.stage(read.file(content, COLUMNS, key=("id", "name"), erased_rows=(2,)))
+    assert [(reject.line, reject.reason) for reject in staged.rejects] == [(3, "its key was erased")]
+    assert "line 4" in read.refusal(content + "3,,\n", COLUMNS, key=("id", "name"), erased_rows=(2,))
+
+
+def test_a_file_that_lacks_a_column_is_blanked_all_the_same(read):
+    copy = blanked(read, read.file("id,name\n2,Secret\n2,Sec", COLUMNS, key=("id",)))
+    assert copy.path.read_text() == "id,name\n2,\n2,"

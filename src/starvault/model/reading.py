@@ -1,6 +1,6 @@
 """How a source's files are read. Each delivery stores its own, so that it can always be read again."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from starvault.model.settings import Trailer
 
@@ -32,3 +32,9 @@ class Reading(Struct, frozen=True, kw_only=True, omit_defaults=True):
     timezone: str = "UTC"
     is_vouched: bool = False  # an earlier format loaded it, so a guard that only suspects damage does not refuse it
     bad_rows: tuple[int, ...] = ()  # by `_row`: they stay rejected, though an erasure blanked what was wrong with them
+    erased_rows: tuple[int, ...] = ()  # by `_row`: an erasure blanked them
+    erased_deletions: tuple[int, ...] = ()  # those of them that met `deleted_when` before that
+
+    def without_erasures(self) -> "Reading":
+        """Files whose readings are equal but for their erased rows are read by the same statement."""
+        return structs.replace(self, erased_rows=(), erased_deletions=())

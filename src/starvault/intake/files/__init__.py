@@ -8,6 +8,20 @@ from starvault.intake.files.difference import stage_difference
 from starvault.intake.files.erasure import blank, pinned
 from starvault.intake.files.sampling import guess, sample
 from starvault.intake.files.staged import File, Reject, Staged
-from starvault.intake.files.staging import line_of, stage
+from starvault.intake.files.staging import line_of, refuse_other_spelling, stage
+from starvault.intake.files.text import unpacked
 
-__all__ = ["File", "Reject", "Staged", "blank", "guess", "line_of", "pinned", "sample", "stage", "stage_difference"]
+__all__ = [
+    "File",
+    "Reject",
+    "Staged",
+    "blank",
+    "guess",
+    "line_of",
+    "pinned",
+    "refuse_other_spelling",
+    "sample",
+    "stage",
+    "stage_difference",
+    "unpacked",
+]

@@ -161,7 +161,7 @@ class Delimited(Table):
                 if isinstance(row, str):
                     copy.write(row)
                     continue
-                cells = self.dialect.split(row.text) or row.cells
+                cells = self.dialect.split(row.text) or [cell.replace('"', "") for cell in row.cells]
                 changed |= any(cell for position, cell in enumerate(row.cells) if position not in kept[number])
                 stay = (cell if position in kept[number] else "" for position, cell in enumerate(cells))
                 copy.write(self.dialect.separator.join(stay) + row.text[len(row.text.rstrip("\r\n")) :])

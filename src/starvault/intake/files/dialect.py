@@ -40,7 +40,8 @@ class Dialect:
                 if spellings is None:
                     raise file.refused(f"a quote opens here and is not closed, or {STRAY_QUOTE}.", number)
             if spellings is None:
-                yield Row(number, text, text.rstrip("\r\n").split(self.separator, limits.COLUMNS), STRAY_QUOTE)
+                pieces = text.rstrip("\r\n").split(self.separator, limits.COLUMNS)
+                yield Row(number, text, [piece.strip('"') for piece in pieces], STRAY_QUOTE)
             elif self.spaced or '"' in text:
                 yield Row(number, text, self._values(spellings), None)
             else:

@@ -25,7 +25,11 @@ def stage_difference(bench: Workbench, types: Types, file: File, base: File) -> 
     `base` had no rejects and no duplicate keys. Give it its `plain_rows`, or it is parsed once more to prove them.
     """
     reading = file.reading
-    if reading != base.reading or not reading.key or not cells.all_are_data(reading):
+    if (
+        reading.without_erasures() != base.reading.without_erasures()
+        or not reading.key
+        or not cells.all_are_data(reading)
+    ):
         return None
     with Desk(bench) as desk:
         try:
@@ -85,7 +89,19 @@ def _difference(desk: Desk, types: Types, new: Delimited, old: Delimited) -> Sta
         ignored={delivery_id: names} if (names := new.ignored()) else {},
         gone=f"(SELECT {sql.aliased(fast.in_types(old, keys))} FROM {vanished})",
         plain_rows={delivery_id: rows},
+        spellings={delivery_id: shown} if (shown := _spellings(desk, types, new, old.file, values)) else {},
     )
+
+
+def _spellings(desk: Desk, types: Types, new: Delimited, base: File, fresh: str) -> dict[str, str]:
+    """The decimal marks that the whole file shows. The search of its old lines ends at the first point."""
+    shown = fast.spellings(desk, new, types, fresh).get(new.file.delivery_id, {})
+    for column, has_point in new.decimal_points(fast.declared(new, types)).items():
+        if column not in shown and new.body and (base.spellings is None or column in base.spellings):
+            scan = new.scan_paths([new.body], headed=new.file.reading.header)
+            if desk.rows(f"SELECT 1 FROM ({scan}) WHERE {has_point} LIMIT 1"):
+                shown[column] = "."
+    return shown
 
 
 def _plain_rows(desk: Desk, types: Types, base: Delimited) -> int | None:

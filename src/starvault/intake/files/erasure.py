@@ -3,6 +3,7 @@
 import gzip
 import shutil
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from msgspec import structs
 
 from starvault import sql
 from starvault.engines.workbench import Workbench
+from starvault.errors import RefusedFile
 from starvault.intake.files import cells, text
 from starvault.intake.files.careful import Batch
 from starvault.intake.files.desk import Desk
@@ -27,11 +29,11 @@ def blank(bench: Workbench, file: File, keys: Sequence[tuple[Any, ...]], keep: C
     The blanked values may have settled a column's spelling, or made a row bad: read the copy as `pinned` says.
     """
     with Desk(bench) as desk:
-        table = open_table(desk, file)
+        table = _open(desk, file)
         kept, copy = _kept(desk, table, keys, keep), desk.fresh_path()
         if not kept or not table.write_blanked(kept, copy):
             return False
-        with copy.open("rb") as source, (gzip.open if text.is_gzipped(file) else open)(target, "wb") as written:
+        with copy.open("rb") as source, (gzip.open if text.is_gzipped(file.name) else open)(target, "wb") as written:
             shutil.copyfileobj(source, written)
     return True
 
@@ -47,7 +49,20 @@ def pinned(bench: Workbench, file: File, keys: Sequence[tuple[Any, ...]]) -> Rea
                     fields[column] = structs.replace(fields[column], **{batch.rules[column].setting: spelling.setting})
         blanked = _kept(desk, batch.first, keys, ())
         bad = desk.rows(f"SELECT _record, _row FROM ({batch.typed(batch.rows)}) WHERE _bad IS NOT NULL ORDER BY _row")
-    return structs.replace(file.reading, fields=fields, bad_rows=tuple(row for record, row in bad if record in blanked))
+    bad_rows = {*file.reading.bad_rows, *(row for record, row in bad if record in blanked)}
+    return structs.replace(file.reading, fields=fields, bad_rows=tuple(sorted(bad_rows)))
+
+
+def _open(desk: Desk, file: File) -> Table:
+    """A file that was refused for lack of a column can be erased all the same, if it has the key."""
+    try:
+        return open_table(desk, file)
+    except RefusedFile:
+        key, fields = file.reading.key, file.reading.fields.items()
+        lenient = {
+            column: field if column in key else structs.replace(field, optional=True) for column, field in fields
+        }
+        return open_table(desk, replace(file, reading=structs.replace(file.reading, fields=lenient)))
 
 
 def _batch(desk: Desk, table: Table, columns: Collection[str]) -> Batch:
@@ -74,4 +89,11 @@ def _kept(desk: Desk, table: Table, keys: Sequence[tuple[Any, ...]], keep: Colum
         return {table.positions[column] for column in columns if column in table.positions}
 
     sound, ragged = positions((*keep, *reading.key)), positions(reading.key)
-    return {record: (sound if is_sound else ragged) if is_data else set() for record, is_sound, is_data in found}
+    kept = {record: (sound if is_sound else ragged) if is_data else set() for record, is_sound, is_data in found}
+    faulty = f"SELECT _record FROM {batch.records} WHERE _fault IS NOT NULL AND {cells.is_data(table)}"
+    if records := {record for (record,) in desk.rows(faulty)} - kept.keys():
+        erased = set(desk.rows(f"SELECT {sql.aliased(wanted)} FROM {desk.spool(keys)}"))
+        for record, shifted in batch.shifted_keys(table).items():
+            if record in records and (places := [other.positions for other in shifted if other.key in erased]):
+                kept[record] = places[0]
+    return kept

@@ -1,6 +1,7 @@
 """The fast pass: one statement that stages files if they are clean, and fails if they are not."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 from starvault import sql
 from starvault.intake.files import cells
@@ -34,7 +35,28 @@ def proved(table: Table, types: Types, scan: str) -> str:
         values[name] = table.rule(column).proved(cell)
         if column in table.positions and table.may_hold_nul(table.positions[column]):
             values[name] = f"CASE WHEN contains({cell}, chr(0)) THEN error('NUL') ELSE {values[name]} END"
+    values |= {f"point_{table.positions[column]}": has for column, has in _points(table, types).items()}
     return f"SELECT {sql.listed('file_index', sql.aliased(values or {'v': 'true'}))} FROM ({scan})"
+
+
+def _points(table: Table, types: Types) -> dict[str, str]:
+    return table.decimal_points(declared(table, types))
+
+
+def spellings(desk: Desk, table: Table, types: Types, relation: str) -> dict[int, dict[str, str]]:
+    """The decimal marks that each delivery shows in a relation of proved rows."""
+    return with_points(desk, {c: f"point_{table.positions[c]}" for c in _points(table, types)}, relation)
+
+
+def with_points(desk: Desk, conditions: dict[str, str], relation: str) -> dict[int, dict[str, str]]:
+    """For each delivery, a point as the mark of the columns whose condition some row meets."""
+    if not conditions:
+        return {}
+    met = sql.listed(f"bool_or({condition})" for condition in conditions.values())
+    return {
+        delivery_id: dict.fromkeys(compress(conditions, flags), ".")
+        for delivery_id, *flags in desk.rows(f"SELECT _delivery_id, {met} FROM {relation} GROUP BY _delivery_id")
+    }
 
 
 def stage(desk: Desk, types: Types, tables: Sequence[Table], scan: str) -> Staged | None:
@@ -46,4 +68,5 @@ def stage(desk: Desk, types: Types, tables: Sequence[Table], scan: str) -> Stage
     except Unreadable:
         return None
     by_delivery = {table.file.delivery_id: count for table, count in zip(tables, counts, strict=True)}
-    return Staged(result(first, types, relation), by_delivery, plain_rows=by_delivery)
+    shown = spellings(desk, first, types, relation)
+    return Staged(result(first, types, relation), by_delivery, plain_rows=by_delivery, spellings=shown)

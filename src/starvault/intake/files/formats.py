@@ -25,7 +25,7 @@ def _format(file: File) -> type[Table]:
 def open_table(desk: Desk, file: File) -> Table:
     format, path = _format(file), file.path
     try:
-        if text.is_gzipped(file):
+        if text.is_gzipped(file.name):
             path = text.unpack(file, desk.fresh_path(), text=format.is_text)
         if not path.stat().st_size:
             raise header.empty(file)

@@ -37,9 +37,12 @@ class Parquet(Table):
     def layout(self) -> Hashable:
         return super().layout(), tuple(self._types)
 
+    def is_spelled(self, position: int) -> bool:
+        return self._types[position] in ("VARCHAR", "BLOB")
+
     def rule(self, column: str) -> Rule:
         rule = super().rule(column)
-        if column not in self.positions or self._types[self.positions[column]] in ("VARCHAR", "BLOB"):
+        if column not in self.positions or self.is_spelled(self.positions[column]):
             return rule
         keeps_format = "INT" in self._types[self.positions[column]]  # 20260131 may be a date
         field = structs.replace(rule.field, decimal=None, format=rule.field.format if keeps_format else None)
@@ -67,7 +70,7 @@ class Parquet(Table):
         return self._select([table.path for table in tables])
 
     def may_hold_nul(self, position: int) -> bool:
-        return self._types[position] in ("VARCHAR", "BLOB") or self._types[position].startswith("ENUM")
+        return self.is_spelled(position) or self._types[position].startswith("ENUM")
 
     def _fetch(self, positions: Collection[int], limit: int | None = None) -> list[tuple[str, ...]]:
         cells = sql.listed(f"c{position}" if position in positions else "''" for position in range(len(self.names)))

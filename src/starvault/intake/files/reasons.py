@@ -17,7 +17,7 @@ def of_value(rule: Rule, text: str, verdict: Verdict | None, record: int) -> str
     """Why a cell is bad. The words leave out the value, which `erase` must be able to remove."""
     if "\0" in text:
         return "holds a NUL character"
-    if not text.strip() or (rule.is_key and text.strip() in rule.reading.nulls):
+    if not text.strip() or (rule.is_key and text.strip() in rule.nulls):
         return "is empty, but is part of the key"
     kind = f"{'an' if rule.kind == 'integer' else 'a'} {rule.kind}"
     if rule.kind == "boolean":
@@ -42,9 +42,18 @@ def too_many(file: File, first: Reject, count: int) -> RefusedFile:
     return file.refused(f"{subject}{first.reason}.{tally} Correct the file, or {remedy}.", first.line)
 
 
+def other_spelling(table: Table, column: str, earlier: str, record: int, text: str) -> RefusedFile:
+    setting = table.rule(column).setting
+    return table.file.refused(
+        f'{column} {_quoted(table.shown(text))} can be read two ways: with the `{setting}` "{earlier}" of another '
+        f"delivery, or as this file's other values are written. Correct the file, or set the column's `{setting}`.",
+        table.line(record),
+    )
+
+
 def refuse_doubt(table: Table, column: str, verdict: Verdict) -> None:
     """Refuse a column that cannot be read without a setting. Bad values that refuse it anyway are named first."""
-    rule, file, (spelling, misfits, rival, disputed) = table.rule(column), table.file, verdict
+    rule, file, (spelling, misfits, rival, disputed, _) = table.rule(column), table.file, verdict
     lacks_century = spelling and spelling.short_year and rule.field.years_from is None
     if not spelling or not (lacks_century or rival):
         return

@@ -1,5 +1,6 @@
 """What goes into staging, and what comes out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ class File:
     name: str  # for messages; its suffix gives the format
     reading: Reading
     plain_rows: int | None = None  # from `Staged.plain_rows`; spares `stage_difference` a pass over its base
+    spellings: Mapping[str, str] | None = None  # from `Staged.spellings`; likewise
 
     def refused(self, reason: str, line: int | None = None) -> RefusedFile:
         return RefusedFile(self.name, reason, line)
@@ -29,6 +31,12 @@ class Reject:
     reason: str
     key: tuple[Any, ...] | None  # typed, if it can be read
     shifted_key: tuple[Any, ...] | None = None  # of a row with the wrong number of cells: counted from its end
+    keys_between: tuple[tuple[Any, ...], ...] = ()  # if cells were added or lost on both sides of the key
+
+    @property
+    def possible_keys(self) -> list[tuple[Any, ...]]:
+        """Every key whose row this may be."""
+        return [key for key in (self.key, self.shifted_key, *self.keys_between) if key]
 
 
 @dataclass
@@ -39,3 +47,4 @@ class Staged:
     ignored: dict[int, list[str]] = field(default_factory=dict)  # header names that were left out
     gone: str | None = None  # of a difference: a relation of the keys of the lines that vanished
     plain_rows: dict[int, int] = field(default_factory=dict)  # the counts of the files that the fast pass proved
+    spellings: dict[int, dict[str, str]] = field(default_factory=dict)  # the `decimal` or `format` that cells show

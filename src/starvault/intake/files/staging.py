@@ -1,13 +1,15 @@
 """Stages files: the fast pass for the clean ones, and the careful pass for the rest."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import msgspec
+from msgspec import structs
 
 from starvault import sql
 from starvault.engines.workbench import Workbench
-from starvault.intake.files import cells, fast, totals, trailer
+from starvault.intake.files import cells, fast, reasons, totals, trailer
 from starvault.intake.files.careful import Batch
 from starvault.intake.files.desk import Desk, Unreadable
 from starvault.intake.files.formats import open_table
@@ -39,6 +41,7 @@ def stage(bench: Workbench, types: Types, files: Sequence[File], only: Columns |
                 totals.refuse(desk, types, batch, part.rows, last_rows)
             parts.append(part.rows)
             whole.counts |= part.counts
+            whole.spellings |= {delivery_id: shown for delivery_id, shown in part.spellings.items() if shown}
             whole.rejects += part.rejects
             whole.plain_rows |= part.plain_rows if only is None else {}
     nothing = {column: f"CAST(NULL AS {in_duckdb(kind)})" for column, kind in (types | _PROVENANCE).items()}
@@ -50,7 +53,7 @@ def stage(bench: Workbench, types: Types, files: Sequence[File], only: Columns |
 def _batches(tables: Iterable[Table]) -> Iterator[list[Table]]:
     alike: dict[Hashable, list[Table]] = {}
     for table in tables:
-        alike.setdefault((table.layout(), msgspec.json.encode(table.file.reading)), []).append(table)
+        alike.setdefault((table.layout(), msgspec.json.encode(table.file.reading.without_erasures())), []).append(table)
     for group in alike.values():
         batch: list[Table] = []
         size = 0
@@ -77,6 +80,27 @@ def _stage_batch(desk: Desk, types: Types, tables: Sequence[Table]) -> Staged:
         raise tables[0].file.refused(f"it cannot be read with the source's settings: {error}") from None
     desk.drop_temporary()
     return staged
+
+
+def refuse_other_spelling(bench: Workbench, file: File, earlier: Mapping[str, str]) -> None:
+    """Refuse a file if a cell has another value in the `decimal` or `format` that an earlier delivery showed."""
+    if file.reading.is_vouched:
+        return
+    with Desk(bench) as desk:
+        table = open_table(desk, file)
+        for column, setting in earlier.items():
+            if column not in table.positions or (rule := table.rule(column)).declared:
+                continue
+            if setting not in [spelling.setting for spelling in rule.spellings()]:  # the column has been retyped
+                continue
+            fields = file.reading.fields | {column: structs.replace(rule.field, **{rule.setting: setting})}
+            as_before = open_table(desk, replace(file, reading=structs.replace(file.reading, fields=fields)))
+            now, before = (Batch(desk, {column: rule.kind}, [t], t.scan([t])) for t in (table, as_before))
+            for record, text in desk.rows(f"""
+                SELECT _record, {cells.cell(table, column)} FROM {now.records}
+                JOIN ({now.typed(now.rows)}) now USING (_record) JOIN ({before.typed(before.rows)}) old USING (_record)
+                WHERE now._bad IS NULL AND now.v0 <> old.v0 ORDER BY _record LIMIT 1"""):
+                raise reasons.other_spelling(table, column, setting, record, text)
 
 
 def line_of(bench: Workbench, file: File, row: int) -> int:

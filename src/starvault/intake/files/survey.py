@@ -28,6 +28,7 @@ class Verdict(NamedTuple):
     misfits: list[Kind]  # in the file's order
     rival: Spelling | None = None
     disputed: Kind | None = None
+    is_shown: bool = False  # no other spelling reads all the values alike
 
 
 def survey(desk: Desk, rule: Rule, texts: str) -> dict[int, Verdict]:
@@ -64,4 +65,5 @@ def _verdict(spellings: list[Spelling], kinds: list[Kind]) -> Verdict:
         attested = any(kind.meanings[index] and not kind.meanings[best] for kind in misfits)
         if disputed and (attested or all(kind.held[index] for kind in read)):
             return Verdict(spellings[best], misfits, rival, disputed)
-    return Verdict(spellings[best] if read else None, misfits)
+    alike = [all(kind.meanings[index] == kind.meanings[best] for kind in read) for index in range(len(spellings))]
+    return Verdict(spellings[best] if read else None, misfits, is_shown=sum(alike) == 1)

@@ -61,6 +61,19 @@ class Table(ABC):
         reading = self.file.reading
         return Rule(reading.fields[column], column in reading.key, reading, self.lone_point, self.typed_dates)
 
+    def is_spelled(self, position: int) -> bool:
+        """Whether a column's cells are text that somebody wrote, and not stored numbers or dates."""
+        return True
+
+    def decimal_points(self, columns: Iterable[str]) -> dict[str, str]:
+        """For each column with no `decimal` whose plain values can have one: SQL for whether its cell has a point."""
+        return {
+            column: f"(contains(c{at}, '.') AND NOT contains(c{at}, 'e') AND NOT contains(c{at}, 'E'))"
+            for column in columns
+            if (at := self.positions.get(column)) is not None and self.is_spelled(at)
+            if is_number((rule := self.rule(column)).kind) and rule.kind != "integer" and not rule.declared
+        }
+
     def ignored(self) -> list[str]:
         used = set(self.positions.values())
         return [name.strip() for position, name in enumerate(self.names) if position not in used and name.strip()]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from starvault.errors import RefusedFile
 from starvault.intake.files import limits
 from starvault.intake.files.staged import File
 
@@ -14,21 +15,33 @@ BOM = "\ufeff"
 CHUNK = 2**20
 
 
-def is_gzipped(file: File) -> bool:
-    return file.name.lower().endswith(".gz")
+def is_gzipped(name: str) -> bool:
+    return name.lower().endswith(".gz")
+
+
+def unpacked(path: Path, name: str, *, limited: bool = True) -> Iterator[bytes]:
+    """A file's bytes in chunks, unpacked if its name says that it is compressed."""
+    size = 0
+    with path.open("rb") as raw:
+        stream = gzip.GzipFile(fileobj=raw) if is_gzipped(name) else raw
+        try:
+            while chunk := stream.read(CHUNK):
+                size += len(chunk)
+                if limited and size > limits.UNPACKED_BYTES and size > limits.UNPACKED_RATIO * raw.tell():
+                    raise RefusedFile(name, limits.UNPACKS_TOO_FAR)
+                yield chunk
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise RefusedFile(name, f"it is not a whole gzip file ({error}). Deliver it again.") from None
 
 
 def unpack(file: File, target: Path, *, text: bool) -> Path:
     unbroken = 0
-    try:
-        with gzip.open(file.path) as packed, target.open("wb") as unpacked:
-            while chunk := packed.read(CHUNK):
-                unbroken = unbroken + CHUNK if text and _is_unbroken(chunk) else 0
-                if unbroken > 4 * limits.LINE:  # a character takes up to four bytes
-                    raise file.refused(limits.LONG_LINE)
-                unpacked.write(chunk)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise file.refused(f"it is not a whole gzip file ({error}). Deliver it again.") from None
+    with target.open("wb") as copy:
+        for chunk in unpacked(file.path, file.name, limited=not file.reading.is_vouched):
+            unbroken = unbroken + CHUNK if text and _is_unbroken(chunk) else 0
+            if unbroken > 4 * limits.LINE:  # a character takes up to four bytes
+                raise file.refused(limits.LONG_LINE)
+            copy.write(chunk)
     return target
 
 

@@ -44,6 +44,14 @@ class Rule:
         """That setting's value."""
         return self.field.format if self.is_time else self.field.decimal
 
+    @property
+    def nulls(self) -> tuple[str, ...]:
+        return self.reading.nulls if self.field.nulls is None else self.field.nulls
+
+    @property
+    def timezone(self) -> str:
+        return self.field.timezone or self.reading.timezone
+
     def spellings(self) -> list[Spelling]:
         if self.is_time:
             return times.spellings(self.field.format, self.field.years_from, self.typed_dates)
@@ -56,12 +64,12 @@ class Rule:
         return f"trim({cell})" if self.is_key or self.field.trim else cell
 
     def _empties(self) -> str:
-        return sql.listed(map(sql.string, ("", *self.reading.nulls)))
+        return sql.listed(map(sql.string, ("", *self.nulls)))
 
     def text(self, cell: str) -> str:
         """The cell's text, or NULL if it counts as empty."""
         text = self._trimmed(cell)
-        if not self.reading.nulls:
+        if not self.nulls:
             return f"nullif({text}, '')"
         return f"CASE WHEN {text} NOT IN ({self._empties()}) THEN {text} END"
 
@@ -78,11 +86,11 @@ class Rule:
 
     def _as_plain(self, text: str, lone_point: bool) -> str:
         if self.is_time:
-            return times.plain(text, self.kind, self.reading.timezone)
+            return times.plain(text, self.kind, self.timezone)
         return numbers.plain(text, self.kind, lone_point)
 
     def _in_full(self, text: str, spelling: Spelling) -> str:
-        zone, format = self.reading.timezone, self.field.format
+        zone, format = self.timezone, self.field.format
         if not self.is_time:
             return numbers.held(spelling.read(text), self.kind)
         if not format or not times.has_clock(format):
