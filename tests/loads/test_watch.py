@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from support.folder import customers, sales
 
-from starvault import Busy, CheckFailed
+from starvault import Busy, CheckFailed, ModelError
 
 
 @pytest.mark.only("duckdb", "postgres")
@@ -51,3 +51,43 @@ def test_watch_outlasts_a_held_warehouse_and_a_failed_check(local):
         assert isinstance(next(outcomes), CheckFailed)
         local.land({"customers_2026-01-01.csv": customers("1,Ana,Oslo")})
         assert [file.outcome for file in next(outcomes).files] == ["loaded", "loaded"]
+
+
+def test_watch_takes_the_files_of_a_source_that_is_added_meanwhile(local):
+    local.land({"sales_2026-01-01.csv": sales("1,1,,5"), "shops_2026-01-01.csv": "id\n7\n"})
+    with closing(local.warehouse.watch(settle=0)) as outcomes:
+        next(outcomes)
+        local.amend("sources: {shops: {files: shops*, mode: snapshot, key: id, colour: red}}")
+        assert isinstance(next(outcomes), ModelError)
+        local.amend("sources: {shops: {colour: null, columns: {id: integer}}}")
+        assert [(file.source, file.outcome) for file in next(outcomes).files] == [("shops", "loaded")]
+
+
+def test_watch_outlasts_a_landing_folder_that_cannot_be_read(local):
+    local.landing.rmdir()
+    local.landing.symlink_to("share")
+    with closing(local.warehouse.watch(settle=0)) as outcomes:
+        assert "cannot be read" in str(next(outcomes))
+        (local.path / "share").mkdir()
+        local.land({"sales_2026-01-01.csv": sales("1,1,,5")})
+        assert [file.outcome for file in next(outcomes).files] == ["loaded"]
+
+
+class Polls(threading.Event):
+    """Stops after some polls."""
+
+    def __init__(self, count):
+        super().__init__()
+        self.left = count
+
+    def wait(self, timeout):
+        self.left -= 1
+        return self.left < 0
+
+
+def test_watch_reports_files_that_stay_in_the_landing_folder_once(local):
+    local.amend("sources: {customers: {parts: 2}}")
+    local.land({"customers_2026-01-01_a.csv": customers("1,Ana,Oslo"), "sales_2026-01-01.csv": sales("1,1,,5")})
+    (report,) = local.warehouse.watch(Polls(20), settle=0)
+    assert sorted(file.outcome for file in report.files) == ["loaded", "waiting"]
+    assert local.rows("SELECT run_id FROM audit.runs") == ["1"]

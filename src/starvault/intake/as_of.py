@@ -5,14 +5,33 @@ import re
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from starvault.errors import ModelError, RefusedFile
 from starvault.model import settings
 from starvault.sql import MAX_TIME, MIN_TIME
 
 STANDARD = re.compile(
-    r"(?<!\d)((?:19|2[01])\d\d)([-_]?)(\d\d)\2(\d\d)(?!\d)"
-    r"(?:[Tt](\d\d)[-:.]?(\d\d)(?:[-:.]?(\d\d)(?:[.,]?(\d{1,6}))?)?(?!\d)|_(\d\d)(\d\d)(\d\d)(?!\d)|(?![Tt]\d))"
+    r"""(?aix:
+    (?<!\d) (?P<year>(?:19|2[01])\d\d) (?P<dash>[-_]?) (?P<month>\d\d) (?P=dash) (?P<day>\d\d)
+    (?:
+        (?P<clock>
+            # T1830, T18:30:05.123
+            T \d\d (?P<colon>[-:._]?) \d\d (?: (?P=colon) \d\d (?: (?:[.,]|(?<=\d{6})) \d{1,9} )? )?
+            # _183005, -183005123
+          | [-_ ]? \d{6} (?:\d{3}){0,3}
+            # _18-30, _18.30.05
+          | (?:[-_ ]|\ at\ ) \d\d (?P<mark>[-:._]) \d\d (?: (?P=mark) \d\d (?: [.,]\d{3,9} )? )?
+        ) (?!\d)
+        (?: [-_ ]? (?P<noon>[ap]m) (?![a-z]) )?
+        (?: (?P<utc> (?:[-_.]\d{3})? Z | [-_ ]? (?:UTC|GMT) (?![-+]\d) ) (?![a-z])
+          | (?:[-_ ]?(?:UTC|GMT))? (?P<offset> \+\d\d (?:[-:_]?\d\d)? | -\d\d:\d\d | -(?:0[1-9]|1[0-2])[03]0 ) (?!\d)
+        )?
+      | (?!T?\d)
+    ))"""
+)
+UUID = re.compile(
+    r"[0-9a-f]{8}([-_])(?:[0-9a-f]{4}\1){3}[0-9a-f]{12}|(?<![0-9a-f])(?!\d{32})[0-9a-f]{32}(?![0-9a-f])", re.IGNORECASE
 )
 DIRECTIVES = {"Y": r"\d{4}", "y": r"\d\d", "j": r"\d{3}", "f": r"\d{1,6}", "z": r"(?:Z|[-+]\d\d:?\d\d)", "%": "%"}
 DIRECTIVES |= {"a": "[a-z]{3}", "b": "[a-z]{3}", "A": "[a-z]+", "B": "[a-z]+", "p": "[ap]m"}
@@ -56,13 +75,31 @@ def given(value: str | dt.date) -> AsOf:
         raise ModelError(f"The as-of `{text}` is not a time. Write it as 2026-01-31 or 2026-01-31T18:30:00.") from None
 
 
+def in_name(name: str, source: settings.Source) -> AsOf | None:
+    """The date in a path within the landing folder. A folder such as dt=2026-01-31 outranks the rest."""
+    path = PurePosixPath(UUID.sub("uuid", name))
+    form = source.as_of_format
+
+    def dates(text: str) -> set[AsOf]:
+        return _formatted(text, form) if form else _standard(text)
+
+    partitions = {date for folder in path.parts[:-1] if "=" in folder for date in dates(unquote(folder))}
+    others = map(dates, (*reversed(path.parts), *([str(path)] if form else [])))
+    candidates = partitions or next(filter(None, others), set())
+    if len(candidates) > 1:
+        raise RefusedFile(
+            name, "its name holds several dates. Say which is the as-of with the source's `as_of_format`."
+        )
+    return next(iter(candidates), None)
+
+
 def of_file(name: str, modified_ns: int, source: settings.Source, fallback: AsOf | None) -> AsOf:
-    path = PurePosixPath(name)
-    for part in reversed(path.parts):
-        if found := (source.as_of_format and _formatted(part, source.as_of_format)) or _standard(part, name):
-            return found
-    if source.as_of_format and (found := _formatted(name, source.as_of_format)):
-        return found
+    if named := in_name(name, source):
+        return named
+    if source.as_of_format:
+        raise RefusedFile(
+            name, f"its name does not fit the source's `as_of_format`, {source.as_of_format}. Change one of them."
+        )
     if fallback:
         return fallback
     if source.as_of == "modified":
@@ -76,22 +113,35 @@ def of_file(name: str, modified_ns: int, source: settings.Source, fallback: AsOf
     )
 
 
-def _standard(part: str, name: str) -> AsOf | None:
-    found = set()
-    for match in STANDARD.finditer(part):
-        year, _, month, day, *clock = match.groups()
-        hour, minute, second, fraction = clock[:4] if clock[0] else (*clock[4:], None)
-        text = f"{year}-{month}-{day}T{hour or '00'}:{minute or '00'}:{second or '00'}.{fraction or 0}"
+def _standard(text: str) -> set[AsOf]:
+    dates = set()
+    for match in STANDARD.finditer(text):
+        day, clock = "-".join(match.group("year", "month", "day")), match["clock"]
         with suppress(ValueError):
-            found.add(_inside(dt.datetime.fromisoformat(text), hour is None))
-    if len(found) > 1:
-        raise RefusedFile(
-            name, "its name holds several dates. Say which is the as-of with the source's `as_of_format`."
-        )
-    return found.pop() if found else None
+            if clock:
+                dates.add(_inside(dt.datetime.fromisoformat(f"{day}T{_time_of_day(match)}"), False))
+                continue
+        if not clock or clock[0] in "-_ ":  # digits that are no time of day number a part
+            with suppress(ValueError):
+                dates.add(_inside(dt.datetime.fromisoformat(day), True))
+    return dates
 
 
-def _formatted(text: str, form: str) -> AsOf | None:
+def _time_of_day(match: re.Match[str]) -> str:
+    """In ISO 8601, with its offset."""
+    digits = re.sub(r"\D", "", match["clock"] + (match["utc"] or "")).ljust(7, "0")
+    hour, offset = int(digits[:2]), match["offset"] or ""
+    if match["noon"] and hour <= 12:
+        hour = hour % 12 + (12 if match["noon"].lower() == "pm" else 0)
+    if re.fullmatch(r"-\d{4}", offset) and match["clock"][0] not in "Tt":
+        offset = ""  # outside ISO 8601, -0500 numbers a part
+    zone = "Z" if match["utc"] else offset[:1] + re.sub(r"\D", "", offset)
+    return f"{hour:02}{digits[2:6]}.{digits[6:]}{zone}"
+
+
+def _formatted(text: str, form: str) -> set[AsOf]:
+    """The first date that fits, if any."""
+
     def piece(match: re.Match[str]) -> str:
         if not match[1]:
             return re.escape(match[0])
@@ -100,5 +150,5 @@ def _formatted(text: str, form: str) -> AsOf | None:
     pattern = re.sub(r"%(.)|[^%]+", piece, form)
     for match in re.finditer(rf"(?<!\d(?=\d)){pattern}(?!(?<=\d)\d)", text, re.IGNORECASE):
         with suppress(ValueError):
-            return _inside(dt.datetime.strptime(match[0], form), not re.search("%[HI]", form))
-    return None
+            return {_inside(dt.datetime.strptime(match[0], form), not re.search("%[HI]", form))}
+    return set()

@@ -19,6 +19,8 @@ class Archiving:
         self.session, self.folders, self.sources = session, session.folders, session.model.sources
         self.accepted, self.refused = accepted, refused
         self.copies: dict[Landed, Blanked] = {}
+        for arrival in accepted:
+            arrival.file.refuse_if_unusable()
 
     def seal(self, *, rehearse: bool) -> list[Delivery]:
         """Take the read files' checksums, and blank erased keys. Gives earlier deliveries that this changes."""

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from starvault.audit.report import Report
 from starvault.errors import Busy, StarvaultError
@@ -27,8 +28,8 @@ class Settling:
 
     def look(self, project: Project) -> frozenset[tuple[str, str]]:
         files = [file for file in landing.scan(project.folders, project.settings.sources) if file.sources]
-        written = landing.open_for_writing(project.folders.landing) if files else set()
-        seen = [(file.name, file.stamp) for file in files if file.path not in written]
+        written = landing.being_written(files)
+        seen = [(file.name, file.stamp) for file in files if file not in written]
         self._since = {file: self._since.get(file, time.monotonic()) for file in seen}
         return frozenset((file.name, file.stamp) for file in files if self.is_ready(file))
 
@@ -41,30 +42,52 @@ def watch(
 ) -> Iterator[Report | StarvaultError]:
     """Yields each load's report or failure. A failed load is tried again when anything changes, or after a pause.
 
+    Files that a load leaves in the landing folder are tried again when they, the other files or the model change.
     With database sources there is also a load `every` so many seconds.
     """
     project = read_project()
     project.validate()
-    settling, tried, pause, due = Settling(settle), None, 0.0, float("inf")
+    settling, model_stamp = Settling(settle), landing.stamp_of(project.place.file)
+    tried: tuple[frozenset[tuple[str, str]], str] | None = None  # the ready files, and the model's stamp
+    pause, due = 0.0, float("inf")
     while not stop.wait(POLL):
-        ready = settling.look(project)
-        situation = (ready, landing.stamp_of(project.place.file))
-        if not (ready or project.has_databases) or (situation == tried and time.monotonic() < due):
-            tried = tried if ready or project.has_databases else None
-            continue
-        pause = 0 if situation != tried else pause
-        tried, due = situation, float("inf")
+        stamp, ready, failure = landing.stamp_of(project.place.file), frozenset[tuple[str, str]](), None
         try:
-            project = read_project()
-            project.lock_timeout = min(project.lock_timeout, LOCK_TIMEOUT)
-            with session(project, "load", progress) as opened:
-                load(opened, Request(keep_going=True, is_ready=settling.is_ready))
-            if project.has_databases:
-                pause, due = 0, time.monotonic() + every
-                if not ready and not (opened.report.files or opened.report.warnings or opened.report.model_changes):
-                    continue
-            yield opened.report
+            if stamp != model_stamp:
+                project, model_stamp = read_project(), stamp
+            ready = settling.look(project)
+        except StarvaultError as error:
+            failure = error
+        if not (ready or project.has_databases or failure):
+            tried = None
+            continue
+        is_news = (ready, stamp) != tried
+        if not is_news and time.monotonic() < due:
+            continue
+        tried, pause = (ready, stamp), 0 if is_news else pause
+        try:
+            if failure:
+                raise failure
+            takes_files = is_news or pause > 0
+            report = _load(read_project(), progress, settling.is_ready if takes_files else lambda file: False)
+            with suppress(StarvaultError):  # the next look reports it
+                tried = (ready & settling.look(project), stamp)
+            pause, due = 0, time.monotonic() + (every if project.has_databases else float("inf"))
+            if (ready and takes_files) or _has_news(report):
+                yield report
         except StarvaultError as error:
             pause = min(2 * pause + 1, LONGEST_PAUSE / 10 if isinstance(error, Busy) else LONGEST_PAUSE)
             due = time.monotonic() + (max(pause, every) if project.has_databases and not ready else pause)
             yield error
+
+
+def _load(project: Project, progress: Progress, is_ready: Callable[[Landed], bool]) -> Report:
+    project.lock_timeout = min(project.lock_timeout, LOCK_TIMEOUT)
+    with session(project, "load", progress) as opened:
+        load(opened, Request(keep_going=True, is_ready=is_ready))
+    return opened.report
+
+
+def _has_news(report: Report) -> bool:
+    has_files = any(file.outcome not in ("waiting", "unmatched") for file in report.files)
+    return has_files or bool(report.warnings or report.model_changes)
