@@ -1,13 +1,31 @@
 """Errors that are shown to users. Each message names the place and the remedy."""
 
 import re
+from collections.abc import Iterable
 
-_SECRETS = re.compile(r"(://[^:/@\s]*:)\S*(?=@)|((?:password|passwd|pwd|token|secret)=)[^\s&;]+", re.IGNORECASE)
+_SECRETS = re.compile(
+    r"""(://[^:/@\s]*:)\S*(?=@)
+      | ((?:password|passwd|pwd|token|secret)=)(?:'(?:[^'\\]|\\.)*'|\{[^}]*\}|[^\s&;]+)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+MOST_CHOICES = 30
 
 
 def masked(text: str) -> str:
     """The text without the passwords of any addresses in it."""
     return _SECRETS.sub(lambda found: f"{found[1] or found[2]}***", text)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence with the known name that a wrong one may be a slip for, or else with all of them, if there are any."""
+    import difflib
+
+    names = {choice.casefold(): choice for choice in known}
+    if nearest := difflib.get_close_matches(name.casefold(), names, n=1, cutoff=0.7):
+        return f"The nearest is `{names[nearest[0]]}`."
+    if len(names) > MOST_CHOICES:
+        return "Check its spelling: none has a name like it."
+    return f"The choice is {', '.join(f'`{choice}`' for choice in names.values())}." if names else ""
 
 
 class StarvaultError(Exception):

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from decimal import Decimal
+from functools import reduce
 from itertools import product
 
 from starvault.model.table import Table
@@ -72,7 +73,28 @@ def each(template, *choices):
 PARTS = "year quarter month week day hour minute second millisecond microsecond"
 NUMBERS = "i m wide f"
 
+
+def nested(template, innermost, depth):
+    return reduce(lambda inner, _: template.format(inner), range(depth), innermost)
+
+
+# Translations that repeat their argument, with a column to start from.
+NESTED = {
+    "round({} * 1.1, 2)": "f",
+    "round(floor({}) / ceil(f) + 0.5)": "f",
+    "sqrt(1 / sign(trunc({})))": "f",
+    "CAST(CAST({} AS VARCHAR) AS DOUBLE)": "f",
+    "CAST(coalesce({}, f) AS DECIMAL(28,10))": "wide",
+    "upper(lower({}))": "s",
+    "substring(split_part({}, t, n), n, 3)": "s",
+    "nullif({}, 2) + 1": "n",
+    "CASE {} WHEN 1 THEN 2 WHEN 2 THEN 3 WHEN 3 THEN n ELSE 1 END": "n",
+    "CASE WHEN {} ILIKE t THEN s ELSE t END": "s",
+    "CAST(strftime({}, '%Y-%m-%d %H:%M') AS TIMESTAMP)": "ts",
+}
+
 EXPRESSIONS = {
+    "nested": [nested(template, column, 4) for template, column in NESTED.items()],
     "text": [
         *each("{}(s)",
             "upper lower ucase lcase trim ltrim rtrim length len char_length character_length strlen md5 sha256"),
@@ -172,7 +194,12 @@ NAMES = Table("mart", "Names", {"N": "integer", "Name": "text", "order": "text"}
 NAME_ROWS = [(1, "one", "a"), (2, "Two", None), (40, "forty", "B")]
 
 # Each is in a defined order.
+ROUNDED = nested("round({} / 0.7, 2)", "{}", 2)
 STATEMENTS = [
+    *(f"SELECT n, {ROUNDED.format(total)} AS x FROM history.awkward GROUP BY n ORDER BY n"
+      for total in ("sum(m)", "count(*)", "sum(2)", "rank() OVER (ORDER BY n)", "(SELECT max(n) FROM mart.names)")),
+    f"SELECT {ROUNDED.format('(n + 1)')} AS x, count(*) AS c FROM history.awkward GROUP BY n + 1 ORDER BY x",
+    f"SELECT {ROUNDED.format('n')} AS x, count(*) AS c FROM history.awkward GROUP BY x HAVING x / 2 > 0 ORDER BY x",
     "SELECT sum(m) FROM history.awkward",
     'SELECT * FROM MART.names ORDER BY "order" DESC;',
     'SELECT NAME, n AS "Big N", NULL AS nothing, mart.names.n + 1 FROM mart.names ORDER BY "ORDER" NULLS FIRST',

@@ -4,6 +4,7 @@ import datetime as dt
 from contextlib import closing
 from dataclasses import replace
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -123,6 +124,50 @@ def test_local_time_follows_summer_time(engine, zone):
     assert engine.rows(f"SELECT {sql.listed(times)}") == [
         (dt.datetime(2026, 1, 2, 0, 30), dt.datetime(2026, 7, 2, 1, 30))
     ]
+
+
+# Days on which clocks were changed: at night, at midnight, by half an hour, and by a whole day.
+CLOCK_CHANGES = {
+    "Europe/Oslo": ["2026-03-29", "2026-10-25", "2090-03-26", "2090-10-29"],
+    "CET": ["2026-03-29", "2026-10-25"],
+    "America/New_York": ["2026-03-08", "2026-11-01"],
+    "America/Sao_Paulo": ["2018-11-04", "2019-02-16"],
+    "America/Havana": ["2024-03-10", "2024-11-03"],
+    "Australia/Lord_Howe": ["2026-04-05", "2026-10-04"],
+    "Pacific/Apia": ["2011-12-30"],
+    "Asia/Kolkata": ["2026-01-01"],
+    "Etc/GMT+5": ["2026-01-01"],
+    "UTC": ["2026-01-01"],
+}
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("zone", CLOCK_CHANGES)
+def test_time_zones_are_applied_as_python_applies_them(engine, zone):
+    """A time that the clock skipped, or showed twice, has the offset from before the change."""
+    days = map(dt.datetime.fromisoformat, CLOCK_CHANGES[zone])
+    times = [day + dt.timedelta(minutes=15 * step) for day in days for step in range(-4, 104)]
+    times += [time - dt.timedelta(microseconds=1) for time in times[::2]]
+    times += [dt.datetime(9999, 7, 1), dt.datetime(9999, 12, 30)]
+    if zone != "CET":  # whose early years depend on the edition of the zone database
+        times += [dt.datetime(1, 1, 3), dt.datetime(1582, 10, 10), sql.MIN_TIME]
+    rows = engine.values([(time,) for time in [*times, None]], {"t": "timestamp"})
+    got = engine.rows(f"SELECT t, {engine.utc_time('t', zone)}, {engine.local_time('t', zone)} FROM {rows} v")
+
+    def moved(time, here, there):
+        return time.replace(tzinfo=here).astimezone(there).replace(tzinfo=None)
+
+    local = ZoneInfo(zone)
+    expected = {time: (moved(time, local, dt.UTC), moved(time, dt.UTC, local)) for time in times}
+    assert {time: (utc, shown) for time, utc, shown in got} == expected | {None: (None, None)}
+
+
+@pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "America/Los_Angeles", "Asia/Tokyo"])
+def test_the_first_and_last_local_day_can_be_clamped(engine, zone):
+    days = ("0001-01-01 00:00:00", "9999-12-31 23:59:59.999999")
+    first, last = (sql.clamped(engine.utc_time(f"TIMESTAMP '{day}'", zone)) for day in days)
+    offset = max(dt.datetime(9999, 12, 30, tzinfo=ZoneInfo(zone)).utcoffset(), dt.timedelta(seconds=1))
+    assert engine.rows(f"SELECT {first}, {last}") == [(sql.MIN_TIME, dt.datetime.max - offset)]
 
 
 @pytest.mark.smoke

@@ -1,12 +1,14 @@
 """What PostgreSQL does in its own way: sessions, indexes, statistics, roles and purging."""
 
 import secrets
+import time
 from dataclasses import replace
 from urllib.parse import quote
 
 import psycopg
 import pytest
 from engines.test_boundary import PEOPLE, held, put
+from support.pgbouncer import session_pool
 
 from starvault import sql
 from starvault.errors import Busy, EngineError, StarvaultError
@@ -175,28 +177,97 @@ def test_a_join_that_the_planner_underestimates_is_not_quadratic(engine):
         assert engine.value("SHOW enable_nestloop") == "on"
 
 
-def test_readers_read_one_schema_until_they_are_revoked(engine, bystander, role):
-    later, secret = replace(PEOPLE, name="later"), replace(PEOPLE, schema="history")
+def readable(db, role):
+    return sorted(
+        label
+        for (label,) in db.execute(
+            """SELECT oid::regclass::text FROM pg_class WHERE relkind IN ('r', 'v') AND oid >= 16384
+            AND has_table_privilege(%(role)s, oid, 'SELECT') AND has_schema_privilege(%(role)s, relnamespace, 'USAGE')
+            """,
+            {"role": role},
+        )
+    )
+
+
+def test_readers_read_the_tables_given_until_they_are_revoked(engine, bystander, role):
+    view, secret = replace(PEOPLE, name="seen"), replace(PEOPLE, schema="history")
     stored(engine), stored(engine, secret)
+    bystander.execute("CREATE TABLE mart.salaries (n int)")
     with engine.transaction():
-        engine.grant("mart", [role], [])
-        engine.create(later)
-        engine.create_view(replace(PEOPLE, name="seen"), f"SELECT * FROM {secret}")
-    bystander.execute(f'SET ROLE "{role}"')
-    assert [len(bystander.execute(f"TABLE mart.{name}").fetchall()) for name in ("people", "later", "seen")] == [
-        2,
-        0,
-        2,
-    ]
-    for refused in ("TABLE history.people", "DELETE FROM mart.people"):
-        with pytest.raises(psycopg.errors.InsufficientPrivilege):
-            bystander.execute(refused)
+        engine.create_view(view, f"SELECT * FROM {secret}")
+        engine.grant_select([PEOPLE, view], [role], [])
+    bystander.execute("CREATE TABLE mart.bonuses (n int)")
+    assert readable(bystander, role) == ["mart.people", "mart.seen"]
+    bystander.execute(f'GRANT SELECT ON mart.bonuses TO "{role}"')
     with engine.transaction():
-        engine.grant("mart", [], [role, "dropped long ago"])
-    with pytest.raises(psycopg.errors.InsufficientPrivilege):
-        bystander.execute("TABLE mart.people")
+        engine.grant_select([PEOPLE, view], [], [role, "dropped long ago"])
+    assert readable(bystander, role) == ["mart.bonuses"]
     with pytest.raises(EngineError, match="no role nobody"):
-        engine.grant("mart", ["nobody"], [])
+        engine.grant_select([PEOPLE], ["nobody"], [])
+
+
+def test_a_grant_on_the_whole_schema_is_narrowed(engine, bystander, role):
+    stored(engine)
+    bystander.execute(f"""
+        CREATE TABLE mart.salaries (n int);
+        GRANT USAGE ON SCHEMA mart TO "{role}";
+        GRANT SELECT ON ALL TABLES IN SCHEMA mart TO "{role}";
+        ALTER DEFAULT PRIVILEGES IN SCHEMA mart GRANT SELECT ON TABLES TO "{role}\"""")
+    with engine.transaction():
+        assert engine.revoke_schema("mart", [role, "dropped long ago"], [PEOPLE]) == ["mart.salaries"]
+    bystander.execute("CREATE TABLE mart.bonuses (n int)")
+    assert readable(bystander, role) == ["mart.people"]
+
+
+@pytest.fixture
+def ordinary(address, bystander, role):
+    """The address for a role that is no superuser."""
+    bystander.execute(f"""ALTER ROLE "{role}" PASSWORD 'x'""")
+    bystander.execute(f'GRANT CREATE ON DATABASE {bystander.info.dbname} TO "{role}"')
+    return f"postgresql://{quote(role)}:x@{address.rpartition('@')[2]}"
+
+
+def test_a_schema_that_another_role_owns_is_named_with_the_remedy(open_engine, ordinary, bystander, role):
+    bystander.execute("CREATE SCHEMA mart")
+    engine = open_engine(at=ordinary)
+    with pytest.raises(EngineError, match=r"schema mart.*Have an administrator"):
+        stored(engine)
+    bystander.execute(f'GRANT USAGE, CREATE ON SCHEMA mart TO "{role}"')
+    stored(engine)
+    with pytest.raises(EngineError, match="Have its owner run: GRANT USAGE ON SCHEMA mart"):
+        engine.grant_select([PEOPLE], ["pg_monitor"], [])
+
+
+def test_a_session_pool_serves_it_after_another_client_used_a_temporary_table(address, open_engine):
+    with session_pool(address) as pooled:
+        with psycopg.connect(pooled, autocommit=True) as other:
+            other.execute("CREATE TEMP TABLE theirs AS SELECT 1")
+            pid = other.execute("SELECT pg_backend_pid()").fetchone()[0]
+        engine = open_engine(at=pooled)
+        stored(engine)
+        assert (engine.value("SELECT pg_backend_pid()"), held(engine)) == (pid, [(1, "Ann"), (2, "Bob")])
+
+
+def test_a_pause_outlasts_the_servers_idle_timeouts(bystander, open_engine):
+    for setting in ("idle_in_transaction_session_timeout", "idle_session_timeout"):
+        bystander.execute(f"ALTER DATABASE {bystander.info.dbname} SET {setting} = '400ms'")
+    engine = open_engine()
+    time.sleep(0.6)
+    with engine.transaction():
+        engine.create(PEOPLE)
+        time.sleep(0.6)
+        put(engine, PEOPLE, [(1, "Ann")])
+    assert held(engine) == [(1, "Ann")]
+
+
+@pytest.mark.parametrize(
+    ("columns", "size", "remedy"),
+    [(400, 11, "8 kB.*two sources"), (1700, 1, "two sources"), (1, 1500, "out of `key`"), (1, 9000, "out of `key`")],
+)
+def test_a_row_past_a_limit_is_refused_with_the_remedy(engine, columns, size, remedy):
+    table = replace(PEOPLE, columns={f"c{number}": "text" for number in range(columns)}, key=("c0",), indexes=())
+    with pytest.raises(EngineError, match=remedy):
+        stored(engine, table, [tuple(secrets.token_hex(size) for _ in range(columns))])
 
 
 def test_purging_leaves_no_old_value_in_the_database_files(engine, bystander, postgres):
@@ -210,12 +281,19 @@ def test_purging_leaves_no_old_value_in_the_database_files(engine, bystander, po
     with engine.transaction():
         engine.update(PEOPLE, engine.values([(2, None), (3, None)], PEOPLE.columns), ("name",))
     assert len(holders()) == 3  # the table, its index and the statistics
-    (left,) = engine.purge([PEOPLE])
-    assert "write-ahead log" in left
+    left = " ".join(engine.purge([PEOPLE]))
+    assert "write-ahead log" in left and "Open transactions" not in left
     assert holders() == []
 
 
-def test_purging_names_a_transaction_that_keeps_old_rows(engine, bystander):
-    stored(engine)
+def test_purging_names_another_roles_transaction_that_keeps_old_rows(open_engine, ordinary, bystander):
+    stored(engine := open_engine(at=ordinary))
     bystander.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
     assert f"pid {bystander.info.backend_pid}" in " ".join(engine.purge([PEOPLE]))
+
+
+def test_a_writer_in_another_database_keeps_old_rows_too(engine, fresh):
+    stored(engine, rows=[(1, "Zacharias")])
+    with psycopg.connect(fresh()) as other:
+        other.execute("CREATE TABLE theirs (n int)")
+        assert f"pid {other.info.backend_pid}" in " ".join(engine.purge([PEOPLE]))

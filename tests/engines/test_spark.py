@@ -3,6 +3,7 @@
 import datetime as dt
 import random
 import re
+import shutil
 import signal
 import struct
 import subprocess
@@ -15,6 +16,7 @@ import pytest
 
 from starvault.engines import Options, connect
 from starvault.errors import Busy, EngineError, ModelError, RefusedFile
+from starvault.model import settings
 from starvault.model.table import Table
 
 pytest.importorskip("pyspark")
@@ -133,6 +135,45 @@ def test_a_killed_load_is_unseen_by_queries_and_restored_on_the_next_start(addre
         assert as_others_see(engine, EXTRA) == [(2,)]
         assert not (engine.root / "audit" / "runs").exists()
         assert work_files(engine) == []
+
+
+@pytest.fixture
+def interrupted(address, large):
+    """A load that ends without putting anything back, and then a VACUUM of the version before it."""
+    with opened(address) as engine:
+        engine._begin(rehearse=False)
+        write_halfway(engine)
+        table = f"delta.`{engine.root}/mart/people`"
+        engine.session.run(f"REORG TABLE {table} APPLY (PURGE)")
+        engine.session.spark.conf.set("spark.databricks.delta.retentionDurationCheck.enabled", "false")
+        engine.session.spark.conf.set("spark.sql.sources.parallelPartitionDiscovery.parallelism", "1")
+        engine.session.run(f"VACUUM {table} RETAIN 0 HOURS")
+        return engine.root
+
+
+def test_a_vacuum_after_a_killed_load_loses_nothing(address, interrupted):
+    with opened(address, write=False) as reader:
+        assert read(reader, PEOPLE) == BEFORE
+    with opened(address) as engine:
+        assert_as_before(engine)
+    assert not (interrupted / "_starvault" / "undo").exists()
+
+
+def test_a_version_that_is_gone_is_named_with_the_remedy(address, interrupted):
+    shutil.rmtree(interrupted / "_starvault" / "undo")
+    with pytest.raises(EngineError, match=r"(?s)mart/people cannot be put back.*starvault restore"):
+        opened(address)
+
+
+def test_the_default_file_system_is_not_used(spark, tmp_path, large):
+    elsewhere = {"fs.defaultFS": "viewfs://other/", "fs.viewfs.mounttable.other.link./elsewhere": tmp_path.as_uri()}
+    with opened(spark.fresh(), spark=settings.Spark(conf=elsewhere)) as engine:
+        engine.create(PEOPLE)
+        put(engine, PEOPLE, BEFORE)
+        engine.update(PEOPLE, engine.values([(1, "Anna")], PEOPLE.columns), ("Full name",))
+        engine.purge([PEOPLE])
+        fetched = engine.fetch(f"SELECT * FROM {PEOPLE}", PEOPLE.columns)
+        assert sorted(engine.workbench.rows(f"FROM {fetched}")) == [(1, "Anna"), (2, "Bob")]
 
 
 def test_a_rehearsal_writes_nothing_to_large_tables(engine, large):

@@ -4,7 +4,7 @@ import re
 from contextlib import closing
 
 import pytest
-from engines.constructs import AGGREGATES, AWKWARD, EXPRESSIONS, NAME_ROWS, NAMES, ROWS, STATEMENTS
+from engines.constructs import AGGREGATES, AWKWARD, EXPRESSIONS, NAME_ROWS, NAMES, NESTED, ROWS, STATEMENTS, nested
 
 from starvault import sql
 from starvault.engines import Options, connect, translation
@@ -102,6 +102,20 @@ def test_a_value_that_cannot_be_computed_alike_stops_the_statement(other):
     for text, message in failures.items():
         with pytest.raises(EngineError, match=message):
             other.rows(f"SELECT {other.expression(text, AWKWARD.columns)} FROM {AWKWARD}")
+
+
+@pytest.mark.parametrize("dialect", ["postgres", "spark"])
+@pytest.mark.parametrize("template", NESTED)
+def test_nested_calls_grow_in_proportion(template, dialect):
+    texts = (nested(template, NESTED[template], depth) for depth in (6, 12))
+    shallow, deep = (len(translation.expression(text, AWKWARD.columns, dialect)) for text in texts)
+    assert deep < 3 * shallow
+
+
+def test_sql_that_would_grow_without_end_is_refused():
+    select = f"SELECT {nested('round({} / 0.7, 2)', 'count(*)', 9)} FROM mart.names"
+    with pytest.raises(ModelError, match=r"more than 2,000,000 characters.*WITH"):
+        translation.statement(select, TABLES, "postgres")
 
 
 def test_every_allowed_function_is_compared():

@@ -1,3 +1,5 @@
+import csv
+import io
 import json
 import subprocess
 import sys
@@ -8,6 +10,7 @@ from support.folder import customers, sales
 
 from starvault import Warehouse
 from starvault.cli import app
+from starvault.sql import string
 
 
 def test_query_gives_exact_numbers_and_iso_times_in_every_format(folder):
@@ -18,10 +21,21 @@ def test_query_gives_exact_numbers_and_iso_times_in_every_format(folder):
     )
     assert (
         '9007199254740993,"a,\x1b[2J",2026-01-02 03:04:05.500000,0.10'
-        in folder.command("query", sql, "--format", "csv").output
+        in folder.command("query", sql, "--format", "csv", "--verbatim").output
     )
     assert "9007199254740993  a,\\x1b[2J" in folder.command("query", sql).output
     assert json.loads(folder.command("query", f"{sql} WHERE FALSE", "--json").output) == []
+
+
+def test_csv_from_a_query_runs_no_formula_and_steers_no_terminal(local):
+    local.load({"sales_2026-01-01.csv": sales("1,1,,5")})
+    texts = ["=1+1", " @a", "'-x", "a;=b", "\x1b[2J", "two\r\nlines\rover", ""]
+    select = f'SELECT -5 AS "+n", NULL AS z, {", ".join(f"{string(text)} AS t" for text in texts)}'
+    header, row = local.command("query", select, "--format", "csv").stdout_bytes.decode().split("\n", 1)
+    assert header.startswith("'+n,z,t,")
+    assert row == """-5,,'=1+1,' @a,''-x,"a;=b",\\x1b[2J,"two\r\nlines\\rover",""\n"""
+    verbatim = local.command("query", select, "--format", "csv", "--verbatim").stdout_bytes.decode()
+    assert list(csv.reader(io.StringIO(verbatim, newline="")))[1] == ["-5", "", *texts]
 
 
 @pytest.mark.parametrize(

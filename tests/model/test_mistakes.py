@@ -4,6 +4,7 @@ import pytest
 from support.folder import STAR, customers
 
 from starvault import ModelError
+from starvault.model.document import read_settings
 
 SOURCE = """\
 sources:
@@ -56,12 +57,40 @@ HUB = SOURCE + "vault:\n  hubs: {h: {key: k, from: {s: id}}}\n"
         (HUB.replace("key: k", "key: k, reused_after: 9 days"), r"keys: sequence"),
         ("archive: ${NO_SUCH_VARIABLE}", r"line 1, archive: .* NO_SUCH_VARIABLE is not set"),
         ("a: &a [*a]", r"holds itself"),
+        ("a: &a {<<: *a}", r"holds itself"),
+        (SOURCE + "    <<: common", r"sources.s: `<<` merges mappings"),
+        (SOURCE + "views: {{a}: b}", r"where a name should"),
+        (SOURCE + "facts: {f: {source: s, backdate: true}}", r"no setting `backdate`. The choice is .*`source`"),
+        (SOURCE + "    timezone: Moon", r"no time zone `Moon`. Check its spelling"),
+        (SOURCE + "    KEY: id", r"nearest is `key`"),
     ],
 )
 def test_a_mistake_is_named_with_its_line_and_a_remedy(local, model, says):
     local.model(model)
     with pytest.raises(ModelError, match=says):
         local.load()
+
+
+def test_nested_merge_keys_are_read_once_each(local):
+    merges = "".join(f"  v{n + 1}: &v{n + 1} {{<<: [*v{n}, *v{n}], archive: a{n}}}\n" for n in range(60))
+    local.model(f"targets:\n  v0: &v0 {{landing: first, archive: a}}\n{merges}")
+    target = read_settings(local.warehouse.model_file)[0].targets["v60"]
+    assert (target.landing, target.archive) == ("first", "a59")
+
+
+@pytest.mark.parametrize("use", ["{{<<: [{}]}}", "[{}]"])
+def test_aliases_that_stand_for_too_much_are_refused(local, use):
+    names = ", ".join(f"n{number}" for number in range(1000))
+    local.model(f"a: &a {use[0]}{names}{use[-1]}\nb: {use.format(', '.join(['*a'] * 1000))}")
+    with pytest.raises(ModelError, match="more than 500,000 values"):
+        local.load()
+
+
+def test_time_zones_are_known_on_a_system_that_has_none(local, monkeypatch):
+    monkeypatch.setenv("PYTHONTZPATH", "")
+    local.model(SOURCE + "    timezone: Europe/Prague")
+    process = local.start("load")
+    assert process.wait() == 0, process.communicate()[0]
 
 
 def test_a_wrong_model_opens_no_warehouse(local):

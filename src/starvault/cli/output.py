@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 LISTED_FILES = 12
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+CONTROL_IN_CSV = re.compile(rf"(?![\t\n]|\r\n){CONTROL.pattern}")
+QUOTED_IN_CSV = re.compile(r'[",;\t\r\n]')  # some spreadsheets also split at ; and tabs
 
 
 def progress(table: str) -> None:
@@ -72,6 +75,24 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, counts: b
         for row in texts
     )
     say("\n".join(lines))
+
+
+def csv(columns: Sequence[str], rows: Iterable[Sequence[object]], *, verbatim: bool) -> None:
+    """Unless `verbatim`, no text can run as a formula in a spreadsheet, or steer a terminal."""
+    from starvault.report.files import FORMULA
+
+    formula = re.compile(FORMULA, re.ASCII)
+
+    def field(value: object) -> str:
+        text = cell(value)
+        if isinstance(value, str) and not verbatim:
+            text = CONTROL_IN_CSV.sub(lambda found: printable(found[0]), f"'{text}" if formula.match(text) else text)
+        return '"' + text.replace('"', '""') + '"' if value == "" or QUOTED_IN_CSV.search(text) else text
+
+    sys.stdout.flush()
+    for row in chain([columns], rows):  # as bytes, or Windows would change the line breaks within text
+        sys.stdout.buffer.write(f"{','.join(map(field, row))}\n".encode())
+    sys.stdout.buffer.flush()
 
 
 def records(rows: Sequence[Mapping[str, Any]]) -> None:

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 @click.argument("sql")
 @click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True)
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
+@click.option("--verbatim", is_flag=True, help="In CSV, leave formulas and control characters in text as they are.")
 @on_warehouse
-def query(warehouse: "Warehouse", sql: str, form: str, as_json: bool) -> None:
+def query(warehouse: "Warehouse", sql: str, form: str, as_json: bool, verbatim: bool) -> None:
     """Run a SELECT. It never writes."""
     with warehouse.stream(sql) as result:
         if as_json or form == "json":
@@ -27,11 +28,7 @@ def query(warehouse: "Warehouse", sql: str, form: str, as_json: bool) -> None:
                 separator = ","
             sys.stdout.write("[]\n" if separator == "[" else "\n]\n")
         elif form == "csv":
-            import csv
-
-            writer = csv.writer(sys.stdout, lineterminator="\n")
-            writer.writerow(result.columns)
-            writer.writerows(map(output.cell, row) for row in result.rows)
+            output.csv(result.columns, result.rows, verbatim=verbatim)
         else:
             output.table(result.columns, result.rows)
 

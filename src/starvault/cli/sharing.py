@@ -17,6 +17,12 @@ def _near(path: Path) -> str:
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
 
 
+def _local(address: str | None, option: str) -> Path | None:
+    from starvault.engines.addresses import local_path
+
+    return None if address is None else local_path(address, option).absolute()
+
+
 @app.command()
 @click.argument("files", nargs=-1, type=click.Path())
 @click.option("--database", metavar="URL", help="Draft from this database's tables, not from files.")
@@ -28,7 +34,7 @@ def init(files: tuple[str, ...], database: str | None, model: str | None, as_jso
     from starvault.warehouse import Warehouse
 
     model = model or click.get_current_context().find_root().params["model"]
-    draft = Warehouse.init(*files, database=database, model=model or "starvault.yml")
+    draft = Warehouse.init(*files, database=database, model=_local(model, "--model") or "starvault.yml")
     if as_json:
         click.echo(output.as_json(draft))
         return
@@ -52,7 +58,7 @@ def init(files: tuple[str, ...], database: str | None, model: str | None, as_jso
 @on_warehouse
 def docs(warehouse: "Warehouse", folder: str | None, no_values: bool, as_json: bool) -> None:
     """Write the mapping workbook and the HTML page."""
-    written = warehouse.docs(folder, values=not no_values)
+    written = warehouse.docs(_local(folder, "--out"), values=not no_values)
     output.say(output.as_json(written) if as_json else f"Wrote {_near(written.page)} and {_near(written.workbook)}.")
 
 
@@ -63,9 +69,9 @@ def docs(warehouse: "Warehouse", folder: str | None, no_values: bool, as_json: b
 @click.option("--verbatim", is_flag=True, help="In CSV, put no apostrophe before text that looks like a formula.")
 @json_option
 @on_warehouse
-def export(warehouse: "Warehouse", as_json: bool, **asked: Any) -> None:
+def export(warehouse: "Warehouse", folder: str | None, as_json: bool, **options: Any) -> None:
     """Write the mart, or some TABLES of it, as Parquet or CSV files or as dbt sources."""
-    written = warehouse.export(**asked)
+    written = warehouse.export(_local(folder, "--out"), **options)
     if as_json:
         click.echo(output.as_json(written))
     else:

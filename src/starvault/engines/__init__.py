@@ -1,5 +1,6 @@
 """Engines connect, lock, commit and move rows. They hold no warehouse rule."""
 
+from starvault.engines.addresses import engine_of
 from starvault.engines.base import Engine, Options, Result, Row, Work
 from starvault.errors import ModelError
 
@@ -8,8 +9,7 @@ __all__ = ["Engine", "Options", "Result", "Row", "Work", "connect"]
 
 def connect(options: Options, *, write: bool) -> Engine:
     """Open the warehouse at an address. An engine's libraries are imported on first use."""
-    scheme = options.address.partition(":")[0]
-    extra = {"postgresql": "postgres", "postgres": "postgres", "delta": "spark"}.get(scheme)
+    extra = engine_of(options.address)
     try:
         if extra == "postgres":
             from starvault.engines.postgres import Postgres
@@ -21,8 +21,6 @@ def connect(options: Options, *, write: bool) -> Engine:
             return Spark(options, write=write)
     except ModuleNotFoundError as error:
         raise ModelError(f"This warehouse needs {error.name}. Install starvault with its `{extra}` extra.") from None
-    if "://" in options.address:
-        raise ModelError(f"The warehouse {options.address} is not a DuckDB file, postgresql://… or delta:PATH.")
     from starvault.engines.duck import DuckDB
 
     return DuckDB(options, write=write)

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from starvault import sql
+from starvault.engines import temporary
 from starvault.engines.workbench import Workbench
+from starvault.errors import EngineError
 from starvault.model.settings import Spark
 from starvault.model.table import Columns, Table
 from starvault.model.types import Types
@@ -65,6 +67,13 @@ def without_zones(row: Row) -> Row:
     return tuple(
         cell.astimezone(dt.UTC).replace(tzinfo=None) if isinstance(cell, dt.datetime) and cell.tzinfo else cell
         for cell in row
+    )
+
+
+def name_taken(table: Table) -> EngineError:
+    return EngineError(
+        f"{table.label} already exists, and this warehouse did not make it. It was left as it is."
+        " Rename it or move it to another schema, or give starvault another `warehouse`."
     )
 
 
@@ -203,7 +212,7 @@ class Engine(ABC):
 
     @abstractmethod
     def create(self, table: Table) -> None:
-        """Create a table, and its schema if need be."""
+        """Create a table, and its schema if need be. Whatever has its name already is left alone: `name_taken`."""
 
     @abstractmethod
     def alter(self, table: Table, *, drop: Columns, add: Columns, widen: Columns) -> None:
@@ -228,9 +237,19 @@ class Engine(ABC):
     def grant(self, schema: str, roles: Sequence[str], revoked: Sequence[str]) -> None:  # noqa: B027
         """Let roles read a schema, where the engine has roles."""
 
-    @abstractmethod
+    def grant_select(self, tables: Sequence[Table], roles: Sequence[str], revoked: Sequence[str]) -> None:  # noqa: B027
+        """Let `roles`, and no longer `revoked`, read these tables and views of a schema, if the engine has roles."""
+
+    def revoke_schema(self, schema: str, roles: Sequence[str], kept: Sequence[Table]) -> list[str]:
+        """Take back a grant on a schema's present and future tables, but for `kept`. Names the tables concerned."""
+        return []
+
     def purge(self, tables: Sequence[Table]) -> list[str]:
         """Outside a transaction: destroy deleted and overwritten values, and name the copies out of reach."""
+        return [*temporary.purge(), *self._purge(tables)]
+
+    @abstractmethod
+    def _purge(self, tables: Sequence[Table]) -> list[str]: ...
 
     # Dialect
 
@@ -267,9 +286,16 @@ class Engine(ABC):
     def local_time(self, time: str, zone: str) -> str:
         """A UTC timestamp as the clock shows it in a time zone."""
 
-    @abstractmethod
     def utc_time(self, time: str, zone: str) -> str:
-        """The UTC timestamp at which the clock of a time zone shows a time."""
+        """The UTC timestamp at which the clock of a time zone first shows a time, as Python's `zoneinfo` gives it."""
+        day = "INTERVAL '1' DAY"
+        at_yesterdays_offset = f"({self._either_utc_time(f'({time}) - {day}', zone)} + {day})"
+        return f"""CASE WHEN {self.local_time(at_yesterdays_offset, zone)} = {time} THEN {at_yesterdays_offset}
+            ELSE {self._either_utc_time(time, zone)} END"""
+
+    @abstractmethod
+    def _either_utc_time(self, time: str, zone: str) -> str:
+        """As `utc_time`. But where the clock shows a time twice, engines choose differently."""
 
     @abstractmethod
     def expression(self, duckdb_sql: str, types: Types) -> str:

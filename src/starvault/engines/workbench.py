@@ -1,15 +1,14 @@
 """The local DuckDB in which files are read and rows cross between Python and an engine."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import duckdb
 import msgspec
 
 from starvault import sql
+from starvault.engines.temporary import TemporaryFolder
 from starvault.errors import EngineError
 from starvault.model.types import Types, in_duckdb
 
@@ -20,8 +19,8 @@ def failure(error: duckdb.Error) -> EngineError:
 
 class Workbench:
     def __init__(self, memory_limit: str | None = None) -> None:
-        self._scratch = tempfile.TemporaryDirectory(prefix="starvault-")
-        self.scratch = Path(self._scratch.name)
+        self._scratch = TemporaryFolder()
+        self.scratch = self._scratch.path
         self._serial = count(1)
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
@@ -29,15 +28,24 @@ class Workbench:
             "python_enable_replacements": False,
             "temp_directory": str(self.scratch / "spill"),
         }
+        self._config = config | ({"memory_limit": memory_limit} if memory_limit else {})
+        self.db = self._connect()
+
+    def _connect(self) -> duckdb.DuckDBPyConnection:
         try:
-            self.db = duckdb.connect(config=config | ({"memory_limit": memory_limit} if memory_limit else {}))
+            db = duckdb.connect(config=self._config)
         except duckdb.Error as error:
             raise failure(error) from None
-        self.db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        return db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+
+    def reconnect(self) -> None:
+        """Start again, without the tables and attached files. `scratch` stays."""
+        self.db.close()
+        self.db = self._connect()
 
     def close(self) -> None:
         self.db.close()
-        self._scratch.cleanup()
+        self._scratch.close()
 
     def fresh_name(self, purpose: str) -> str:
         return f"_local_{purpose}_{next(self._serial)}"

@@ -4,17 +4,19 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 import yaml
 
-from starvault.errors import EngineError, ModelError, SourceError
+from starvault.errors import EngineError, ModelError, SourceError, suggestion
 from starvault.model.settings import Settings
 
 T = TypeVar("T")
 Step = str | int
+Entries = dict[str, tuple[yaml.Node, yaml.Node]]  # a mapping's keys and values, by name
 MAX_NODES = 500_000  # aliases can make a small file stand for an enormous one
 
 
@@ -30,7 +32,7 @@ class Place:
     def line(self) -> int:
         node, line = self.root, 0
         for step in self.path:
-            if isinstance(node, yaml.MappingNode) and step in (entries := _entries(node)):
+            if isinstance(node, yaml.MappingNode) and step in (entries := _entries(node, iter(range(MAX_NODES)), {})):
                 line, node = entries[str(step)][0].start_mark.line, entries[str(step)][1]
             elif isinstance(node, yaml.SequenceNode):
                 for number, item in enumerate(node.value):
@@ -43,10 +45,7 @@ class Place:
         return ModelError(f"{self.file.name}, line {self.line()}{f', {setting}' if setting else ''}: {message}")
 
     def unknown(self, what: str, name: str, known: Iterable[str]) -> ModelError:
-        import difflib
-
-        nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0)
-        hint = f"The nearest is `{nearest[0]}`." if nearest else f"The model declares no {what} here."
+        hint = suggestion(name, known) or f"The model declares no {what} here."
         return self.error(f"there is no {what} `{name}`. {hint}")
 
     def pick(self, what: str, name: str, known: Mapping[str, T]) -> T:
@@ -62,12 +61,14 @@ class Place:
         except (EngineError, ModelError, SourceError) as error:
             raise type(error)(str(self.error(str(error)))) from None
 
-    def expand(self, text: str) -> str:
-        """The text with each ${NAME} read from the environment."""
+    def expand(self, text: str, *, allow_empty: bool = True) -> str:
+        """The text with each ${NAME} read from the environment. A password may always be empty."""
 
         def variable(found: re.Match[str]) -> str:
             if found[1] not in os.environ:
                 raise self.error(f"the environment variable {found[1]} is not set. Set it, or write the value here.")
+            if not (os.environ[found[1]] or allow_empty or text[found.end() :].startswith("@")):
+                raise self.error(f"the environment variable {found[1]} is empty. Set it, or write the value here.")
             return os.environ[found[1]]
 
         return re.sub(r"\$\{(\w+)\}", variable, text)
@@ -98,27 +99,46 @@ def read_settings(file: Path) -> tuple[Settings, Place]:
         raise first_mistake(data, Settings, top) from None
 
 
-def _entries(node: yaml.MappingNode) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-    """A mapping's keys and values, with those that `<<` merges in."""
-    merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-    for key, value in node.value:
-        if key.value == "<<":
-            for other in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
-                merged |= _entries(other) if isinstance(other, yaml.MappingNode) else {}
-    return merged | {str(key.value): (key, value) for key, value in node.value if key.value != "<<"}
+def _entries(node: yaml.MappingNode, budget: Iterator[int], known: dict[yaml.Node, Entries]) -> Entries:
+    """A mapping's entries, with those that `<<` merges in. Each merged mapping is worked out once, into `known`."""
+    if node not in known:
+        merged: Entries = {}
+        for other in _merged(node):
+            if isinstance(other, yaml.MappingNode):
+                entries = _entries(other, budget, known)
+                merged |= entries
+                next(islice(budget, len(entries), None))
+        own = {key.value: (key, value) for key, value in node.value if isinstance(key, yaml.ScalarNode)}
+        known[node] = merged | {name: entry for name, entry in own.items() if name != "<<"}
+    return known[node]
+
+
+def _merged(node: yaml.MappingNode) -> list[yaml.Node]:
+    """What stands after `<<`, the strongest last."""
+    values = [value for key, value in node.value if key.value == "<<"]
+    return [
+        other
+        for value in values
+        for other in (reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value])
+    ]
 
 
 def _plain(node: yaml.Node, place: Place, budget: Iterator[int]) -> Any:
     """YAML as data, without its guesses: a column named `on`, the code `007` and a date all stay text."""
     next(budget)
     if isinstance(node, yaml.MappingNode):
-        seen = set()
+        entries, seen = _entries(node, budget, {}), set()
+        if not all(isinstance(other, yaml.MappingNode) for other in _merged(node)):
+            raise place.error("`<<` merges mappings. Give it an alias, such as *name, or a list of them.")
         for key, _ in node.value:
-            if str(key.value) in seen:
-                raise (place / str(key.value)).error("this name stands twice. Remove or rename one.")
-            seen.add(str(key.value))
-        return {name: _plain(value, place / name, budget) for name, (_, value) in _entries(node).items()}
+            if not isinstance(key, yaml.ScalarNode):
+                raise place.error("a list or a mapping stands where a name should. Put text with { or [ in quotes.")
+            if key.value in seen:
+                raise (place / key.value).error("this name stands twice. Remove or rename one.")
+            seen.add(key.value)
+        return {name: _plain(value, place / name, budget) for name, (_, value) in entries.items()}
     if isinstance(node, yaml.SequenceNode):
+        next(islice(budget, len(node.value), None))
         return [
             item.value if isinstance(item, yaml.ScalarNode) else _plain(item, place / number, budget)
             for number, item in enumerate(node.value)

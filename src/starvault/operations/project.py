@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from starvault.audit.state import State
 from starvault.engines import Engine, Options, connect
+from starvault.engines.addresses import engine_of, local_path
 from starvault.errors import NoWarehouse, StarvaultError
 from starvault.intake.landing import Folders
 from starvault.model import Model, build_model, settings
-from starvault.model.document import read_settings
+from starvault.model.document import Place, read_settings
 from starvault.model.functions import Modules
 from starvault.model.types import Types
 
@@ -30,19 +31,35 @@ class Project:
         self._model: Model | None = None
         self.has_databases = any(source.connection for source in self.settings.sources.values())
 
-    def _location(self, setting: str) -> str:
-        if not self._target:
-            return (self.place / setting).expand(getattr(self.settings, setting))
-        place = self.place / "targets"
-        target = place.pick("target", self._target, self.settings.targets)
-        target = settings.Target(warehouse=target) if isinstance(target, str) else target
-        return (place / self._target).expand(
-            getattr(target, setting) or f"{self._target}/{getattr(settings.Settings(), setting)}"
-        )
+    def _location(self, setting: str) -> tuple[str, Place]:
+        """What the model or the target gives as `warehouse`, `landing` or `archive`, and where it says so."""
+        place, text = self.place / setting, getattr(self.settings, setting)
+        if self._target is not None:
+            target = (self.place / "targets").pick("target", self._target, self.settings.targets)
+            target = settings.Target(warehouse=target) if isinstance(target, str) else target
+            place, text = self.place / "targets" / self._target / setting, getattr(target, setting)
+            text = f"{self._target}/{getattr(settings.Settings(), setting)}" if text is None else text
+        return place.expand(text, allow_empty=False), place
+
+    def _folder(self, setting: str) -> Path:
+        text, place = self._location(setting)
+        with place.blamed():
+            return Path(os.path.normpath(self.folder / local_path(text, "this")))
+
+    def _warehouse(self) -> str:
+        overrides = {"`address`": self._address, "STARVAULT_WAREHOUSE": os.environ.get("STARVAULT_WAREHOUSE")}
+        for name, address in overrides.items():
+            if address is not None:
+                engine_of(address, name)
+                return address
+        address, place = self._location("warehouse")
+        with place.blamed():
+            engine_of(address, "this")
+        return address
 
     @cached_property
     def folders(self) -> Folders:
-        landing, archive = (Path(os.path.normpath(self.folder / self._location(name))) for name in Folders._fields)
+        landing, archive = map(self._folder, Folders._fields)
         if landing.is_relative_to(archive):
             raise (self.place / "archive").error("the landing folder lies in the archive. Keep them apart.")
         return Folders(landing, archive)
@@ -78,7 +95,9 @@ class Project:
     @contextmanager
     def open(self, *, write: bool) -> Iterator[Engine]:
         asked, place = self.settings, self.place / "spark"
-        address = self._address or os.environ.get("STARVAULT_WAREHOUSE") or self._location("warehouse")
+        address = self._warehouse()
+        if write:
+            _ = self.folders  # a wrong one is refused before the warehouse is made
         spark = settings.Spark(
             master=asked.spark.master and place.expand(asked.spark.master),
             remote=asked.spark.remote and place.expand(asked.spark.remote),

@@ -14,10 +14,7 @@ from starvault.model.types import Types, in_duckdb
 from starvault.operations.project import Project
 from starvault.operations.shapes import Shapes, stored_shapes
 from starvault.report import dbt, views
-from starvault.report.files import written_together
-
-# Text that already starts with apostrophes gets one more, so that taking one off always restores it.
-FORMULA = r"^'*(\s*[=+\-@＝＋－＠]|[\t\r\n])"  # noqa: RUF001
+from starvault.report.files import FORMULA, written_together
 
 
 class Exported(msgspec.Struct):

@@ -7,6 +7,10 @@ from pathlib import Path
 
 from starvault.errors import StarvaultError
 
+# What a spreadsheet would run. In CSV it gets an apostrophe.
+# Text that already starts with apostrophes gets one more, so that taking one off always restores it.
+FORMULA = r"^'*(\s*[=+\-@＝＋－＠]|[\t\r\n])"  # noqa: RUF001
+
 
 @contextmanager
 def written_together(folder: Path) -> Iterator[Callable[[str], Path]]:

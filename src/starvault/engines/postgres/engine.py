@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from starvault import sql
 from starvault.engines import dml
-from starvault.engines.base import Engine, Options, Result, Row, Work
-from starvault.engines.postgres import plans, transfer, upkeep
-from starvault.engines.postgres.session import Session
+from starvault.engines.base import Engine, Options, Result, Row, Work, name_taken
+from starvault.engines.postgres import plans, privileges, transfer, upkeep
+from starvault.engines.postgres.session import NameTaken, Session
 from starvault.errors import EngineError
 from starvault.model.table import Columns, Table
 from starvault.model.types import Types, digits
@@ -130,9 +130,15 @@ class Postgres(Engine):
         return bool(self.rows(f"SELECT 1 FROM pg_class WHERE relkind IN ('r', 'p') AND oid = {upkeep.oid(table)}"))
 
     def create(self, table: Table) -> None:
-        upkeep.create_schema(self.session, table.schema)
-        self._write(f"CREATE TABLE {table} ({self._columns(table.columns)})")
+        self._create(table, f"CREATE TABLE {table} ({self._columns(table.columns)})")
         self._index_later(table)
+
+    def _create(self, table: Table, statement: str) -> None:
+        upkeep.create_schema(self.session, table.schema)
+        try:
+            self._write(statement)
+        except NameTaken:
+            raise name_taken(table) from None
 
     def alter(self, table: Table, *, drop: Columns, add: Columns, widen: Columns) -> None:
         upkeep.drop_stale_indexes(self.session, table)
@@ -151,8 +157,7 @@ class Postgres(Engine):
         self._unindexed.pop(table.label, None)
 
     def create_view(self, view: Table, select: str) -> None:
-        upkeep.create_schema(self.session, view.schema)
-        self._write(f"CREATE VIEW {view} AS {select}")
+        self._create(view, f"CREATE VIEW {view} AS {select}")
 
     def drop_view(self, view: Table) -> None:
         self._write(f"DROP VIEW IF EXISTS {view}")
@@ -166,7 +171,13 @@ class Postgres(Engine):
     def grant(self, schema: str, roles: Sequence[str], revoked: Sequence[str]) -> None:
         upkeep.grant(self.session, schema, roles, revoked)
 
-    def purge(self, tables: Sequence[Table]) -> list[str]:
+    def grant_select(self, tables: Sequence[Table], roles: Sequence[str], revoked: Sequence[str]) -> None:
+        privileges.grant_select(self.session, tables, roles, revoked)
+
+    def revoke_schema(self, schema: str, roles: Sequence[str], kept: Sequence[Table]) -> list[str]:
+        return privileges.revoke_schema(self.session, schema, roles, kept)
+
+    def _purge(self, tables: Sequence[Table]) -> list[str]:
         return upkeep.purge(self.session, tables)
 
     # Dialect
@@ -194,7 +205,7 @@ class Postgres(Engine):
         # A leading colon makes `CET` the zone, with its summer time, and not the abbreviation of a fixed offset.
         return f"timezone({sql.string(':' + zone)}, timezone('UTC', {time}))"
 
-    def utc_time(self, time: str, zone: str) -> str:
+    def _either_utc_time(self, time: str, zone: str) -> str:
         return f"timezone('UTC', timezone({sql.string(':' + zone)}, {time}))"
 
     def expression(self, duckdb_sql: str, types: Types) -> str:

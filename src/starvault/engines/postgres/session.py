@@ -31,11 +31,30 @@ SETTINGS = {
     "cpu_tuple_cost": "0.05",  # at the default, a million rows are scanned for a few thousand keys
     "work_mem": "128MB",
     "maintenance_work_mem": "256MB",
-    "temp_buffers": "256MB",
     "default_statistics_target": "10",  # enough for work tables
     # The server lets go of the lock when this machine vanishes.
     "tcp_keepalives_idle": "60",
     "tcp_keepalives_interval": "10",
+    # The session waits, with its lock and its transaction, while files and source databases are read.
+    "idle_in_transaction_session_timeout": "0",
+    "idle_session_timeout": "0",
+}
+# A server may refuse these, and starvault works without them.
+OPTIONAL_SETTINGS = {
+    "temp_buffers": "256MB",  # it is fixed once a pooled connection has used a temporary table
+    "client_connection_check_interval": "1s",  # ends the statement of a killed load; not on Windows
+}
+
+_SPLIT = "Leave some columns out of the model, or divide them between two sources or dimensions with the same key."
+_UNINDEX = "Keep so long a value out of `key`, `indexes` and `cluster_by`."
+# By the error's code, and the server's function that raised it: messages come in the server's language.
+REMEDIES = {
+    ("54000", "RelationGetBufferForTuple"): f"A row must fit in 8 kB, of which a text takes up to 24 bytes. {_SPLIT}",
+    ("54000", "_bt_check_third_page"): _UNINDEX,
+    ("54000", "index_form_tuple_context"): _UNINDEX,
+    ("54011", None): _SPLIT,
+    ("57014", None): "If that was `statement_timeout`, raise it for starvault's role.",
+    ("42501", None): "Have an administrator grant that to starvault's role, or give starvault a database of its own.",
 }
 
 _USER = re.compile(r"(\w+://)([^:/?\[]*):(?!\d+/[^@]*\?)(.*)@([^@]*)", re.DOTALL)
@@ -64,6 +83,10 @@ def parameters(address: str) -> dict[str, Any]:
     return defaults | given | secrets | {"client_encoding": "UTF8"}
 
 
+class NameTaken(EngineError):
+    """A table, view or type has the name that a statement would give."""
+
+
 class Session:
     def __init__(self, options: Options, *, write: bool) -> None:
         self._timeout = options.lock_timeout
@@ -89,12 +112,16 @@ class Session:
         if (encoding := info.parameter_status("server_encoding")) != "UTF8":
             raise EngineError(f"The database {info.dbname} is encoded as {encoding}. Create it with ENCODING 'UTF8'.")
         settings = SETTINGS | {"lock_timeout": f"{min(max(self._timeout * 1000, 1), 2**31 - 1):.0f}ms"}
-        if not write:
+        if info.server_version >= 170000:
+            settings["transaction_timeout"] = "0"
+        if write:
+            settings["row_security"] = "off"  # a policy that would hide stored rows from a load is an error
+        else:
             settings["default_transaction_read_only"] = "on"
         self.run("; ".join(f"SET {name} = '{value}'" for name, value in settings.items()))
-        # Ends the statement of a killed load. A server on Windows lacks the setting.
-        with suppress(psycopg.errors.InvalidParameterValue), self._db.cursor() as cursor:
-            cursor.execute("SET client_connection_check_interval = '1s'")
+        for name, value in OPTIONAL_SETTINGS.items():
+            with self._explained(), suppress(psycopg.errors.InvalidParameterValue):
+                self._db.execute(f"SET {name} = '{value}'".encode())
 
     def _lock(self) -> None:
         try:
@@ -144,8 +171,11 @@ class Session:
                     f"A table stayed locked for {self._timeout:g} s."
                     " End the transaction that holds it, or raise `lock_timeout`."
                 ) from None
-            parts = (reason, error.diag.message_detail, error.diag.message_hint)
-            raise EngineError(
+            code = error.sqlstate or ""
+            remedy = REMEDIES.get((code, error.diag.source_function)) or REMEDIES.get((code, None))
+            parts = (reason, error.diag.message_detail, remedy or error.diag.message_hint)
+            is_taken = isinstance(error, psycopg.errors.DuplicateTable | psycopg.errors.DuplicateObject)
+            raise (NameTaken if is_taken else EngineError)(
                 "PostgreSQL: " + " ".join(f"{part[:500].rstrip('.')}." for part in parts if part)
             ) from None
 

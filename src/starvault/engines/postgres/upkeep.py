@@ -11,6 +11,14 @@ from starvault.model.table import Columns, Table
 
 _OURS = re.compile(r".*_(pk|ix)_[0-9a-f]{8}", re.DOTALL)
 STALE = 0.1  # the share of a table's rows that must change before its statistics are refreshed
+# Readers in this database or on a standby, and writers in any database. Autovacuum, which has no user, keeps nothing.
+# Only these columns of pg_stat_activity are shown for other roles' sessions.
+_HOLDERS_OF_OLD_ROWS = """
+    SELECT 'pid ' || pid FROM pg_stat_activity
+    WHERE pid <> pg_backend_pid() AND usesysid IS NOT NULL
+    AND (backend_xid IS NOT NULL OR backend_xmin IS NOT NULL AND coalesce(datname = current_database(), TRUE))
+    UNION ALL SELECT 'prepared transaction ' || gid FROM pg_prepared_xacts
+    UNION ALL SELECT 'replication slot ' || slot_name FROM pg_replication_slots WHERE xmin IS NOT NULL"""
 
 
 def oid(table: Table) -> str:
@@ -107,14 +115,10 @@ def grant(session: Session, schema: str, roles: Sequence[str], revoked: Sequence
 def purge(session: Session, tables: Sequence[Table]) -> list[str]:
     """Rewrite the tables and the statistics, which hold samples of their values."""
     left = ["PostgreSQL's write-ahead log, and any backup or replica, keeps the old values until it is recycled."]
-    older = session.rows("""
-        SELECT pid FROM pg_stat_activity
-        WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
-        AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)""")
-    if older:
+    if holders := [name for (name,) in session.rows(_HOLDERS_OF_OLD_ROWS)]:
         left.append(
-            f"Open transactions (pid {sql.listed(str(pid) for (pid,) in older)}) keep old rows in the tables' files."
-            " Run VACUUM FULL when they have ended."
+            f"Open transactions ({sql.listed(holders)}) keep old rows in the tables' files."
+            " Run the command again when they have ended."
         )
     for table in tables:
         session.run(f"VACUUM FULL {table}")

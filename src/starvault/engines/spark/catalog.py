@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 import msgspec
@@ -35,10 +36,13 @@ class Catalog(msgspec.Struct):
     def save(self, root: Path) -> None:
         self.serial += 1
         draft = root / OWN_FOLDER / "catalog.tmp"
-        draft.write_bytes(msgspec.json.encode(self))
-        _sync(draft)
+        with draft.open("wb") as file:
+            file.write(msgspec.json.encode(self))
+            file.flush()
+            os.fsync(file.fileno())
         draft.replace(draft.with_suffix(".json"))
-        _sync(draft.parent)
+        if sys.platform != "win32":  # where a folder cannot be opened
+            _sync_folder(draft.parent)
 
 
 def key_of(table: Table) -> str:
@@ -51,7 +55,7 @@ def folder_of(table: Table) -> str:
     return f"{table.schema}/{name}"
 
 
-def _sync(path: Path) -> None:
+def _sync_folder(path: Path) -> None:
     handle = os.open(path, os.O_RDONLY)
     try:
         os.fsync(handle)

@@ -2,9 +2,7 @@
 
 import atexit
 import os
-import shutil
 import sys
-import tempfile
 import threading
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from starvault.engines.spark.jars import delta_jars
+from starvault.engines.temporary import TemporaryFolder
 from starvault.errors import EngineError
 
 DELTA = {
@@ -35,6 +34,7 @@ def settings(master: str, conf: dict[str, str], home: Path) -> dict[str, str]:
     if is_local(master):
         cores = str(max(2, os.cpu_count() or 2))
         chosen |= LOOPBACK | {
+            "spark.local.dir": str(home),
             "spark.driver.memory": "4g",
             "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
             "spark.sql.shuffle.partitions": cores,
@@ -65,8 +65,9 @@ def _start(master: str, conf: dict[str, str]) -> Any:
     from pyspark.errors import PySparkRuntimeError
     from pyspark.java_gateway import launch_gateway
 
-    home = Path(tempfile.mkdtemp(prefix="starvault-spark-"))
-    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    folder = TemporaryFolder()
+    atexit.register(lambda: folder.close())  # which keeps the folder until then
+    home = folder.path
     chosen = SparkConf(loadDefaults=False).setAll(list(settings(master, conf, home).items()))
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if is_local(master):

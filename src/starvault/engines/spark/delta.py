@@ -5,7 +5,7 @@ from pathlib import Path
 
 from starvault import sql
 from starvault.engines.spark.checksum import Checksum
-from starvault.engines.spark.dialect import quote
+from starvault.engines.spark.dialect import location, quote
 from starvault.engines.spark.session import Session, reported
 from starvault.model.table import Table
 
@@ -20,7 +20,7 @@ class DeltaTable:
     session: Session
 
     def __str__(self) -> str:
-        return f"delta.{quote(self.folder)}"
+        return f"delta.{quote(location(self.folder))}"
 
     def version(self) -> int | None:
         """The latest version, or None if there is no table."""
@@ -37,6 +37,14 @@ class DeltaTable:
         with reported():
             (detail,) = self.session.spark.sql(f"DESCRIBE DETAIL {self}").collect()
         return detail.numFiles, detail.sizeInBytes
+
+    def data_files(self) -> list[Path]:
+        """The files that the latest version needs, and perhaps older ones."""
+        listed = checksum.plain_files(self.folder) if (checksum := self.checksum()) else None
+        if listed is not None:
+            return listed
+        files = (*self.folder.glob("*.*"), *self.folder.glob("[!_]*/*.*"))
+        return [file for file in files if file.suffix in (".parquet", ".bin")]
 
     def scan(self, version: int | None = None) -> str:
         self.session.scale_up()

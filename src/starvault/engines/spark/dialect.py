@@ -1,5 +1,7 @@
 """How Spark spells names, strings, types and text forms."""
 
+from pathlib import Path
+
 from starvault import sql
 from starvault.model.types import Types, digits
 
@@ -12,6 +14,11 @@ def quote(name: object) -> str:
 
 def string(text: object) -> str:
     return "'" + str(text).replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def location(path: Path) -> str:
+    """A path without a scheme would lie in the cluster's default file system. Hadoop takes no %-escapes here."""
+    return f"file:///{path.as_posix().removeprefix('/')}"
 
 
 def type_name(kind: str) -> str:

@@ -1,5 +1,6 @@
 """The engine's interface, on a session, a scratch folder and a transaction."""
 
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -14,7 +15,7 @@ from starvault.engines.spark.session import Session, reported
 from starvault.engines.spark.store import Store
 from starvault.engines.spark.transaction import Transaction
 from starvault.engines.workbench import Workbench
-from starvault.errors import EngineError, ModelError, StarvaultError
+from starvault.errors import EngineError, StarvaultError
 from starvault.model.table import Columns, Table
 from starvault.model.types import Types
 
@@ -22,10 +23,7 @@ from starvault.model.types import Types
 class Spark(Engine):
     def __init__(self, options: Options, *, write: bool) -> None:
         super().__init__(options, write=write)
-        path = options.address.removeprefix("delta:")
-        if not path or "://" in path:
-            raise ModelError(f"The warehouse {options.address} must name a folder that every executor has mounted.")
-        self.root = (options.folder / path).resolve()
+        self.root = (options.folder / options.address.removeprefix("delta:")).resolve()
         if not write and not (self.root / OWN_FOLDER).exists():
             raise EngineError(f"There is no warehouse at {self.root} yet. Run `starvault load` first.")
         self.session = Session(options)
@@ -41,6 +39,8 @@ class Spark(Engine):
             if write:
                 self._scratch.sweep()
                 self._store.recover()
+            else:
+                self._store.put_back_vacuumed()
             self._held = held.pop_all()
 
     def close(self) -> None:
@@ -105,9 +105,11 @@ class Spark(Engine):
         folder, _ = self._scratch.write(self._state.resolved(f"SELECT {dialect.typed(types)} FROM ({select})"))
         name = self.workbench.fresh_name("fetched")
         files = self.workbench.scratch / name
-        files.symlink_to(folder)  # the warehouse's path may read as a glob
+        with reported():
+            shutil.move(folder, files)  # the warehouse's path may read as a glob
         read = f"read_parquet({sql.string(files / '*.parquet')}, hive_partitioning = false)"
         self.workbench.rows(f"CREATE TEMP TABLE {name} AS FROM {read}")
+        shutil.rmtree(files)
         return name
 
     # Work tables
@@ -231,7 +233,7 @@ class Spark(Engine):
         with self._writing() as transaction:
             transaction.draft(table).changed += changed
 
-    def purge(self, tables: Sequence[Table]) -> list[str]:
+    def _purge(self, tables: Sequence[Table]) -> list[str]:
         with reported():
             self._store.recover()
             stored = Catalog.read(self.root).tables
@@ -254,7 +256,7 @@ class Spark(Engine):
     def local_time(self, time: str, zone: str) -> str:
         return f"convert_timezone('UTC', {dialect.string(zone)}, {time})"
 
-    def utc_time(self, time: str, zone: str) -> str:
+    def _either_utc_time(self, time: str, zone: str) -> str:
         return f"convert_timezone({dialect.string(zone)}, 'UTC', {time})"
 
     def expression(self, duckdb_sql: str, types: Types) -> str:

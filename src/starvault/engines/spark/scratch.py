@@ -50,7 +50,7 @@ class Scratch:
         """A query's rows as a folder of files, and their schema."""
         with reported():
             folder, frame = self.folder(), self._session.spark.sql(select)
-            frame.write.parquet(str(folder))
+            frame.write.parquet(dialect.location(folder))
             return folder, frame.schema
 
     def keep(self, select: str, purpose: str = "rows") -> Rows:
@@ -66,7 +66,7 @@ class Scratch:
         with reported():
             rows = sum(pyarrow.parquet.read_metadata(file).num_rows for file in files)
             reader = self._session.spark.read.schema(dialect.schema(schema) if isinstance(schema, dict) else schema)
-            frame = reader.parquet(*(re.sub(r"[*?{}\[\]\\]", r"\\\g<0>", str(file)) for file in files))
+            frame = reader.parquet(*(re.sub(r"[*?{}\[\]\\]", r"\\\g<0>", dialect.location(file)) for file in files))
             if rows > FEW_ROWS:
                 self._session.scale_up()
             else:
@@ -92,4 +92,5 @@ class Scratch:
 def _remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     if not folder.exists():
-        folder.with_suffix(".lock").unlink(missing_ok=True)
+        with suppress(PermissionError):  # on Windows, where the lock's release removes it
+            folder.with_suffix(".lock").unlink(missing_ok=True)

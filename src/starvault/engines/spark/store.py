@@ -1,9 +1,11 @@
 """The committed warehouse: what a reader sees of it, and how it is put back after a failure."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote, unquote
 
-from starvault.engines.spark.catalog import Catalog, folder_of
+from starvault.engines.spark.catalog import OWN_FOLDER, Catalog, folder_of
 from starvault.engines.spark.delta import DeltaTable
 from starvault.engines.spark.scratch import Scratch
 from starvault.engines.spark.session import Session
@@ -14,6 +16,7 @@ from starvault.model.table import Table
 class Store:
     def __init__(self, root: Path, session: Session, scratch: Scratch) -> None:
         self.root, self.session, self.scratch = root, session, scratch
+        self._links = root / OWN_FOLDER / "undo"
 
     def delta(self, table: Table) -> DeltaTable:
         return DeltaTable(self.root / folder_of(table), self.session)
@@ -42,9 +45,24 @@ class Store:
             catalog.undo[folder] = delta.version()
             if folder in committed and catalog.undo[folder] is None:
                 raise EngineError(f"The Delta table {delta.folder} is gone. Put it back from a backup.")
+            self._link_files(delta)
         if fresh:
             catalog.claimed.update(fresh)
             catalog.save(self.root)
+
+    def _link_files(self, delta: DeltaTable) -> None:
+        """After a kill, Delta's VACUUM may remove the files of the version to go back to. Hard links keep them."""
+        self._links.mkdir(exist_ok=True)
+        with suppress(OSError):  # not every file system has them
+            for file in delta.data_files():
+                (self._links / quote(file.relative_to(self.root).as_posix(), safe="")).hardlink_to(file)
+
+    def put_back_vacuumed(self) -> None:
+        for link in self._links.glob("*") if Catalog.read(self.root).undo else ():
+            if not (file := self.root / unquote(link.name)).exists():
+                with suppress(FileExistsError, FileNotFoundError):  # another command has got there first
+                    file.parent.mkdir(exist_ok=True)
+                    file.hardlink_to(link)
 
     def commit(self, tables: dict[str, Table], views: dict[str, str]) -> None:
         old = Catalog.read(self.root)
@@ -57,16 +75,28 @@ class Store:
         catalog = Catalog.read(self.root)
         for table in catalog.tables.values():
             self._swap(table)
-        if not catalog.undo:
-            return
-        for folder, version in catalog.undo.items():
-            if version is not None:
-                # Even with no later version: the commit makes a write that is still running on a server fail.
-                DeltaTable(self.root / folder, self.session).restore(version)
-            elif (self.root / folder).exists():
-                self._discard(self.root / folder)
-        catalog.undo = {}
-        catalog.save(self.root)
+        if catalog.undo:
+            self.put_back_vacuumed()
+            for folder, version in catalog.undo.items():
+                if version is not None:
+                    self._restore(self.root / folder, version)
+                elif (self.root / folder).exists():
+                    self._discard(self.root / folder)
+            catalog.undo = {}
+            catalog.save(self.root)
+        if self._links.exists():
+            self._discard(self._links)
+
+    def _restore(self, folder: Path, version: int) -> None:
+        """Even with no later version: the commit makes a write that is still running on a server fail."""
+        try:
+            DeltaTable(folder, self.session).restore(version)
+        except EngineError as error:
+            raise EngineError(
+                f"A load did not finish, and {folder} cannot be put back to version {version}: {error}\n"
+                f"If that version's files are gone, move {self.root} away and run `starvault restore`,"
+                " which builds the warehouse again from the archive."
+            ) from None
 
     def purge(self, table: Table) -> None:
         """Old values stay in files, old versions and the log's statistics, so a copy of the live rows replaces all."""

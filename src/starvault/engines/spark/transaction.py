@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from starvault import sql
+from starvault.engines.base import name_taken
 from starvault.engines.spark import dialect, names
 from starvault.engines.spark.catalog import key_of
 from starvault.engines.spark.change import Change
@@ -103,7 +104,7 @@ class Transaction:
     def claim(self, table: Table) -> str:
         """The key for a new table or view."""
         if (key := key_of(table)) in self.drafts or key in self.views:
-            raise EngineError(f"{table.label} already exists.")
+            raise name_taken(table)
         return key
 
     def create(self, table: Table) -> None:

@@ -5,6 +5,7 @@ from itertools import chain, repeat
 
 from starvault import sql
 from starvault.engines.translation import numbers, patterns, strings, times
+from starvault.engines.translation.arguments import named_once
 from starvault.engines.translation.casts import alike, compared, convert, literal
 from starvault.engines.translation.dialect import Dialect
 from starvault.engines.translation.functions import AS_GIVEN, AS_RESULT, FUNCTIONS
@@ -27,6 +28,10 @@ def call(d: Dialect, name: str, arguments: list[Value]) -> Value:
             raise Refused(f"{name}() of intervals is not supported")
         chosen = f"{name.replace('ifnull', 'coalesce')}({sql.listed(map(str, values))})"
         return Value(chosen if values[1:] else values[0].sql, values[0].type)
+    return named_once(d, arguments, lambda *named: _call(d, name, list(named)))
+
+
+def _call(d: Dialect, name: str, arguments: list[Value]) -> Value:
     if name == "nullif" and len(arguments) == 2:
         left, right = compared(d, arguments)
         return Value(f"CASE WHEN {left} = {right} THEN NULL ELSE {arguments[0]} END", arguments[0].type)

@@ -3,6 +3,7 @@
 from decimal import Decimal
 
 from starvault.engines.translation import floats, reading
+from starvault.engines.translation.arguments import named_once
 from starvault.engines.translation.dialect import Dialect
 from starvault.engines.translation.values import NULL, Refused, Value, common_type, evaluate, type_of
 from starvault.model.types import digits, is_exact_number
@@ -61,6 +62,10 @@ def convert(d: Dialect, value: Value, target: str) -> Value:
 
 def cast(d: Dialect, value: Value, target: str, *, lenient: bool = False) -> Value:
     """CAST, or with `lenient` TRY_CAST, to a DuckDB type."""
+    return named_once(d, [value], lambda named: _cast(d, named, target, lenient))
+
+
+def _cast(d: Dialect, value: Value, target: str, lenient: bool) -> Value:
     kind = Value("", target).kind
     if kind == "integer" and target not in _BITS:
         raise Refused(f"the type {target} is not supported")

@@ -1,6 +1,6 @@
 """The small things that PostgreSQL and Spark spell differently, from which the translations are built."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from starvault import sql
 from starvault.engines.translation.values import Refused
@@ -16,6 +16,9 @@ _TYPES = {
 @dataclass(frozen=True)
 class Dialect:
     name: str
+    # SQL of this translation that would mean something else, or be refused, where an argument is given a name:
+    # in a subquery on PostgreSQL, and in a lambda on Spark.
+    unmovable: set[str] = field(default_factory=set, compare=False)
 
     @property
     def is_postgres(self) -> bool:

@@ -48,6 +48,8 @@ class Statement:
     def _scalars(self, scope: Scope) -> Scalars:
         def subquery(node: exp.Expr, outer: Scope) -> tuple[str, list[Value]]:
             query = self._query(node, outer)
+            if not self.d.is_postgres:
+                self.d.unmovable.add(query.sql)
             return query.sql, [column.value for column in query.columns]
 
         return Scalars(self.d, scope, subquery)
@@ -150,22 +152,30 @@ class Statement:
                 totals |= {item.alias} if is_total else set()
             yield Column("", item.alias or (item.name if isinstance(item, exp.Column) else ""), value), is_total
 
+    def _group_keys(self, node: exp.Select, items: list[tuple[Column, bool]], scope: Scope) -> list[Value]:
+        if not (group := node.args.get("group")):
+            return []
+        only(group, "expressions", "all")
+        return [column.value for column, is_total in items if group.args.get("all") and not is_total] + [
+            items[int(key.name) - 1][0].value if key.is_int else self._scalars(scope).stored(key)
+            for key in group.expressions
+        ]
+
     def _select(self, node: exp.Select, outer: Scope | None, labels: list[str] | None) -> Query:
         only(node, "expressions", "from_", "joins", "where", "group", "having", "qualify", "distinct", *_TAIL)
         source = self._from(node, outer)
         scope = Scope(source.columns, outer)
         items = list(self._outputs(node, scope))
+        keys = self._group_keys(node, items, scope)
+        if computed := {key.sql for key in keys} - {column.value.sql for column in source.columns}:
+            self.d.unmovable.update(computed)  # engines do not recognise a key of GROUP BY there
+            scope = Scope(source.columns, outer)
+            items = list(self._outputs(node, scope))
+            keys = self._group_keys(node, items, scope)
         outputs, scalars, rest = [column for column, _ in items], self._scalars(scope), source.sql
         if where := node.args.get("where"):
             rest += f" WHERE {scalars.condition(where.this)}"
-        keys = []
-        if group := node.args.get("group"):
-            only(group, "expressions", "all")
-            keys = [column.value for column, is_total in items if group.args.get("all") and not is_total]
-            keys += [
-                outputs[int(key.name) - 1].value if key.is_int else scalars.stored(key) for key in group.expressions
-            ]
-            rest += f" GROUP BY {sql.listed(_position(key, outputs) for key in keys)}" if keys else ""
+        rest += f" GROUP BY {sql.listed(_position(key, outputs) for key in keys)}" if keys else ""
         if keys or any(is_total for _, is_total in items):
             ungrouped = frozenset(name for name in scope.aliases if scope.find(name) not in keys)
             scalars = self._scalars(replace(scope, ungrouped=ungrouped))

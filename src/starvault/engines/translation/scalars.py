@@ -7,6 +7,7 @@ from sqlglot import exp
 
 from starvault import sql
 from starvault.engines.translation import aggregates, strings, times
+from starvault.engines.translation.arguments import named_once
 from starvault.engines.translation.calls import call, typed
 from starvault.engines.translation.casts import alike, cast, compared, convert, literal
 from starvault.engines.translation.dialect import Dialect
@@ -140,7 +141,11 @@ class Scalars:
 
     def _like(self, node: exp.Expr, escape: Value | None) -> str:
         text, pattern = (convert(self.d, value, "VARCHAR") for value in self._parts(node, "this", "expression"))
-        return strings.like(self.d, text, pattern, escape, any_case=isinstance(node, exp.ILike))
+
+        def like(text: Value, pattern: Value) -> Value:
+            return Value(strings.like(self.d, text, pattern, escape, any_case=isinstance(node, exp.ILike)), "BOOLEAN")
+
+        return named_once(self.d, [text, pattern], like).sql
 
     def _negated(self, value: Value) -> Value:
         if isinstance(value, Interval):
@@ -166,15 +171,21 @@ class Scalars:
         branches = node.args["ifs"] if is_case else [node]
         otherwise = node.args.get("default" if is_case else "false") or exp.Null()
         *results, last = alike(self.d, [self.stored(part) for part in (*(b.args["true"] for b in branches), otherwise)])
-        tests = [
-            "{} = {}".format(*self._compared(node.this, branch.this))
-            if is_case and node.this
-            else self.condition(branch.this)
-            for branch in branches
-        ]
-        whens = " ".join(f"WHEN {test} THEN {result}" for test, result in zip(tests, results, strict=True))
-        chosen = f"CASE {whens} ELSE {last} END"
-        return literal(self.d, "NULL") if last.type == NULL else typed(self.d, chosen, last.type)
+        if last.type == NULL:
+            return literal(self.d, "NULL")
+
+        def chosen(tests: list[str]) -> Value:
+            whens = " ".join(f"WHEN {test} THEN {result}" for test, result in zip(tests, results, strict=True))
+            return typed(self.d, f"CASE {whens} ELSE {last} END", last.type)
+
+        if not (is_case and node.this):
+            return chosen([self.condition(branch.this) for branch in branches])
+        options = [self.stored(branch.this) for branch in branches]
+        return named_once(
+            self.d,
+            [self.stored(node.this)],
+            lambda subject: chosen(["{} = {}".format(*compared(self.d, [subject, option])) for option in options]),
+        )
 
     def _function(self, node: exp.Expr) -> Value:
         over, where = "", None
@@ -195,9 +206,15 @@ class Scalars:
             arguments = arguments[0].expressions
         values = [row.stored(argument) for argument in arguments if not isinstance(argument, exp.Star)]
         translate = aggregates.window if name in aggregates.WINDOWS else aggregates.aggregate
-        return translate(
+        result = translate(
             self.d, name, values, aggregates.Rows(distinct, order, row.condition(where) if where else "", over)
         )
+        # In a subquery, a window would see the subquery's one row. So would an aggregate that reads no column.
+        columns = [column.value.sql for column in self.scope.columns]
+        reads_column = any(column in value.sql for value in values if not value.literal for column in columns)
+        if self.d.is_postgres and (over or not reads_column):
+            self.d.unmovable.add(result.sql)
+        return result
 
     def _ordering(self, node: exp.Expr) -> str:
         return sql.listed(self.order(item, self.stored(item.this).sql) for item in node.expressions)
