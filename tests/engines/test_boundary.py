@@ -144,18 +144,18 @@ CLOCK_CHANGES = {
 @pytest.mark.smoke
 @pytest.mark.parametrize("zone", CLOCK_CHANGES)
 def test_time_zones_are_applied_as_python_applies_them(engine, zone):
-    """A time that the clock skipped, or showed twice, has the offset from before the change."""
+    """A time that the clock skipped, or showed twice, is the later of its two readings."""
     days = map(dt.datetime.fromisoformat, CLOCK_CHANGES[zone])
     times = [day + dt.timedelta(minutes=15 * step) for day in days for step in range(-4, 104)]
     times += [time - dt.timedelta(microseconds=1) for time in times[::2]]
     times += [dt.datetime(9999, 7, 1), dt.datetime(9999, 12, 30)]
-    if zone != "CET":  # whose early years depend on the edition of the zone database
+    if zone not in ("CET", "Europe/Oslo"):  # whose years before 1970 depend on the edition of the zone database
         times += [dt.datetime(1, 1, 3), dt.datetime(1582, 10, 10), sql.MIN_TIME]
     rows = engine.values([(time,) for time in [*times, None]], {"t": "timestamp"})
     got = engine.rows(f"SELECT t, {engine.utc_time('t', zone)}, {engine.local_time('t', zone)} FROM {rows} v")
 
     def moved(time, here, there):
-        return time.replace(tzinfo=here).astimezone(there).replace(tzinfo=None)
+        return max(time.replace(tzinfo=here, fold=fold).astimezone(there).replace(tzinfo=None) for fold in (0, 1))
 
     local = ZoneInfo(zone)
     expected = {time: (moved(time, local, dt.UTC), moved(time, dt.UTC, local)) for time in times}

@@ -1,5 +1,6 @@
 """What commands keep in the temporary folder ends with them, even if they are killed."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -57,5 +58,6 @@ def test_the_next_command_removes_what_a_killed_one_left(top, killed_and_live):
 def test_a_purge_removes_it_too_and_names_what_it_cannot_judge(engine, top, killed_and_live):
     (older := top / "starvault-a1b2c3d4").mkdir()
     (older / "older.csv").touch()
+    os.utime(older, (0, 0))
     (left,) = [sentence for sentence in engine.purge([]) if str(top) in sentence]
     assert (str(older) in left, copies(top)) == (True, ["live.csv", "older.csv"])

@@ -286,16 +286,9 @@ class Engine(ABC):
     def local_time(self, time: str, zone: str) -> str:
         """A UTC timestamp as the clock shows it in a time zone."""
 
-    def utc_time(self, time: str, zone: str) -> str:
-        """The UTC timestamp at which the clock of a time zone first shows a time, as Python's `zoneinfo` gives it."""
-        day = "INTERVAL '1' DAY"
-        at_yesterdays_offset = f"({self._either_utc_time(f'({time}) - {day}', zone)} + {day})"
-        return f"""CASE WHEN {self.local_time(at_yesterdays_offset, zone)} = {time} THEN {at_yesterdays_offset}
-            ELSE {self._either_utc_time(time, zone)} END"""
-
     @abstractmethod
-    def _either_utc_time(self, time: str, zone: str) -> str:
-        """As `utc_time`. But where the clock shows a time twice, engines choose differently."""
+    def utc_time(self, time: str, zone: str) -> str:
+        """The UTC timestamp at which the clock of a time zone shows a time. Of two it is the later, as in files."""
 
     @abstractmethod
     def expression(self, duckdb_sql: str, types: Types) -> str:

@@ -220,7 +220,7 @@ class DuckDB(Engine):
     def local_time(self, time: str, zone: str) -> str:
         return f"timezone({sql.string(zone)}, timezone('UTC', {time}))"
 
-    def _either_utc_time(self, time: str, zone: str) -> str:
+    def utc_time(self, time: str, zone: str) -> str:
         return f"timezone('UTC', timezone({sql.string(zone)}, {time}))"
 
     def expression(self, duckdb_sql: str, types: Types) -> str:

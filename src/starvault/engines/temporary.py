@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 import weakref
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ if sys.platform != "win32":
 
 PREFIX = "starvault-work-"
 UNLOCKED = "starvault-????????"  # the folders of starvault 0.1, of which nothing shows whether they are in use
+IDLE = 3600  # seconds without a change, after which a folder whose lock cannot be tested counts as left behind
 
 
 class TemporaryFolder:
@@ -38,12 +40,19 @@ def purge() -> list[str]:
     """Remove the folders of killed commands, and name those that are out of reach."""
     remove_abandoned()
     top = Path(tempfile.gettempdir())
-    left = [folder for folder in top.glob(UNLOCKED) if any(files for _, _, files in os.walk(folder))]
-    for home in top.glob(f"{PREFIX}*"):
+    left = []
+    for folder in (*top.glob(UNLOCKED), *top.glob(f"{PREFIX}*")):
         with suppress(FileNotFoundError):
-            if not os.access(home, os.R_OK) or _is_abandoned(home):
-                left += [home] if home.exists() else []
+            if folder.name.startswith(PREFIX) and os.access(folder, os.R_OK):
+                is_left = _is_abandoned(folder)
+            else:
+                is_left = folder.is_dir() and folder.stat().st_mtime < time.time() - IDLE and not _is_empty(folder)
+            left += [folder] if is_left else []
     return [f"{folder} may hold copies. Delete it, unless a running command uses it." for folder in sorted(left)]
+
+
+def _is_empty(folder: Path) -> bool:
+    return os.access(folder, os.R_OK) and not any(files for _, _, files in os.walk(folder))
 
 
 def _lock(home: Path) -> int:

@@ -205,7 +205,7 @@ class Postgres(Engine):
         # A leading colon makes `CET` the zone, with its summer time, and not the abbreviation of a fixed offset.
         return f"timezone({sql.string(':' + zone)}, timezone('UTC', {time}))"
 
-    def _either_utc_time(self, time: str, zone: str) -> str:
+    def utc_time(self, time: str, zone: str) -> str:
         return f"timezone('UTC', timezone({sql.string(':' + zone)}, {time}))"
 
     def expression(self, duckdb_sql: str, types: Types) -> str:

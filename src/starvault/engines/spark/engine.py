@@ -256,8 +256,12 @@ class Spark(Engine):
     def local_time(self, time: str, zone: str) -> str:
         return f"convert_timezone('UTC', {dialect.string(zone)}, {time})"
 
-    def _either_utc_time(self, time: str, zone: str) -> str:
-        return f"convert_timezone({dialect.string(zone)}, 'UTC', {time})"
+    def utc_time(self, time: str, zone: str) -> str:
+        """Of a time that the clock shows twice, Spark's own function gives the earlier."""
+        name, day = dialect.string(zone), "INTERVAL '1' DAY"
+        at_tomorrows_offset = f"(convert_timezone({name}, 'UTC', ({time}) + {day}) - {day})"
+        return f"""CASE WHEN {self.local_time(at_tomorrows_offset, zone)} = {time} THEN {at_tomorrows_offset}
+            ELSE convert_timezone({name}, 'UTC', {time}) END"""
 
     def expression(self, duckdb_sql: str, types: Types) -> str:
         from starvault.engines import translation
