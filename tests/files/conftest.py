@@ -66,7 +66,26 @@ class Reader:
                 sheet = book.create_sheet(name)
                 for row in rows:
                     sheet.append(row)
+                for cell in list(sheet._cells.values()):
+                    if isinstance(cell.value, str) and cell.value.startswith("'"):  # as in Excel, it marks text
+                        cell.value = cell.value[1:]
+                        cell.data_type = "s"
             book.save(path)
+
+        return write
+
+    def formatted(self, *cells):
+        """A workbook by XlsxWriter. Its column `v` has these values, each with a number format."""
+
+        def write(path):
+            import xlsxwriter
+
+            with xlsxwriter.Workbook(path) as book:
+                sheet = book.add_worksheet()
+                sheet.write_row(0, 0, ["id", "v"])
+                for row, (value, code) in enumerate(cells, 1):
+                    sheet.write(row, 0, row)
+                    sheet.write(row, 1, value, book.add_format({"num_format": code}))
 
         return write
 

@@ -125,7 +125,7 @@ def test_only_reads_no_other_column(read):
 
 def test_rows_keep_their_order_when_read_in_parallel(read):
     content = "id,full_name\n" + "".join(f"{n},{'x' * 100}\n" for n in range(1, 400_001))
-    staged = read.stage(read.file(content, COLUMNS))
+    staged = read.stage(read.file(content, COLUMNS, nulls=tuple("ABCDEFG")))
     assert read.bench.rows(f"SELECT count(*) FROM {staged.rows} WHERE id = _row") == [(400_000,)]
 
 
@@ -151,7 +151,7 @@ def test_a_trailer_that_agrees(read):
 
 def test_a_totals_row_does_not_load_as_data(read):
     content = "id,shop,amount\n1,a,1.25\n2,b,2\nTotal,,3.25\n"
-    assert "line 4: the last row is a total" in read.refusal(content, SALES)
+    assert "line 4: the row is a total" in read.refusal(content, SALES)
     assert len(read.rows(content, SALES, skip_when="false")) == 3
     assert len(read.rows(content.replace("3.25", "9"), SALES)) == 3
 

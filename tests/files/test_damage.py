@@ -3,7 +3,10 @@
 import gzip
 from dataclasses import replace
 from datetime import datetime
+from decimal import Decimal
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from starvault.errors import RefusedFile
@@ -99,3 +102,165 @@ def test_a_gzip_file_may_not_unpack_too_far(read, monkeypatch):
     cut = read.file(lambda path: path.write_bytes(gzip.compress(content[:999])[:-9]), {}, "a.csv.gz")
     with pytest.raises(RefusedFile, match="not a whole gzip"):
         list(files.unpacked(cut.path, cut.name))
+
+
+SALES = {"name": "text", "amount": "decimal(9,2)"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "line"),
+    [
+        ("a,1\nb,2\nSubtotal,3\nc,4", 4),
+        ("a,1\nTotal north,9\nb,2\nc,4\nTotal south,6", 6),
+        ("a,0.1\nb,0.2\nGRAND TOTAL:,0.3", 4),
+        ("Total,3\na,1\nb,2", 2),
+        ("a,1\nname,amount\nb,2\nZwischensumme,3", 5),
+        ("Total Energies,5\nShell,2\nTotal,7", 4),
+        ('a,"1.000,5"\nb,"2,5"\nSum,"1.003,0"', 4),
+        ("a,5\nb,-5\nTotal,0", 4),
+    ],
+)
+def test_a_total_refuses_the_file(read, rows, line):
+    content = f"name,amount\n{rows}\n"
+    assert f"line {line}: the row is a total" in read.refusal(content, SALES)
+    assert read.rows(content, SALES, skip_when="false")
+
+
+@pytest.mark.parametrize("max_rejects", [0, 1])
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("id,amount\n1,1\n2,2\nTotal,3\n", {"id": "integer"}),
+        ("day,amount\n2026-01-01,1\n2026-01-02,2\nTotal,3\n", {"day": "date"}),
+        ("undeclared,amount\na,1\nb,2\nTotal,3\n", {}),
+        ("id,n,amount\nN,a,1\nN,b,2\nN,Subtotal,3\n", {"id": "text", "n": "text"}),
+        ("id,n,amount\na,,1\nb,,2\nTotal,,3\n", {"id": "text", "n": {"type": "text", "default": "none"}}),
+    ],
+)
+def test_a_totals_label_may_stand_in_any_column(read, content, columns, max_rejects):
+    assert "line 4: the row is a total" in read.refusal(
+        content, columns | {"amount": "integer"}, max_rejects=max_rejects
+    )
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "1,a,,1\n2,b,,2\n3,Total,,9",
+        "1,a,x,1\n2,b,y,2\n4,Total,z,3",
+        "1,a,,1\n2,b,,2\n4,Totally,,3",
+        "4,Total,,0\n5,a,,1",
+    ],
+)
+def test_a_row_that_only_looks_like_a_total_is_loaded(read, rows):
+    columns = {"id": "integer", "name": "text", "city": "text", "amount": "integer"}
+    assert len(read.rows(f"id,name,city,amount\n{rows}\n", columns, key=("id",))) == len(rows.split())
+
+
+def test_a_difference_gives_way_to_a_subtotal_or_a_repeated_header(read):
+    lines = "name,amount\n" + "".join(f"n{n},1\n" for n in range(9))
+    for extra in ("Subtotal,9\nz,1\n", "name,amount\n", "NAME,Amount\n"):
+        file, base = (read.file(text, SALES, key=("name",)) for text in (lines + extra, lines))
+        assert files.stage_difference(read.bench, SALES, file, base) is None
+
+
+@pytest.mark.parametrize("again", ["id,city", '"id","city"', "ID, City", "\ufeffid,city", '\ufeff"id","city"'])
+def test_a_repeated_header_is_passed_over(read, again):
+    columns = {"id": "text", "city": "text"}
+    file = read.file(f"id,city\n1,city\n{again}\n2,Rome\n", columns, key=("id",))
+    assert read.numbered(read.stage(file)) == [("1", "city", 1), ("2", "Rome", 2)]
+    assert files.line_of(read.bench, file, 2) == 4
+    copy = file.path.with_name("copy.csv")
+    assert files.blank(read.bench, replace(file, plain_rows=2), [("2",)], (), copy)
+    assert copy.read_text(encoding="utf-8") == f"id,city\n1,city\n{again}\n2,\n"
+
+
+def test_a_repeated_header_in_a_workbook_or_in_another_order(read):
+    book = read.workbook(data=[["name", "amount"], ["a", 1], ["name", "amount"], ["b", 2]])
+    assert read.rows(book, SALES, "a.xlsx") == [("a", 1), ("b", 2)]
+    assert "line 3: the header comes again" in read.refusal("a,b\n1,2\nb,a\n3,4\n", {"a": "text", "b": "text"})
+
+
+def test_an_integer_whose_digits_a_spreadsheet_dropped_is_bad(read):
+    assert read.values(["1.23456789012E+11", "1.2E+10", "1e3"], "integer") == [123456789012, 12 * 10**9, 1000]
+    for cell in ("1.23457E+11", "-1E+15", "1,23457E+15"):
+        assert "dropped digits" in read.refusal(f"n;v\n1;{cell}\n", {"v": "integer"})
+    assert read.values(["1.23457E+15"], "float") == [1.23457e15]
+
+
+@pytest.mark.parametrize("kind", ["integer", "text"])
+def test_a_formula_that_was_never_computed_is_bad(read, kind):
+    for book in (read.formatted(("=A2*2", "0")), read.workbook(data=[["id", "v"], [1, "=A2*2"]])):
+        assert 'line 2: v "=A2*2" is a formula that was never computed' in read.refusal(book, {"v": kind}, "a.xlsx")
+        assert read.rows(book, {"id": "integer"}, "a.xlsx") == [(1,)]
+
+
+def test_a_workbooks_number_as_text_has_the_digits_that_excel_shows(read):
+    shown = {
+        (123, "0000000"): "0000123",
+        (12345678, "00000"): "12345678",
+        (12341234, "00000\\-0000"): "01234-1234",
+        (7, '"INV-"0000'): "INV-0007",
+        (1.1, "0.00"): "1.10",
+        (-1234.5, '#,##0.00 "kg";[Red]-#,##0.00'): "-1234.50",
+        (0.15, "0%"): "0.15",
+        (1e-5, "General"): "0.00001",
+        (1.5e20, "General"): "150000000000000000000",
+    }
+    assert read.rows(read.formatted(*shown), {"v": "text"}, "a.xlsx") == [(text,) for text in shown.values()]
+    assert read.rows(read.formatted((1.25, "0.0")), {"v": "float"}, "a.xlsx") == [(1.25,)]
+
+
+def test_far_cells_on_other_sheets_are_not_read(read):
+    far = {f"s{n}": [["x"], *[[]] * rows, {"XFD": 1}] for n, rows in enumerate([100, 3000, 10_000])}
+    book = read.workbook(data=[["v"], [1]], **far)
+    assert read.rows(book, {"v": "integer"}, "a.xlsx") == read.rows(book, {"v": "integer"}, "a.xlsx", sheet=1) == [(1,)]
+
+
+def arrow_file(columns, **options):
+    return lambda path: pq.write_table(pa.table(columns), path, **options)
+
+
+def test_int96_is_utc_and_wide_decimals_are_exact(read):
+    amount = Decimal("1234567890123456.78")
+    columns = {"seen": [datetime(2026, 7, 1, 12)], "amount": pa.array([amount], pa.decimal256(76, 38))}
+    content = arrow_file(columns, use_deprecated_int96_timestamps=True)
+    rows = read.rows(content, {"seen": "timestamp", "amount": "decimal(38,2)"}, "a.parquet", timezone="Europe/Berlin")
+    assert rows == [(datetime(2026, 7, 1, 12), amount)]
+
+
+def test_a_parquet_page_with_a_wrong_checksum(read):
+    content = arrow_file({"v": ["sound"]}, write_page_checksum=True, compression="none", write_statistics=False)
+    file = read.file(content, {"v": "text"}, "a.parquet")
+    assert read.numbered(read.stage(file)) == [("sound", 1)]
+    damaged = file.path.read_bytes().replace(b"sound", b"wound")
+    assert "checksum" in read.refusal(damaged, {"v": "text"}, "a.parquet")
+    assert read.rows(damaged, {"v": "text"}, "a.parquet", is_vouched=True) == [("wound",)]
+
+
+def test_a_binary_column_is_named(read):
+    content = arrow_file({"id": [1], "photo": [b"\xff\xd8"]})
+    assert read.rows(content, {"id": "integer"}, "a.parquet") == [(1,)]
+    assert "photo holds bytes" in read.refusal(content, {"id": "integer", "photo": "text"}, "a.parquet")
+
+
+@pytest.mark.parametrize("content", ["v\nZoë\n", "\ufeffv\nZoe\n", "v\nŁódź ā\n"])
+def test_utf8_is_not_read_in_another_encoding(read, content):
+    assert "the text is UTF-8" in read.refusal(content, {"v": "text"}, encoding="latin-1")
+    assert read.rows("v\nZoë\n".encode("cp1252"), {"v": "text"}, encoding="cp1252") == [("Zoë",)]
+
+
+@pytest.mark.parametrize("settings", [{}, {"header": False, "encoding": "latin-1", "max_rejects": 99}])
+def test_a_misnamed_file_is_told_what_it_is(read, settings):
+    kinds = {"gzip": gzip.compress(b"v\n1\n"), "xlsx": read.workbook(a=[["v"]]), "Parquet": arrow_file({"v": [1]})}
+    for kind, content in kinds.items():
+        assert kind in read.refusal(content, {"v": "text"}, **settings)
+
+
+def test_a_vouched_file_reads_as_it_was_loaded(read):
+    content = "name,n\nZoë,1E+12\nSubtotal,1E+12\n"
+    rows = read.rows(content, {"name": "text", "n": "integer"}, encoding="cp1252", is_vouched=True)
+    assert rows == [("ZoÃ«", 10**12), ("Subtotal", 10**12)]
+    assert read.rows("a,b\na,b\nb,a\n", {"a": "text"}, is_vouched=True) == [("a",), ("b",)]
+    book = read.formatted((123, "00000"), ("=1+1", "0"))
+    assert read.rows(book, {"v": "text"}, "a.xlsx", is_vouched=True) == [("123",), ("0",)]

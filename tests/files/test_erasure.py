@@ -1,8 +1,12 @@
 import gzip
 import zipfile
 from dataclasses import replace
-from datetime import date
+from datetime import date, datetime
+from decimal import Decimal
 
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from starvault.intake import files
@@ -42,7 +46,7 @@ def test_no_erased_value_survives(read, name):
             "FROM (VALUES (1, '=Ana', NULL, []), (2, 'Secret', DATE '2026-01-31', ['Secret'])) t(id, name, day, fax)"
         ),
         "a.xlsx": read.workbook(
-            notes=[["Secret"]], data=[[], ["id", "name", "day", "fax"], [1, "=Ana"], [2, "Secret", DAY, "Secret"]]
+            notes=[["Secret"]], data=[[], ["id", "name", "day", "fax"], [1, "'=Ana"], [2, "Secret", DAY, "Secret"]]
         ),
     }[name]
     file = read.file(content, COLUMNS, name, key=("id",))
@@ -74,3 +78,76 @@ def test_an_erased_row_is_put_aside_when_the_key_takes_in_a_blanked_column(read)
 def test_a_file_that_lacks_a_column_is_blanked_all_the_same(read):
     copy = blanked(read, read.file("id,name\n2,Secret\n2,Sec", COLUMNS, key=("id",)))
     assert copy.path.read_text() == "id,name\n2,\n2,"
+
+
+def test_other_sheets_stay_unless_they_repeat_the_person(read):
+    book = read.workbook(
+        people=[["id", "name", "city"], [1, "Ana", "Oslo"], [2, "Bo Secret", "Oslo"]],
+        orders=[["no", "to", "weight"], [2, "Bo Secret", 0.5], [3, "Ana", 1]],
+        notes=[["call Bo Secret", "on Monday"], ["Oslo", "is a city"]],
+        stock=[["bolts", 2]],
+    )
+    file = read.file(book, {"id": "integer", "name": "text"}, "a.xlsx", key=("id",))
+    others = [read.file(b"", {"no": "integer", "to": "text"}, sheet="orders").reading]
+    copy = file.path.with_name("copy.xlsx")
+    assert files.blank(read.bench, file, [(2,)], (), copy, others)
+    assert {sheet.title: list(sheet.values) for sheet in openpyxl.load_workbook(copy)} == {
+        "people": [("id", "name", "city"), (1, "Ana", "Oslo"), (2, None, None)],
+        "orders": [("no", "to", "weight"), (2, "Bo Secret", 0.5), (3, "Ana", 1)],
+        "notes": [(None, None), ("Oslo", "is a city")],
+        "stock": [("bolts", 2)],
+    }
+    assert files.remains(read.bench, file, [(2,)], (), others=others) == [
+        "the sheet 'orders', which another source reads",
+        "the sheet 'stock'",
+    ]
+
+
+def test_a_blanked_workbook_keeps_its_codes_and_hidden_sheets(read):
+    file = read.file(read.formatted((7, "0000"), (8, "0000")), {"id": "integer", "v": "text"}, "a.xlsx", key=("id",))
+    book = openpyxl.load_workbook(file.path)
+    book.copy_worksheet(book.active).sheet_state = "hidden"
+    book.save(file.path)
+    assert read.numbered(read.stage(blanked(read, file))) == [(1, "0007", 1), (2, None, 2)]
+
+
+def test_records_that_another_source_reads_stay(read):
+    content = "kind,id,name\nperson,2,Secret\norder,2,Bolts\nnote,,ask Secret\n"
+    columns = {"kind": "text", "id": "integer", "name": "text"}
+    file = read.file(content, columns, key=("id",), skip_when="kind <> 'person'")
+    others = [read.file("", columns, skip_when="kind <> 'order'").reading]
+    copy = file.path.with_name("copy.csv")
+    assert files.blank(read.bench, file, [(2,)], ("kind",), copy, others)
+    assert copy.read_text() == "kind,id,name\nperson,2,\norder,2,Bolts\n,,\n"
+    assert files.remains(read.bench, file, [(2,)], ("kind",), others=others) == []
+    assert files.erased_cells(read.bench, file, [(2,)], ("kind",)) >= {"Secret"}
+
+
+def test_titles_and_rows_without_a_key_that_may_hold_the_person_are_named(read):
+    content = "Made 2026-01-02\nFor Bo Secret\nid,name,day\n2,Bo Secret,\nx,bo secret,\ny,Ana,\n"
+    file = read.file(content, COLUMNS, key=("id",), max_rejects=2)
+    assert files.remains(read.bench, file, [(2,)], ()) == [
+        "line 5, whose key cannot be read",
+        "line 2, above the header",
+    ]
+    assert files.remains(read.bench, file, [(9,)], ()) == []
+    cut = read.file('{"id": 1, "name": "a", "day": null}\n{"name": "Zo\\u00eb S', COLUMNS, "a.jsonl", key=("id",))
+    assert files.remains(read.bench, cut, [(9,)], (), values=["Zoë"]) == ["line 2, whose key cannot be read"]
+
+
+def test_a_blanked_parquet_file_keeps_its_instants_and_digits(read):
+    amount, seen = Decimal("1234567890123456.78"), datetime(2026, 7, 1, 12)
+    table = pa.table(
+        {
+            "id": [1, 2],
+            "seen": [seen, seen],
+            "amount": pa.array([amount] * 2, pa.decimal256(60, 4)),
+            "name": pa.array(["Ana", "Secret"]).dictionary_encode(),
+        }
+    )
+    columns = {"id": "integer", "seen": "timestamp", "amount": "decimal(38,2)"}
+    settings = {"key": ("id",), "timezone": "Asia/Tokyo"}
+    file = read.file(lambda path: pq.write_table(table, path, flavor="spark"), columns, "a.parquet", **settings)
+    copy = blanked(read, file)
+    assert read.numbered(read.stage(copy)) == [(1, seen, amount, 1), (2, None, None, 2)]
+    assert b"Secret" not in copy.path.read_bytes()

@@ -5,7 +5,7 @@ Both type the cells by the rules in `values`.
 """
 
 from starvault.intake.files.difference import stage_difference
-from starvault.intake.files.erasure import blank, pinned
+from starvault.intake.files.erasure import blank, erased_cells, pinned, remains
 from starvault.intake.files.sampling import guess, sample
 from starvault.intake.files.staged import File, Reject, Staged
 from starvault.intake.files.staging import line_of, refuse_other_spelling, stage
@@ -16,10 +16,12 @@ __all__ = [
     "Reject",
     "Staged",
     "blank",
+    "erased_cells",
     "guess",
     "line_of",
     "pinned",
     "refuse_other_spelling",
+    "remains",
     "sample",
     "stage",
     "stage_difference",

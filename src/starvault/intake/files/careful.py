@@ -1,6 +1,6 @@
 """The careful pass: settles each column's spelling, types every row, and explains the bad ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import combinations_with_replacement, islice
 from typing import Any, NamedTuple
@@ -27,13 +27,15 @@ class ShiftedKey(NamedTuple):
 class Batch:
     """Tables of one layout and one reading."""
 
-    def __init__(self, desk: Desk, types: Types, tables: Sequence[Table], scan: str | None) -> None:
+    def __init__(
+        self, desk: Desk, types: Types, tables: Sequence[Table], scan: str | None, also: Iterable[int] = ()
+    ) -> None:
         self.desk, self.types, self.first = desk, types, tables[0]
         self.tables = {table.file.delivery_id: table for table in tables}
         self.reading = self.first.file.reading
         self.names = fast.declared(self.first, types)
         self.rules = {column: self.first.rule(column) for column in self.names}
-        self.records = cells.records(desk, tables, scan)
+        self.records = cells.records(desk, tables, scan, also)
         self.rows = cells.data_rows(desk, self.first, self.records)
 
     def text(self, column: str) -> str:

@@ -1,6 +1,6 @@
 """Brings the cells of a batch of tables into DuckDB, and tells data rows from the others."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
 
@@ -43,9 +43,9 @@ def numbered(desk: Desk, tables: Sequence[Table], select: str, number: str, *, k
     )
 
 
-def records(desk: Desk, tables: Sequence[Table], scan: str | None) -> str:
-    """A relation of every record: `_delivery_id`, `_record`, `_fault`, and the cells of the declared columns."""
-    positions = sorted(set(tables[0].positions.values()))
+def records(desk: Desk, tables: Sequence[Table], scan: str | None, also: Iterable[int] = ()) -> str:
+    """Every record: `_delivery_id`, `_record`, `_fault`, and the cells of the declared columns and `also` others."""
+    positions = sorted({*tables[0].positions.values(), *also})
     if scan:
         with suppress(Unreadable):
             select = f"""SELECT {sql.listed("file_index", (f"c{position}" for position in positions))},

@@ -1,7 +1,7 @@
 """CSV and its relatives."""
 
 from collections import Counter
-from collections.abc import Container, Hashable, Iterator, Sequence
+from collections.abc import Collection, Container, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice, product
@@ -14,8 +14,9 @@ from starvault.intake.files import header, limits, text
 from starvault.intake.files.desk import Desk, exact_paths
 from starvault.intake.files.dialect import Dialect, Row
 from starvault.intake.files.header import Candidate
+from starvault.intake.files.spelling import is_among
 from starvault.intake.files.staged import File
-from starvault.intake.files.table import Kept, Record, Table, is_blank
+from starvault.intake.files.table import LABEL_PADDING, Kept, Passage, Record, Table, is_blank
 
 SEPARATORS = (",", ";", "\t", "|")
 
@@ -29,11 +30,12 @@ class Delimited(Table):
         separators = [reading.separator] if reading.separator else SEPARATORS
         if not reading.header:
             self.dialect, width = self._by_position(head, list(map(Dialect, separators)))
-            self.names, self._above = list(reading.fields)[:width], 0
+            self.names, self._titles, self._above = list(reading.fields)[:width], 0, 0
             self.positions = {column: position for position, column in enumerate(self.names)}
         else:
             self.dialect, row = (self._find_header if reading.fields else self._guess)(head, separators)
-            self.names, self._above = row.cells, row.line - 1 + len(row.text.encode().splitlines())
+            self.names, self._titles = row.cells, row.line - 1
+            self._above = self._titles + len(row.text.encode().splitlines())
             self.positions = header.positions(file, Candidate(row.line, row.cells))
             if _is_spaced(self.dialect.split(row.text) or []):
                 self.dialect = Dialect(self.dialect.separator, spaced=True)
@@ -111,7 +113,7 @@ class Delimited(Table):
     def records(self) -> Iterator[Record]:
         width = len(self.names)
         for line, _, cells, fault in self._rows():
-            if not is_blank(cells):
+            if not is_blank(cells) and not self.repeats_header(line, cells):
                 if len(cells) > limits.COLUMNS:
                     raise self.file.refused(limits.MANY_COLUMNS, line)
                 if len(cells) != width:
@@ -148,9 +150,29 @@ class Delimited(Table):
             FROM read_csv({exact_paths(paths)}, columns = {{{sql.listed(f"{cell}: 'VARCHAR'" for cell in cells)}}},
                 delim = {sql.string(self.dialect.separator)}, quote = '"', escape = '"', nullstr = chr(0),
                 header = {headed}, auto_detect = false, compression = 'none')
-            WHERE CASE WHEN c0 >= '!' THEN true ELSE regexp_matches(concat({sql.listed(cells)}), '[^ \\t]') END"""
+            WHERE CASE {self._header_again()} WHEN c0 >= '!' THEN true
+                ELSE regexp_matches(concat({sql.listed(cells)}), '[^ \\t]') END"""
 
-    def write_blanked(self, kept: Kept, target: Path) -> bool:
+    def _header_again(self) -> str:
+        """A WHEN that drops an exact copy of the header, and fails on a row that `repeats_header` must judge."""
+        if not self.labels:
+            return ""
+        last, telling = self.last_labels
+        exact = sql.all_of(f"c{at} = {sql.string(self.names[at])}" for at in self.labels)
+        near = sql.all_of(
+            is_among(f"lower(trim(c{at}, '{LABEL_PADDING}'))", self.labels.values()) for at in islice(self.labels, 3)
+        )
+        return f"""WHEN {is_among(f"lower(c{last})", sorted(telling))}
+            THEN CASE WHEN {exact} THEN false WHEN {near} THEN error('header') ELSE true END"""
+
+    def verify(self) -> None:
+        text.refuse_utf8(self.file, self.path)
+
+    def passages(self) -> Iterator[Passage]:
+        for number, line in enumerate(islice(self._lines(), self._titles), 1):
+            yield Passage(f"line {number}, above the header", [line])
+
+    def write_blanked(self, kept: Kept, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
         changed = False
         lines = text.lines(self.file, self.path)
         with target.open("w", encoding=text.codec(self.file, self.path), newline="") as copy:
@@ -175,7 +197,7 @@ class Delimited(Table):
             return
         number = 0
         for row in self._rows():
-            number += not (blank := is_blank(row.cells))
+            number += not (blank := is_blank(row.cells) or self.repeats_header(row.line, row.cells))
             yield number, row if number in wanted and not blank else row.text
 
 

@@ -76,8 +76,12 @@ class Desk:
             columns = {{cells: 'VARCHAR[]'}}, maximum_object_size = {max(2 * longest, 2**22)})"""
 
 
+def path_list(paths: Iterable[Path]) -> str:
+    """A list in which DuckDB takes no name for a pattern."""
+    literal = {ord(special): f"[{special}]" for special in "[*?"}
+    return f"[{sql.listed(sql.string(str(path.absolute()).translate(literal)) for path in paths)}]"
+
+
 def exact_paths(paths: Iterable[Path]) -> str:
     """Arguments with which DuckDB reads just these files, taking no name for a pattern or a partition."""
-    literal = {ord(special): f"[{special}]" for special in "[*?"}
-    patterns = (sql.string(str(path.absolute()).translate(literal)) for path in paths)
-    return f"[{sql.listed(patterns)}], hive_partitioning = false"
+    return f"{path_list(paths)}, hive_partitioning = false"

@@ -35,6 +35,7 @@ def stage_difference(bench: Workbench, types: Types, file: File, base: File) -> 
         try:
             new, old = open_table(desk, file), open_table(desk, base)
             if isinstance(new, Delimited) and isinstance(old, Delimited) and new.layout() == old.layout():
+                new.verify()
                 return _difference(desk, types, new, old)
         except (RefusedFile, Unreadable):
             return None
@@ -81,7 +82,7 @@ def _difference(desk: Desk, types: Types, new: Delimited, old: Delimited) -> Sta
     if desk.rows(f"SELECT count(file_index) FROM {values}") != [(count,)]:
         return None
     vanished, count = desk.table(_parsed(desk, keys, old, f"{pairs} WHERE _row IS NULL"), keep=True)
-    if count != gone or totals.labelled(desk, types, fast.result(new, types, values), {delivery_id: rows}):
+    if count != gone or totals.suspects(desk, new, types, fast.result(new, types, values)):
         return None
     return Staged(
         fast.result(new, types, values),

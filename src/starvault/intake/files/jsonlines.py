@@ -4,7 +4,7 @@ Python reads it, because DuckDB takes each number with a fraction through a floa
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
@@ -16,7 +16,7 @@ from starvault.intake.files import header, limits, numbers, text
 from starvault.intake.files.desk import Desk
 from starvault.intake.files.header import Candidate
 from starvault.intake.files.staged import File
-from starvault.intake.files.table import Kept, Record, Table
+from starvault.intake.files.table import Kept, Passage, Record, Table
 
 _STRING = r'"(?:[^"\\]|\\.)*+"?'
 _decode = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw).decode
@@ -84,7 +84,16 @@ class JsonLines(Table):
                     cells[position] = numbers.typed(cells[position])
             yield number, cells, None
 
-    def write_blanked(self, kept: Kept, target: Path) -> bool:
+    def passages(self) -> Iterator[Passage]:
+        for number, line, found in self._objects():
+            if found is None:
+                unescaped = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), line)
+                yield Passage(f"line {number}, whose key cannot be read", [unescaped])
+
+    def verify(self) -> None:
+        text.refuse_utf8(self.file, self.path)
+
+    def write_blanked(self, kept: Kept, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
         changed = {}
         for record, (number, line, found) in enumerate(self._objects(), 1):
             if found and record in kept:

@@ -10,6 +10,7 @@ from starvault.model.types import digits, in_duckdb
 MINUS = "\u2212"
 GAPS = " \u00a0\u202f'\u2019"  # between thousands
 EXPONENT = r"[eE][-+]?\d{1,3}"
+SHORTENED_FROM = 12  # digits, from which Excel writes a number with an exponent
 GROUPED_BY_ONE_POINT = r"[^\d.]*[1-9]\d{0,2}\.\d{3}[^\d.,]*"
 
 
@@ -59,6 +60,13 @@ def _without_exponent(number: str) -> str:
         f"e.sign || '0' || ltrim(left(padded, {point}), '0') || '.' || substr(padded, {point} + 1)",
     )
     return f"CASE WHEN contains(lower({number}), 'e') THEN {let('e', parts, moved)} ELSE {number} END"
+
+
+def is_shortened(number: str) -> str:
+    """Whether an exponent stands for some digits of a long number, as when a spreadsheet writes 1.23457E+15."""
+    written = f"length(ltrim(regexp_replace({number}, '[eE].*|\\D', '', 'g'), '0'))"
+    least = f"TRY_CAST('1e' || greatest({written}, {SHORTENED_FROM - 1}) AS DOUBLE)"
+    return f"if(contains(lower({number}), 'e'), abs(TRY_CAST({number} AS DOUBLE)) >= {least}, false)"
 
 
 def held(number: str, kind: str) -> str:

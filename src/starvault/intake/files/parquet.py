@@ -1,7 +1,9 @@
 """Parquet. Typed columns are read as their text, so that the same rules decide what a type holds exactly."""
 
+import re
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Self
 
@@ -10,32 +12,64 @@ from msgspec import structs
 from starvault import sql
 from starvault.errors import RefusedFile
 from starvault.intake.files import header
-from starvault.intake.files.desk import Desk, Unreadable, exact_paths
+from starvault.intake.files.desk import Desk, Unreadable, exact_paths, path_list
 from starvault.intake.files.header import Candidate
 from starvault.intake.files.staged import File
 from starvault.intake.files.table import Kept, Record, Table
 from starvault.intake.files.values import Rule
 
+# The header of the first page holds its type and two sizes, and then, if the writer adds them, its checksum.
+_PAGE_WITH_CHECKSUM = re.compile(rb"PAR1(\x15[\x80-\xff]*[\x00-\x7f]){4}")
+
 
 class Parquet(Table):
     is_text = False
+    reads_undeclared = False
+    signature = b"PAR1"
 
     def __init__(self, desk: Desk, file: File, path: Path) -> None:
         super().__init__(desk, file, path)
+        self._original = path
         try:
             described = desk.rows(f"DESCRIBE FROM read_parquet({exact_paths([path])})")
+            self.names, self._types = [row[0] for row in described], [row[1] for row in described]
+            self._int96: set[str] = set()
+            if any("TIMESTAMP" in kind or "DOUBLE" in kind for kind in self._types):
+                self._read_physical_types()
         except Unreadable as error:
             raise self._damaged(error) from None
-        self.names, self._types = [row[0] for row in described], [row[1] for row in described]
         if not header.is_header(file, self.names):
             raise header.no_header(file, [Candidate(1, self.names)])
         self.positions = header.positions(file, Candidate(1, self.names))
+
+    def _read_physical_types(self) -> None:
+        """DuckDB takes INT96, which is in UTC, for a local time, and a decimal of more than 38 digits for a float."""
+        is_wide = False
+        for name, is_int96 in self.desk.rows(f"""
+            SELECT name, type = 'INT96' FROM parquet_schema({path_list([self.path])})
+            WHERE type = 'INT96' OR precision > 38"""):
+            self._int96 |= {name} if is_int96 else set()
+            is_wide |= not is_int96
+        if is_wide:
+            from starvault.intake.files import arrow
+
+            self.path = self.desk.fresh_path()
+            arrow.copy_wide_decimals_as_text(self.file, self._original, self.path)
+
+    def verify(self) -> None:
+        """DuckDB does not look at the checksums of pages."""
+        with self._original.open("rb") as stream:
+            has_checksums = _PAGE_WITH_CHECKSUM.match(stream.read(64))
+        if has_checksums:
+            from starvault.intake.files import arrow
+
+            arrow.verify(self.file, self._original, [self.names[position] for position in self.positions.values()])
 
     def _damaged(self, error: Unreadable) -> RefusedFile:
         return self.file.refused(f"it is not a sound Parquet file ({error}). Deliver it again.")
 
     def layout(self) -> Hashable:
-        return super().layout(), tuple(self._types)
+        return super().layout(), tuple(self._types), frozenset(self._int96)
 
     def is_spelled(self, position: int) -> bool:
         return self._types[position] in ("VARCHAR", "BLOB")
@@ -52,6 +86,8 @@ class Parquet(Table):
         kind, value = self._types[position], f"#{position + 1}"
         if kind == "BLOB":
             value = f"decode({value})"
+        elif kind.startswith("TIMESTAMP") and self.names[position] in self._int96:
+            value = f"CAST({value} AS TIMESTAMPTZ)"
         elif kind.endswith("]") or kind.startswith(("STRUCT", "MAP")):
             value = f"to_json({value})"
         return f"coalesce(CAST({value} AS VARCHAR), '')"
@@ -77,6 +113,11 @@ class Parquet(Table):
         try:
             return self.desk.rows(f"SELECT {cells} FROM ({self._select([self.path])}) LIMIT {limit or 'NULL'}")
         except Unreadable as error:
+            if "decode" in str(error) and (binary := self.binary_columns() & set(positions)):
+                name = self.names[min(binary)]
+                raise self.file.refused(
+                    f"its column {name} holds bytes that are not text. Leave it out of the model."
+                ) from None
             raise self._damaged(error) from None
 
     def records(self) -> Iterator[Record]:
@@ -84,28 +125,23 @@ class Parquet(Table):
         return ((number, row, None) for number, row in enumerate(self._fetch(set(self.positions.values())), 1))
 
     def first_cells(self, limit: int) -> list[tuple[str, ...]]:
-        return self._fetch([position for position, kind in enumerate(self._types) if kind != "BLOB"], limit)
+        return self._fetch(set(range(len(self.names))) - self.binary_columns(), limit)
 
     def lines(self, numbers: Collection[int]) -> dict[int, int]:
         return {number: number for number in numbers}
 
-    def write_blanked(self, kept: Kept, target: Path) -> bool:
-        places = range(len(self.names))
-        columns = sql.listed(f"c{position}" for position in places)
-        rows, _ = self.desk.table(f"FROM read_parquet({exact_paths([self.path])}) AS file({columns})")
-        by_cells: dict[frozenset[int], list[int]] = {}
-        for number, positions in kept.items():
-            by_cells.setdefault(frozenset(positions), []).append(number - 1)
-        emptied = {
-            position: sql.any_of(
-                f"rowid IN ({sql.listed(map(str, ids))})" for stay, ids in by_cells.items() if position not in stay
-            )
-            for position in places
-        }
-        held = sql.any_of(f"({emptied[position]} AND c{position} IS NOT NULL)" for position in places)
-        if not self.desk.rows(f"SELECT 1 FROM {rows} WHERE {held} LIMIT 1"):
-            return False
-        values = {name: f"CASE WHEN NOT {emptied[at]} THEN c{at} END" for at, name in enumerate(self.names)}
-        select = f"SELECT {sql.aliased(values)} FROM {rows} ORDER BY {rows}.rowid"
-        self.desk.rows(f"COPY ({select}) TO {sql.string(target)} (FORMAT parquet)")
-        return True
+    def binary_columns(self) -> set[int]:
+        blobs = [position for position, kind in enumerate(self._types) if kind == "BLOB"]
+        tests = (
+            f"bool_or(#{at + 1} IS NOT NULL AND coalesce(contains(try(decode(#{at + 1})), chr(0)), true))"
+            for at in blobs
+        )
+        if not blobs:
+            return set()
+        (is_binary,) = self.desk.rows(f"SELECT {sql.listed(tests)} FROM read_parquet({exact_paths([self.path])})")
+        return set(compress(blobs, is_binary))
+
+    def write_blanked(self, kept: Kept, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
+        from starvault.intake.files import arrow
+
+        return arrow.write_blanked(self.file, self._original, kept, target, self._int96)

@@ -5,7 +5,7 @@ import re
 from starvault.errors import RefusedFile
 from starvault.intake.files.staged import File, Reject
 from starvault.intake.files.survey import Verdict
-from starvault.intake.files.table import Table
+from starvault.intake.files.table import UNCOMPUTED, Table
 from starvault.intake.files.values import Rule, is_number
 
 
@@ -15,6 +15,8 @@ def _quoted(text: str) -> str:
 
 def of_value(rule: Rule, text: str, verdict: Verdict | None, record: int) -> str:
     """Why a cell is bad. The words leave out the value, which `erase` must be able to remove."""
+    if text.endswith(UNCOMPUTED):
+        return "is a formula that was never computed; open the workbook in a spreadsheet program and save it"
     if "\0" in text:
         return "holds a NUL character"
     if not text.strip() or (rule.is_key and text.strip() in rule.nulls):
@@ -24,6 +26,8 @@ def of_value(rule: Rule, text: str, verdict: Verdict | None, record: int) -> str
         return "is not a boolean (true/false, yes/no, y/n, t/f or 1/0)"
     if not re.search(r"\d", text):
         return f"is not {kind}; if it means no value, list it in the source's `nulls`"
+    if rule.is_whole and re.fullmatch(r"[-+]?\d([.,]\d+)?[eE]\+?(1[1-9]|[2-9]\d)", text.strip()):
+        return f"is not exactly {kind}: a spreadsheet may have dropped digits; export the column with all of them"
     if rule.declared:
         return f'is not exactly {kind} with the `{rule.setting}` "{rule.declared}"'
     if verdict and verdict.spelling:

@@ -19,12 +19,13 @@ _CODE = r"-?0\d.*|\+\d+|\d{19,}"  # leading zeros, a telephone number, more digi
 
 
 def sample(bench: Workbench, path: Path, limit: int, encoding: str = "utf-8") -> tuple[list[str], str]:
-    """A file's header names, and a relation of its first sound rows, as text under those names."""
+    """A file's header names, and a relation of its first sound rows, as text. Binary columns are left out."""
     with Desk(bench) as desk:
         table = open_table(desk, File(0, path, path.name, Reading(fields={}, encoding=encoding)))
         named: dict[str, tuple[str, int]] = {}
+        binary = table.binary_columns()
         for position, name in enumerate(table.names):
-            if name.strip():
+            if name.strip() and position not in binary:
                 named.setdefault(header.folded(name), (name.strip(), position))
         if not named:
             raise table.file.refused("no line looks like a header.")

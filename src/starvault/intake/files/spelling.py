@@ -1,6 +1,6 @@
 """One way to write dates or numbers, and the SQL helpers with which spellings are stated."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from starvault import sql
@@ -16,6 +16,12 @@ class Spelling(NamedTuple):
 
 def matches(text: str, pattern: str) -> str:
     return f"regexp_full_match({text}, {sql.string(pattern)})"
+
+
+def is_among(text: str, texts: Collection[str]) -> str:
+    """DuckDB turns an IN of six values or more into a join, after which a file's rows are no longer in order."""
+    listed = sql.listed(map(sql.string, texts))
+    return f"{text} IN ({listed})" if len(texts) < 6 else f"list_position([{listed}], {text}) IS NOT NULL"
 
 
 def let(name: str, value: str, body: str) -> str:

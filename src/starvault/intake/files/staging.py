@@ -1,7 +1,7 @@
 """Stages files: the fast pass for the clean ones, and the careful pass for the rest."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
@@ -9,6 +9,7 @@ from msgspec import structs
 
 from starvault import sql
 from starvault.engines.workbench import Workbench
+from starvault.errors import RefusedFile
 from starvault.intake.files import cells, fast, reasons, totals, trailer
 from starvault.intake.files.careful import Batch
 from starvault.intake.files.desk import Desk, Unreadable
@@ -34,11 +35,7 @@ def stage(bench: Workbench, types: Types, files: Sequence[File], only: Columns |
     with Desk(bench) as desk:
         tables = [open_table(desk, file) for file in files]
         for batch in _batches(tables):
-            part = _stage_batch(desk, types, batch)
-            if only is None and cells.all_are_data(batch[0].file.reading):
-                last_rows = Counter(reject.delivery_id for reject in part.rejects)
-                last_rows.update(part.counts)
-                totals.refuse(desk, types, batch, part.rows, last_rows)
+            part = _stage_checked(desk, types, batch) if only is None else _stage_batch(desk, types, batch)
             parts.append(part.rows)
             whole.counts |= part.counts
             whole.spellings |= {delivery_id: shown for delivery_id, shown in part.spellings.items() if shown}
@@ -65,6 +62,25 @@ def _batches(tables: Iterable[Table]) -> Iterator[list[Table]]:
             batch.append(table)
             size += own
         yield batch
+
+
+def _stage_checked(desk: Desk, types: Types, tables: Sequence[Table]) -> Staged:
+    """Stage tables, unless they show signs of damage or hold totals. A total may well be a bad row too."""
+    for table in tables:
+        if not table.file.reading.is_vouched:
+            table.verify()
+    try:
+        staged = _stage_batch(desk, types, tables)
+    except RefusedFile as refusal:
+        with suppress(Unreadable):
+            totals.refuse(desk, types, next(table for table in tables if table.file.name == refusal.file_name))
+        raise
+    suspects = totals.suspects(desk, tables[0], types, staged.rows) | {reject.delivery_id for reject in staged.rejects}
+    for table in tables:
+        if table.file.delivery_id in suspects:
+            totals.refuse(desk, types, table)
+            desk.drop_temporary()
+    return staged
 
 
 def _stage_batch(desk: Desk, types: Types, tables: Sequence[Table]) -> Staged:

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from starvault.intake.files.desk import Desk
 from starvault.intake.files.staged import File
+from starvault.intake.files.text import BOM
 from starvault.intake.files.values import Rule, is_number
 
 # A row's line, its cells, and what is wrong with it as a whole. An empty cell is ''.
@@ -16,19 +18,38 @@ Record = tuple[int, Sequence[str], str | None]
 # For each record to blank, by its number from 1: the positions of the cells that stay.
 Kept = Mapping[int, Collection[int]]
 
+UNCOMPUTED = "\0\ue000"  # follows a formula that has no result: no type holds a NUL
+LABEL_PADDING = f' \t"{BOM}'  # a file that was appended to another brings its byte-order mark
+
+
+class Passage(NamedTuple):
+    """A row of a file that is no part of its table."""
+
+    place: str  # for messages
+    cells: Sequence[str]
+    sheet: str | None = None  # with the line, if it is on another sheet
+    line: int = 0
+
 
 def is_blank(cells: Sequence[str]) -> bool:
     return not (cells and cells[0] >= "!") and not "".join(cells).strip(" \t")
 
 
+def _label(name: str) -> str:
+    return name.strip(LABEL_PADDING).lower()
+
+
 class Table(ABC):
-    """Opening a table finds its header. Its records are the rows below that which are not blank."""
+    """Opening a table finds its header. Its records are the rows below that are neither blank nor the header again."""
 
     is_text = True
+    signature = b""  # how every such file begins
+    reads_undeclared = True  # records hold the cells of undeclared columns too
     lone_point = True  # a lone point is the decimal mark
     typed_numbers = False  # a cell may be a true number
     typed_dates = False  # a cell may be a true date, which reads as ISO 8601
 
+    sheet: str | None = None
     names: Sequence[str]  # the header
     positions: dict[str, int]  # of the declared columns that the file has
 
@@ -39,8 +60,19 @@ class Table(ABC):
     def records(self) -> Iterator[Record]: ...
 
     @abstractmethod
-    def write_blanked(self, kept: Kept, target: Path) -> bool:
-        """Write a copy with cells emptied, and tell whether any of them held a value."""
+    def write_blanked(self, kept: Kept, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
+        """Write a copy with cells emptied, and tell whether any of them held a value.
+
+        `emptied` names whole rows of other sheets, by sheet and line.
+        """
+
+    def passages(self) -> Iterator[Passage]:
+        """Titles, other sheets, and whatever else the records' cells leave out."""
+        return iter(())
+
+    def notes(self) -> Iterator[str]:
+        """Texts that stand in no row, and that a blanked copy does not have."""
+        return iter(())
 
     def scan(self, tables: Sequence[Self]) -> str | None:
         """DuckDB's own reading of tables laid out as this one: `file_index`, then `c0`, `c1`… by position.
@@ -74,9 +106,43 @@ class Table(ABC):
             if is_number((rule := self.rule(column)).kind) and rule.kind != "integer" and not rule.declared
         }
 
+    @cached_property
+    def labels(self) -> dict[int, str]:
+        """The header's names by position, as a row that repeats them is known."""
+        return {} if self.file.reading.is_vouched else {at: _label(n) for at, n in enumerate(self.names) if n.strip()}
+
+    @cached_property
+    def last_labels(self) -> tuple[int, set[str]]:
+        """The position of the last name, and the texts there, in lower case, that call for a closer look."""
+        texts = {f"{space}{label}" for label in self.labels.values() for space in ("", " ")}
+        texts |= {self.names[at].lower() for at in self.labels}
+        last = max(self.labels, default=0)
+        return last, texts if last else texts | {f"{BOM}{q}{text}{q}" for text in texts for q in ("", '"')}
+
+    def repeats_header(self, line: int, cells: Sequence[str]) -> bool:
+        """Whether a row is the header again, as where files or pages were joined."""
+        last, telling = self.last_labels
+        if len(cells) != len(self.names) or cells[last].lower() not in telling:
+            return False
+        again = [_label(cells[at]) for at in self.labels]
+        if sorted(again) != sorted(self.labels.values()):
+            return False
+        if again != list(self.labels.values()):
+            raise self.file.refused(
+                "the header comes again, in another order. Deliver the two tables as two files.", line
+            )
+        return True
+
+    def verify(self) -> None:  # noqa: B027
+        """Refuse a file that can be read, but shows signs of damage."""
+
     def ignored(self) -> list[str]:
         used = set(self.positions.values())
         return [name.strip() for position, name in enumerate(self.names) if position not in used and name.strip()]
+
+    def binary_columns(self) -> set[int]:
+        """The positions of the columns that hold bytes which are not text."""
+        return set()
 
     def first_cells(self, limit: int) -> Iterable[Sequence[str]]:
         """The cells of the first sound records."""
@@ -102,4 +168,4 @@ class Table(ABC):
 
     def shown(self, cell: str) -> str:
         """A cell as its author knows it."""
-        return cell.removesuffix("e0") if "." in cell and self.typed_numbers else cell
+        return cell.removesuffix("e0") if "." in cell and self.typed_numbers else cell.removesuffix(UNCOMPUTED)

@@ -73,6 +73,26 @@ def lines(file: File, path: Path, errors: str = "strict") -> Iterator[str]:
         ) from None
 
 
+def refuse_utf8(file: File, path: Path) -> None:
+    """Most encodings accept any bytes, and would garble UTF-8. Their own text is next to never valid as UTF-8."""
+    name = codec(file, path)
+    if name.startswith("utf"):
+        return
+    decoder, extra_bytes = codecs.getincrementaldecoder("utf-8")(), 0
+    try:
+        for chunk in unpacked(path, ""):
+            extra_bytes += len(chunk) - len(decoder.decode(chunk))
+        decoder.decode(b"", final=True)
+    except UnicodeDecodeError:
+        return
+    by_chance = 8 if len("é".encode().decode(name, "replace")) == 1 else 0  # a few Chinese characters may be valid
+    if extra_bytes > by_chance:
+        raise file.refused(
+            f"the text is UTF-8, but the source's `encoding` is {file.reading.encoding}. "
+            "Remove that setting, or save the file in that encoding."
+        )
+
+
 def is_ordinary(path: Path) -> bool:
     """Whether a file has no NUL and no line of megabytes, on which DuckDB would spend much memory before it failed."""
     with path.open("rb", buffering=0) as stream:

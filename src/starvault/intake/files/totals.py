@@ -1,43 +1,109 @@
-"""Notices a spreadsheet's totals row, which would otherwise load as data and double every sum."""
+"""Notices a spreadsheet's totals and subtotals, which would otherwise load as data and double the sums."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from starvault import sql
+from starvault.intake.files import cells
+from starvault.intake.files.careful import Batch
 from starvault.intake.files.desk import Desk
-from starvault.intake.files.spelling import matches
+from starvault.intake.files.spelling import let, matches
 from starvault.intake.files.table import Table
-from starvault.intake.files.values import is_number
+from starvault.intake.files.values import SPACES, is_number
+from starvault.model.reading import Reading
 from starvault.model.types import Types
 
-_LABEL = r"(?i)\s*((grand )?totals?|sum|summe|gesamt)\s*:?\s*"
+_WORDS = r"(sub|grand)?tota(l|ls|le|li|les|al|ux|lt)|sum|summ?a|(zwischen|gesamt|end)?summe|(ins)?gesamt(ergebnis)?"
+LABEL = rf"(?i)(^|\PL)({_WORDS})($|\PL)"
+_UNMISTAKABLE = r"(?i)\PL*((sub|sous|grand)[- ]?totals?|(zwischen|gesamt)summe)\PL*"  # may stand beside a group's name
+_NUMBER = r"[^\pL\d]*\d[^\pL]*([eE][-+]?\d+)?"
 
 
-def labelled(desk: Desk, types: Types, rows: str, last_rows: dict[int, int]) -> list[int]:
-    """The deliveries whose last row holds nothing but numbers and a word such as Total."""
-    texts = [sql.quote(column) for column, kind in types.items() if kind == "text"]
-    if not texts or not any(map(is_number, types.values())):
-        return []
-    others = (sql.quote(column) for column, kind in types.items() if kind != "text" and not is_number(kind))
+def are_looked_for(reading: Reading) -> bool:
+    kinds = (field.type for column, field in reading.fields.items() if column not in reading.key)
+    return cells.all_are_data(reading) and not reading.is_vouched and any(map(is_number, kinds))
+
+
+def suspects(desk: Desk, table: Table, types: Types, rows: str) -> set[int]:
+    """The deliveries with a staged row that may be a total. It is cheap, and spares most files `refuse`."""
+    reading = table.file.reading
+    if not are_looked_for(reading):
+        return set()
+    fields = {column: reading.fields[column] for column in table.positions if column in types}
+    own = {
+        column: sql.quote(column)
+        if field.default is None
+        else f"nullif({sql.quote(column)}, {table.rule(column).default()})"
+        for column, field in fields.items()
+        if not is_number(field.type)
+    }
+    texts = [f"CAST({value} AS VARCHAR)" for column, value in own.items() if fields[column].type == "text"]
+    no_others = sql.all_of(f"{value} IS NULL" for column, value in own.items() if fields[column].type != "text")
+    words = sql.balanced((f"CAST(coalesce({text} >= 'A', false) AS INTEGER)" for text in texts), "+") or "0"
+    label = f"concat_ws(' ', {sql.listed(texts)})" if texts else "''"
+    is_labelled = f"regexp_matches({label}, {sql.string(LABEL)})"
+    if table.reads_undeclared and len(table.names) > len(table.positions) and not reading.key:
+        is_labelled += f" OR {words} = 0"  # the label may be in a column that is left out
     found = desk.rows(f"""
-        SELECT _delivery_id, _row FROM {rows}
-        WHERE _row IN ({sql.listed(map(str, set(last_rows.values())))})
-        AND {matches(f"concat({sql.listed(texts)})", _LABEL)}
-        AND {sql.all_of(f"{other} IS NULL" for other in others)}""")
-    return [delivery_id for delivery_id, row in found if row == last_rows[delivery_id]]
+        SELECT DISTINCT _delivery_id FROM {rows}
+        WHERE CASE WHEN NOT {no_others} THEN false WHEN {words} > 2 THEN false ELSE {is_labelled} END""")
+    return {delivery_id for (delivery_id,) in found}
 
 
-def refuse(desk: Desk, types: Types, tables: Sequence[Table], rows: str, last_rows: dict[int, int]) -> None:
-    """Refuse a file that ends in such a row, if one of its numbers is the sum of those above."""
-    for delivery_id in labelled(desk, types, rows, last_rows):
-        last = last_rows[delivery_id]
-        numbers = (f"CAST({sql.quote(column)} AS DOUBLE)" for column, kind in types.items() if is_number(kind))
-        adds_up = sql.any_of(
-            f"abs(sum({n}) FILTER (_row = {last}) * 2 - sum({n})) < 1e-9 * sum(abs({n}))" for n in numbers
-        )
-        if desk.rows(f"SELECT {adds_up} FROM {rows} WHERE _delivery_id = {delivery_id}")[0][0]:
-            table = next(table for table in tables if table.file.delivery_id == delivery_id)
+def refuse(desk: Desk, types: Types, table: Table) -> None:
+    """Refuse a file with a row of only a label and numbers, one of which is a sum of other rows."""
+    reading = table.file.reading
+    if not are_looked_for(reading):
+        return
+    positions = range(len(table.names)) if table.reads_undeclared else sorted(set(table.positions.values()))
+    batch = Batch(desk, types, [table], table.scan([table]), positions)
+    summed = [
+        c for c in batch.names if is_number(batch.rules[c].kind) and c not in reading.key and c in table.positions
+    ]
+    labelled, _ = desk.table(f"SELECT *, {_is_labelled(table, positions)} AS _is_labelled FROM {batch.records}")
+    if not summed or not desk.rows(f"SELECT 1 FROM {labelled} WHERE _is_labelled LIMIT 1"):
+        return
+    for column in summed:
+        number = f"CAST({batch.value(column, batch.text(column))} AS DOUBLE)"
+        for (record,) in desk.rows(_first_sum(f"(SELECT _record, _is_labelled, {number} AS n FROM {labelled})")):
             raise table.file.refused(
-                "the last row is a total of the rows above it. Set the source's `skip_when` or `trailer` to leave "
-                'it out, or `skip_when: "false"` to load it.',
-                table.line(last),
-            )
+                f"the row is a total: its {column} is the sum of other rows. Set the source's `skip_when` or "
+                '`trailer` to leave it out, or `skip_when: "false"` to load it.',
+                table.line(record),
+            ) from None
+
+
+def _is_labelled(table: Table, positions: Iterable[int]) -> str:
+    """Whether a record holds nothing but a label and numbers. A key or a date is not a number."""
+    rules = {position: table.rule(column) for column, position in table.positions.items()}
+    empty = sql.listed(map(sql.string, ("", *table.file.reading.nulls)))
+    words = []
+    for position in positions:
+        cell, rule = f"trim(c{position}, {SPACES})", rules.get(position)
+        never_number = rule and not is_number(rule.kind) and (rule.is_key or rule.kind != "text")
+        is_word = "true" if never_number else f"NOT {matches(cell, _NUMBER)}"
+        words.append(f"CASE WHEN {cell} NOT IN ({empty}) AND {is_word} THEN {cell} END")
+    fits = f"""CASE len(words) WHEN 1 THEN regexp_matches(words[1], {sql.string(LABEL)})
+        WHEN 2 THEN {matches("words[1]", _UNMISTAKABLE)} OR {matches("words[2]", _UNMISTAKABLE)} ELSE false END"""
+    return let("words", f"list_filter([{sql.listed(words)}], lambda word: word IS NOT NULL)", fits)
+
+
+def _first_sum(numbers: str) -> str:
+    """The first labelled record whose `n` is the sum of the rows above it, since the last label, or in the file.
+
+    A zero counts only where the rows above it cancel out.
+    """
+    sums = ("above", "above_with_labelled", "above - lag(above, 1, 0) OVER (ORDER BY _record)", "whole")
+    return f"""
+        SELECT _record FROM (
+            SELECT _record, _is_labelled, n,
+                coalesce(fsum(n) FILTER (NOT _is_labelled) OVER earlier, 0) AS above,
+                fsum(n) OVER earlier AS above_with_labelled,
+                fsum(n) FILTER (NOT _is_labelled) OVER () AS whole,
+                fsum(abs(n)) FILTER (NOT _is_labelled) OVER () AS size,
+                fsum(abs(n)) FILTER (NOT _is_labelled) OVER earlier AS size_above
+            FROM {numbers}
+            WINDOW earlier AS (ORDER BY _record ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))
+        WHERE _is_labelled
+        QUALIFY (n <> 0 OR size_above > 0 AND abs(above) < 1e-12 * size)
+            AND {sql.any_of(f"abs(n - ({total})) < 1e-12 * size" for total in sums)}
+        ORDER BY _record LIMIT 1"""

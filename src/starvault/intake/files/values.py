@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from starvault import sql
 from starvault.intake.files import numbers, times
-from starvault.intake.files.spelling import Spelling, let
+from starvault.intake.files.spelling import Spelling, is_among, let
 from starvault.model.reading import Field, Reading
 from starvault.model.types import in_duckdb
 
@@ -35,6 +35,10 @@ class Rule:
         return self.kind in ("date", "timestamp")
 
     @property
+    def is_whole(self) -> bool:
+        return self.kind == "integer" or self.kind.endswith(",0)")
+
+    @property
     def setting(self) -> str:
         """The setting that chooses among the spellings."""
         return "format" if self.is_time else "decimal"
@@ -63,15 +67,15 @@ class Rule:
             return f"CASE WHEN {bare} THEN {cell} ELSE trim({cell}, {SPACES}) END"  # trim is slow
         return f"trim({cell})" if self.is_key or self.field.trim else cell
 
-    def _empties(self) -> str:
-        return sql.listed(map(sql.string, ("", *self.nulls)))
+    def _is_empty(self, text: str) -> str:
+        return is_among(text, ("", *self.nulls))
 
     def text(self, cell: str) -> str:
         """The cell's text, or NULL if it counts as empty."""
         text = self._trimmed(cell)
         if not self.nulls:
             return f"nullif({text}, '')"
-        return f"CASE WHEN {text} NOT IN ({self._empties()}) THEN {text} END"
+        return f"CASE WHEN NOT ({self._is_empty(text)}) THEN {text} END"
 
     def default(self) -> str:
         default = self.field.default
@@ -92,7 +96,10 @@ class Rule:
     def _in_full(self, text: str, spelling: Spelling) -> str:
         zone, format = self.timezone, self.field.format
         if not self.is_time:
-            return numbers.held(spelling.read(text), self.kind)
+            number = spelling.read(text)
+            if self.is_whole and not self.reading.is_vouched:
+                number = let("whole", number, f"CASE WHEN NOT {numbers.is_shortened('whole')} THEN whole END")
+            return numbers.held(number, self.kind)
         if not format or not times.has_clock(format):
             return times.read(text, spelling, self.kind, zone)
         whole = times.read_whole(text, format, self.field.years_from, self.kind, zone)
@@ -123,4 +130,4 @@ class Rule:
                 if self.is_key or self.field.default is not None
                 else self.text(cell)
             )
-        return f"CASE WHEN {cell} IN ({self._empties()}) THEN {empty} ELSE coalesce({self.plain(cell)}, {stop}) END"
+        return f"CASE WHEN {self._is_empty(cell)} THEN {empty} ELSE coalesce({self.plain(cell)}, {stop}) END"
