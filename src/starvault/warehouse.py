@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from starvault.audit.report import Report
 from starvault.engines import Result
+from starvault.engines.addresses import local_path
 from starvault.errors import StarvaultError
 from starvault.intake.as_of import given
 from starvault.operations import checks
 from starvault.operations.load import Request, load
 from starvault.operations.project import Project
+from starvault.operations.repair import migrate, rebuild, undo, upgrade
 from starvault.operations.session import session
 
 if TYPE_CHECKING:
@@ -59,10 +61,13 @@ class Warehouse:
         """Draft a new model from files and folders, or from a database's URL. Files are copied, never moved."""
         from starvault.draft import init
 
-        return init(Path(model).absolute(), [Path(file) for file in files], database)
+        return init(local_path(model, "The model").absolute(), [Path(file) for file in files], database)
 
     def _project(self) -> Project:
         return Project(self.model_file, self.target, self._address)
+
+    def _folder(self, folder: Location | None, default: str) -> Path:
+        return self.model_file.parent / default if folder is None else local_path(folder, "The folder").absolute()
 
     def load(
         self,
@@ -70,11 +75,19 @@ class Warehouse:
         as_of: Time = None,
         replace: bool = False,
         allow_deletes: bool = False,
+        allow_future: bool = False,
         keep_going: bool = False,
         tenant: Tenant = None,
     ) -> Report:
         """Load all that is waiting, as one transaction. With `keep_going`, see the report's `refused`."""
-        request = Request(given(as_of) if as_of else None, replace, allow_deletes, keep_going, tenant=_text(tenant))
+        request = Request(
+            given(as_of) if as_of else None,
+            replace,
+            allow_deletes,
+            keep_going,
+            tenant=_text(tenant),
+            allow_future=allow_future,
+        )
         with session(self._project(), "load", self._progress) as opened:
             load(opened, request)
         return opened.report
@@ -85,12 +98,19 @@ class Warehouse:
         as_of: Time = None,
         replace: bool = False,
         allow_deletes: bool = False,
+        allow_future: bool = False,
         rows: int = 0,
         tenant: Tenant = None,
     ) -> Report:
         """What `migrate` and `load` would change, with up to `rows` changed rows of each table. Changes nothing."""
         request = Request(
-            given(as_of) if as_of else None, replace, allow_deletes, rehearse=True, row_limit=rows, tenant=_text(tenant)
+            given(as_of) if as_of else None,
+            replace,
+            allow_deletes,
+            rehearse=True,
+            row_limit=rows,
+            tenant=_text(tenant),
+            allow_future=allow_future,
         )
         with session(self._project(), "plan", self._progress, recorded=False) as opened:
             load(opened, request)
@@ -120,9 +140,8 @@ class Warehouse:
 
     def undo(self, file: str, *, as_of: Time = None) -> Report:
         """Withdraw a delivery, as if it had never come."""
-        from starvault.operations.repair import undo
-
         with session(self._project(), "undo", self._progress) as opened:
+            upgrade(opened)
             undo(opened, file, given(as_of) if as_of else None)
         return opened.report
 
@@ -145,18 +164,23 @@ class Warehouse:
 
     def migrate(self, *, drop: Sequence[str] = ()) -> Report:
         """Apply a changed model. `drop` names history to remove: `source` or `source.column`."""
-        from starvault.operations.repair import migrate
-
         with session(self._project(), "migrate", self._progress, drop=tuple(drop)) as opened:
             migrate(opened)
         return opened.report
 
     def rebuild(self) -> Report:
         """Derive the vault and the marts from history again. Surrogate keys are kept."""
-        from starvault.operations.repair import rebuild
-
         with session(self._project(), "rebuild", self._progress) as opened:
+            upgrade(opened)
             rebuild(opened)
+        return opened.report
+
+    def restore(self) -> Report:
+        """Bring a new or outdated warehouse up to the archive."""
+        from starvault.operations.restore import restore
+
+        with session(self._project(), "restore", self._progress) as opened:
+            restore(opened)
         return opened.report
 
     def erase(self, source: str, *key: object) -> Report:
@@ -164,6 +188,7 @@ class Warehouse:
         from starvault.operations.erase import erase
 
         with session(self._project(), "erase", self._progress) as opened:
+            upgrade(opened)
             erase(opened, source, key)
         return opened.report
 
@@ -171,7 +196,7 @@ class Warehouse:
         """Write the mapping workbook and the HTML page. Without `values`, the page quotes no delivered value."""
         from starvault.report.docs import docs
 
-        return docs(self._project(), Path(folder or self.model_file.parent / "docs").absolute(), values=values)
+        return docs(self._project(), self._folder(folder, "docs"), values=values)
 
     def export(
         self,
@@ -184,8 +209,7 @@ class Warehouse:
         """Write the mart as `parquet` or `csv` files, or as `dbt` sources. `verbatim` CSV has no formula guard."""
         from starvault.report.export import export
 
-        home = Path(folder or self.model_file.parent / "export").absolute()
-        return export(self._project(), home, format, tables, verbatim=verbatim)
+        return export(self._project(), self._folder(folder, "export"), format, tables, verbatim=verbatim)
 
     def check_begin(self, job: str, label: str, value: Number) -> None:
         """Note the source value of another tool's job."""

@@ -1,4 +1,4 @@
-"""Deliveries, as audit.deliveries records them."""
+"""Deliveries, as audit.deliveries and audit.repeats record them."""
 
 import datetime as dt
 from collections.abc import Iterable, Sequence
@@ -6,12 +6,16 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from starvault import sql
-from starvault.audit.tables import DELIVERIES
+from starvault.audit.tables import DELIVERIES, REPEATS
 from starvault.engines import Engine
+from starvault.model.design import Source
 from starvault.model.reading import Reading
+from starvault.model.sources import Control, with_rules
 
 
 class Delivery(msgspec.Struct, eq=False, kw_only=True):
+    """Its `status` is `loaded` (in force), `waiting` (its dump lacks a part), `repeat`, `replaced` or `undone`."""
+
     delivery_id: int
     source: str
     file_name: str  # its path within the landing folder
@@ -33,6 +37,13 @@ class Delivery(msgspec.Struct, eq=False, kw_only=True):
     read_at: dt.datetime  # the last instant that it speaks of: the end of its local day, or else its as-of
     mode: str  # how it was delivered. An extraction is a `snapshot` if it holds every row
     is_extraction: bool = False
+    control: str = "{}"  # the control columns by which history last read it
+    unpacked_checksum: str = ""  # of a compressed file
+    is_distinct: bool = False  # it is no repeat, whatever its bytes: it has no rows, or `identical_files` was set
+    parts: int = 1  # how many files its dump needed when it came
+    replaced_by: int | None = None
+    is_terminated: bool | None = None  # whether a text file ends with a line end
+    spellings: str = "{}"  # by column: the `decimal` or `format` that its cells showed
 
     @property
     def rows_kept(self) -> int:
@@ -46,28 +57,61 @@ class Delivery(msgspec.Struct, eq=False, kw_only=True):
     def order(self) -> tuple[dt.datetime, str]:
         return self.as_of, self.file_name
 
+    @property
+    def content(self) -> str:
+        """The checksum of its bytes, unpacked."""
+        return self.unpacked_checksum or self.checksum
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return self.status in ("replaced", "undone")
+
     def settings(self) -> Reading:
         return msgspec.json.decode(self.reading, type=Reading)
 
+    def rules(self, source: Source) -> tuple[str, bool, Control]:
+        """The mode by which history reads it, whether it is an extraction, and its control columns.
 
-def encoded(reading: Reading) -> str:
-    return msgspec.json.encode(reading).decode()
+        A file follows today's model. An extraction stays whole or partial. A delivery from before its source moved
+        between files and a database keeps its own control columns too.
+        """
+        if self.is_extraction != bool(source.settings.connection):
+            return self.mode, self.is_extraction, msgspec.json.decode(self.control, type=Control)
+        return self.mode if self.is_extraction else source.mode, self.is_extraction, Control.of(source.settings)
+
+    def read_as(self, source: Source) -> Source:
+        """The source with this delivery's `rules`."""
+        return with_rules(source, *self.rules(source))
+
+
+def encoded(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def in_force(deliveries: Iterable[Delivery]) -> list[Delivery]:
+    """By as-of and file name."""
+    return sorted((delivery for delivery in deliveries if delivery.status == "loaded"), key=lambda one: one.order)
 
 
 def recorded(engine: Engine, sources: Iterable[str]) -> list[Delivery]:
-    """The sources' deliveries, withdrawn ones too, by as-of and file name."""
-    if not (wanted := sql.listed(map(engine.literal, sources))):
+    """The sources' deliveries of every status, by as-of and file name."""
+    if not (names := sql.listed(map(engine.literal, sources))):
         return []
-    rows = engine.rows(f'SELECT {sql.names(DELIVERIES.columns)} FROM {DELIVERIES} WHERE "source" IN ({wanted})')
-    found = [Delivery(**dict(zip(DELIVERIES.columns, row, strict=True))) for row in rows]
-    return sorted(found, key=lambda delivery: delivery.order)
+    selects = (
+        f'SELECT {sql.names(table.columns)} FROM {table} WHERE "source" IN ({names})' for table in (DELIVERIES, REPEATS)
+    )
+    found = [Delivery(**dict(zip(DELIVERIES.columns, row, strict=True))) for row in engine.rows(sql.union(selects))]
+    return sorted(found, key=lambda delivery: (delivery.order, delivery.delivery_id))
 
 
 def record(engine: Engine, new: Sequence[Delivery] = (), changed: Sequence[Delivery] = ()) -> None:
-    def relation(deliveries: Sequence[Delivery]) -> str:
-        return engine.values([msgspec.structs.astuple(delivery) for delivery in deliveries], DELIVERIES.columns)
-
+    """A changed delivery may move between the two tables, as when a repeat comes into force."""
     if changed:
-        engine.update(DELIVERIES, relation(list(dict.fromkeys(changed))), tuple(DELIVERIES.columns)[4:])
-    if new:
-        engine.insert(DELIVERIES, relation(new))
+        ids = engine.values(sorted({(delivery.delivery_id,) for delivery in changed}), {"delivery_id": "integer"})
+        engine.delete(DELIVERIES, ids, DELIVERIES.key)
+        engine.delete(REPEATS, ids, REPEATS.key)
+    everything = dict.fromkeys([*new, *changed])
+    for table in (DELIVERIES, REPEATS):
+        own = [delivery for delivery in everything if (delivery.status == "repeat") == (table is REPEATS)]
+        if own:
+            engine.insert(table, engine.values([msgspec.structs.astuple(delivery) for delivery in own], table.columns))

@@ -51,6 +51,11 @@ class Report(msgspec.Struct, kw_only=True):
     def refused(self) -> list[FileOutcome]:
         return [file for file in self.files if file.outcome == "refused"]
 
+    @property
+    def problems(self) -> list[str]:
+        """A line for each refused file and each warning."""
+        return [*(f"{file.file_name}: {file.reason}" for file in self.refused), *self.warnings]
+
 
 def record(engine: Engine, report: Report, message: str | None) -> None:
     """A failed run keeps its checks, but none of its steps: they were rolled back."""

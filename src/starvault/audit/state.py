@@ -1,14 +1,16 @@
 """What a warehouse knows of itself: its format version, the model that shaped it, and the last surrogate keys."""
 
+import copy
 from typing import Any
 
 import msgspec
 
 from starvault.audit import tables
 from starvault.engines import Engine
+from starvault.engines.base import name_taken
 from starvault.errors import StarvaultError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class State:
@@ -17,11 +19,17 @@ class State:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self._stored: dict[str, str] = {}
+        self._saved: dict[str, str] = {}
         if engine.exists(tables.STATE):
-            self._stored = dict(engine.rows(f'SELECT "name", "value" FROM {tables.STATE}'))
-        if (version := self.get("format_version", int, FORMAT_VERSION)) > FORMAT_VERSION:
+            rows = engine.rows(f"SELECT * FROM {tables.STATE}")
+            if not any(len(row) == 2 and row[0] == "format_version" for row in rows):
+                raise name_taken(tables.STATE)
+            self._stored = dict(rows)
+        self.format_version: int = self.get("format_version", int, FORMAT_VERSION)
+        if self.format_version > FORMAT_VERSION:
             raise StarvaultError(
-                f"The warehouse has format {version}, but this starvault knows {FORMAT_VERSION}. Upgrade starvault."
+                f"The warehouse has format {self.format_version}, but this starvault knows {FORMAT_VERSION}."
+                " Upgrade starvault."
             )
 
     @property
@@ -37,9 +45,22 @@ class State:
 
     def next_ids(self) -> tuple[int, int]:
         """The next run's and the next delivery's."""
-        last = f"SELECT (SELECT max(run_id) FROM {tables.RUNS}), (SELECT max(delivery_id) FROM {tables.DELIVERIES})"
-        run, delivery = self.engine.rows(last)[0] if self.exists else (0, 0)
-        return (run or 0) + 1, (delivery or 0) + 1
+        if not self.exists:
+            return 1, 1
+        numbered = [tables.RUNS, tables.DELIVERIES, *([tables.REPEATS] if self.format_version > 1 else [])]
+        highest = ", ".join(f"(SELECT coalesce(max({table.key[0]}), 0) FROM {table})" for table in numbered)
+        run, *deliveries = self.engine.rows(f"SELECT {highest}")[0]
+        return run + 1, max(deliveries) + 1
+
+    def saved(self, name: str) -> str | None:
+        """A value as JSON, as it was last saved."""
+        return self._saved.get(name)
+
+    def assume(self, name: str, text: str) -> "State":
+        """A copy that has another value, to read from."""
+        other = copy.copy(self)
+        other._stored = self._stored | {name: text}
+        return other
 
     def get(self, name: str, shape: Any, default: Any) -> Any:
         return msgspec.json.decode(self._stored[name], type=shape) if name in self._stored else default
@@ -47,6 +68,7 @@ class State:
     def save(self, values: dict[str, object]) -> None:
         """Write those that differ from what the transaction began with."""
         encoded = {name: msgspec.json.encode(value).decode() for name, value in values.items()}
+        self._saved |= encoded
         changed = [(name, text) for name, text in encoded.items() if text != self._stored.get(name)]
         if known := [row for row in changed if row[0] in self._stored]:
             self.engine.update(tables.STATE, self.engine.values(known, tables.STATE.columns), ("value",))

@@ -1,5 +1,7 @@
 """The audit schema."""
 
+import dataclasses
+
 from starvault.model.table import Table
 
 AMOUNT = "decimal(28,10)"
@@ -57,7 +59,15 @@ DELIVERIES = _table(
     read_at="timestamp",
     mode="text",
     is_extraction="boolean",
+    control="text",
+    unpacked_checksum="text",
+    is_distinct="boolean",
+    parts="integer",
+    replaced_by="integer",
+    is_terminated="boolean",
+    spellings="text",
 )
+REPEATS = dataclasses.replace(DELIVERIES, name="repeats")
 REJECTS = _table(
     "rejects",
     "delivery_id line",
@@ -98,4 +108,4 @@ INFERRED = _table(
     resolved_run_id="integer",
 )
 ERASURES = _table("erasures", "source key", source="text", key="text")
-ALL = (STATE, RUNS, STEPS, DELIVERIES, REJECTS, CHECKS, BEGUN, INFERRED, ERASURES)
+ALL = (STATE, RUNS, STEPS, DELIVERIES, REPEATS, REJECTS, CHECKS, BEGUN, INFERRED, ERASURES)

@@ -16,8 +16,11 @@ if TYPE_CHECKING:
 fail_on_warning = click.option("--fail-on-warning", is_flag=True, help="Exit with 3 after a warning.")
 accepting = options(
     click.option("--as-of", metavar="TIME", help="The as-of of undated files, such as 2026-01-31T18:30."),
-    click.option("--replace", is_flag=True, help="Let an append or changes file correct the one of its name."),
+    click.option(
+        "--replace", is_flag=True, help="Let a file correct the batch of its name, or a dump its first version."
+    ),
     click.option("--allow-deletes", is_flag=True, help="Accept a dump that is empty or deletes many keys."),
+    click.option("--allow-future", is_flag=True, help="Accept a file or a change that is dated in the future."),
     click.option("--tenant", metavar="VALUE", help="Extract this tenant's rows alone."),
     fail_on_warning,
     json_option,
@@ -93,6 +96,14 @@ def migrate(warehouse: "Warehouse", drop: tuple[str, ...], as_json: bool, fail_o
 def rebuild(warehouse: "Warehouse", as_json: bool) -> int:
     """Derive the vault and the marts from history again."""
     return output.report(warehouse.rebuild(), as_json)
+
+
+@app.command()
+@options(fail_on_warning, json_option)
+@on_warehouse
+def restore(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool) -> int:
+    """Bring a new or outdated warehouse up to the archive."""
+    return output.report(warehouse.restore(), as_json, fail_on_warning=fail_on_warning)
 
 
 @app.command()

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Iterator
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import yaml
 
 from starvault.audit.report import Report
+from starvault.engines.addresses import local_path
 from starvault.errors import StarvaultError
 from starvault.warehouse import Warehouse
 
@@ -22,7 +22,7 @@ class Scene(msgspec.Struct):
 
 def demo(folder: str | os.PathLike[str] = "starvault-demo") -> Iterator[Scene]:
     """Write the model into a new folder, then land and load each day's files."""
-    home = Path(folder)
+    home = local_path(folder, "The folder")
     if home.exists() and any(home.iterdir()):
         raise StarvaultError(f"{home} is not empty. Name a new folder: `starvault demo FOLDER`.")
     (home / "landing").mkdir(parents=True)

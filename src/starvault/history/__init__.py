@@ -1,14 +1,20 @@
 """The journal of each source: deliveries in, touched keys out."""
 
+import dataclasses
+from itertools import groupby
+
+from msgspec.structs import replace
+
 from starvault import sql
+from starvault.audit.deliveries import Delivery, encoded
 from starvault.engines import Work
 from starvault.history import append, changes, journal, snapshot
-from starvault.history.dumps import Chain
 from starvault.history.journal import Revision
 from starvault.intake.blanking import personal_columns
 from starvault.intake.reader import Reader
 from starvault.model.design import Source
-from starvault.timeline.run import Run
+from starvault.model.sources import is_mixed, side_tables
+from starvault.timeline.run import Run, Scope
 
 __all__ = ["Revision", "blank", "revise"]
 
@@ -19,11 +25,80 @@ MODES = {"snapshot": snapshot.revise, "changes": changes.revise, "append": appen
 def revise(run: Run, reader: Reader, revision: Revision) -> None:
     """Make a source's journal what its deliveries in force give."""
     source = revision.source
+    for delivery in revision.fresh:
+        delivery.mode, _, control = delivery.rules(source)
+        delivery.control = encoded(control)
     with run.step(source.table) as step:
-        run.touched[source.table.label] = MODES[source.mode](run, reader, revision)
+        revise_mode = _revise_eras if is_mixed(source) else MODES[source.mode]
+        run.touched[source.table.label] = revise_mode(run, reader, revision)
         _note_depth(run, source)
         step.read += sum(delivery.rows_read for delivery in revision.fresh)
         step.rejected += sum(delivery.rows_rejected for delivery in revision.fresh)
+
+
+def blank(run: Run, reader: Reader, revision: Revision, keys: Work) -> None:
+    """Give the keys the journal that they would have had if their personal columns had always been empty."""
+    revise(run, reader, revision._replace(revisited=keys.name, is_erasure=True))
+
+
+def _revise_eras(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
+    """For a source whose deliveries have different rules. An era is a run of deliveries that have the same.
+
+    Each era continues from the one before. So a change in the last is applied by itself, and any other replays all.
+    """
+    source, changed = revision.source, [*revision.fresh, *revision.withdrawn]
+    eras = [list(era) for _, era in groupby(revision.in_force, key=lambda delivery: delivery.rules(source))]
+    if eras and not (revision.revisited and eras[1:]):
+        after, rules = eras[-2][-1].as_of if eras[1:] else None, eras[-1][0].rules(source)
+        if all(one.rules(source) == rules and (after is None or one.as_of > after) for one in changed):
+            last = revision._replace(in_force=eras[-1], fresh=list(revision.fresh), is_first=False, after=after)
+            scopes = _revise_era(run, reader, last)
+            run.dumps[source.name] = {delivery.as_of for delivery in changed}
+            revision.fresh[:] = last.fresh
+            return scopes
+    if revision.is_erasure and not all(map(reader.find, revision.in_force)):  # no missing file may stop an erasure
+        return _blank_in_place(run, revision)
+    revision.fresh[:] = revision.in_force
+    return _replay(run, reader, revision, eras)
+
+
+def _revise_era(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
+    source = revision.in_force[0].read_as(revision.source)
+    return MODES[source.mode](run, reader, revision._replace(source=source))
+
+
+def _blank_in_place(run: Run, revision: Revision) -> list[Scope]:
+    engine, source = run.engine, revision.source
+    keys, repeats = engine.work("keys", f"SELECT * FROM {revision.revisited} k"), side_tables(source)[-1]
+    copies = revision.blanked(engine, Scope(keys.name).within(repeats, source.key), "_is_deletion")
+    engine.update(repeats, engine.work("copies", f"SELECT * FROM {copies} c").name, personal_columns(source))
+    stored = journal.stored_rows(run, source, keys)
+    wanted = revision.blanked(engine, stored.name, "_op", "_valid_from", "_valid_to", "_next_as_of", "_event")
+    return journal.write(run, source, keys, wanted, stored, reread=True)
+
+
+def _replay(run: Run, reader: Reader, revision: Revision, eras: list[list[Delivery]]) -> list[Scope]:
+    """Build the journal era by era in a table of its own, and write the difference."""
+    engine, source = run.engine, revision.source
+    scratch = dataclasses.replace(source.table, name=f"_{source.name}_replay")
+    engine.create(scratch)
+    for table in side_tables(source):
+        engine.drop(table)
+        engine.create(table)
+    after, was_replayed = None, source.name in run.replayed
+    run.replayed.add(source.name)
+    for era in eras:
+        _revise_era(run, reader, Revision(replace(source, table=scratch), era, list(era), [], False, after=after))
+        after = era[-1].as_of
+    run.replayed -= set() if was_replayed else {source.name}
+    run.report.steps[:] = [step for step in run.report.steps if step.table != scratch.label]
+    run.report.rows.pop(scratch.label, None)
+    key = sql.names(source.key)
+    keys = engine.work("keys", f"SELECT {key} FROM {scratch} UNION SELECT {key} FROM {source.table}")
+    scopes = journal.write(run, source, keys, str(scratch), journal.stored_rows(run, source, keys), reread=True)
+    engine.drop(scratch)
+    run.dumps[source.name] = {delivery.as_of for delivery in (*revision.in_force, *revision.withdrawn)}
+    return scopes
 
 
 def _note_depth(run: Run, source: Source) -> None:
@@ -32,16 +107,3 @@ def _note_depth(run: Run, source: Source) -> None:
         if run.model.mart.facts and source.mode != "append" and not scope.single and not run.is_deep(source.origin):
             many = f"SELECT 1 FROM {scope.rows} j GROUP BY {sql.names(source.key)} HAVING count(*) > {DEEP} LIMIT 1"
             run.deep |= {source.table.label} if run.engine.rows(many) else set()
-
-
-def blank(run: Run, reader: Reader, revision: Revision, keys: Work) -> None:
-    """Give the keys the journal that they would have had if their personal columns had always been empty."""
-    source = revision.source
-    with run.step(source.table):
-        stored = journal.stored_rows(run, source, keys)
-        cells = {name: sql.quote(name) for name in source.table.columns}
-        cells |= {name: run.engine.cast("NULL", source.stored[name]) for name in personal_columns(source)}
-        wanted = f"(SELECT {sql.aliased(cells)}, _op <> 'D' AS _is_present FROM {stored})"
-        if source.mode == "snapshot":
-            wanted = snapshot.Snapshots(run, reader, revision, Chain(revision)).as_journal(wanted)
-        run.touched[source.table.label] = journal.rewrite(run, source, keys, wanted, stored, reread=True)

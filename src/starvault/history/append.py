@@ -6,6 +6,7 @@ from starvault.history import journal
 from starvault.history.journal import Revision
 from starvault.intake.reader import Reader
 from starvault.model.design import Source
+from starvault.model.sources import side_tables
 from starvault.sql import MAX
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.sync import insert
@@ -15,13 +16,17 @@ PLACE = ("_delivery_id", "_row", "_as_of")
 
 def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
     source, engine, key = revision.source, run.engine, revision.source.origin.key
+    if revision.withdrawn and _states(revision):  # their later copies may differ, so those are read again
+        revision.fresh[:] = revision.in_force
     staged = journal.dated(engine, reader.stage(source, revision.fresh).rows, revision.fresh)
+    if _states(revision):
+        staged = _without_deletions(run, revision, staged)
     superseded = journal.brought_by(engine, revision.superseded(run))
     if source.key and revision.superseded(run):
         gone = engine.work("gone", f"SELECT * FROM {source.aside} WHERE {superseded}")
         engine.delete(source.aside, gone.name, source.aside.key)
     names = sql.names(key)
-    contested = [f"SELECT {names} FROM {source.table} WHERE {superseded}"]
+    contested = [f"SELECT {names} FROM {source.table} WHERE {superseded}", *revision.revisited_keys()]
     if source.key:
         contested.append(f"SELECT {names} FROM {staged} s GROUP BY {names} HAVING count(*) > 1")
         if not revision.is_first:
@@ -37,8 +42,21 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
         scopes.insert(
             0, Scope(None if everything else unseen, unseen, new=True, single=True, added=unseen, deliveries=brought)
         )
-    journal.reconcile_events(run, revision, source.table, *([source.aside] if source.key else []))
+    journal.reconcile_events(run, revision, source.table, *side_tables(source))
     return scopes
+
+
+def _states(revision: Revision) -> list[int]:
+    """The deliveries from when the source had another mode. A key's first row in them is its event."""
+    return [delivery.delivery_id for delivery in revision.in_force if delivery.rules(revision.source)[0] != "append"]
+
+
+def _without_deletions(run: Run, revision: Revision, staged: str) -> str:
+    deletions = f"SELECT _delivery_id, count(*) FROM {staged} s WHERE _is_deletion GROUP BY _delivery_id"
+    counts: dict[int, int] = dict(run.engine.rows(deletions))
+    for delivery in revision.fresh:
+        delivery.rows_repeated = counts.get(delivery.delivery_id, 0)
+    return f"(SELECT * FROM {staged} s WHERE NOT _is_deletion)"
 
 
 def as_events(run: Run, source: Source, rows: str) -> str:
@@ -61,10 +79,11 @@ def _settle(run: Run, reader: Reader, revision: Revision, staged: str, keys: Wor
         copies.append(f"""
             SELECT {sql.names(source.stored, "j")}, {sql.names(PLACE, "a")}
             FROM {source.aside} a JOIN {stored} j ON {sql.equal(key, "a", "j")}""")
-        numbered = journal.numbered_copies(run, reader, revision, f"({sql.union(copies)})", key)
+        numbered = journal.numbered_copies(run, revision, f"({sql.union(copies)})", key)
+        states = sql.listed(map(str, _states(revision)))
+        events = f"(SELECT * FROM {numbered} WHERE _copy = 1 OR _delivery_id NOT IN ({states}))"
+        journal.refuse_conflicts(run, reader, revision, events if states else numbered.name, key)
         engine.delete(source.aside, keys.name, key)
         engine.tune(source.aside, engine.insert(source.aside, f"(SELECT * FROM {numbered} WHERE _copy > 1)"))
         earliest = f"(SELECT * FROM {numbered} WHERE _copy = 1)"
-    return journal.rewrite(
-        run, source, keys, as_events(run, source, earliest), stored, reread=bool(revision.superseded(run))
-    )
+    return journal.rewrite(run, revision, keys, as_events(run, source, revision.blanked(engine, earliest)), stored)

@@ -1,50 +1,218 @@
-"""A change feed: the journal holds every event, dated by its place among its key's events."""
+"""A change feed: the journal holds each event once, dated by its place among its key's events.
+
+The steps are: number each key's lives, put the events in order, set copies aside, and date the rest.
+"""
+
+import datetime as dt
 
 from starvault import sql
+from starvault.errors import RefusedFile
 from starvault.history import journal
 from starvault.history.journal import DELIVERY_ORDER, Revision
 from starvault.intake.reader import Reader
-from starvault.sql import MAX
+from starvault.intake.refusals import FUTURE, refuse_all
+from starvault.sql import MAX, MIN, quote
 from starvault.timeline import values
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.windows import Along
 
 
 def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
-    source, engine = revision.source, run.engine
+    source, engine, feed = revision.source, run.engine, Feed(run, revision)
     staged = journal.dated(engine, reader.stage(source, revision.fresh).rows, revision.fresh)
-    columns = sql.names([*source.stored, "_delivery_id", "_row", "_as_of"])
-    arrived = f"SELECT {columns}, _is_deletion FROM {staged} s"
+    _refuse_future(run, reader, revision, staged)
+    arrived = f"SELECT {feed.columns}, _is_deletion FROM {staged} s"
     if revision.is_first:
         single = not journal.twins(engine, staged, source.key)
-        scopes = journal.begin(run, revision, in_order(run, revision, f"({arrived})", single=single), single=single)
+        events = feed.timed(f"({arrived})") if single else feed.without_copies(f"({arrived})")
+        scopes = journal.begin(run, revision, feed.as_journal(events, single=single), single=single)
     else:
         superseded, key = journal.brought_by(engine, revision.superseded(run)), sql.names(source.key)
-        keys = engine.work(
-            "keys", f"SELECT {key} FROM {staged} s UNION SELECT {key} FROM {source.table} WHERE {superseded}"
-        )
+        touched = [f"SELECT DISTINCT {key} FROM {staged} s", *revision.revisited_keys()]
+        if revision.superseded(run):
+            touched += [f"SELECT {key} FROM {table} WHERE {superseded}" for table in (source.table, source.aside)]
+        keys = engine.work("keys", " UNION ".join(touched))
         stored = journal.stored_rows(run, source, keys)
-        events = f"({arrived} UNION ALL SELECT {columns}, _op = 'D' FROM {stored} WHERE NOT {superseded})"
-        scopes = journal.rewrite(
-            run, source, keys, in_order(run, revision, events), stored, reread=bool(revision.superseded(run))
-        )
-    journal.reconcile_events(run, revision, source.table)
+        copies = engine.work("copies", f"SELECT * FROM {Scope(keys.name).within(source.aside, source.key)} c")
+        kept = [
+            f"SELECT {feed.columns}, _op = 'D' FROM {revision.own(stored)} j WHERE NOT {superseded}",
+            f"SELECT {feed.columns}, _is_deletion FROM {revision.own(copies)} c WHERE NOT {superseded}",
+        ]
+        if copies:
+            engine.delete(source.aside, revision.own(copies), source.aside.key)
+        events = feed.without_copies(revision.blanked(engine, f"({sql.union([arrived, *kept])})", "_is_deletion"))
+        wanted = feed.as_journal(feed.after_earlier_eras(events, stored.name))
+        scopes = journal.rewrite(run, revision, keys, wanted, stored)
+    journal.reconcile_events(run, revision, source.table, source.aside)
     return scopes
 
 
-def in_order(run: Run, revision: Revision, events: str, *, single: bool = False) -> str:
-    """Events as journal rows. One starts at its own time, and never before its predecessor."""
-    source, engine = revision.source, run.engine
-    version = sql.listed(f"{part} NULLS FIRST" for part in values.version_order(source, engine.expression))
-    order = f"{version}, {DELIVERY_ORDER}" if version else f"_start, {DELIVERY_ORDER}"
-    if source.settings.connection:  # a later extraction saw a later state, whatever its version says
-        order = sql.listed("_as_of", version, "_start, _part, _row")
-    along = Along(source.key, order, single=single)
-    start, following = along.highest_so_far("_start"), along.following("_start")
-    return f"""(
-        SELECT {sql.names([*source.stored, "_delivery_id", "_row", "_as_of"])},
-               CASE WHEN _is_deletion THEN 'D' WHEN NOT {along.previous("_is_deletion")} THEN 'U' ELSE 'I' END AS _op,
-               {start} AS _valid_from,
-               greatest({start}, coalesce({following}, {MAX})) AS _valid_to
-        FROM (SELECT e.*, {journal.event_start(engine, source)} AS _start
-              FROM {journal.ranked(engine, events, revision.in_force)} e) e)"""
+class Feed:
+    """The SQL that orders and dates a source's events."""
+
+    def __init__(self, run: Run, revision: Revision) -> None:
+        self.run, self.engine, self.revision, self.source = run, run.engine, revision, revision.source
+        self.settings, self.key = revision.source.settings, revision.source.key
+        self.columns = sql.names([*self.source.stored, "_delivery_id", "_row", "_as_of"])
+        self.versions = [f"_version_{number}" for number in range(len(self.source.version))]
+        self.is_extracted = bool(self.settings.connection)
+        self.has_lives = bool(
+            self.versions and self.settings.effective_at and self.source.deleted_when and not self.is_extracted
+        )
+        self.by_version = sql.listed(f"{version} NULLS FIRST" for version in self.versions)
+        if self.is_extracted:  # a later extraction saw a later state, whatever its version says
+            self.order = sql.listed("_as_of", self.by_version, "_effective, _part, _row")
+        else:
+            self.order = sql.listed("_life" if self.has_lives else "", self.by_version or "_effective", DELIVERY_ORDER)
+
+    def timed(self, events: str) -> str:
+        """The events with what orders them: `_effective`, `_part` and their versions."""
+        cells = dict(zip(self.versions, values.version_order(self.source, self.engine.expression), strict=True))
+        cells["_effective"] = journal.event_start(self.engine, self.source)
+        return (
+            f"(SELECT e.*, {sql.aliased(cells)} FROM {journal.ranked(self.engine, events, self.revision.in_force)} e)"
+        )
+
+    def without_copies(self, events: str) -> str:
+        """The events in their lives, without those that came before. The copies are kept beside the journal."""
+        events, compared = self.timed(events), [*self.source.origin.columns, "_is_deletion"]
+        if self.is_extracted:
+            return self._overridden(events) if self.settings.business_dates else events
+        if self.versions:
+            is_copy = f"row_number() OVER (PARTITION BY {sql.names(compared)} ORDER BY {DELIVERY_ORDER}) > 1"
+        elif self.settings.effective_at:
+            is_copy = f"{quote(self.settings.effective_at)} IS NOT NULL AND NOT {self._along().changed(compared)}"
+        else:
+            return events
+        marked = self.engine.work("events", f"SELECT e.*, {is_copy} AS _is_copy FROM {events} e")
+        if self.engine.rows(f"SELECT 1 FROM {marked} WHERE _is_copy LIMIT 1"):
+            count = self.engine.insert(self.source.aside, f"(SELECT * FROM {marked} WHERE _is_copy)")
+            self.engine.tune(self.source.aside, count)
+        events = f"(SELECT * FROM {marked} WHERE NOT _is_copy)"
+        if self.versions and self.source.deleted_when:
+            self._warn_of_unversioned_deletions(events)
+        return self._in_lives(events) if self.has_lives else events
+
+    def _along(self, *, single: bool = False) -> Along:
+        return Along(self.key, self.order, single=single)
+
+    def _in_lives(self, events: str) -> str:
+        """The events with `_life`: when their key's counter of versions last started again.
+
+        An event starts a life if it follows a deletion in time and in delivery, with a version that is no higher.
+        """
+        key, by_time = sql.names(self.key), Along(self.key, "_effective")
+        deleted = f"(SELECT {key} FROM {events} e WHERE _is_deletion)"
+        ranked = f"""
+            SELECT {key}, _effective, _is_deletion,
+                   dense_rank() OVER (PARTITION BY {key} ORDER BY {self.by_version}) AS _rank,
+                   row_number() OVER (PARTITION BY {key} ORDER BY {DELIVERY_ORDER}) AS _place
+            FROM {events} e WHERE {sql.among(self.key, "e", deleted)}"""
+        highest_deleted = by_time.highest_so_far("CASE WHEN _is_deletion THEN _rank END", until="1 PRECEDING")
+        starts = self.engine.work(
+            "lives",
+            f"""
+            WITH ranked AS ({ranked}),
+                 marked AS (
+                    SELECT r.*, {highest_deleted} AS _reached
+                    FROM ranked r)
+            SELECT DISTINCT {sql.names(self.key, "e")}, e._effective
+            FROM marked e JOIN ranked d
+              ON {sql.equal(self.key, "e", "d")} AND d._effective < e._effective AND d._place < e._place
+            WHERE e._rank <= e._reached AND d._is_deletion AND e._rank <= d._rank""",
+        )
+        if not starts:
+            return f"(SELECT e.*, {MIN} AS _life FROM {events} e)"
+        latest = f"max(s._effective) OVER (PARTITION BY {sql.names(self.key, 'e')} ORDER BY e._effective)"
+        return f"""(
+            SELECT e.*, coalesce({latest}, {MIN}) AS _life
+            FROM {events} e LEFT JOIN {starts} s ON {sql.equal([*self.key, "_effective"], "e", "s")})"""
+
+    def _overridden(self, events: str) -> str:
+        """Business dates in a table: a key's last row in an extraction overrides all that earlier ones dated after it.
+
+        Its other rows, which a table of rates has, take their places by their dates.
+        """
+        is_last = f"{self._along().following('_as_of')} IS DISTINCT FROM _as_of"
+        limit = journal.lowest_from_here(self._along(), "CASE WHEN _is_last THEN _effective END")
+        kept = sql.listed(self.columns, "_is_deletion, _part", self.versions)
+        overridden = f"""(
+            SELECT {kept}, least(_effective, {limit}) AS _effective
+            FROM (SELECT e.*, {is_last} AS _is_last FROM {events} e) e)"""
+        self.order = sql.listed("_effective, _as_of", self.by_version, "_part, _row")
+        return overridden
+
+    def _warn_of_unversioned_deletions(self, events: str) -> None:
+        """NULL is the lowest version, so such a deletion takes no effect."""
+        unversioned, key = f"{self.versions[0]} IS NULL", sql.names(self.key)
+        new = journal.brought_by(self.engine, [one for one in self.revision.fresh if one.run_id == self.run.id])
+        versioned = f"(SELECT {key} FROM {events} e WHERE NOT {unversioned})"
+        lost = f"_is_deletion AND {unversioned} AND {new} AND {sql.among(self.key, 'e', versioned)}"
+        if count := self.engine.value(f"SELECT count(*) FROM {events} e WHERE {lost}"):
+            self.run.report.warnings.append(
+                f"{self.source.name}: {count:,} deletions have no {self.source.version[0]}, so they count as older than"
+                " their keys' other events and delete nothing. Give them one, or order the feed by `effective_at`."
+            )
+
+    def after_earlier_eras(self, events: str, stored: str) -> str:
+        """Put each key's last row of the earlier eras before its events, so that they are judged against it."""
+        if self.revision.after is None:
+            return events
+        kept = sql.listed(self.columns, "_is_deletion, _effective, _part", self.versions, "_life" * self.has_lives)
+        last = f"(SELECT j.*, _op = 'D' AS _is_deletion FROM {self.revision.last_before(stored)} j)"
+        cells = sql.listed(self.columns, "_is_deletion, _valid_from, _part", self.versions, MIN * self.has_lives)
+        self.order = f"_as_of > {self.engine.literal(self.revision.after)}, {self.order}"
+        return f"(SELECT {kept} FROM {events} e UNION ALL SELECT {cells} FROM {self.timed(last)} j)"
+
+    def as_journal(self, events: str, *, single: bool = False) -> str:
+        """Events as journal rows. One starts at its own time, and never before its predecessor."""
+        along = self._along(single=single)
+        started = f"(SELECT e.*, _effective AS _start FROM {events} e)"
+        if self.settings.effective_at and not self.settings.business_dates and not single:
+            started = self._with_stale_events_redated(events)
+        start = along.highest_so_far("_start")
+        return f"""(
+            SELECT {self.columns},
+                   CASE WHEN _is_deletion THEN 'D'
+                        WHEN NOT {along.previous("_is_deletion")} THEN 'U' ELSE 'I' END AS _op,
+                   {start} AS _valid_from,
+                   greatest({start}, coalesce({along.following("_start")}, {MAX})) AS _valid_to,
+                   greatest(_as_of, coalesce({along.following("_as_of")}, {MAX})) AS _next_as_of
+            FROM {started} e)"""
+
+    def _with_stale_events_redated(self, events: str) -> str:
+        """An event is stale if it came later than its predecessor, with a time that does not move its key forward.
+
+        It starts at its as-of, or sooner at the next event that does move the key forward.
+        """
+        along = self._along()
+        advances = f"coalesce(_effective > {along.highest_so_far('_effective', until='1 PRECEDING')}, TRUE)"
+        next_advance = journal.lowest_from_here(along, "CASE WHEN _advances THEN _effective END")
+        return f"""(
+            SELECT e.*, CASE WHEN _came_later AND NOT _advances THEN least(_as_of, {next_advance})
+                             ELSE _effective END AS _start
+            FROM (SELECT e.*, {advances} AS _advances, _as_of > {along.previous("_as_of")} AS _came_later
+                  FROM {events} e) e)"""
+
+
+def _refuse_future(run: Run, reader: Reader, revision: Revision, staged: str) -> None:
+    """One mistyped year would make every later event of its key stale."""
+    source, engine, column = revision.source, run.engine, revision.source.settings.effective_at
+    new = {delivery.delivery_id: delivery for delivery in revision.fresh if delivery in reader.landed}
+    if not (column and new) or source.settings.business_dates or reader.allow_future:
+        return
+    limit: dt.datetime = run.report.started_at + FUTURE
+    ahead = engine.rows(f"""
+        SELECT _delivery_id, min(_row), max({quote(column)}) FROM {staged} s
+        WHERE {quote(column)} IS NOT NULL AND {journal.event_start(engine, source)} > {engine.literal(limit)}
+        GROUP BY _delivery_id ORDER BY _delivery_id""")
+    refuse_all(
+        RefusedFile(
+            new[number].file_name,
+            f"{column} lies in the future, as late as {time}. Correct it. If the column says when something holds in"
+            " the world, give the source `business_dates: true`. To load it as it is, use --allow-future.",
+            reader.line(new[number], row),
+        )
+        for number, row, time in ahead
+        if number in new
+    )

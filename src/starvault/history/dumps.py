@@ -1,4 +1,4 @@
-"""A snapshot source's dumps in order, and the guard against mass deletion."""
+"""A snapshot source's dumps in order, and the guards against dumps that are not whole."""
 
 import datetime as dt
 from collections.abc import Iterable
@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from starvault import sql
 from starvault.audit.deliveries import Delivery
-from starvault.engines import Engine
+from starvault.engines import Engine, Work
 from starvault.errors import RefusedFile
 from starvault.history.journal import Revision
+from starvault.intake.reader import Reader
+from starvault.intake.refusals import IncompleteDump, SecondVersion, refuse_all
 from starvault.model.design import Source
-from starvault.sql import MAX_TIME
 from starvault.timeline.run import Run
 
 FEW_DELETES = 10
@@ -36,7 +37,7 @@ class Chain:
         for time in sorted({*parts, *self.changed}):
             fresh = time in self.changed
             if time in parts:
-                previous = self.dumps[-1].as_of if self.dumps else None
+                previous = self.dumps[-1].as_of if self.dumps else revision.after
                 self.dumps.append(Dump(time, parts[time], previous, fresh, after_change and not fresh))
             after_change = fresh
         self.at = {dump.as_of: dump for dump in self.dumps}
@@ -51,8 +52,7 @@ class Chain:
         """`latest` is the last instant that a dump's rows can speak of: a date covers its whole day."""
         rows = []
         for dump in self.dumps:
-            whole_day = all(part.whole_day for part in dump.parts) and dump.as_of.date() < MAX_TIME.date()
-            latest = dump.as_of + dt.timedelta(days=1, microseconds=-1) if whole_day else dump.as_of
+            latest = min(part.read_at for part in dump.parts)
             follows_kept = dump.previous is not None and dump.previous not in self.changed
             flags = dump.is_fresh, dump.is_successor, follows_kept
             rows.append((dump.as_of, dump.previous, latest, dump.parts[0].delivery_id, *flags))
@@ -68,9 +68,9 @@ def at_any(engine: Engine, times: Iterable[dt.datetime], column: str = "_as_of")
 
 
 def guard(run: Run, source: Source, chain: Chain) -> None:
-    """Refuse a dump that is empty or deletes too much, and reconcile each dump's size with the journal."""
+    """Refuse a dump that seems not to be whole, and reconcile each dump's size with the journal."""
     engine, judged = run.engine, [dump for dump in chain.dumps if dump.is_fresh or dump.is_successor]
-    if not judged:
+    if not judged or source.deleted_when:
         return
     counts = engine.rows(f"""
         SELECT _as_of, _op, count(*) FROM {source.table}
@@ -79,19 +79,56 @@ def guard(run: Run, source: Source, chain: Chain) -> None:
     sizes: dict[dt.datetime | None, int] = {None: 0}
     sizes |= {dump.as_of: sum(part.rows_kept for part in dump.parts) for dump in chain.dumps}
     for time, held in _held(run, source) if chain.has_rejects else []:
-        sizes[time] += held
-    implied = 0
+        sizes[time] = sizes.get(time, 0) + held
+    if after := chain.dumps[0].previous:  # the end of an earlier era
+        alive = f"_op <> 'D' AND _as_of <= {engine.literal(after)} AND {engine.literal(after)} < _next_as_of"
+        sizes[after] = engine.value(f"SELECT count(*) FROM {source.table} WHERE {alive}")
+    implied, refusals = 0, {}
     for dump in judged:
         before, deleted = sizes[dump.previous], changes.get((dump.as_of, "D"), 0)
         implied += before + changes.get((dump.as_of, "I"), 0) - deleted
-        if source.settings.max_deletes == 1:
+        problem = _incompleteness(source, dump, chain.at.get(dump.previous or dump.as_of, dump), before, deleted)
+        if not problem or dump.previous in refusals:  # it is judged anew without the refused dump before it
             continue
-        if not any(part.rows_read for part in dump.parts) and dump.is_fresh:
-            _object(run, dump, f"the dump is empty{f', and would delete all {before:,} keys' if before else ''}")
-        elif deleted > FEW_DELETES and deleted > source.settings.max_deletes * before:
-            limit = f"more than `max_deletes` ({source.settings.max_deletes:g}) allows"
-            _object(run, dump, f"the dump deletes {deleted} of the {before} keys in the one before it, {limit}")
-    run.reconcile(f"{source.table.label} keys", sum(sizes[dump.as_of] for dump in judged), implied)
+        new = [part for part in dump.parts if part.run_id == run.id]
+        if new and not run.allow_deletes:
+            remedy = "If it is whole, load with --allow-deletes. If more files belong to it, set `parts`."
+            refusals[dump.as_of] = IncompleteDump(new[0].file_name, f"{problem}. {remedy}")
+        elif not new and source.name not in run.replayed:
+            run.report.warnings.append(
+                f"{dump.parts[0].file_name}: it now shows that {problem}. If it is wrong, `undo` it."
+            )
+    refuse_all(refusals.values())
+    run.reconcile(f"history.{source.name} keys", sum(sizes[dump.as_of] for dump in judged), implied)
+
+
+def _incompleteness(source: Source, dump: Dump, previous: Dump, before: int, deleted: int) -> str | None:
+    """Why a dump that deletes so many of the keys before it seems not to be whole."""
+    if problem := mass_deletion(source, before, deleted, is_empty=dump.is_fresh and not _rows(dump)):
+        return f"the dump {problem}"
+    smallest = min(part.rows_kept for part in previous.parts)
+    if not source.settings.parts and len(dump.parts) < len(previous.parts) and deleted > max(FEW_DELETES, smallest / 2):
+        return (
+            f"the dump has {len(dump.parts):,} files where the one before it has {len(previous.parts):,},"
+            f" and deletes {deleted:,} keys"
+        )
+    return None
+
+
+def _rows(dump: Dump) -> int:
+    return sum(part.rows_read for part in dump.parts)
+
+
+def mass_deletion(source: Source, before: int, deleted: int, *, is_empty: bool) -> str | None:
+    """What `max_deletes` has against a whole reading of a source, if anything."""
+    limit = source.settings.max_deletes
+    if limit < 1 and is_empty:
+        return f"is empty{f', and would delete all {before:,} keys' if before else ''}"
+    if limit < 1 and deleted > max(FEW_DELETES, limit * before):
+        return (
+            f"deletes {deleted} of the {before} keys in the one before it, more than `max_deletes` ({limit:g}) allows"
+        )
+    return None
 
 
 def _held(run: Run, source: Source) -> list[tuple[dt.datetime, int]]:
@@ -103,11 +140,42 @@ def _held(run: Run, source: Source) -> list[tuple[dt.datetime, int]]:
         WHERE j._op <> 'D' GROUP BY r._as_of""")
 
 
-def _object(run: Run, dump: Dump, problem: str) -> None:
-    new = [part for part in dump.parts if part.run_id == run.id]
-    if new and not run.allow_deletes:
-        raise RefusedFile(new[0].file_name, f"{problem}. If the file is whole, load with --allow-deletes.")
-    if not new and dump.parts[0].source not in run.replayed:
-        run.report.warnings.append(
-            f"{dump.parts[0].file_name}: it now shows that {problem}. If it is wrong, `undo` it."
-        )
+def refuse_second_versions(run: Run, reader: Reader, source: Source, chain: Chain, copies: Work) -> None:
+    """Two files that share most keys are not parts of one dump. `copies` holds the rows whose keys stand twice."""
+    files = {part.delivery_id: part for dump in chain.fresh if len(dump.parts) > 1 for part in dump.parts}
+    if not files:
+        return
+    place, engine = (*source.key, "_as_of"), run.engine
+    by_file = sql.names([*place, "_delivery_id"])
+    held = engine.work("held", f"SELECT {by_file}, count(*) AS _rows FROM {copies} GROUP BY {by_file}")
+    sizes = {number: file.rows_read - file.rows_rejected for number, file in files.items()}
+    suspects = []  # only a file that has most of its keys in others can have them in one other
+    for number, shared, rows in engine.rows(
+        f"SELECT _delivery_id, count(*), sum(_rows) FROM {held} GROUP BY _delivery_id"
+    ):
+        if number in files:
+            sizes[number] -= int(rows) - shared
+            suspects += [str(number)] if shared > sizes[number] / 2 else []
+    if not suspects:
+        return
+    refusals: dict[dt.datetime, RefusedFile] = {}
+    for first, second, shared in engine.rows(f"""
+        SELECT a._delivery_id, b._delivery_id, count(*) FROM {held} a JOIN {held} b ON {sql.equal(place, "a", "b")}
+        WHERE a._delivery_id IN ({sql.listed(suspects)}) AND a._delivery_id <> b._delivery_id
+        GROUP BY a._delivery_id, b._delivery_id ORDER BY 1, 2"""):
+        older, newer = (files[number] for number in sorted((first, second)))
+        if shared > sizes[first] / 2 and older.content != newer.content:
+            problem = (
+                f"it shares {shared:,} keys with {older.file_name}, so the two are not parts of one dump."
+                " If they are different times of day, give the source an `as_of_format` that reads the time."
+            )
+            if older in reader.landed:
+                remedy = "If one is a second version, remove the other; --replace replaces only a loaded dump."
+                refusals.setdefault(newer.as_of, RefusedFile(newer.file_name, f"{problem} {remedy}"))
+            elif newer in reader.landed:
+                remedy = "If this is a second version of the dump, load with --replace."
+                refusals.setdefault(newer.as_of, SecondVersion(newer.file_name, f"{problem} {remedy}"))
+            elif reader.is_upgrade:
+                run.report.warnings.append(f"{newer.file_name}: {problem} If one is outdated, `undo` it.")
+    run.report.warnings[:] = dict.fromkeys(run.report.warnings)
+    refuse_all(refusals.values())

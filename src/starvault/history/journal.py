@@ -1,6 +1,7 @@
 """What the three modes have in common."""
 
-from collections.abc import Iterable, Sequence
+import datetime as dt
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -8,12 +9,17 @@ from starvault import sql
 from starvault.audit.deliveries import Delivery
 from starvault.engines import Engine, Work
 from starvault.errors import RefusedFile
+from starvault.intake.blanking import personal_columns
 from starvault.intake.reader import Reader
+from starvault.intake.refusals import refuse_all
 from starvault.model.design import Source
+from starvault.model.sources import is_mixed
 from starvault.model.table import Columns
-from starvault.sql import quote
+from starvault.sql import MAX, quote
+from starvault.timeline import values
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.sync import insert, sync
+from starvault.timeline.windows import Along
 
 DELIVERY_ORDER = "_as_of, _part, _row"
 
@@ -26,10 +32,34 @@ class Revision(NamedTuple):
     fresh: list[Delivery]  # those of them to read: new ones, and old ones to read again
     withdrawn: list[Delivery]
     is_first: bool  # the journal is empty
+    revisited: str | None = None  # a relation of further keys whose stored rows are to be judged again
+    is_erasure: bool = False  # and whose personal columns are to be blanked first
+    after: dt.datetime | None = None  # rows up to this as-of belong to earlier eras, which have other rules
 
     def superseded(self, run: Run) -> list[Delivery]:
         """The deliveries whose stored rows no longer count."""
         return self.withdrawn + [delivery for delivery in self.fresh if delivery.run_id != run.id]
+
+    def revisited_keys(self) -> list[str]:
+        keys = sql.names(self.source.origin.key)
+        return [f"SELECT {keys} FROM {self.revisited} k"] if self.revisited else []
+
+    def own(self, rows: object) -> str:
+        """The stored rows of this era."""
+        return f"(SELECT * FROM {rows} r WHERE _as_of > TIMESTAMP '{self.after}')" if self.after else str(rows)
+
+    def last_before(self, rows: object) -> str:
+        """Each key's last stored row of the earlier eras."""
+        after = f"TIMESTAMP '{self.after}'"
+        return f"(SELECT * FROM {rows} r WHERE _as_of <= {after} AND {after} < _next_as_of)"
+
+    def blanked(self, engine: Engine, rows: str, *more: str) -> str:
+        """In an erasure, the rows without their personal columns. They have `more` columns than the source's."""
+        if not self.is_erasure:
+            return rows
+        cells = {name: quote(name) for name in (*self.source.stored, "_delivery_id", "_row", "_as_of", *more)}
+        cells |= {name: engine.cast("NULL", self.source.stored[name]) for name in personal_columns(self.source)}
+        return f"(SELECT {sql.aliased(cells)} FROM {rows} r)"
 
 
 def brought_by(engine: Engine, deliveries: Sequence[Delivery]) -> str:
@@ -58,9 +88,27 @@ def ranked(engine: Engine, rows: str, deliveries: Sequence[Delivery]) -> str:
     return f'(SELECT s.*, coalesce(p.part, 0) AS _part FROM {rows} s LEFT JOIN {parts} p ON p."id" = s._delivery_id)'
 
 
+def effective_at(engine: Engine, source: Source) -> str | None:
+    """A row's `effective_at` as an instant."""
+    column = source.settings.effective_at
+    return values.instant(engine, quote(column), source.stored[column], source.settings.timezone) if column else None
+
+
 def event_start(engine: Engine, source: Source) -> str:
-    effective = source.settings.effective_at
-    return sql.clamped(f"coalesce({engine.cast(quote(effective), 'timestamp')}, _as_of)") if effective else "_as_of"
+    effective = effective_at(engine, source)
+    return sql.clamped(f"coalesce({effective}, _as_of)") if effective else "_as_of"
+
+
+def lowest_from_here(along: Along, value: str) -> str:
+    """The lowest value of this row and the later ones. The order is turned round, as engines keep a running
+    minimum cheaply only from the start."""
+    turned = sql.listed(
+        term.replace("NULLS FIRST", "DESC NULLS LAST") if "NULLS FIRST" in term else f"{term} DESC"
+        for term in along.order.split(", ")
+    )
+    return (
+        value if along.single else f"min({value}) OVER ({along.partition} ORDER BY {turned} ROWS UNBOUNDED PRECEDING)"
+    )
 
 
 def twins(engine: Engine, rows: str, key: Iterable[str]) -> Work:
@@ -68,29 +116,45 @@ def twins(engine: Engine, rows: str, key: Iterable[str]) -> Work:
     return engine.work("twins", f"SELECT {sql.names(key)} FROM {rows} s GROUP BY {sql.names(key)} HAVING count(*) > 1")
 
 
-def numbered_copies(run: Run, reader: Reader, revision: Revision, rows: str, key: Columns) -> Work:
-    """Rows that share keys, with `_copy` counting from each key's earliest. Copies that differ refuse their file."""
-    source, engine = revision.source, run.engine
+def numbered_copies(run: Run, revision: Revision, rows: str, key: Columns) -> Work:
+    """Rows that share keys, with `_copy` counting from each key's earliest."""
     window = f"OVER (PARTITION BY {sql.names(key)} ORDER BY {DELIVERY_ORDER})"
-    copies = engine.work(
-        "copies", f"SELECT r.*, row_number() {window} AS _copy FROM {ranked(engine, rows, revision.in_force)} r"
+    return run.engine.work(
+        "copies", f"SELECT r.*, row_number() {window} AS _copy FROM {ranked(run.engine, rows, revision.in_force)} r"
     )
-    shown = ["_delivery_id", "_row", *source.origin.columns]
-    conflicts = engine.rows(f"""
-        SELECT {sql.names(shown, "earliest")}, {sql.names(shown, "later")}
-        FROM {copies} earliest JOIN {copies} later ON {sql.equal(key, "earliest", "later")}
-        WHERE earliest._copy = 1 AND later._copy > 1 AND {sql.differ(source.origin.columns, "earliest", "later")}
-        ORDER BY later._as_of, later._part, later._row LIMIT 1""")
-    for found in conflicts:
-        pair = [dict(zip(shown, half, strict=True)) for half in (found[: len(shown)], found[len(shown) :])]
-        raise _conflict(reader, revision, *pair)
-    return copies
 
 
-def _conflict(reader: Reader, revision: Revision, *pair: dict[str, object]) -> RefusedFile:
+def refuse_conflicts(run: Run, reader: Reader, revision: Revision, copies: str, key: Columns) -> None:
+    """Copies that differ from their key's earliest refuse their files."""
+    columns = revision.source.origin.columns
+    shown = ["_delivery_id", "_row", *columns]
+    cells = {
+        f"_{side}_{number}": quote(name, side) for side in ("earliest", "later") for number, name in enumerate(shown)
+    }
+    conflicts = run.engine.rows(f"""
+        SELECT {sql.names(cells)} FROM (
+            SELECT {sql.aliased(cells)}, later._as_of, later._part,
+                   row_number() OVER (PARTITION BY earliest._delivery_id, later._delivery_id ORDER BY later._row) AS _n
+            FROM {copies} earliest JOIN {copies} later ON {sql.equal(key, "earliest", "later")}
+            WHERE earliest._copy = 1 AND later._copy > 1 AND {sql.differ(columns, "earliest", "later")}) c
+        WHERE _n = 1 ORDER BY _as_of, _part, _later_1""")
     by_id: dict[object, Delivery] = {delivery.delivery_id: delivery for delivery in revision.in_force}
-    other, blamed = sorted(pair, key=lambda row: by_id[row["_delivery_id"]] in reader.landed)
-    source = revision.source
+
+    def refusals() -> Iterator[RefusedFile]:
+        refused: set[object] = set()
+        for row in conflicts:
+            pair = [dict(zip(shown, half, strict=True)) for half in (row[: len(shown)], row[len(shown) :])]
+            other, blamed = sorted(pair, key=lambda copy: by_id[copy["_delivery_id"]] in reader.landed)
+            if not refused & {other["_delivery_id"], blamed["_delivery_id"]}:  # or it may go with the other file
+                refused.add(blamed["_delivery_id"])
+                yield _conflict(reader, revision.source, by_id, other, blamed)
+
+    refuse_all(refusals())
+
+
+def _conflict(
+    reader: Reader, source: Source, by_id: dict[object, Delivery], other: dict[str, object], blamed: dict[str, object]
+) -> RefusedFile:
     column = next(name for name in source.origin.columns if other[name] != blamed[name])
     (elsewhere, there), (delivery, line) = (
         (by_id[row["_delivery_id"]], reader.line(by_id[row["_delivery_id"]], int(str(row["_row"]))))
@@ -120,7 +184,38 @@ def begin(run: Run, revision: Revision, wanted: str, *, single: bool) -> list[Sc
     return [Scope(None, rows, new=True, single=single, added=rows, deliveries=brought)]
 
 
-def rewrite(run: Run, source: Source, keys: Work, wanted: str, stored: Work, *, reread: bool) -> list[Scope]:
+def rewrite(run: Run, revision: Revision, keys: Work, wanted: str, stored: Work) -> list[Scope]:
+    """Give the touched keys the rows that their deliveries of this era give."""
+    if is_mixed(revision.source):
+        wanted = _after_earlier_eras(run, revision, wanted, stored) if revision.after else wanted
+        wanted = f"(SELECT w.*, coalesce(_row, 0) AS _event FROM {wanted} w)"
+    reread = bool(revision.superseded(run)) or revision.is_erasure
+    return write(run, revision.source, keys, wanted, stored, reread=reread)
+
+
+def _after_earlier_eras(run: Run, revision: Revision, wanted: str, stored: Work) -> str:
+    """The earlier eras' rows stay as they are, but for the end of each key's last. No new row starts before that."""
+    key, last = revision.source.key, revision.last_before(stored)
+    columns = [name for name in revision.source.table.columns if name != "_event"]
+    floored = {name: quote(name, "w") for name in columns}
+    floored |= {bound: f"greatest(w.{bound}, l._valid_from)" for bound in ("_valid_from", "_valid_to")}
+    own = run.engine.work(
+        "era",
+        f"SELECT {sql.aliased(floored)} FROM {revision.own(wanted)} w LEFT JOIN {last} l ON {sql.equal(key, 'w', 'l')}",
+    )
+    ended = {name: quote(name, "l") for name in columns}
+    ended |= {"_valid_to": f"coalesce(f._start, {MAX})", "_next_as_of": f"coalesce(f._first_as_of, {MAX})"}
+    return f"""(
+        SELECT {sql.names(columns)} FROM {stored} WHERE _next_as_of <= {run.engine.literal(revision.after)}
+        UNION ALL
+        SELECT {sql.aliased(ended)} FROM {last} l
+        LEFT JOIN (SELECT {sql.names(key)}, min(_valid_from) AS _start, min(_as_of) AS _first_as_of
+                   FROM {own} GROUP BY {sql.names(key)}) f ON {sql.equal(key, "l", "f")}
+        UNION ALL
+        SELECT {sql.names(columns)} FROM {own})"""
+
+
+def write(run: Run, source: Source, keys: Work, wanted: str, stored: Work, *, reread: bool) -> list[Scope]:
     """Give the touched keys their wanted rows. Unless a stored row's file was `reread`, its values cannot differ."""
     rows = run.engine.work("journal", f"SELECT * FROM {wanted} w")
     settled = () if reread else tuple(name for name in source.stored if name not in source.key)
@@ -143,9 +238,9 @@ def _any_early(run: Run, source: Source, added: str, stored: Work) -> bool:
 
 
 def reconcile_events(run: Run, revision: Revision, *tables: object) -> None:
-    """Every row that was read must be in one of the tables, or rejected."""
+    """Every row that was read must be in one of the tables, rejected, or passed over."""
     if revision.fresh:
         new = brought_by(run.engine, revision.fresh)
         counts = " + ".join(f"(SELECT count(*) FROM {table} WHERE {new})" for table in tables)
-        stored = run.engine.value(f"SELECT {counts}") + sum(delivery.rows_rejected for delivery in revision.fresh)
+        stored = run.engine.value(f"SELECT {counts}") + sum(one.rows_read - one.rows_kept for one in revision.fresh)
         run.reconcile(f"{revision.source.table.label} rows", sum(one.rows_read for one in revision.fresh), stored)

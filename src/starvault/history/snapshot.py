@@ -13,7 +13,7 @@ A key whose row was rejected is not sighted in that dump.
 from starvault import sql
 from starvault.engines import Work
 from starvault.history import journal
-from starvault.history.dumps import Chain, at_any, guard
+from starvault.history.dumps import Chain, at_any, guard, refuse_second_versions
 from starvault.history.journal import DELIVERY_ORDER, Revision
 from starvault.intake.reader import Intake, Reader
 from starvault.sql import MAX, MIN, quote
@@ -35,6 +35,7 @@ class Snapshots:
         self.run, self.engine, self.reader, self.revision, self.chain = run, run.engine, reader, revision, chain
         self.source, self.key = revision.source, revision.source.key
         self.values = {name: kind for name, kind in self.source.stored.items() if name not in self.key}
+        self.compared = [name for name in self.values if name in self.source.origin.columns]
         self.sighting = sql.names([*self.key, *self.values, "_delivery_id", "_row", "_as_of"])
         self.dumps = chain.relation(self.engine)
 
@@ -47,26 +48,27 @@ class Snapshots:
         changes, keys, stored = self.read_changed_lines() or self.with_stored(
             self.engine.work("sightings", f"SELECT * FROM {self.read_whole()} c").name
         )
+        kept = f"NOT {at_any(self.engine, self.chain.changed)}"
+        kept += f" AND _next_as_of > {self.engine.literal(self.revision.after)}" if self.revision.after else ""
         sightings = [
             f"SELECT * FROM {changes} c",
-            f"SELECT {self.sighting}, _op <> 'D' FROM {stored} WHERE NOT {at_any(self.engine, self.chain.changed)}",
+            f"SELECT {self.sighting}, _op <> 'D' FROM {stored} WHERE {kept}",
             *([self.implied(keys, stored)] if self.chain.successors else []),
         ]
-        wanted = self.as_journal(f"({sql.union(sightings)})")
+        wanted = self.as_journal(self.revision.blanked(self.engine, f"({sql.union(sightings)})", "_is_present"))
         wanted = self.located(wanted) if self.chain.successors else wanted
-        reread = bool(self.revision.superseded(self.run))
-        return journal.rewrite(self.run, self.source, keys, wanted, stored, reread=reread)
+        return journal.rewrite(self.run, self.revision, keys, wanted, stored)
 
     def with_stored(self, changes: str) -> tuple[str, Work, Work]:
         """The fresh sightings, the touched keys and their stored rows. A successor's dates may move too."""
         engine, key = self.engine, sql.names(self.key)
         redated = [dump.as_of for dump in self.chain.successors if self.source.settings.effective_at]
         earlier = [delivery.as_of for delivery in self.revision.superseded(self.run)]
-        keys = engine.work(
-            "keys",
-            f"""SELECT {key} FROM {changes} c
-                UNION SELECT {key} FROM {self.source.table} WHERE {at_any(engine, {*earlier, *redated})}""",
-        )
+        touched = [
+            f"SELECT {key} FROM {changes} c",
+            f"SELECT {key} FROM {self.source.table} WHERE {at_any(engine, {*earlier, *redated})}",
+        ]
+        keys = engine.work("keys", " UNION ".join(touched + self.revision.revisited_keys()))
         return changes, keys, journal.stored_rows(self.run, self.source, keys)
 
     def read_whole(self) -> str:
@@ -75,7 +77,9 @@ class Snapshots:
         intake = self.reader.stage(source, fresh)
         staged = self.without_copies(journal.dated(engine, intake.rows, fresh))
         self.note_rejects(intake, staged)
-        if len(self.chain.dumps) == 1 or not fresh:
+        if source.deleted_when:  # a whole extraction of what is now a change feed
+            staged = f"(SELECT * FROM {staged} s WHERE NOT _is_deletion)"
+        if (len(self.chain.dumps) == 1 and not self.revision.after) or not fresh:
             return f"(SELECT {self.sighting}, TRUE AS _is_present FROM {staged} s)"
         held = sql.listed(sql.names(self.key, "p"), sql.names(self.values, "p"))
         before = [
@@ -97,14 +101,14 @@ class Snapshots:
                 SELECT {sql.listed(sql.aliased(place), sql.names(self.values, "n"))},
                        n._delivery_id, n._row, n._row IS NOT NULL AS _is_present
                 FROM {staged} n FULL JOIN ({sql.union(before)}) p ON {sql.equal((*self.key, "_as_of"), "n", "p")}
-                WHERE n._row IS NULL OR p._as_of IS NULL OR p._is_unknown OR {sql.differ(self.values, "n", "p")}) c
+                WHERE n._row IS NULL OR p._as_of IS NULL OR p._is_unknown OR {sql.differ(self.compared, "n", "p")}) c
             WHERE NOT {self.rejected("c", "c._as_of")})"""
 
     def read_changed_lines(self) -> tuple[str, Work, Work] | None:
         """The same from the lines that differ, where one file follows one file and that proves enough."""
         engine, source, fresh = self.engine, self.source, self.revision.fresh
-        previous = self.chain.fresh[0].previous if len(fresh) == 1 else None
-        if previous is None or len(base := self.chain.at[previous].parts) > 1:
+        previous = self.chain.fresh[0].previous if len(fresh) == 1 and not source.deleted_when else None
+        if previous is None or previous not in self.chain.at or len(base := self.chain.at[previous].parts) > 1:
             return None
         notes = len(self.run.report.notes)
         intake = self.reader.difference(source, fresh[0], base[0])
@@ -133,9 +137,9 @@ class Snapshots:
         if not (twins := journal.twins(self.engine, staged, place if len(self.chain.fresh) > 1 else self.key)):
             return staged
         twinned = sql.among(place if len(self.chain.fresh) > 1 else self.key, "s", twins.name)
-        copies = journal.numbered_copies(
-            self.run, self.reader, self.revision, f"(SELECT * FROM {staged} s WHERE {twinned})", place
-        )
+        copies = journal.numbered_copies(self.run, self.revision, f"(SELECT * FROM {staged} s WHERE {twinned})", place)
+        refuse_second_versions(self.run, self.reader, self.source, self.chain, copies)
+        journal.refuse_conflicts(self.run, self.reader, self.revision, copies.name, place)
         repeated: dict[int, int] = dict(
             self.engine.rows(f"SELECT _delivery_id, count(*) FROM {copies} WHERE _copy > 1 GROUP BY _delivery_id")
         )
@@ -150,7 +154,7 @@ class Snapshots:
         if earlier := {(delivery.as_of,) for delivery in self.revision.superseded(self.run)}:
             engine.delete(aside, engine.values(sorted(earlier), {"_as_of": "timestamp"}), ("_as_of",))
         times = {delivery.delivery_id: delivery.as_of for delivery in self.revision.fresh}
-        if rejected := {(*reject.key, times[reject.delivery_id]) for reject in intake.rejects if reject.key}:
+        if rejected := {(*key, times[reject.delivery_id]) for reject in intake.rejects for key in reject.possible_keys}:
             listed = engine.values(sorted(rejected), aside.columns)
             engine.insert(aside, f"(SELECT * FROM {listed} r WHERE NOT {sql.among(aside.key, 'r', staged)})")
 
@@ -187,9 +191,12 @@ class Snapshots:
         """Keep the sightings that are changes, and date them."""
         along, start = Along(self.key, "_as_of", single=single), "c._as_of"
         was_present = f"coalesce({along.previous('_is_present')}, FALSE)"
-        marks = {"_was_present": was_present, "_differs": along.changed(self.values)}
-        if column := self.source.settings.effective_at:
-            effective = self.engine.cast(quote(column), "timestamp")
+        marks = {"_was_present": was_present, "_differs": along.changed(self.compared)}
+        effective = journal.effective_at(self.engine, self.source)
+        if self.source.settings.business_dates:  # a row overrides whatever earlier dumps dated after it
+            marks["_effective"] = journal.event_start(self.engine, self.source)
+            start = journal.lowest_from_here(along, "_effective")
+        elif effective:
             marks |= {"_effective": effective, "_was_effective": along.previous(effective)}
             start = f"""CASE WHEN _effective <= d.latest AND coalesce(_effective > d.previous, TRUE)
                               AND coalesce(_effective > _was_effective, TRUE)
@@ -214,12 +221,13 @@ class Snapshots:
         times = sorted(time for (time,) in engine.rows(f"SELECT DISTINCT _as_of FROM {lost} l"))
         if not (parts := [part for time in times for part in self.chain.at[time].parts]):
             return rows.name
-        found = journal.ranked(
-            engine, journal.dated(engine, self.reader.rows_of(self.source, parts, lost), parts), parts
-        )
+        unnamed = [name for name in self.values if name not in self.compared]  # these may have differed unseen
+        found = self.reader.rows_of(self.source, parts, lost, whole=bool(unnamed))
+        found = journal.ranked(engine, journal.dated(engine, found, parts), parts)
         earliest = f"row_number() OVER (PARTITION BY {sql.names(place)} ORDER BY {DELIVERY_ORDER})"
-        cells = {name: quote(name, "w") for name in self.source.table.columns}
+        cells = {name: quote(name, "w") for name in self.source.table.columns if name != "_event"}
         cells |= {name: f"coalesce(f.{name}, w.{name})" for name in ("_delivery_id", "_row")}
+        cells |= {name: f"CASE WHEN f._row IS NULL THEN {cells[name]} ELSE {quote(name, 'f')} END" for name in unnamed}
         return f"""(
             SELECT {sql.aliased(cells)} FROM {rows} w
             LEFT JOIN (SELECT * FROM (SELECT f.*, {earliest} AS _copy FROM {found} f) f WHERE _copy = 1) f

@@ -1,17 +1,25 @@
-"""Tells new deliveries from repeats, corrections and parts."""
+"""Tells new deliveries from repeats, corrections and parts, and decides which files of an as-of are in force."""
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import closing
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from starvault import sql
 from starvault.audit.deliveries import Delivery, encoded
 from starvault.audit.report import FileOutcome
+from starvault.engines.workbench import Workbench
 from starvault.errors import RefusedFile
-from starvault.intake import archive
+from starvault.intake import archive, files
 from starvault.intake.as_of import AsOf, of_file
+from starvault.intake.contents import Contents
 from starvault.intake.landing import Folders, Landed
-from starvault.model import settings
+from starvault.intake.refusals import FUTURE
+from starvault.model.design import Source
 from starvault.model.reading import Reading
 
 
@@ -21,46 +29,100 @@ class Arrival(NamedTuple):
     file: Landed
     source: str
     archive_path: str
-    delivery: Delivery | None  # None for a repeat
+    delivery: Delivery | None  # None for a file that comes again under its own name
 
 
-class Sorter:
-    """Sorts one source's landed files. New deliveries get their ids and checksums later."""
+class Permissions(NamedTuple):
+    """What the command line says of the waiting files."""
+
+    now: dt.datetime
+    as_of: AsOf | None = None
+    replace: bool = False
+    allow_future: bool = False
+    second_versions: Collection[tuple[str, dt.datetime]] = ()  # dumps whose loaded files are all replaced
+
+
+def twin_key(delivery: Delivery) -> object:
+    """Files of one as-of with equal keys are repeats of each other. A Hive folder says something of a file's rows."""
+    if delivery.is_distinct:
+        return delivery
+    folders = PurePosixPath(delivery.file_name).parent.parts
+    return delivery.content, tuple(folder for folder in folders if "=" in folder)
+
+
+def settle(source: Source, standing: Sequence[Delivery]) -> None:
+    """Give a status to each file of one as-of that is neither replaced nor undone. Of twins, the first counts."""
+    firsts: dict[object, Delivery] = {}
+    for delivery in sorted(standing, key=lambda delivery: delivery.delivery_id):
+        firsts.setdefault(twin_key(delivery), delivery)
+    status = "loaded" if len(firsts) >= _parts_needed(source, standing) else "waiting"
+    for delivery in standing:
+        delivery.status = status if firsts[twin_key(delivery)] is delivery else "repeat"
+
+
+def _parts_needed(source: Source, standing: Iterable[Delivery]) -> int:
+    """Raising `parts` does not take earlier dumps out of force."""
+    return min((source.settings.parts or 1, *(delivery.parts for delivery in standing)))
+
+
+class DeliveryClassifier:
+    """Sorts one source's landed files. It sets the status of new and `known` deliveries alike."""
 
     def __init__(
-        self, name: str, source: settings.Source, reading: Reading, known: Sequence[Delivery], folders: Folders
+        self,
+        source: Source,
+        reading: Reading,
+        known: Sequence[Delivery],
+        folders: Folders,
+        contents: Contents,
+        permissions: Permissions,
     ) -> None:
-        self.name, self.source, self.reading, self.folders = name, source, encoded(reading), folders
+        self.source, self.reading, self.folders = source, reading, folders
+        self.contents, self.permissions = contents, permissions
         self.arrivals: list[Arrival] = []
-        self.new: list[Delivery] = []
-        self.replaced: list[Delivery] = []
+        self.new: dict[Delivery, Landed] = {}
         self.outcomes: list[FileOutcome] = []
+        self.refusals: list[RefusedFile] = []
+        self.written_as_of: dict[str, dt.datetime] = {}  # by file
+        self._encoded_reading = encoded(reading)
         self._taken = {delivery.archive_path for delivery in known}
-        self._at: defaultdict[dt.datetime, list[Delivery]] = defaultdict(list)
-        self._landed: dict[Delivery, Landed] = {}
-        for delivery in known:
-            if delivery.status == "loaded":
-                self._at[delivery.as_of].append(delivery)
-        self._latest = {
-            one.file_name: one for one in sorted(known, key=lambda one: one.delivery_id) if one.status == "loaded"
-        }
+        standing = sorted((one for one in known if not one.is_withdrawn), key=lambda one: one.delivery_id)
+        self._at: defaultdict[dt.datetime, dict[str, Delivery]] = defaultdict(dict)
+        for delivery in standing:
+            self._at[delivery.written_as_of][delivery.file_name] = delivery
+        self._latest = {delivery.file_name: delivery for delivery in standing}
+        self._by_content = {delivery.content: delivery for delivery in standing if delivery.status == "loaded"}
+        self._has_rows = {content: delivery.rows_read > 0 for content, delivery in self._by_content.items()}
 
-    def sort(self, files: Sequence[Landed], as_of: AsOf | None, *, replace: bool) -> None:
+    def classify(self, landed: Sequence[Landed], first_id: int) -> None:
         dated: defaultdict[dt.datetime, list[tuple[Landed, AsOf]]] = defaultdict(list)
-        for file in files:
-            if len(file.sources) > 1:
-                raise RefusedFile(file.name, f"it matches the `files` of {' and '.join(file.sources)}. Narrow one.")
-            if not self._left_behind(file):
-                found = of_file(file.name, file.modified_ns, self.source, as_of)
-                dated[found.time].append((file, found))
+        for file in landed:
+            try:
+                file.refuse_if_unusable()
+                if not self._left_behind(file):
+                    as_of = self._as_of(file)
+                    self.written_as_of[file.name] = as_of.time
+                    dated[as_of.time].append((file, as_of))
+            except RefusedFile as refusal:
+                self.refusals.append(refusal)
         for time, group in sorted(dated.items()):
-            if (count := self._parts(time, [file for file, _ in group])) < self.source.parts:
-                reason = f"{count} of {self.source.parts} parts have landed"
-                self.outcomes += [FileOutcome(file.name, "waiting", self.name, time, reason) for file, _ in group]
-                continue
-            names = {delivery.file_name for delivery in self._at[time]}
-            for file, found in sorted(group, key=lambda entry: entry[0].name not in names):  # corrections first
-                self._accept(file, found, replace)
+            try:
+                self._classify_as_of(time, group, first_id + len(self.new))
+            except RefusedFile as refusal:
+                self.refusals.append(refusal)
+
+    def _as_of(self, file: Landed) -> AsOf:
+        if len(file.sources) > 1:
+            raise RefusedFile(file.name, f"it matches the `files` of {' and '.join(file.sources)}. Narrow one.")
+        as_of = of_file(file.name, file.modified_ns, self.source.settings, self.permissions.as_of)
+        is_ahead = as_of.instant(self.source.settings.timezone) > self.permissions.now + FUTURE
+        if is_ahead and not self.permissions.allow_future:
+            raise RefusedFile(
+                file.name,
+                f"it is dated {as_of.time:%Y-%m-%d}, which lies in the future, and would outrank every delivery until"
+                " then. Correct its name, or load with --allow-future.",
+            )
+        return as_of
 
     def _left_behind(self, file: Landed) -> bool:
         """Whether a run committed this file, and ended before it had archived it."""
@@ -70,51 +132,173 @@ class Sorter:
         blanked = delivery.archive_checksum != delivery.checksum  # then the stamp is that of the blanked copy
         if not (blanked or file.stamp == delivery.archive_stamp) or file.checksum() != delivery.checksum:
             return False
-        self.arrivals.append(Arrival(file, self.name, delivery.archive_path, delivery))
-        self.outcomes.append(FileOutcome(file.name, "repeat", self.name, delivery.as_of, "loaded by an earlier run"))
+        self.arrivals.append(Arrival(file, self.source.name, delivery.archive_path, delivery))
+        self.outcomes.append(
+            FileOutcome(file.name, "repeat", self.source.name, delivery.as_of, "loaded by an earlier run")
+        )
         return True
 
-    def _parts(self, time: dt.datetime, files: Sequence[Landed]) -> int:
-        if self.source.parts == 1:
-            return 1
-        contents = {delivery.file_name: delivery.checksum for delivery in self._at[time]}
-        return len(set((contents | {file.name: file.checksum() for file in files}).values()))
+    def _classify_as_of(self, time: dt.datetime, group: Sequence[tuple[Landed, AsOf]], first_id: int) -> None:
+        before, name = self._at[time], self.source.name
+        standing = {} if (name, time) in self.permissions.second_versions else dict(before)
+        new: dict[Delivery, Landed] = {}
+        again: dict[Landed, Delivery] = {}
+        for file, as_of in group:
+            if same := self._same_delivery(file, standing.get(file.name)):
+                again[file] = same
+                continue
+            self._refuse_second_batch(file, before.get(file.name))
+            standing[file.name] = self._delivery(file, as_of, first_id + len(new))
+            new[standing[file.name]] = file
+        if len(standing) > 1:
+            self._mark_distinct(standing.values(), new)
+        count, needed = len(set(map(twin_key, standing.values()))), _parts_needed(self.source, standing.values())
+        if count < needed:
+            reason = f"{count} of {needed} parts have landed"
+            self.outcomes += [FileOutcome(file.name, "waiting", name, time, reason) for file, _ in group]
+            return
+        replaced = [old for old in before.values() if standing.get(old.file_name) is not old]
+        repeats = [old for old in standing.values() if old.status == "repeat"]
+        if kept := next((old for old in standing.values() if old not in new), None):  # `timezone` may have changed
+            for delivery in new:
+                delivery.as_of, delivery.read_at = kept.as_of, kept.as_of + (delivery.read_at - delivery.as_of)
+        settle(self.source, list(standing.values()))
+        for old in replaced:
+            correction = standing.get(old.file_name) or next(iter(new))
+            old.status, old.replaced_by = "replaced", correction.delivery_id
+            for repeat in (one for one in repeats if one.status == "loaded" and twin_key(one) == twin_key(old)):
+                self._refuse_overlap(repeat, correction, new[correction])
+        self._accept(new, again, standing.values(), before)
 
-    def _accept(self, file: Landed, as_of: AsOf, replace: bool) -> None:
-        path = archive.free_path(self.folders.archive, self.name, as_of.time, file.name, self._taken)
-        self._taken.add(path)
-        peers = self._at[as_of.time]
-        anytime = self.source.as_of == "modified" and self.source.mode == "append"
-        for other in [known for at in self._at.values() for known in at] if anytime else peers:
-            if file.checksum() == (other.checksum or self._landed[other].checksum()):
-                self.arrivals.append(Arrival(file, self.name, path, None))
-                self.outcomes.append(FileOutcome(file.name, "repeat", self.name, as_of.time, f"as {other.file_name}"))
-                return
-        earlier = next((other for other in peers if other.file_name == file.name), None)
-        if earlier and self.source.mode != "snapshot" and not replace:
+    def _same_delivery(self, file: Landed, namesake: Delivery | None) -> Delivery | None:
+        """The delivery that a file merely sends again."""
+        settings = self.source.settings
+        if namesake:
+            same_bytes = (
+                file.checksum() in (namesake.checksum, namesake.archive_checksum)
+                or self.contents.checksum(file) == namesake.content
+            )
+            return namesake if same_bytes and _reads_alike(namesake, self.reading) else None
+        if settings.as_of == "modified" and settings.mode == "append" and self.source.key:  # a new copy has a new time
+            return None if settings.identical_files else self._by_content.get(self.contents.checksum(file))
+        return None
+
+    def _refuse_second_batch(self, file: Landed, namesake: Delivery | None) -> None:
+        if not namesake or self.source.mode == "snapshot" or self.permissions.replace:
+            return
+        if self.contents.checksum(file) == namesake.content:
             raise RefusedFile(
                 file.name,
-                "a file of this name and as-of was loaded, with other contents."
-                " If this one corrects it, load with --replace. If it is a second batch, rename it.",
+                "it was loaded before, with other settings for reading it."
+                " To read it with today's, load with --replace. Otherwise remove it.",
             )
-        if earlier:
-            peers.remove(earlier)
-            self.replaced.append(earlier)
-        delivery = Delivery(
-            delivery_id=0,
-            source=self.name,
-            file_name=file.name,
-            as_of=as_of.time,
-            written_as_of=as_of.time,
-            read_at=as_of.last_instant(self.source.timezone),
-            mode=self.source.mode,
-            whole_day=as_of.whole_day,
-            archive_path=path,
-            archive_stamp=file.stamp,
-            reading=self.reading,
+        raise RefusedFile(
+            file.name,
+            "a file of this name and as-of was loaded, with other contents."
+            " If this one corrects it, load with --replace. If it is a second batch, rename it.",
         )
-        peers.append(delivery)
-        self._landed[delivery] = file
-        self.new.append(delivery)
-        self.arrivals.append(Arrival(file, self.name, path, delivery))
-        self.outcomes.append(FileOutcome(file.name, "correction" if earlier else "loaded", self.name, as_of.time))
+
+    def _delivery(self, file: Landed, as_of: AsOf, number: int) -> Delivery:
+        settings = self.source.settings
+        return Delivery(
+            delivery_id=number,
+            source=self.source.name,
+            file_name=file.name,
+            as_of=as_of.instant(settings.timezone),
+            written_as_of=as_of.time,
+            read_at=as_of.last_instant(settings.timezone),
+            whole_day=as_of.whole_day,
+            mode=settings.mode,
+            parts=settings.parts or 1,
+            is_distinct=settings.identical_files,
+            archive_stamp=file.stamp,
+            reading=self._encoded_reading,
+        )
+
+    def _mark_distinct(self, standing: Iterable[Delivery], new: dict[Delivery, Landed]) -> None:
+        """Parts without rows all look alike."""
+        for delivery, file in new.items():
+            self.contents.describe(delivery, file)
+        seen = {twin_key(delivery) for delivery in standing if delivery not in new}
+        for delivery, file in new.items():
+            if (key := twin_key(delivery)) in seen:
+                if delivery.content not in self._has_rows:
+                    self._has_rows[delivery.content] = _has_rows(files.File(0, file.path, file.name, self.reading))
+                delivery.is_distinct = not self._has_rows[delivery.content]
+            seen.add(key)
+
+    def _refuse_overlap(self, repeat: Delivery, correction: Delivery, file: Landed) -> None:
+        """A repeat comes into force when its twin is corrected, unless it may be just a copy of the wrong file."""
+        path = archive.find(self.folders, repeat)
+        if self.source.key and path:
+            pair = [
+                files.File(0, path, repeat.file_name, repeat.settings()),
+                files.File(1, file.path, file.name, self.reading),
+            ]
+            if not _share_a_key(self.source, pair):
+                return
+        raise RefusedFile(
+            correction.file_name,
+            f"the file that it corrects also came as {repeat.file_name}, which would now count beside it."
+            f" If that was only a copy, run `starvault undo {repeat.file_name}`; otherwise land its correction too.",
+        )
+
+    def _accept(
+        self,
+        new: dict[Delivery, Landed],
+        again: dict[Landed, Delivery],
+        standing: Iterable[Delivery],
+        before: Collection[str],
+    ) -> None:
+        name = self.source.name
+        firsts = {twin_key(delivery): delivery for delivery in standing if delivery.status != "repeat"}
+        for delivery, file in new.items():
+            delivery.archive_path = self._free_path(delivery.written_as_of, file)
+            self.arrivals.append(Arrival(file, name, delivery.archive_path, delivery))
+            outcome = "correction" if file.name in before else delivery.status
+            reason = f"as {firsts[twin_key(delivery)].file_name}" if delivery.status == "repeat" else None
+            self.outcomes.append(FileOutcome(file.name, outcome, name, delivery.as_of, reason))
+        for file, delivery in again.items():
+            self.arrivals.append(Arrival(file, name, self._free_path(delivery.written_as_of, file), None))
+            self.outcomes.append(FileOutcome(file.name, "repeat", name, delivery.as_of, f"as {delivery.file_name}"))
+        self.new |= new
+
+    def _free_path(self, time: dt.datetime, file: Landed) -> str:
+        path = archive.free_path(self.folders.archive, self.source.name, time, file.name, self._taken)
+        self._taken.add(path)
+        return path
+
+
+def _reads_alike(delivery: Delivery, today: Reading) -> bool:
+    """Whether today's settings give a file the values that it was given. An erasure adds some of its own."""
+    earlier, is_blanked = delivery.settings(), delivery.archive_checksum != delivery.checksum
+
+    def settings(reading: Reading) -> list[object]:
+        fields = []
+        for name, now in today.fields.items():
+            field = reading.fields.get(name, now)
+            spelling = (field.format, field.decimal) if now.format or now.decimal or not is_blanked else ()
+            nulls = reading.nulls if field.nulls is None else field.nulls
+            zone = field.timezone or reading.timezone
+            fields.append((spelling, set(field.headers), field.years_from, field.default, set(nulls), zone))
+        trailer = reading.trailer and reading.trailer.when
+        return [fields, reading.encoding, reading.header, reading.separator, reading.sheet, reading.skip_when, trailer]
+
+    return settings(earlier) == settings(today)
+
+
+def _has_rows(file: files.File) -> bool:
+    with closing(Workbench()) as bench:
+        try:
+            staged = files.stage(bench, {name: field.type for name, field in file.reading.fields.items()}, [file])
+        except RefusedFile:  # the load meets it again
+            return True
+    return bool(staged.counts[file.delivery_id] or staged.rejects)
+
+
+def _share_a_key(source: Source, pair: Sequence[files.File]) -> bool:
+    lenient = [files.File(one.delivery_id, one.path, one.name, replace(one.reading, max_rejects=2**62)) for one in pair]
+    with closing(Workbench()) as bench:
+        rows = files.stage(bench, source.stored, lenient, only=source.key).rows
+        shared = f"SELECT 1 FROM {rows} GROUP BY {sql.names(source.key)} HAVING count(DISTINCT _delivery_id) > 1"
+        return bool(bench.rows(f"{shared} LIMIT 1"))

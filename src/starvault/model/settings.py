@@ -51,7 +51,7 @@ class Source(Described, frozen=True, kw_only=True):
     deleted_when: str | None = None
     as_of: str | None = None
     as_of_format: str | None = None
-    parts: Annotated[int, Meta(ge=1)] = 1
+    parts: Annotated[int, Meta(ge=1)] | None = None
     identical_files: bool = False
     unterminated: bool = False
     max_rejects: Count = 0
@@ -73,6 +73,7 @@ class Source(Described, frozen=True, kw_only=True):
     exclude: Names = []
     tenant: str | None = None
     row_security: bool = False
+    purged: bool | None = None
     renamed_from: str | None = None
 
 

@@ -2,11 +2,15 @@
 
 import codecs
 from collections.abc import Collection
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from starvault.model import settings, types
-from starvault.model.design import Origin, Source
+from starvault.model.design import Expression, Origin, Source
 from starvault.model.document import Place
-from starvault.model.expressions import Namespace
+from starvault.model.expressions import Namespace, canonical
 from starvault.model.naming import check_names, columns_of
 from starvault.model.reading import Field, Reading
 from starvault.model.settings import as_tuple
@@ -16,6 +20,7 @@ from starvault.model.types import Types
 LINEAGE = {"_delivery_id": "integer", "_row": "integer"}
 JOURNAL = {"_valid_from": "timestamp", "_op": "text", **LINEAGE, "_valid_to": "timestamp", "_as_of": "timestamp"}
 BY_MODE = {"snapshot": {"_next_as_of": "timestamp"}, "changes": {}, "append": {}}
+MIXED = {"_event": "integer"}  # tells a key's rows of one delivery apart, where dumps and changes share a journal
 
 
 def declared_columns(asked: settings.Source, place: Place) -> dict[str, settings.Column]:
@@ -54,7 +59,21 @@ def check_zone(zone: str, place: Place) -> None:
             raise place.unknown("time zone", zone, zoneinfo.available_timezones()) from None
 
 
+class Control(Struct, frozen=True, omit_defaults=True):
+    """A source's control columns."""
+
+    effective_at: str | None = None
+    business_dates: bool = False
+    version: tuple[str, ...] = ()
+    deleted_when: str | None = None
+
+    @classmethod
+    def of(cls, source: settings.Source) -> "Control":
+        return cls(source.effective_at, source.business_dates, as_tuple(source.version), source.deleted_when)
+
+
 def build_source(name: str, asked: settings.Source, kept: Types, place: Place) -> Source:
+    """`kept` holds the columns that its history has from earlier models, and `MIXED` if its journal needs those."""
     declared = declared_columns(asked, place)
     check_names(declared, place / "columns")
     columns = {name: declared_type(column.type, place / "columns" / name) for name, column in declared.items()}
@@ -63,26 +82,27 @@ def build_source(name: str, asked: settings.Source, kept: Types, place: Place) -
     deleted_when = (
         Namespace(columns).condition(asked.deleted_when, place / "deleted_when") if asked.deleted_when else None
     )
-    control = (asked.effective_at, *as_tuple(asked.version), *(deleted_when.inputs if deleted_when else ()))
-    named = {column.casefold() for column in columns}
-    stored = columns | {column: kind for column, kind in kept.items() if column.casefold() not in named}
+    taken = {column.casefold() for column in (*columns, *MIXED)}
+    stored = columns | {column: kind for column, kind in kept.items() if column.casefold() not in taken}
     key_types = {column: columns[column] for column in key}
     identity = {"snapshot": (*key, "_as_of"), "changes": (*key, *LINEAGE), "append": key or tuple(LINEAGE)}[asked.mode]
-    table = Table("history", name, stored | JOURNAL | BY_MODE[asked.mode], identity, indexes=(("_as_of",),))
-    aside = (
-        Table("history", f"_{name}_rejected", key_types | {"_as_of": "timestamp"}, (*key, "_as_of"))
-        if asked.mode == "snapshot"
-        else Table("history", f"_{name}_repeats", key_types | LINEAGE | {"_as_of": "timestamp"}, (*key, *LINEAGE))
-    )
+    own = JOURNAL | BY_MODE[asked.mode]
+    if MIXED.keys() <= kept.keys() and asked.mode != "append":
+        own, identity = JOURNAL | BY_MODE["snapshot"] | MIXED, (*key, "_delivery_id", *MIXED)
+    table = Table("history", name, stored | own, identity, indexes=(("_as_of",),))
+    is_dated_by_day = columns.get(asked.effective_at or "") == "date"
     return Source(
         name=name,
         table=table,
         definition={
             "mode": asked.mode,
-            "key": str(key),
-            "effective_at": str(asked.effective_at),
-            "version": str(asked.version),
-            "deleted_when": str(deleted_when and deleted_when.sql),
+            "key": ", ".join(key),
+            "origin": "database" if asked.connection else "files",
+            "effective_at": asked.effective_at or "",
+            "timezone": asked.timezone if is_dated_by_day else "UTC",
+            "business_dates": str(asked.business_dates).lower(),
+            "version": ", ".join(as_tuple(asked.version)),
+            "deleted_when": canonical(deleted_when.sql) if deleted_when else "",
             **{f"column {column}": "" for column in columns},
         },
         description=asked.description,
@@ -96,11 +116,63 @@ def build_source(name: str, asked: settings.Source, kept: Types, place: Place) -
             holds="_op <> 'D' AND _valid_from < _valid_to",
         ),
         key=key,
-        control=tuple(dict.fromkeys(column for column in control if column)),
+        control=_control_columns(Control.of(asked), deleted_when),
         deleted_when=deleted_when,
         stored=stored,
-        aside=aside,
+        aside=_side_table(name, asked.mode, key_types, stored),
         erased=Table("history", f"_{name}_erased", key_types, key),
+    )
+
+
+def _control_columns(control: Control, deleted_when: Expression | None) -> tuple[str, ...]:
+    columns = (control.effective_at, *control.version, *(deleted_when.inputs if deleted_when else ()))
+    return tuple(dict.fromkeys(column for column in columns if column))
+
+
+def _side_table(name: str, mode: str, key: Types, stored: Types) -> Table:
+    """What a journal of this mode forgets: a dump's rejected keys, or later copies of events."""
+    as_of = {"_as_of": "timestamp"}
+    if mode == "snapshot":
+        return Table("history", f"_{name}_rejected", key | as_of, (*key, "_as_of"))
+    held = key if mode == "append" else stored | {"_is_deletion": "boolean"}
+    return Table("history", f"_{name}_repeats", held | LINEAGE | as_of, (*key, *LINEAGE))
+
+
+def side_tables(source: Source) -> list[Table]:
+    modes = ("snapshot", "changes") if is_mixed(source) else (source.mode,) if source.key else ()
+    return [_side_table(source.name, mode, source.erased.columns, source.stored) for mode in modes]
+
+
+def is_mixed(source: Source) -> bool:
+    """Whether its journal can hold the rows of both dumps and changes."""
+    return MIXED.keys() <= source.table.columns.keys()
+
+
+def with_rules(source: Source, mode: str, is_extraction: bool, control: Control) -> Source:
+    """The source as it reads a delivery that has another mode or other control columns than today's.
+
+    Appended rows continue a history of states as changes, and a history of events reads everything as appended.
+    """
+    own = source.settings
+    mode = "append" if source.mode == "append" else "changes" if mode == "append" else mode
+    if (mode, is_extraction, control) == (source.mode, bool(own.connection), Control.of(own)):
+        return source
+    place = Place(Path(f"an earlier model of {source.name}"), None)
+    columns_of([name for name in (control.effective_at, *control.version) if name], source.stored, place)
+    deleted_when = Namespace(source.stored).condition(control.deleted_when, place) if control.deleted_when else None
+    columns = _control_columns(control, deleted_when)
+    return replace(
+        source,
+        settings=replace(
+            own,
+            mode=mode,
+            connection=(own.connection or "an earlier connection") if is_extraction else None,
+            **asdict(control) | {"version": list(control.version)},
+        ),
+        origin=replace(source.origin, columns=source.origin.columns | {name: source.stored[name] for name in columns}),
+        control=columns,
+        deleted_when=deleted_when,
+        aside=_side_table(source.name, mode, source.erased.columns, source.stored),
     )
 
 
@@ -117,6 +189,8 @@ def _check(asked: settings.Source, columns: Types, place: Place) -> None:
         columns_of(getattr(asked, setting), columns, place / setting)
     if asked.effective_at and columns[asked.effective_at] not in ("date", "timestamp"):
         raise (place / "effective_at").error(f"`{asked.effective_at}` must be a date or a timestamp.")
+    if asked.business_dates and not asked.effective_at:
+        raise (place / "business_dates").error("it says what `effective_at` means, so name that column too.")
     if asked.as_of not in (None, "modified"):
         try:
             types.coerce(asked.as_of, "timestamp")

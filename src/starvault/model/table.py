@@ -18,6 +18,7 @@ class Table:
     unique: tuple[Columns, ...] = ()  # tested by the load itself; an engine may index them as any other
     cluster_by: Columns = ()
     hashes: Columns = ()  # random text, which is not worth compressing
+    hashdiff: Columns = ()  # the columns that its hashdiff covers, in order
 
     @property
     def label(self) -> str:

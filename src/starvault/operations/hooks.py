@@ -21,9 +21,8 @@ def tell(project: Project, report: Report, failure: StarvaultError | None = None
     import subprocess
 
     hook = settings.Hook(command=hook) if isinstance(hook, str) else hook
-    refused = [f"{file.file_name}: {file.reason}" for file in report.refused]
-    level, lines = "failure" if failure or refused else "warning", [str(failure)] if failure else []
-    message = "\n".join([*lines, *refused, *report.warnings])
+    level, lines = "failure" if failure or report.refused else "warning", [str(failure)] if failure else []
+    message = "\n".join([*lines, *report.problems])
     event = {"level": level, "command": report.command, "run_id": report.run_id or None, "message": message}
     event |= {"checks": msgspec.to_builtins([check for check in report.checks if check.status != "ok"])}
     try:

@@ -1,15 +1,18 @@
 """`load`, and `plan`, which rehearses it."""
 
 from collections.abc import Callable
+from contextlib import closing
 from typing import TYPE_CHECKING, NamedTuple
 
 from starvault.audit import deliveries
 from starvault.errors import ModelError, RefusedFile, SourceError
 from starvault.intake.as_of import AsOf
-from starvault.intake.landing import Landed, StillWritten
+from starvault.intake.landing import Landed
+from starvault.intake.sorting import Permissions
 from starvault.operations import checks
 from starvault.operations.archiving import Archiving
 from starvault.operations.arrivals import Arrivals
+from starvault.operations.repair import emptied_by_migration, upgrade
 from starvault.operations.revisions import revise_history
 from starvault.operations.session import Session
 
@@ -26,23 +29,32 @@ class Request(NamedTuple):
     row_limit: int = 0
     is_ready: Callable[[Landed], bool] = lambda file: True
     tenant: str | None = None
+    allow_future: bool = False
 
 
 def load(session: Session, request: Request) -> None:
-    if not request.rehearse:
+    if request.rehearse:
+        session.carried.warnings += filter(None, [emptied_by_migration(session)])
+    else:
         session.refuse_pending_changes(additions_too=False)
-    arrivals = Arrivals(session, request.is_ready)
+        upgrade(session)
+    session.allow_future = request.allow_future
+    permissions = Permissions(session.report.started_at, request.as_of, request.replace, request.allow_future)
+    arrivals = Arrivals(session, request.is_ready, permissions)
     extractions = _extractions(session, request.tenant)
-    while True:
-        try:
-            archiving = _attempt(session, arrivals, extractions, request)
-            break
-        except (RefusedFile, SourceError) as refusal:
-            if not request.keep_going or isinstance(refusal, StillWritten):
-                raise
-            is_left_out = extractions and extractions.refuse(refusal)
-            if not is_left_out and not (isinstance(refusal, RefusedFile) and arrivals.refuse(refusal)):
-                raise
+    with closing(arrivals.contents):
+        while True:
+            try:
+                archiving = _attempt(session, arrivals, extractions, request)
+                break
+            except (RefusedFile, SourceError) as refusal:
+                if isinstance(refusal, RefusedFile) and arrivals.replace_dumps(refusal):
+                    continue
+                if not request.keep_going:
+                    raise
+                is_left_out = extractions and extractions.refuse(refusal)
+                if not is_left_out and not (isinstance(refusal, RefusedFile) and arrivals.refuse(refusal)):
+                    raise
     if not request.rehearse:
         archiving.put_away()
 
@@ -59,11 +71,13 @@ def _extractions(session: Session, tenant: str | None) -> "Extractions | None":
 
 def _attempt(session: Session, arrivals: Arrivals, extractions: "Extractions | None", request: Request) -> Archiving:
     """One transaction: files into history, history into the vault and the marts, and then the checks."""
-    batch = arrivals.sort(request.as_of, replace=request.replace)
+    batch = arrivals.sort()
     archiving = Archiving(session, arrivals.accepted, arrivals.refused)
     with session.run(rehearse=request.rehearse) as run:
         run.allow_deletes, run.row_limit = request.allow_deletes, request.row_limit
-        changed = revise_history(session, run, batch.known, batch.landed, batch.replaced)
+        reader = session.reader(batch.landed)
+        changed = revise_history(session, run, reader, batch.deliveries, batch.before)
+        arrivals.check_read(reader, batch)
         changed += archiving.seal(rehearse=request.rehearse)
         deliveries.record(run.engine, list(batch.landed), changed)
         extracted = extractions and extractions.take(run, session.next_delivery_id + len(batch.landed))

@@ -9,35 +9,105 @@ from collections.abc import Container
 from msgspec.structs import replace
 
 from starvault.audit import deliveries
-from starvault.audit.state import State
+from starvault.audit.state import FORMAT_VERSION, State
 from starvault.errors import ModelError
-from starvault.model import Model, types
-from starvault.operations import reshaping
-from starvault.operations.shapes import Shape, Shapes, source_columns, wanted_shapes
+from starvault.model import types
+from starvault.model.sources import MIXED, side_tables
+from starvault.operations import renaming, reshaping
+from starvault.operations.project import Project
+from starvault.operations.shapes import (
+    Shape,
+    Shapes,
+    kept_columns,
+    mixed_sources,
+    retired_source,
+    source_columns,
+    stored_shapes,
+    wanted_shapes,
+)
 from starvault.timeline.run import Run, Scope
 from starvault.vault.satellites import rule_rows
 
+LAYOUT = "its layout has changed"
+
 
 class Migration:
-    """`harmless` changes lose nothing, and `load` applies them. `lossy` ones wait for `migrate`."""
+    """`harmless` changes lose nothing, and `load` applies them. `lossy` ones wait for `migrate`.
 
-    def __init__(self, stored: Shapes, model: Model, drop: tuple[str, ...] = ()) -> None:
-        self.stored, self.model, self.drop = stored, model, drop
-        self.wanted = wanted_shapes(model)
+    In a `restore`, `archived` holds history's tables as the archive describes them.
+    """
+
+    def __init__(
+        self,
+        project: Project,
+        state: State,
+        drop: tuple[str, ...] = (),
+        *,
+        afresh: bool = False,
+        archived: Shapes | None = None,
+    ) -> None:
+        self.drop, self.is_upgrade = drop, state.format_version < FORMAT_VERSION
+        self.as_stored = stored_shapes(state)  # under the names that the warehouse has
+        if self.is_upgrade:
+            from starvault.operations import format_1
+
+            self.as_stored = format_1.converted_shapes(state.engine, self.as_stored)
+        self.renames = list(renaming.pending(self.as_stored, project.settings, project.place))
+        self.stored = renaming.renamed(self.as_stored, self.renames)
+        history = self.stored if archived is None else archived
+        mixed = mixed_sources(history, project.settings.sources)
+        kept = kept_columns(history, drop)
+        self.model = project.model(kept | {name: kept.get(name, {}) | MIXED for name in mixed}, afresh=afresh)
+        self.wanted = wanted_shapes(self.model, mixed)
+        if self.is_upgrade:
+            self.stored = format_1.with_todays_definitions(self.stored, self.wanted)
         self.harmless: list[str] = []
-        self.lossy: list[str] = []
+        self.lossy: list[str] = list(map(str, self.renames))
         self.replays: dict[str, bool] = {}  # sources to read again, and whether that needs every one of their files
+        self.rejudged: set[str] = set()  # sources whose stored rows may no longer be changes, or be dated otherwise
         self._check_drops()
-        for label, old in stored.items():
-            if label not in self.wanted:
+        for label, old in (self.stored | history).items():
+            if label not in self.wanted and not (old.source and label not in history):
                 self._compare_removed(label, old)
         for label, new in self.wanted.items():
             if new.kind in ("aside", "erased", "memo") or new.is_retired:
                 continue
-            if label not in stored:
+            if label not in self.stored:
                 self.harmless.append(f"{label} is new")
-            elif new != stored[label]:
-                self._compare(label, stored[label], new)
+            elif new != self.stored[label]:
+                self._compare(label, self.stored[label], new)
+        if self.is_upgrade:
+            self._add_upgrade(state.format_version)
+
+    def _add_upgrade(self, version: int) -> None:
+        self.harmless = [change for change in self.harmless if not change.endswith(LAYOUT)]
+        self.harmless.insert(0, f"the warehouse goes from format {version} to format {FORMAT_VERSION}")
+        for shape in [shape for shape in self.wanted.values() if shape.kind == "journal"]:
+            self.replays.setdefault(shape.source, False)
+            self.rejudged.add(shape.source)
+            if shape.is_retired:
+                source = retired_source(shape, [])
+                self.wanted[shape.table.label] = replace(shape, table=source.table)
+                for table in side_tables(source):
+                    self.wanted[table.label] = Shape(table, "aside", source=source.name, is_retired=True)
+
+    @property
+    def changes(self) -> list[str]:
+        return self.harmless + self.lossy if self.stored else []
+
+    @property
+    def is_pending(self) -> bool:
+        return self.stored != self.wanted or bool(self.renames) or self.is_upgrade
+
+    @property
+    def revised(self) -> set[str]:
+        """The sources whose history may change without a new delivery."""
+        return {*self.replays, *self.rejudged}
+
+    def retired_now(self) -> list[str]:
+        """The sources that the last model named, and this one does not."""
+        journals = [shape for shape in self.stored.values() if shape.kind == "journal" and not shape.is_retired]
+        return [shape.source for shape in journals if shape.source not in (*self.model.sources, *self.drop)]
 
     def _check_drops(self) -> None:
         unnamed = []
@@ -81,37 +151,49 @@ class Migration:
             retrimmed = set(old.trimmed) & set(self.model.readings[new.source].fields) != set(new.trimmed)
             if strict or harmless or before.keys() != after.keys() or retrimmed:
                 self.replays[new.source] = strict
+            if changed and new.definition["mode"] != "append":
+                self.rejudged.add(new.source)
         if new.kind == "view":
             harmless, lossy = lossy, []
         self.lossy += [f"{label}: {change}" for change in lossy]
-        self.harmless += [f"{label}: {change}" for change in harmless or ([] if lossy else ["its layout has changed"])]
+        self.harmless += [f"{label}: {change}" for change in harmless or ([] if lossy else [LAYOUT])]
 
     def begin(self, run: Run) -> None:
         """Before history is revised."""
-        if self.stored != self.wanted:
-            run.report.model_changes = self.harmless + self.lossy if self.stored else []
-            for label, shape in reversed(self.stored.items()):
-                if shape.is_view and label not in self._standing():
-                    run.engine.drop_view(shape.table)
-            self._reshape_tables(run)
-            self._withdraw_dropped(run)
+        if not self.is_pending:
+            return
+        run.report.model_changes = list(dict.fromkeys(run.report.model_changes + self.changes))
+        for label, shape in reversed(self.as_stored.items()):
+            if shape.is_view and label not in self._standing():
+                run.engine.drop_view(shape.table)
+        for number, rename in enumerate(self.renames):
+            renaming.carry_over(run, renaming.renamed(self.as_stored, self.renames[:number]), rename)
+        self._reshape_tables(run)
+        self._withdraw_dropped(run)
 
     def finish(self, run: Run, state: State) -> None:
         """After it: a view would have held on to a journal that was made anew."""
-        readers, earlier = self.model.settings.readers, state.get("readers", list[str], [])
-        if self.stored != self.wanted:
+        if self.is_pending:
             self._create_views(run, self._standing())
             state.save({"shapes": self.wanted})
-        if readers != earlier or (readers and self.stored != self.wanted):
-            run.engine.grant("mart", readers, [role for role in earlier if role not in readers])
+        readers, earlier = self.model.settings.readers, state.get("readers", list[str], [])
+        own = [shape.table for shape in self.wanted.values() if shape.table.schema == "mart"]
+        if self.is_upgrade and (closed := run.engine.revoke_schema("mart", earlier, own)):
+            run.report.warnings.append(
+                f"`readers` can no longer read {', '.join(closed)}, which starvault did not make."
+                " Grant that yourself if they should."
+            )
+        run.engine.grant_select(own, readers, [role for role in earlier if role not in readers])
+        if readers != earlier:
             state.save({"readers": readers})
 
     def _standing(self) -> Shapes:
         """Mere additions leave views, and so their readers, alone."""
-        return self.stored if all(self.wanted.get(label) == shape for label, shape in self.stored.items()) else {}
+        is_kept = all(self.wanted.get(label) == shape for label, shape in self.as_stored.items())
+        return self.as_stored if is_kept and not self.is_upgrade else {}
 
     def _reshape_tables(self, run: Run) -> None:
-        stale = {"vault", "mart"} if self.replays else set()
+        stale = {"vault", "mart"} if self.revised or self.renames else set()
         for label in self.stored | self.wanted:
             old, new = self.stored.get(label), self.wanted.get(label)
             if old == new:
@@ -126,10 +208,10 @@ class Migration:
                 reshaping.create(run, new.table)
         stale |= {"mart"} if "vault" in stale else set()
         run.stale |= {label for label, table in self.model.tables().items() if table.schema in stale}
-        run.replayed |= set(self.replays)
+        run.replayed |= self.revised
 
     def _withdraw_dropped(self, run: Run) -> None:
-        withdrawn = [one for one in deliveries.recorded(run.engine, self.drop) if one.status == "loaded"]
+        withdrawn = [one for one in deliveries.recorded(run.engine, self.drop) if not one.is_withdrawn]
         for delivery in withdrawn:
             delivery.status, delivery.withdrawn_run_id = "undone", run.id
         deliveries.record(run.engine, changed=withdrawn)

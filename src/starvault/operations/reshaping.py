@@ -1,7 +1,6 @@
 """Gives stored tables a new layout, and keeps the rows that still fit it."""
 
 from starvault import sql
-from starvault.errors import ModelError
 from starvault.mart import inferred
 from starvault.model import types
 from starvault.model.table import Columns, Table
@@ -32,12 +31,13 @@ def reshape(run: Run, old: Shape, new: Shape) -> None:
     dimension = run.model.mart.dimensions.get(_dimension_name(new.table))
     identity = {*new.table.key, *(dimension.key if dimension else ())}
     rekeyed = (old.table.key, old.definition.get("key")) != (new.table.key, new.definition.get("key"))
+    if "_event" in added and old.definition["key"] == new.definition["key"] and "_next_as_of" in before:
+        _copy(run, old.table, new.table, added, {"_event": "coalesce(_row, 0)"})
+        return
     if not (rekeyed or identity & set(added) or new.kind == "memo"):
         _alter(run, old.table, new.table, lost, added)
         run.redefined[new.table.label] = (*added, *(part.removeprefix("column ") for part in old.changed_parts(new)))
         return
-    if new.kind == "erased" and run.engine.rows(f"SELECT 1 FROM {old.table} LIMIT 1"):
-        raise ModelError(f"Keys of {new.source} were erased, so its key cannot change. Declare a new source instead.")
     drop(run, old.table)
     create(run, new.table)
 
@@ -54,7 +54,13 @@ def _alter(run: Run, old: Table, new: Table, lost: Columns, added: Columns) -> N
         if old != new:
             engine.alter(new, drop=lost, add=added, widen=retyped)
         return
-    cells = {name: "NULL" if name in added else sql.quote(name) for name in new.columns}
+    _copy(run, old, new, added, {})
+
+
+def _copy(run: Run, old: Table, new: Table, added: Columns, filled: dict[str, str]) -> None:
+    engine = run.engine
+    retyped = [name for name, kind in new.columns.items() if name not in added and kind != old.columns[name]]
+    cells = {name: "NULL" if name in added else sql.quote(name) for name in new.columns} | filled
     cells |= {name: engine.text(cells[name], old.columns[name]) for name in retyped if new.columns[name] == "text"}
     typed = sql.aliased({name: engine.cast(value, new.columns[name]) for name, value in cells.items()})
     copy = engine.work("retyped", f"SELECT {typed} FROM {old}")

@@ -1,81 +1,109 @@
-"""Applies new, withdrawn and replayed deliveries to history, and records them."""
+"""Applies new, withdrawn and replayed deliveries to history."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from starvault import history
-from starvault.audit.deliveries import Delivery, encoded
+from starvault import history, sql
+from starvault.audit.deliveries import Delivery, encoded, in_force
 from starvault.history import Revision
 from starvault.intake.reader import Reader
+from starvault.model import types
 from starvault.model.design import Source
-from starvault.model.reading import Reading
+from starvault.model.reading import Field, Reading
+from starvault.model.sources import side_tables
 from starvault.operations.session import Session
 from starvault.timeline.run import Run
 
 
 def revise_history(
-    session: Session,
-    run: Run,
-    known: Sequence[Delivery],
-    landed: Mapping[Delivery, Path],
-    withdrawn: Sequence[Delivery],
+    session: Session, run: Run, reader: Reader, deliveries: Sequence[Delivery], before: Mapping[Delivery, str]
 ) -> list[Delivery]:
-    """`known` holds the earlier deliveries of the sources concerned. Gives those whose records have changed."""
-    reader, changed = session.reader(landed), list(withdrawn)
-    for delivery in withdrawn:
-        delivery.withdrawn_run_id = run.id
+    """Make history what the deliveries of status `loaded` give. `before` has the status that the earlier ones had.
+
+    Gives the earlier deliveries whose records have changed.
+    """
+    changed = [delivery for delivery, status in before.items() if delivery.status != status]
+    for delivery in changed:
+        delivery.withdrawn_run_id = None if delivery.status == "loaded" else run.id
     with reader.reading_ahead(list(run.model.sources.values())):
-        for name, source in run.model.sources.items():
-            new, gone, earlier = ([one for one in group if one.source == name] for group in (landed, withdrawn, known))
-            earlier = [one for one in earlier if one.status == "loaded"]
-            all_needed = session.migration.replays.get(name, False)
-            again = _to_read_again(run, reader, source, earlier, all_needed) if name in run.replayed else []
-            if new or gone or again:
-                is_first = len(again) == len(earlier) and (bool(again) or not gone)
-                if again and is_first:
-                    _empty(run, source)
-                in_force, fresh = (sorted(old + new, key=lambda one: one.order) for old in (earlier, again))
-                history.revise(run, reader, revision := Revision(source, in_force, fresh, gone, is_first))
-                changed += [delivery for delivery in revision.fresh if delivery not in landed]
+        for name, source in session.sources.items():
+            own = [delivery for delivery in deliveries if delivery.source == name]
+            changed += (one for one in _revise(session, run, reader, source, own, before) if one in before)
     return changed
 
 
-def _empty(run: Run, source: Source) -> None:
-    for table in (source.table, *([source.aside] if source.key and source.mode != "changes" else [])):
-        run.engine.drop(table)
-        run.engine.create(table)
-
-
-def _to_read_again(
-    run: Run, reader: Reader, source: Source, earlier: list[Delivery], all_needed: bool
+def _revise(
+    session: Session, run: Run, reader: Reader, source: Source, own: list[Delivery], before: Mapping[Delivery, str]
 ) -> list[Delivery]:
+    """Gives the deliveries that were read."""
+    migration, loaded = session.migration, in_force(own)
+    staying = [delivery for delivery in loaded if before.get(delivery) == "loaded"]
+    gone = [delivery for delivery in own if before.get(delivery) == "loaded" and delivery.status != "loaded"]
+    again = []
+    if source.name in migration.replays:
+        again = staying if migration.replays[source.name] else _still_archived(run, reader, source, staying)
+    if upgrade := session.upgrade:
+        again = again if migration.replays.get(source.name) else upgrade.to_read(again)
+        gone += upgrade.under_former_as_of([delivery for delivery in own if before.get(delivery) == "loaded"])
+    untouched = set(staying) - set(again)
+    fresh = [delivery for delivery in loaded if delivery not in untouched]
+    if not (fresh or gone or (source.name in migration.revised and loaded)):
+        return []
+    for delivery in (one for one in fresh if one in before and source.name in run.model.readings):
+        delivery.reading = encoded(_updated(delivery.settings(), run.model.readings[source.name]))
+    is_first = not untouched and (bool(again) or not gone)
+    if upgrade and again and not migration.replays.get(source.name):  # so that a plan shows just the rows that change
+        is_first = False
+    if again and is_first:
+        for table in (source.table, *side_tables(source)):
+            run.engine.drop(table)
+            run.engine.create(table)
+    revision = Revision(source, loaded, fresh, gone, is_first)
+    if source.name in migration.rejudged and not is_first:
+        keys = f"SELECT DISTINCT {sql.names(source.origin.key)} FROM {source.table}"
+        revision = revision._replace(revisited=run.engine.work("keys", keys).name)
+    reader.kept_whole = set() if upgrade else set(again)
+    history.revise(run, reader, revision)
+    if upgrade:
+        upgrade.warn(run, reader, source, loaded)
+    return revision.fresh
+
+
+def _still_archived(run: Run, reader: Reader, source: Source, deliveries: list[Delivery]) -> list[Delivery]:
     """For a new column, files that are no longer in the archive keep the rows that they gave."""
-    lost = [] if all_needed else [delivery for delivery in earlier if not reader.find(delivery)]
+    lost = [delivery for delivery in deliveries if not reader.find(delivery)]
     if lost:
         run.report.warnings.append(
             f"{source.name}: {len(lost)} files, {lost[0].file_name} first, are no longer in the archive."
-            " Their rows stay as they were read, with NULL in new columns."
+            " Their rows stay as they were read, with NULL in any new columns."
         )
-    lost_dumps = {delivery.as_of for delivery in lost} if source.mode == "snapshot" else set()
-    again = [delivery for delivery in earlier if delivery not in lost and delivery.as_of not in lost_dumps]
-    for delivery in again:
-        delivery.reading = encoded(_updated(delivery.settings(), run.model.readings[source.name]))
-    return again
+    files, dumps = set(lost), {delivery.as_of for delivery in lost if source.mode == "snapshot"}  # a dump is read whole
+    return [delivery for delivery in deliveries if delivery not in files and delivery.as_of not in dumps]
 
 
-def _updated(old: Reading, new: Reading) -> Reading:
-    """A file is spelled as it was, but gives the columns and types of today's model. It may lack the new ones."""
+def _updated(old: Reading, today: Reading) -> Reading:
+    """A file's columns are read as they were. One that is added or retyped is read with today's settings."""
     fields = dict(old.fields)
-    for name, field in new.fields.items():
-        if name not in fields:
-            fields[name] = replace(field, optional=name not in new.key)
-        elif field.type == fields[name].type:
+    for name, field in today.fields.items():
+        if name in fields and field.type == fields[name].type:
             fields[name] = replace(fields[name], trim=field.trim)
-        else:
-            headers = tuple(dict.fromkeys(fields[name].headers + field.headers))
-            fields[name] = replace(
-                field, headers=headers, optional=fields[name].optional, format=field.format or fields[name].format
-            )
-    return replace(old, fields=fields, key=new.key, max_rejects=max(old.max_rejects, new.max_rejects))
+            continue
+        nulls = None if today.nulls == old.nulls else today.nulls
+        field = replace(field, nulls=nulls, timezone=None if today.timezone == old.timezone else today.timezone)
+        fields[name] = (
+            _retyped(fields[name], field) if name in fields else replace(field, optional=name not in today.key)
+        )
+    return replace(old, fields=fields, key=today.key, max_rejects=max(old.max_rejects, today.max_rejects))
+
+
+def _retyped(old: Field, new: Field) -> Field:
+    """A wider type changes no value, so there the file's own spelling goes first."""
+    first, second = (old, new) if types.widens(old.type, new.type) else (new, old)
+    return replace(
+        new,
+        headers=tuple(dict.fromkeys(old.headers + new.headers)),
+        optional=old.optional,
+        format=first.format or second.format,
+        decimal=first.decimal or second.decimal,
+    )

@@ -1,25 +1,38 @@
 """Holds the warehouse for one command, and runs its work as one recorded transaction."""
 
-from collections.abc import Iterator, Mapping
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from starvault import mart, vault
 from starvault.audit import checks, deliveries, report
 from starvault.audit.deliveries import Delivery
 from starvault.audit.report import Report
-from starvault.audit.state import State
+from starvault.audit.state import FORMAT_VERSION, State
+from starvault.audit.tables import DELIVERIES
 from starvault.engines import Engine
-from starvault.errors import EngineError, ModelError, StarvaultError, masked
+from starvault.errors import EngineError, ModelError, RefusedFile, StarvaultError, masked
+from starvault.intake import erasures
 from starvault.intake.reader import Reader
+from starvault.model.design import Source
 from starvault.model.table import Table
-from starvault.operations import hooks
+from starvault.operations import hooks, renaming
+from starvault.operations.ledger import Ledger, Position, SourceRecord, shapes_of, sources_of
 from starvault.operations.migration import Migration
 from starvault.operations.project import Project
-from starvault.operations.shapes import kept_columns, stored_shapes
+from starvault.operations.shapes import Shapes, retired_source
+from starvault.timeline import values
 from starvault.timeline.run import Progress, Run
 
+if TYPE_CHECKING:
+    from starvault.operations.format_1 import Upgrade
+
 TIDY_EVERY = 16  # runs
+DELIVERED = ("loaded", "correction", "repeat", "undone")  # what can change a source's deliveries
 
 
 class Session:
@@ -27,28 +40,121 @@ class Session:
         self, project: Project, engine: Engine, blank: Report, progress: Progress, drop: tuple[str, ...]
     ) -> None:
         self.project, self.engine, self.progress, self.folders = project, engine, progress, project.folders
-        self.state = State(engine)
-        stored = stored_shapes(self.state)
-        self.model = project.model(kept_columns(stored, drop), afresh=blank.command in ("load", "plan", "migrate"))
-        self.migration = Migration(stored, self.model, drop)
-        self.erased: list[str] = self.state.get("erased", list[str], [])
-        self.report = blank
+        self.report, self.drop = blank, drop
+        self.allow_future = False
+        self.carried = Report(command="", run_id=0, started_at=blank.started_at)  # from an upgrade before the command
+        self.read_warehouse()
+
+    def read_warehouse(self) -> None:
+        """Hold the warehouse against its archive and against the model."""
+        project, command = self.project, self.report.command
+        self.state, self.ledger = State(self.engine), Ledger(self.folders.archive)
+        self.position: Position = self.state.get("position", Position, Position())
+        self.archived: dict[str, SourceRecord] = {}  # in a `restore`
+        archived_shapes = self._read_archive() if self.ledger.is_ahead_of(self.position) else None
+        if project.has_databases:
+            project.connections.follows_losses = command != "load"
+        afresh = command in ("load", "plan", "migrate")
+        self.migration = Migration(project, self.state, self.drop, afresh=afresh, archived=archived_shapes)
+        self.model = self.migration.model
+        self._names = {rename.old: rename.new for rename in self.migration.renames if rename.section == "sources"}
+        self.erased: list[str] = [self._names.get(name, name) for name in self.state.get("erased", list[str], [])]
         self.report.run_id, self.next_delivery_id = self.state.next_ids()
         self.is_published = False
+        self._refuse_another_project()
+        self.upgrade: Upgrade | None = None
+        if self.migration.is_upgrade:
+            from starvault.operations import format_1
+
+            self.upgrade = format_1.Upgrade(self.engine, self.folders, self.sources, self.migration.stored, self._names)
+            self.next_delivery_id = max([self.next_delivery_id, *(one.delivery_id + 1 for one in self.upgrade.records)])
+
+    def _read_archive(self) -> Shapes:
+        """For an archive that is ahead of the warehouse: history's tables as it describes them."""
+        if self.report.command != "restore":
+            raise StarvaultError(
+                f"The archive {self.folders.archive} has deliveries or erasures that this warehouse lacks. If the"
+                " warehouse is new or comes from a backup, run `starvault restore`. If it is another one, give it an"
+                " `archive` of its own."
+            )
+        project, records = self.project, self.ledger.sources()
+        shapes = shapes_of(records)
+        renames = list(renaming.pending(shapes, project.settings, project.place))
+        names = {rename.old: rename.new for rename in renames}
+        for name, record in records.items():
+            self.archived[names.get(name, name)] = record
+            for delivery in record.deliveries:
+                delivery.source = names.get(name, name)
+        if project.has_databases and self.ledger.head:
+            project.connections.recall(self.state.assume("reflected", self.ledger.head.reflected))
+        return renaming.renamed(shapes, renames)
+
+    def _refuse_another_project(self) -> None:
+        """Its model would look like a changed one, and `migrate` would drop the first project's tables."""
+        recorded = self.state.get("archive", str, "")
+        if self.ledger.head or not self.migration.lossy or recorded == str(self.folders.archive):
+            return
+        paths = [path for (path,) in self.engine.rows(f"SELECT archive_path FROM {DELIVERIES}")]
+        is_other = recorded or self.migration.retired_now()
+        if is_other and paths and not any((self.folders.archive / path).exists() for path in paths):
+            raise ModelError(
+                f"This warehouse was built from another model, with {recorded or 'another folder'} as its archive."
+                " Give this project a `warehouse` of its own. If it is the same project, point `archive` to its files."
+            )
+
+    @property
+    def retired(self) -> dict[str, Source]:
+        """The sources whose history is kept although the model no longer names them."""
+        journals = [shape for shape in self.migration.wanted.values() if shape.kind == "journal" and shape.is_retired]
+        return {shape.source: retired_source(shape, self._patterns(shape.source)) for shape in journals}
+
+    def _patterns(self, source: str) -> list[str]:
+        """Globs for the names that a source's files had."""
+        named = f'SELECT file_name FROM {DELIVERIES} WHERE "source" = {self.engine.literal(source)}'
+        names = [name.rpartition("/")[2] for (name,) in self.engine.rows(named)] if self.state.exists else []
+        return sorted({re.sub(r"\d[\d_T-]*", "*", glob.escape(name)) for name in names})
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """All that have history."""
+        return self.model.sources | self.retired
 
     def deliveries(self, *sources: str) -> list[Delivery]:
-        return deliveries.recorded(self.engine, sources) if self.state.exists else []
+        """As the warehouse records them, under their sources' names in today's model."""
+        if self.upgrade:
+            return self.upgrade.deliveries(sources)
+        names = {*sources, *(old for old, new in self._names.items() if new in sources)}
+        found = deliveries.recorded(self.engine, sorted(names)) if self.state.exists else []
+        for delivery in found:
+            delivery.source = self._names.get(delivery.source, delivery.source)
+        return found
+
+    def statuses(self, known: Sequence[Delivery]) -> dict[Delivery, str]:
+        """The status by which history has each of the deliveries."""
+        if self.upgrade:
+            return {one: self.upgrade.status_before.get(one.delivery_id, "unknown") for one in known}
+        return {delivery: delivery.status for delivery in known}
 
     def reader(self, landed: Mapping[Delivery, Path] | None = None) -> Reader:
-        return Reader(self.engine, self.folders, self.report, landed or {}, self.erased)
+        reader = Reader(self.engine, self.folders, self.report, landed or {}, self.erased)
+        reader.allow_future, reader.is_upgrade = self.allow_future, bool(self.upgrade)
+        return reader
+
+    def clear_report(self) -> None:
+        """Before an attempt."""
+        report, carried = self.report, self.carried
+        report.steps, report.checks = [], []
+        report.notes, report.warnings = list(carried.notes), list(carried.warnings)
+        report.model_changes = list(carried.model_changes)
 
     def rewind(self, name: str) -> list[Table]:
         """After history lost rows or values of a source: set its watermarks back. Gives the tables concerned."""
-        if not self.model.sources[name].settings.connection:
-            return []
         from starvault.audit.watermarks import FINGERPRINTS, WATERMARKS, Watermarks
 
-        Watermarks(self.engine).rewind(self.model.sources[name])
+        if not self.engine.exists(WATERMARKS):
+            return []
+        source = self.sources[name]
+        Watermarks(self.engine).rewind(source, values.version_order(source, self.engine.expression))
         return [WATERMARKS, FINGERPRINTS]
 
     def refuse_pending_changes(self, *, additions_too: bool = True) -> None:
@@ -67,17 +173,51 @@ class Session:
         run = Run(self.engine, self.model, self.report, self.state.get("last_keys", dict[str, int], {}), self.progress)
         run.deep = self.state.get("deep", set[str], set())
         with self.engine.transaction(rehearse=rehearse):
-            self.state.ensure()
-            self.migration.begin(run)
+            self._begin(run)
             yield run
             if run.id % TIDY_EVERY == 0:
                 self.engine.tidy()
             self.state.save({"last_keys": run.last_keys, "erased": self.erased, "deep": sorted(run.deep)})
             if self.project.has_databases:
                 self.state.save({"reflected": self.project.connections.in_use})
-            refused = [f"{file.file_name}: {file.reason}" for file in self.report.refused]
-            report.record(self.engine, self.report, "\n".join([*refused, *self.report.warnings]) or None)
+            entry = {} if rehearse else self._ledger_entry()
+            report.record(self.engine, self.report, "\n".join(self.report.problems) or None)
         self.is_published = not rehearse
+        try:
+            self.ledger.write(entry)
+        except OSError as error:
+            self.report.warnings.append(
+                f"The archive's record could not be written, so `restore` would miss this run: {error.filename}:"
+                f" {error.strerror}. Fix that, and the next load writes it."
+            )
+
+    def _begin(self, run: Run) -> None:
+        migration = self.migration
+        self.state.ensure()
+        if self.upgrade:
+            self.upgrade.begin(run, migration.as_stored)
+            self.state.save({"format_version": FORMAT_VERSION})
+        migration.begin(run)
+        for name in self.erased if migration.is_pending else ():
+            if name in self.model.sources:
+                erasures.resolve(self.engine, self.model.sources[name])
+
+    def _ledger_entry(self) -> dict[Path, bytes]:
+        """What the archive is to record of this run."""
+        shapes, command = self.migration.wanted, self.report.command
+        changed = {file.source for file in self.report.files if file.source and file.outcome in DELIVERED}
+        has_history = changed or self.next_delivery_id > 1 or self.erased or self.archived
+        is_behind = self.ledger.is_behind(self.position)
+        if has_history and (is_behind or self.migration.is_pending or command in ("erase", "restore")):
+            changed = set(sources_of(shapes))
+        if not changed:
+            return {}
+        position = Position(self.position.warehouse_id or os.urandom(8).hex(), self.position.serial + 1)
+        entry = self.ledger.entry(self.state, position, self.report.run_id, shapes, changed)
+        if not is_behind and self.ledger.holds(entry, shapes):  # so a trial restore leaves no warehouse behind
+            position, entry = self.position, {}
+        self.state.save({"position": position, "archive": str(self.folders.archive)})
+        return entry
 
     def derive(self, run: Run) -> None:
         """Carry what changed in history through the vault and the marts."""
@@ -85,9 +225,11 @@ class Session:
         vault.derive(run)
         mart.derive(run)
 
-    def record_failure(self, message: str) -> None:
+    def record_failure(self, error: BaseException) -> None:
         """If the engine is what failed, there is nowhere to record it."""
-        self.report.status = "failed"
+        self.report.status, message = "failed", masked(str(error)) or type(error).__name__
+        if self.erased and isinstance(error, RefusedFile):
+            message = str(RefusedFile(error.file_name, "refused. The reason may quote an erased value.", error.line))
         with suppress(EngineError), self.engine.transaction():
             self.state.ensure()
             report.record(self.engine, self.report, message)
@@ -107,8 +249,12 @@ def session(
                 yield opened
             except BaseException as error:
                 if recorded and not opened.is_published:
-                    opened.record_failure(masked(str(error)) or type(error).__name__)
+                    opened.record_failure(error)
                 raise
+            if opened.is_published and opened.erased:
+                from starvault.operations import erase
+
+                erase.finish(opened)
     except StarvaultError as error:
         if recorded:
             hooks.tell(project, blank, error)

@@ -1,14 +1,17 @@
 """The tables and views that a model asks for, in the form in which the warehouse remembers them."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
 from starvault.audit.state import State
-from starvault.model import Model
+from starvault.model import Model, settings
 from starvault.model.design import Definition, Rule, Source
-from starvault.model.sources import BY_MODE, JOURNAL
+from starvault.model.document import Place
+from starvault.model.expressions import canonical
+from starvault.model.sources import BY_MODE, JOURNAL, MIXED, Control, build_source, side_tables
 from starvault.model.table import Table
 from starvault.model.types import Types
 
@@ -19,6 +22,7 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     definition: Definition = {}
     source: str = ""  # whose history it is
     trimmed: tuple[str, ...] = ()
+    is_mixed: bool = False  # its source has had deliveries of another mode or origin than today's
     is_retired: bool = False  # history that the model no longer names
 
     @property
@@ -37,14 +41,13 @@ def stored_shapes(state: State) -> Shapes:
     return shapes
 
 
-def wanted_shapes(model: Model) -> Shapes:
+def wanted_shapes(model: Model, mixed: Container[str] = ()) -> Shapes:
     shapes = []
     for target in model.targets():
         if isinstance(target, Source):
             trimmed = tuple(name for name, field in model.readings[target.name].fields.items() if field.trim)
-            shapes.append(Shape(target.table, "journal", target.definition, target.name, trimmed))
-            if target.key and target.mode != "changes":
-                shapes.append(Shape(target.aside, "aside", source=target.name))
+            shapes.append(Shape(target.table, "journal", target.definition, target.name, trimmed, target.name in mixed))
+            shapes += [Shape(table, "aside", source=target.name) for table in side_tables(target)]
             if target.key:
                 shapes.append(Shape(target.erased, "erased", source=target.name))
             continue
@@ -59,12 +62,14 @@ def wanted_shapes(model: Model) -> Shapes:
             shapes.append(Shape(memo, "memo", target.definition))
         if effectivity := getattr(target, "effectivity", None):
             shapes.append(Shape(effectivity, "derived"))
-    shapes += [Shape(Table("mart", name, {}), "view", {"sql": text}) for name, text in model.settings.views.items()]
+    shapes += [
+        Shape(Table("mart", name, {}), "view", {"sql": canonical(text)}) for name, text in model.settings.views.items()
+    ]
     return {shape.table.label: shape for shape in shapes}
 
 
 def source_columns(shape: Shape) -> Types:
-    own = JOURNAL | BY_MODE["snapshot"]
+    own = JOURNAL | BY_MODE["snapshot"] | MIXED
     return {name: kind for name, kind in shape.table.columns.items() if name not in own}
 
 
@@ -77,3 +82,42 @@ def kept_columns(stored: Mapping[str, Shape], drop: tuple[str, ...]) -> dict[str
         for shape in stored.values()
         if shape.kind == "journal"
     }
+
+
+def mixed_sources(stored: Shapes, sources: Mapping[str, settings.Source]) -> set[str]:
+    """Those whose deliveries may differ in mode: a tenant's extraction is partial, and any stays what it was."""
+    mixed = set()
+    for name, source in sources.items():
+        shape, origin = stored.get(f"history.{name}"), "database" if source.connection else "files"
+        has_moved = shape and (shape.is_mixed or shape.definition.get("origin", origin) != origin)
+        modes = {source.mode, shape.definition["mode"] if shape else source.mode}
+        if has_moved or (source.connection and (len(modes) > 1 or (source.tenant and source.mode == "snapshot"))):
+            mixed.add(name)
+    return mixed
+
+
+def control_of(journal: Shape) -> Control:
+    parts = journal.definition
+    version = tuple(filter(None, parts["version"].split(", ")))
+    is_business = parts.get("business_dates") == "true"
+    return Control(parts["effective_at"] or None, is_business, version, parts["deleted_when"] or None)
+
+
+def retired_source(journal: Shape, files: list[str]) -> Source:
+    """A source that the model no longer names, as far as its journal describes it."""
+    parts, stored, control = journal.definition, source_columns(journal), control_of(journal)
+    is_database = parts.get("origin") == "database"
+    described = settings.Source(
+        mode=parts["mode"],  # type: ignore[arg-type]
+        files=[] if is_database else files or [journal.source],
+        connection="an earlier connection" if is_database else None,
+        key=[name for name in parts["key"].split(", ") if name],
+        columns={name: kind for name, kind in stored.items() if f"column {name}" in parts},
+        effective_at=control.effective_at,
+        business_dates=control.business_dates,
+        version=list(control.version),
+        deleted_when=control.deleted_when,
+        timezone=parts.get("timezone", "UTC"),
+    )
+    kept = stored | (MIXED if journal.is_mixed else {})
+    return build_source(journal.source, described, kept, Place(Path("an earlier model"), None))

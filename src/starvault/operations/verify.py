@@ -7,12 +7,17 @@ from starvault.audit.deliveries import Delivery
 from starvault.errors import CheckFailed
 from starvault.history import Revision
 from starvault.model.design import Source
+from starvault.model.sources import is_mixed, side_tables
+from starvault.operations.repair import upgrade
 from starvault.operations.session import Session
 from starvault.sql import MAX
 from starvault.timeline.run import Run
 
 
 def verify(session: Session, *, against_archive: bool, against_source: bool = False) -> None:
+    if session.upgrade:  # which derives everything again, and compares it
+        upgrade(session, rehearse=True)
+        return
     session.refuse_pending_changes()
     known = [one for one in session.deliveries(*session.model.sources) if one.status == "loaded"]
     with session.run(rehearse=True) as run:
@@ -43,7 +48,7 @@ def verify(session: Session, *, against_archive: bool, against_source: bool = Fa
         raise CheckFailed(
             f"The warehouse is not what its deliveries give:{listed}\n"
             "`starvault rebuild` repairs the vault and the marts."
-            " To repair history, restore a backup, or load the archived files into a new warehouse."
+            " To repair history, run `starvault restore` on a new warehouse."
         )
 
 
@@ -69,16 +74,19 @@ def _of_history(run: Run, source: Source, own: Sequence[Delivery]) -> Iterator[t
     following = f"lead(_valid_from) OVER (PARTITION BY {sql.names(source.origin.key)} ORDER BY _valid_from, _valid_to)"
     chain = f"SELECT _valid_to, coalesce({following}, {MAX}) AS _next FROM {table}"
     yield label, "rows do not end where the next begins", f"SELECT count(*) FROM ({chain}) j WHERE _valid_to <> _next"
+    if is_mixed(source):
+        return
     if source.mode != "snapshot":
-        tables = [table, *([source.aside] if source.key and source.mode == "append" else [])]
-        stored = " + ".join(f"(SELECT count(*) FROM {one})" for one in tables)
+        stored = " + ".join(f"(SELECT count(*) FROM {one})" for one in (table, *side_tables(source)))
         yield label, "rows more or fewer than were read", f"SELECT abs({stored} - {sum(one.rows_kept for one in own)})"
     elif last := [one for one in own if one.as_of == own[-1].as_of]:
         low, alive = (
             sum(one.rows_kept for one in last),
             f"SELECT count(*) AS n FROM {table} WHERE _op <> 'D' AND _next_as_of = {MAX}",
         )
-        high = low + sum(one.rows_rejected for one in last)
+        high = low + run.engine.value(
+            f"SELECT count(*) FROM {source.aside} WHERE _as_of = {run.engine.literal(last[0].as_of)}"
+        )
         yield (
             label,
             "keys more or fewer than the last dump has",

@@ -10,7 +10,6 @@ from starvault.audit.state import State
 from starvault.errors import NoWarehouse
 from starvault.operations.migration import Migration
 from starvault.operations.project import Project
-from starvault.operations.shapes import kept_columns, stored_shapes
 from starvault.report import page
 from starvault.report.figures import Figures, Record, read_figures
 from starvault.report.files import written_together
@@ -31,10 +30,8 @@ def docs(project: Project, folder: Path, *, values: bool) -> Docs:
     with suppress(NoWarehouse), project.open(write=False) as engine, engine.transaction():
         state = State(engine)
         if state.exists:
-            stored = stored_shapes(state)
-            model = project.model(kept_columns(stored, ()))
-            mapping, migration = Mapping(model), Migration(stored, model)
-            pending = migration.harmless + migration.lossy if stored else []
+            migration = Migration(project, state)
+            mapping, stored, pending = Mapping(migration.model), migration.as_stored, migration.changes
             held = {label: stored[label].table for label in mapping.entries if label in stored}
             figures = read_figures(engine, [held[one] for one in held if not stored[one].is_view], values=values)
             figures.checks = [one for one in figures.checks if _is_in_use(one[-1], project)]
