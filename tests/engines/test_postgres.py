@@ -8,7 +8,7 @@ from urllib.parse import quote
 import psycopg
 import pytest
 from engines.test_boundary import PEOPLE, held, put
-from support.pgbouncer import session_pool
+from support.pgbouncer import pool
 
 from starvault import sql
 from starvault.errors import Busy, EngineError, StarvaultError
@@ -239,13 +239,22 @@ def test_a_schema_that_another_role_owns_is_named_with_the_remedy(open_engine, o
 
 
 def test_a_session_pool_serves_it_after_another_client_used_a_temporary_table(address, open_engine):
-    with session_pool(address) as pooled:
+    with pool(address, "session") as pooled:
         with psycopg.connect(pooled, autocommit=True) as other:
             other.execute("CREATE TEMP TABLE theirs AS SELECT 1")
             pid = other.execute("SELECT pg_backend_pid()").fetchone()[0]
         engine = open_engine(at=pooled)
         stored(engine)
         assert (engine.value("SELECT pg_backend_pid()"), held(engine)) == (pid, [(1, "Ann"), (2, "Bob")])
+
+
+def test_a_transaction_pool_that_shares_the_lock_is_refused(address, open_engine):
+    with pool(address, "transaction") as pooled:
+        first, second = open_engine(at=pooled), open_engine(at=pooled)
+        stored(second)
+        with pytest.raises(EngineError, match="session mode"), first.transaction():
+            put(first, PEOPLE, [(3, "Cy")])
+        assert len(held(second)) == 2
 
 
 def test_a_pause_outlasts_the_servers_idle_timeouts(bystander, open_engine):

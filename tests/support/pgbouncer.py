@@ -12,7 +12,7 @@ from support.programs import need
 
 
 @contextmanager
-def session_pool(address):
+def pool(address, mode):
     """The address of a pool of one connection to a database."""
     program, server = need("pgbouncer"), urlsplit(address)
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -23,7 +23,7 @@ def session_pool(address):
         Path(folder, "pgbouncer.ini").write_text(
             f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
-            "auth_type = scram-sha-256\nauth_file = users\npool_mode = session\ndefault_pool_size = 1\n"
+            f"auth_type = scram-sha-256\nauth_file = users\npool_mode = {mode}\ndefault_pool_size = 1\n"
         )
         user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
         with subprocess.Popen(

@@ -33,6 +33,8 @@ class Postgres(Engine):
         """A reader sees one state throughout. It needs READ WRITE for its work tables, and never commits."""
         access = "READ ONLY" if self.session.on_standby else "READ WRITE"
         self.session.run(f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if self.write else 'REPEATABLE READ'} {access}")
+        if self.write:
+            self.session.require_own_session()
 
     def _commit(self) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import socket
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
@@ -63,11 +64,11 @@ _PASSWORD = re.compile(r"(?<=[?&])((?:ssl)?password)=([^&]*)&?")
 
 def parameters(address: str) -> dict[str, Any]:
     """What an address says. Passwords are taken out before libpq reads it, as libpq quotes what it cannot parse."""
-    secrets = {name: unquote(value) for name, value in _PASSWORD.findall(address)}
+    private = {name: unquote(value) for name, value in _PASSWORD.findall(address)}
     address = _PASSWORD.sub("", address).rstrip("?&")
     if found := _USER.fullmatch(address):
         address = found[1] + found[4]
-        secrets = {"user": unquote(found[2]), "password": unquote(found[3])} | secrets
+        private = {"user": unquote(found[2]), "password": unquote(found[3])} | private
     try:
         given = conninfo_to_dict(address)
     except psycopg.Error:
@@ -80,7 +81,7 @@ def parameters(address: str) -> dict[str, Any]:
     }
     if "PGCONNECT_TIMEOUT" not in os.environ:
         defaults["connect_timeout"] = 15
-    return defaults | given | secrets | {"client_encoding": "UTF8"}
+    return defaults | given | private | {"client_encoding": "UTF8"}
 
 
 class NameTaken(EngineError):
@@ -90,6 +91,7 @@ class NameTaken(EngineError):
 class Session:
     def __init__(self, options: Options, *, write: bool) -> None:
         self._timeout = options.lock_timeout
+        self._token = secrets.token_hex(8)
         self._originals: dict[str, str] = {}
         self._reading: Generator[Any, None, None] | None = None
         try:
@@ -115,6 +117,7 @@ class Session:
         if info.server_version >= 170000:
             settings["transaction_timeout"] = "0"
         if write:
+            settings["starvault.session"] = self._token
             settings["row_security"] = "off"  # a policy that would hide stored rows from a load is an error
         else:
             settings["default_transaction_read_only"] = "on"
@@ -137,6 +140,15 @@ class Session:
                 f"The warehouse {self._db.info.dbname} is held by another session ({who})."
                 f" Waited {self._timeout:g} s. Let it finish, or raise `lock_timeout`."
             ) from None
+
+    def require_own_session(self) -> None:
+        """A transaction pool hands out other sessions than the one with the lock, and that one to other clients."""
+        if self.rows("SELECT current_setting('starvault.session', true)") != [(self._token,)]:
+            self.rollback()
+            raise EngineError(
+                "The connection is shared with other clients, so the warehouse's lock does not hold."
+                " Connect directly, or through a pool in session mode."
+            )
 
     def close(self) -> None:
         self._stop_reading()
