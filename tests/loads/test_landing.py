@@ -106,6 +106,13 @@ def test_linked_folders_are_read_once_and_loops_end(local, tmp_path_factory):
     assert [path.name for path in share.iterdir()] == ["back"]
 
 
+def test_a_link_to_a_file_that_lands_with_it_is_archived(local):
+    local.land({"sales_2026-01-01.csv": sales("1,1,,5")})
+    (local.landing / "sales_2026-01-01_link.csv").symlink_to("sales_2026-01-01.csv")
+    assert local.load().warnings == []
+    assert list(local.landing.iterdir()) == []
+
+
 @pytest.mark.parametrize("target", ["gone.csv", "sales_2026-01-02.csv"])
 def test_a_broken_link_is_refused_by_name(local, target):
     (local.landing / "sales_2026-01-02.csv").symlink_to(target)

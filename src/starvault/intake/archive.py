@@ -43,6 +43,15 @@ def partial(target: Path) -> Path:
     return target.with_name(f".{target.name}.part")
 
 
+def target_of(path: Path) -> Path | None:
+    """The file that this one was to become, if it is a partial copy."""
+    return (
+        path.with_name(path.stem[1:])
+        if path.suffix == ".part" and path.stem.startswith(".") and path.stem[1:]
+        else None
+    )
+
+
 def private_partial(target: Path) -> Path:
     """An empty file beside the target, which nobody else can read while it is written."""
     copy = partial(target)

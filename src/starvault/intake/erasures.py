@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from starvault import sql
+from starvault.audit.state import State
 from starvault.audit.tables import ERASURES
 from starvault.engines import Engine, Row
 from starvault.errors import ModelError
@@ -18,6 +19,8 @@ from starvault.model import settings
 from starvault.model.design import Source
 from starvault.model.settings import as_tuple
 from starvault.model.types import Types, coerce, in_duckdb
+
+KEPT_COLUMNS = "kept_by_erasure"
 
 
 class KeyPart(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -60,7 +63,13 @@ def resolve(engine: Engine, source: Source) -> None:
     if source.key:
         stored = engine.work("erased", f"SELECT * FROM {source.erased}")
         engine.delete(source.erased, stored.name, source.key)
-        _add(engine, source, definitions.get(todays(source), ()))
+        add(engine, source, definitions.get(todays(source), ()))
+
+
+def kept_columns(state: State) -> dict[str, list[str]]:
+    """For each source whose erasures are finished, the columns that they left alone."""
+    kept: dict[str, list[str]] = state.get(KEPT_COLUMNS, dict[str, list[str]], {})
+    return kept
 
 
 def todays(source: Source) -> Definition:
@@ -101,7 +110,7 @@ def recognise(engine: Engine, source: Source, rows: str, *, in_workbench: bool =
         erased = bench.table_of(keys, types_of(definition))
         alike = sql.all_of(f"{_roughly_read(source, column)} = {sql.quote(column.name, 'e')}" for column in definition)
         candidates += bench.rows(f"SELECT s.* FROM {delivered} s SEMI JOIN {erased} e ON {alike}")
-    _add(engine, source, (key for key in candidates if None not in key and is_erased(source, earlier, key)))
+    add(engine, source, (key for key in candidates if None not in key and is_erased(source, earlier, key)))
 
 
 def is_erased(source: Source, definitions: dict[Definition, set[Row]], key: Row | None) -> bool:
@@ -128,7 +137,8 @@ def _roughly_read(source: Source, column: KeyColumn) -> str:
     return f"TRY_CAST({cell} AS {in_duckdb(column.type)})"
 
 
-def _add(engine: Engine, source: Source, keys: Iterable[Row]) -> None:
+def add(engine: Engine, source: Source, keys: Iterable[Row]) -> None:
+    """Put keys in the source's table of erased keys."""
     if new := set(keys) - set(erased_keys(engine, source)):
         engine.insert(source.erased, engine.values(sorted(new), source.erased.columns))
 

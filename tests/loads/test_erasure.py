@@ -1,0 +1,272 @@
+import gzip
+import os
+import stat
+
+import duckdb
+import pytest
+from support.folder import SALES, VERSIONS, customers, sales
+from support.users import as_ordinary_user
+
+from starvault import ModelError, RefusedFile
+
+SECRETS = [b"Wilhelmina", b"Kristiansand", b"Trondheim", b"unreadable", b"fax-4711"]
+MONDAY = {"customers_2026-01-01.csv": customers("1,Wilhelmina,Trondheim", "2,Ben,Rome")}
+FEED = """
+sources:
+  users: {files: users*, mode: changes, key: id, deleted_when: %s, columns: {id: integer, op: text, email: text}}
+"""
+NAMES = "SELECT DISTINCT id, name FROM history.customers WHERE _op <> 'D'"
+
+
+@pytest.fixture
+def plain(local, monkeypatch):
+    """A project whose warehouse is not compressed, so that its bytes can be searched."""
+    connect = duckdb.connect
+    monkeypatch.setattr(
+        duckdb, "connect", lambda config: connect(config=config | {"force_compression": "uncompressed"})
+    )
+    return local
+
+
+def found_in(top):
+    return {secret for path in top.rglob("*") if path.is_file() for secret in SECRETS if secret in path.read_bytes()}
+
+
+def test_no_byte_of_an_erased_person_is_left(plain):
+    (plain.path / "rules.py").write_text("def label(row):\n    return f\"{row['name']}!\"\n")
+    plain.amend("""
+        sources: {customers: {max_rejects: 1, columns: {age: {type: integer, optional: true}}}}
+        dimensions: {customer: {attributes: {label: {python: 'rules:label', type: text}}}}
+        aggregates: {wide: {fact: sale, columns: [customer.name, customer.city]}}
+        vault:
+          hubs: {customer: {key: id, from: {customers: id}}}
+          satellites: {all: {hub: customer, source: customers}}
+    """)
+    first = {"customers_2026-01-01.csv": "id,name,city,fax\n1,Wilhelmina,Kristiansand,fax-4711\n2,Ben,Rome,1\n"}
+    plain.load(first | {"sales_2026-01-01.csv": sales("1,1,,5")})
+    plain.load(first)
+    plain.load({"customers_2026-01-01_copy.csv": first["customers_2026-01-01.csv"]})
+    plain.load({"customers_2026-01-02.csv": customers("1,Wilhelmina,Trondheim", "2,Ben,Rome")})
+    plain.load({"customers_2026-01-02.csv": "id,name,city,age\n1,Wilhelmina,Trondheim,unreadable\n2,Ben,Rome,3\n"})
+    plain.load(
+        {"customers_2026-01-03.csv": customers("1,Wilhelmina,Trondheim", "1,Wilhelmina,Kristiansand")}, keep_going=True
+    )
+    assert found_in(plain.path / "archive") == set(SECRETS)
+    assert [secret in (plain.path / "warehouse.duckdb").read_bytes() for secret in SECRETS[:4]] == [True] * 4
+    assert plain.warehouse.erase("customers", "1").warnings == []
+    assert found_in(plain.path) == set()
+    plain.load({"customers_2026-01-04.csv": customers("1,Wilhelmina,Trondheim", "2,Ben,Pisa")})
+    assert found_in(plain.path) == set()
+    plain.warehouse.verify(archive=True)
+    assert plain.rows("SELECT status, message FROM audit.runs WHERE command = 'erase'") == ["ok -"]
+
+
+def test_erase_keeps_the_key_its_facts_and_everyone_else(folder):
+    folder.load(MONDAY | {"sales_2026-01-01.csv": sales("1,1,,5")})
+    folder.load({"customers_2026-01-02.csv": customers("1,Ana,Pisa", "2,Ben,Rome")})
+    folder.land({"customers_2026-01-03.csv": customers("1,Ana,Kyiv", "2,Ben,Rome")})
+    assert "customers_2026-01-03.csv still holds" in folder.warehouse.erase("customers", "1").warnings[0]
+    folder.load()
+    assert folder.rows(VERSIONS) == ["1 - 2026-01-01 MAX", "2 Rome 2026-01-01 MAX"]
+    assert folder.rows(SALES) == ["1 -"]
+    folder.warehouse.verify(archive=True)
+
+
+def test_a_file_that_is_refused_later_is_blanked_and_so_is_its_reason(plain):
+    plain.amend("sources: {customers: {columns: {age: {type: integer, optional: true}}}}")
+    plain.load(MONDAY)
+    plain.warehouse.erase("customers", 1)
+    with pytest.raises(RefusedFile, match="unreadable"):
+        plain.load({"customers_2026-01-02.csv": "id,name,city,age\n1,Wilhelmina,Trondheim,unreadable\n2,Ben,Rome,3\n"})
+    plain.load({"customers_undated.csv": customers("1,Wilhelmina,Trondheim")}, keep_going=True)
+    assert found_in(plain.path) == set()
+    assert (plain.path / "rejected/customers_2026-01-02.csv").read_text() == "id,name,city,age\n1,,,\n2,Ben,Rome,3\n"
+    assert "line 2: " in (plain.path / "rejected/customers_2026-01-02.csv.reason.txt").read_text()
+
+
+def test_a_refused_file_that_cannot_be_searched_is_a_warning(local):
+    local.load(MONDAY)
+    local.warehouse.erase("customers", 1)
+    (warning,) = local.load({"customers_2026-01-02.csv": "1,Wilhelmina,Trondheim\n"}, keep_going=True).warnings
+    assert "rejected/customers_2026-01-02.csv may still hold" in warning
+    assert "Wilhelmina" not in str(local.rows("SELECT message FROM audit.runs"))
+    assert "rejected/customers_2026-01-02.csv may still hold" in local.warehouse.erase("customers", 2).warnings[0]
+
+
+def test_every_namesake_in_rejected_is_blanked(local):
+    local.amend("sources: {customers: {files: crm/*.csv}}")
+    for _ in range(2):
+        local.load({"crm/2026-01-01.csv": customers("1,Wilhelmina,Trondheim", "1,Ana,Oslo")}, keep_going=True)
+    local.warehouse.erase("customers", 1)
+    assert local.files("rejected") == ["crm/2026-01-01.csv", "v2/crm/2026-01-01.csv"]
+    assert found_in(local.path / "rejected") == set()
+
+
+@pytest.mark.parametrize("erased_first", [True, False])
+def test_a_row_whose_cells_slipped_is_erased(plain, erased_first):
+    plain.amend("sources: {customers: {max_rejects: 1}}")
+    plain.load(MONDAY)
+    if erased_first:
+        plain.warehouse.erase("customers", 1)
+    plain.load({"customers_2026-01-02.csv": "name,city,id\nWilhelmina,Oslo,Trondheim,1\nBen,Rome,2\n"})
+    if not erased_first:
+        plain.warehouse.erase("customers", 1)
+    assert found_in(plain.path) == set()
+    plain.warehouse.verify(archive=True)
+
+
+def test_an_inferred_member_that_an_erased_value_named_is_forgotten(plain):
+    plain.load({"sales_2026-01-01.csv": sales("1,Wilhelmina,,5")})
+    plain.warehouse.erase("sales", 1)
+    assert found_in(plain.path) == set()
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "header", "cell", "key"),
+    [
+        ("{columns: {id: integer}}", "{columns: {id: text}}", "id", "007", "7"),
+        ("{columns: {id: text}}", "{columns: {id: integer}}", "id", "007", "007"),
+        ("{columns: {id: {type: date, format: '%d.%m.%Y'}}}", "{columns: {id: text}}", "id", "31.01.2026", "2026-01-31"),
+        ("{}", "{key: number, columns: {id: null, number: {type: text, header: id}}}", "id", "7", "7"),
+    ],
+)
+def test_a_key_stays_erased_when_it_is_retyped_or_renamed(folder, before, after, header, cell, key):
+    folder.amend(f"sources: {{customers: {before}, sales: null}}\ndimensions: null\nfacts: null")
+    text = f"{header},name,city\n{cell},Wilhelmina,Trondheim\n"
+    folder.load({"customers_2026-01-01.csv": text})
+    folder.warehouse.erase("customers", key)
+    folder.amend(f"sources: {{customers: {after}}}")
+    folder.warehouse.migrate()
+    folder.load({"customers_2026-01-02.csv": text})
+    folder.load({"customers_undated.csv": text}, keep_going=True)
+    assert folder.rows("SELECT DISTINCT name, city FROM history.customers") == ["- -"]
+    assert found_in(folder.path / "archive") | found_in(folder.path / "rejected") == set()
+
+
+def test_a_text_that_only_rounds_to_an_erased_number_is_another_key(local):
+    local.amend("sources: {customers: {columns: {id: integer}}, sales: null}\nfacts: null")
+    local.load(MONDAY)
+    local.warehouse.erase("customers", 1)
+    local.amend("sources: {customers: {columns: {id: text}}}")
+    local.warehouse.migrate()
+    local.load({"customers_2026-01-02.csv": customers("01,Wilhelmina,Oslo", "1.2,Cy,Brno", "2,Ben,Rome", "x,Di,Linz")})
+    assert local.rows(NAMES) == ["01 -", "1 -", "1.2 Cy", "2 Ben", "x Di"]
+    assert "1.2,Cy,Brno" in (local.path / "archive/customers/2026-01-02/customers_2026-01-02.csv").read_text()
+    local.warehouse.verify(archive=True)
+
+
+def test_a_key_stays_erased_when_it_is_widened(local):
+    local.amend("dimensions: null\nfacts: null")
+    local.load(MONDAY)
+    local.warehouse.erase("customers", 1)
+    local.amend("sources: {customers: {key: [id, city]}}")
+    local.warehouse.migrate()
+    local.load({"customers_2026-01-02.csv": customers("1,Wilhelmina,Oslo", "1,Wilhelmina,Pisa", "2,Ben,Rome")})
+    assert local.rows(NAMES) == ["1 -", "2 Ben"]
+    assert found_in(local.path / "archive") == set()
+    local.warehouse.verify(archive=True)
+
+
+def test_a_key_that_would_not_find_the_erased_rows_is_refused(local):
+    local.amend("dimensions: null\nfacts: null")
+    local.load(MONDAY)
+    local.warehouse.erase("customers", 1)
+    local.amend("sources: {customers: {key: name}}")
+    with pytest.raises(ModelError, match="erased by id"):
+        local.warehouse.migrate()
+
+
+def test_a_text_that_marks_deletions_is_erased_and_its_verdicts_stay(folder):
+    folder.model(FEED % "email IS NULL")
+    events = "SELECT _op, email, _valid_from FROM history.users WHERE id = 1"
+    folder.load({"users_2026-01-01.csv": "id,op,email\n1,,Wilhelmina\n2,,b\n", "users_2026-01-02.csv": "id,op,email\n1,,\n"})
+    folder.warehouse.erase("users", 1)
+    folder.load({"users_2026-01-03.csv": "id,op,email\n1,,Wilhelmina\n"})
+    folder.warehouse.erase("users", 2)
+    folder.amend("sources: {users: {columns: {age: {type: integer, optional: true}}}}")
+    folder.load()
+    assert folder.rows(events) == ["D - 2026-01-02", "I - 2026-01-01", "I - 2026-01-03"]
+    assert found_in(folder.path / "archive") == set()
+    folder.warehouse.verify(archive=True)
+
+
+def test_a_flag_stays_without_a_warning(local):
+    local.model(FEED % "\"lower(op) IN ('d', 'gone')\"")
+    local.load({"users_2026-01-01.csv": "id,op,email\n1,insert,Wilhelmina\n1,U,Wilhelmina\n1,GONE,\n"})
+    assert local.warehouse.erase("users", 1).warnings == []
+    assert local.rows("SELECT op, email FROM history.users") == ["GONE -", "U -", "insert -"]
+
+
+def test_a_control_column_that_stays_is_a_warning_and_goes_when_it_is_one_no_longer(plain):
+    plain.model(FEED % "email = 'gone'")
+    plain.load({"users_2026-01-01.csv": "id,op,email\n1,I,Wilhelmina\n"})
+    (warning,) = plain.warehouse.erase("users", 1).warnings
+    assert "keep the key's `email`" in warning
+    plain.model(FEED % "op = 'D'")
+    plain.warehouse.migrate()
+    assert found_in(plain.path) == set()
+
+
+def test_a_retired_source_is_named_and_can_be_erased(plain):
+    plain.amend("dimensions: null\nfacts: null")
+    plain.load(MONDAY)
+    plain.amend("sources: {customers: null, crm: {files: crm*, mode: snapshot, key: id, columns: {id: text}}}")
+    plain.warehouse.migrate()
+    (warning,) = plain.load({"crm_2026-01-02.csv": "id\n1\n"}) and plain.warehouse.erase("crm", 1).warnings
+    assert "starvault erase customers 1" in warning
+    assert plain.warehouse.erase("customers", 1).warnings == []
+    assert found_in(plain.path) == set()
+
+
+def test_files_under_a_former_name_are_erased(plain):
+    plain.amend("dimensions: null\nfacts: null")
+    plain.load(MONDAY)
+    plain.amend("""
+        sources:
+          customers: null
+          crm: {renamed_from: customers, files: crm*, mode: snapshot, key: id, columns: {id: text, name: text, city: text}}
+    """)
+    plain.warehouse.migrate()
+    assert plain.warehouse.erase("crm", 1).warnings == []
+    assert found_in(plain.path) == set()
+
+
+def test_a_rewritten_file_keeps_its_owner_and_mode_and_a_hard_link_is_a_warning(local):
+    (local.landing / "customers_2026-01-01.csv.gz").write_bytes(gzip.compress(customers("1,Wilhelmina,Oslo").encode()))
+    local.load()
+    file = local.path / "archive/customers/2026-01-01/customers_2026-01-01.csv.gz"
+    owner = (1234, 4321) if os.geteuid() == 0 else (os.getuid(), os.getgid())
+    os.chown(file, *owner)
+    file.chmod(0o440)
+    (local.path / "backup").hardlink_to(file)
+    (warning,) = local.warehouse.erase("customers", 1).warnings
+    assert "hard link" in warning
+    assert gzip.decompress(file.read_bytes()).decode() == customers("1,,")
+    assert (file.stat().st_uid, file.stat().st_gid, stat.S_IMODE(file.stat().st_mode)) == (*owner, 0o440)
+
+
+@pytest.mark.parametrize("mode", [0, 0o555])
+def test_a_folder_out_of_reach_is_a_warning_until_a_later_command_finishes_the_erasure(local, mode):
+    local.load(MONDAY)
+    closed = local.path / "archive/customers/2026-01-01"
+    closed.chmod(mode)
+    result = as_ordinary_user(local, "erase", "customers", "1", "--fail-on-warning")
+    closed.chmod(0o755)
+    assert (result.returncode, str(closed) in result.stdout) == (3, True)
+    assert "not finished" in local.warehouse.status().warnings[0]
+    assert local.load().warnings == []
+    assert found_in(local.path / "archive") == set()
+    assert local.warehouse.status().warnings == []
+    local.warehouse.verify(archive=True)
+
+
+def test_an_erasure_whose_last_copy_fails_is_a_failed_run_and_the_next_load_finishes_it(plain):
+    plain.load(MONDAY)
+    plain.path.chmod(0o555)  # no room for a copy of the warehouse, whose log is there already
+    (plain.path / "warehouse.duckdb.wal").touch()
+    result = as_ordinary_user(plain, "erase", "customers", "1")
+    plain.path.chmod(0o755)
+    assert (result.returncode, "not finished" in result.stderr) == (1, True)
+    assert plain.rows("SELECT status FROM audit.runs WHERE command = 'erase'") == ["failed"]
+    assert plain.load().warnings == []
+    assert found_in(plain.path) == set()
