@@ -10,7 +10,7 @@ from starvault.audit.state import State
 from starvault.audit.tables import DELIVERIES, INFERRED, RUNS
 from starvault.engines import Engine
 from starvault.errors import NoWarehouse
-from starvault.intake import landing
+from starvault.intake import erasures, landing
 from starvault.operations.migration import Migration
 from starvault.operations.project import Project
 from starvault.operations.shapes import kept_columns, stored_shapes
@@ -22,31 +22,37 @@ class Status(msgspec.Struct):
     sources: list[dict[str, Any]] = []
     inferred: list[dict[str, Any]] = []
     model_changes: list[str] = []
+    warnings: list[str] = []
 
 
 def status(project: Project, runs: int) -> Status:
     files = landing.scan(project.folders, project.settings.sources)
-    found = Status([FileOutcome(file.name, "waiting", file.sources[0]) for file in files if file.sources])
-    found.waiting += [FileOutcome(file.name, "unmatched") for file in files if not file.sources]
+    overview = Status([FileOutcome(file.name, "waiting", file.sources[0]) for file in files if file.sources])
+    overview.waiting += [FileOutcome(file.name, "unmatched") for file in files if not file.sources]
     try:
         with project.open(write=False) as engine:
             state = State(engine)
             if not state.exists:
-                return found
+                return overview
             stored = stored_shapes(state)
             migration = Migration(stored, project.model(kept_columns(stored, ())))
-            found.model_changes = migration.harmless + migration.lossy if stored else []
+            overview.model_changes = migration.harmless + migration.lossy if stored else []
+            unfinished = set(state.get("erased", list[str], [])) - erasures.kept_columns(state).keys()
+            overview.warnings = [
+                f"An erasure in {name} is not finished. Run `starvault load` to finish it."
+                for name in sorted(unfinished & {shape.source for shape in stored.values() if shape.kind == "journal"})
+            ]
             latest = {name: sql.quote(name) for name in RUNS.columns}
-            found.runs = _named(engine, latest, f"{RUNS} ORDER BY run_id DESC LIMIT {runs:d}")
+            overview.runs = _named(engine, latest, f"{RUNS} ORDER BY run_id DESC LIMIT {runs:d}")
             counts = {"source": '"source"', "deliveries": "count(*)", "latest_as_of": "max(as_of)"}
-            found.sources = _named(engine, counts, f"{DELIVERIES} WHERE status = 'loaded' GROUP BY 1 ORDER BY 1")
+            overview.sources = _named(engine, counts, f"{DELIVERIES} WHERE status = 'loaded' GROUP BY 1 ORDER BY 1")
             counts = {"dimension": '"dimension"', "reason": "reason", "rows": "count(*)"}
-            found.inferred = _named(
+            overview.inferred = _named(
                 engine, counts, f"{INFERRED} WHERE resolved_run_id IS NULL GROUP BY 1, 2 ORDER BY 1, 2"
             )
     except NoWarehouse:
         pass
-    return found
+    return overview
 
 
 def _named(engine: Engine, cells: dict[str, str], rest: str) -> list[dict[str, Any]]:
