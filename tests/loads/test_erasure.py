@@ -7,7 +7,7 @@ import pytest
 from support.folder import SALES, VERSIONS, customers, sales
 from support.users import as_ordinary_user
 
-from starvault import ModelError, RefusedFile
+from starvault import EngineError, ModelError, RefusedFile
 
 SECRETS = [b"Wilhelmina", b"Kristiansand", b"Trondheim", b"unreadable", b"fax-4711"]
 MONDAY = {"customers_2026-01-01.csv": customers("1,Wilhelmina,Trondheim", "2,Ben,Rome")}
@@ -126,7 +126,13 @@ def test_an_inferred_member_that_an_erased_value_named_is_forgotten(plain):
     [
         ("{columns: {id: integer}}", "{columns: {id: text}}", "id", "007", "7"),
         ("{columns: {id: text}}", "{columns: {id: integer}}", "id", "007", "007"),
-        ("{columns: {id: {type: date, format: '%d.%m.%Y'}}}", "{columns: {id: text}}", "id", "31.01.2026", "2026-01-31"),
+        (
+            "{columns: {id: {type: date, format: '%d.%m.%Y'}}}",
+            "{columns: {id: text}}",
+            "id",
+            "31.01.2026",
+            "2026-01-31",
+        ),
         ("{}", "{key: number, columns: {id: null, number: {type: text, header: id}}}", "id", "7", "7"),
     ],
 )
@@ -179,7 +185,9 @@ def test_a_key_that_would_not_find_the_erased_rows_is_refused(local):
 def test_a_text_that_marks_deletions_is_erased_and_its_verdicts_stay(folder):
     folder.model(FEED % "email IS NULL")
     events = "SELECT _op, email, _valid_from FROM history.users WHERE id = 1"
-    folder.load({"users_2026-01-01.csv": "id,op,email\n1,,Wilhelmina\n2,,b\n", "users_2026-01-02.csv": "id,op,email\n1,,\n"})
+    folder.load(
+        {"users_2026-01-01.csv": "id,op,email\n1,,Wilhelmina\n2,,b\n", "users_2026-01-02.csv": "id,op,email\n1,,\n"}
+    )
     folder.warehouse.erase("users", 1)
     folder.load({"users_2026-01-03.csv": "id,op,email\n1,,Wilhelmina\n"})
     folder.warehouse.erase("users", 2)
@@ -212,7 +220,8 @@ def test_a_retired_source_is_named_and_can_be_erased(plain):
     plain.load(MONDAY)
     plain.amend("sources: {customers: null, crm: {files: crm*, mode: snapshot, key: id, columns: {id: text}}}")
     plain.warehouse.migrate()
-    (warning,) = plain.load({"crm_2026-01-02.csv": "id\n1\n"}) and plain.warehouse.erase("crm", 1).warnings
+    plain.load({"crm_2026-01-02.csv": "id\n1\n"})
+    (warning,) = plain.warehouse.erase("crm", 1).warnings
     assert "starvault erase customers 1" in warning
     assert plain.warehouse.erase("customers", 1).warnings == []
     assert found_in(plain.path) == set()
@@ -224,7 +233,7 @@ def test_files_under_a_former_name_are_erased(plain):
     plain.amend("""
         sources:
           customers: null
-          crm: {renamed_from: customers, files: crm*, mode: snapshot, key: id, columns: {id: text, name: text, city: text}}
+          crm: {renamed_from: customers, files: crm*, mode: snapshot, key: id, columns: {id: text, name: text}}
     """)
     plain.warehouse.migrate()
     assert plain.warehouse.erase("crm", 1).warnings == []
@@ -262,11 +271,12 @@ def test_a_folder_out_of_reach_is_a_warning_until_a_later_command_finishes_the_e
 
 def test_an_erasure_whose_last_copy_fails_is_a_failed_run_and_the_next_load_finishes_it(plain):
     plain.load(MONDAY)
-    plain.path.chmod(0o555)  # no room for a copy of the warehouse, whose log is there already
-    (plain.path / "warehouse.duckdb.wal").touch()
-    result = as_ordinary_user(plain, "erase", "customers", "1")
-    plain.path.chmod(0o755)
-    assert (result.returncode, "not finished" in result.stderr) == (1, True)
-    assert plain.rows("SELECT status FROM audit.runs WHERE command = 'erase'") == ["failed"]
+    obstacle = plain.path / "warehouse.duckdb.copy.tmp"
+    obstacle.mkdir()
+    with pytest.raises(EngineError, match="not finished"):
+        plain.warehouse.erase("customers", 1)
+    assert "may be left" in plain.load().warnings[0]
+    obstacle.rmdir()
+    assert plain.rows("SELECT status FROM audit.runs WHERE command = 'erase'") == ["failed", "failed"]
     assert plain.load().warnings == []
     assert found_in(plain.path) == set()

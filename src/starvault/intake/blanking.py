@@ -12,13 +12,13 @@ from starvault import sql
 from starvault.audit.deliveries import Delivery, encoded
 from starvault.engines import Engine, Row
 from starvault.intake import archive, erasures, files
-from starvault.intake.erasures import KeyColumn, erased_keys, register, resolve
+from starvault.intake.erasures import KeyColumn, erased_keys
 from starvault.intake.landing import checksum_of, stamp_of
 from starvault.model.design import Source
 from starvault.model.reading import Field, Reading
-from starvault.model.sources import LINEAGE
+from starvault.model.sources import LINEAGE, side_tables
 
-__all__ = ["erased_keys", "register", "resolve"]
+__all__ = ["erased_keys"]
 
 _WORD = r"'(?:[^']|'')+'"
 _COMPARED_WITH_WORDS = rf"\)*\s*(?:(?:=|<>|!=)\s*{_WORD}|(?:NOT\s+)?IN\s*\(\s*{_WORD})"
@@ -78,7 +78,8 @@ class Blanker:
 
     def __init__(self, engine: Engine, source: Source, reading: Reading, others: Sequence[Reading] = ()) -> None:
         self.bench, self.source, self.reading, self.others = engine.workbench, source, reading, others
-        self.definitions = erasures.by_definition(engine, source)
+        self.engine, self.definitions = engine, erasures.by_definition(engine, source)
+        self.values: Collection[str] = ()  # erased texts, to look for where a file has no key
 
     def blank(self, path: Path, target: Path, reading: Reading, delivery: Delivery | None = None) -> Blanked | None:
         """None if the file holds nothing to blank. The delivery, if any, is made to describe the copy."""
@@ -87,7 +88,7 @@ class Blanker:
         for search, keys in self._searches(path, target.name, reading, delivery):
             written = self.bench.scratch / self.bench.fresh_name("blanked")
             file = files.File(0, current, search.name, search.reading, search.plain_rows)
-            if files.blank(self.bench, file, keys, keep, written, others=self.others):
+            if files.blank(self.bench, file, keys, keep, written, others=self.others, values=self.values):
                 current = written
         if current == path:
             return None
@@ -104,13 +105,13 @@ class Blanker:
             current.unlink()
         return Blanked(copy, target, path)
 
-    def remains(self, path: Path, name: str, reading: Reading, values: Collection[str] = ()) -> list[str]:
+    def remains(self, path: Path, name: str, reading: Reading, delivery: Delivery | None = None) -> list[str]:
         """The places in a file that blanking leaves alone, though they may hold an erased key's values."""
         keep = impersonal_columns(self.source)
         places = (
             place
-            for file, keys in self._searches(path, name, reading)
-            for place in files.remains(self.bench, file, keys, keep, values, others=self.others)
+            for file, keys in self._searches(path, name, reading, delivery)
+            for place in files.remains(self.bench, file, keys, keep, values=self.values, others=self.others)
         )
         return list(dict.fromkeys(places))
 
@@ -170,12 +171,24 @@ class Blanker:
             conditions, columns = [*conditions, deleted_when.sql], [*columns, *deleted_when.inputs]
         lenient = files.File(0, file.path, file.name, replace(file.reading, max_rejects=2**62))
         staged = files.stage(self.bench, types, [lenient], only=tuple(dict.fromkeys((*key, *columns))))
+        if key == self.source.key and all(types[name] == self.source.stored[name] for name in key):
+            self._forget_misread_keys(staged.rejects, set(keys), delivery)
         erased = self.bench.table_of(keys, {name: types[name] for name in key})
         return dict(
             self.bench.rows(f"""
                 SELECT _row, coalesce({sql.any_of(conditions)}, FALSE) FROM {staged.rows} s
                 WHERE {sql.among(key, "s", erased)}""")
         )
+
+    def _forget_misread_keys(self, rejects: Sequence[files.Reject], keys: set[Row], delivery: Delivery) -> None:
+        """A dump remembers each cell of a ragged row that may be its key. In an erased row, the others are personal."""
+        misread = {key for reject in rejects if keys.intersection(reject.possible_keys) for key in reject.possible_keys}
+        rows = [(*key, delivery.as_of) for key in sorted(misread - keys)]
+        for table in side_tables(self.source) if rows else ():
+            if table.key == (*self.source.key, "_as_of"):
+                is_real = sql.among(self.source.key, "m", str(self.source.table))
+                unreal = f"SELECT * FROM {self.engine.values(rows, table.columns)} m WHERE NOT {is_real}"
+                self.engine.delete(table, self.engine.work("misread", unreal).name, table.key)
 
 
 def blank_extraction(engine: Engine, source: Source, path: Path, delivery: Delivery) -> None:

@@ -103,19 +103,6 @@ def being_written(files: Sequence[Landed]) -> set[Landed]:
     return {file for file in files if os.path.realpath(file.path) in open_files}
 
 
-def open_for_writing(folder: Path) -> set[Path]:
-    """The folder's files that a process of this machine is writing, as far as Linux's /proc shows them to us."""
-    inside, found = f"{folder.resolve()}{os.sep}", set()
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError), os.scandir(process / "fd") as descriptors:
-            for descriptor in descriptors:
-                with suppress(OSError):
-                    target = os.readlink(descriptor)  # noqa: PTH115
-                    if target.startswith(inside) and descriptor.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
-                        found.add(folder / target.removeprefix(inside))
-    return found
-
-
 class StillWritten(RefusedFile):
     """Not the file's fault, so it is never set aside."""
 

@@ -21,10 +21,10 @@ WITHHELD = "it was refused. The reason is not kept, as it may quote an erased va
 def blanker_of(session: Session, name: str) -> Blanker:
     """A retired source is read as its last delivery was."""
     readings = session.model.readings
-    source = session.model.sources.get(name) or session.retired[name]
+    source = session.sources[name]
     own = readings.get(name) or max(session.deliveries(name), key=lambda delivery: delivery.delivery_id).settings()
     others = [
-        readings[other.name] for other in session.model.sources.values() if other.settings.files and other is not source
+        readings[other.name] for other in session.model.sources.values() if other.settings.files and other.name != name
     ]
     return Blanker(session.engine, source, own, others)
 
@@ -64,7 +64,7 @@ class Archiving:
                 )
                 if copy := blanker.blank(file.path, target, reading, delivery):
                     self.copies[file] = copy
-                    self.report.warnings += left_in(target, blanker.remains(file.path, file.name, reading))
+                    self.report.warnings += left_in(target, blanker.remains(file.path, file.name, reading, delivery))
                     changed += [delivery] if delivery and delivery.run_id != self.report.run_id else []
         for file in self.refused:
             for blanker in [blankers[name] for name in file.sources if name in blankers and file.stamp]:

@@ -29,7 +29,7 @@ HARMLESS = re.compile(rf".?|[\d\W_TZ]+|(?:{FLAG_WORDS})(?:d|ed)?|ins|upd|del", r
 
 
 def erase(session: Session, name: str, parts: Sequence[object]) -> None:
-    source = (session.model.place / "sources").pick("source", name, session.model.sources | session.retired)
+    source = (session.model.place / "sources").pick("source", name, session.sources)
     key = _typed(source, parts)
     session.refuse_pending_changes()
     session.erased = sorted({*session.erased, name})
@@ -49,7 +49,7 @@ def finish(session: Session) -> None:
 
 
 def _pending(session: Session, state: State) -> list[str]:
-    sources, kept = session.model.sources | session.retired, erasures.kept_columns(state)
+    sources, kept = session.sources, erasures.kept_columns(state)
     return [
         name
         for name in session.erased
@@ -59,7 +59,7 @@ def _pending(session: Session, state: State) -> list[str]:
 
 def _erase(session: Session, new_keys: Mapping[str, Row | None]) -> None:
     """A source without a new key has all of its keys erased again. The run counts as failed until its last step."""
-    engine, outcome, sources = session.engine, session.report, session.model.sources | session.retired
+    engine, outcome, sources = session.engine, session.report, session.sources
     kept = {name: names for name, names in erasures.kept_columns(session.state).items() if name in session.erased}
     kept = {name: names for name, names in kept.items() if name not in new_keys}
     with session.run() as run:
@@ -128,10 +128,8 @@ def _blank_source(session: Session, run: Run, source: Source, key: Row | None) -
         for column, values in texts.items()
         if column not in personal and not all(_is_harmless(source, value) for value in values)
     ]
-    in_force = [delivery for delivery in known if delivery.status == "loaded"]
-    history.blank(run, session.reader(), Revision(source, in_force, [], [], is_first=False), keys)
-    if source.name in session.model.sources:
-        session.rewind(source.name)
+    history.blank(run, session.reader(), Revision(source, deliveries.in_force(known), [], [], is_first=False), keys)
+    session.rewind(source.name)
     files = FileErasure(session, source, known, {value for column in personal for value in texts.get(column, ())})
     files.write_copies()
     deliveries.record(engine, changed=known)
@@ -170,7 +168,7 @@ def _other_holders(session: Session, erased: Source, key: Row) -> list[str]:
                     f" person, run `starvault erase {source.name} {' '.join(map(str, key))}`."
                 )
     names = {name for (name,) in engine.rows(f'SELECT DISTINCT "source" FROM {tables.DELIVERIES}')}
-    dropped = session.deliveries(*(names - {*session.model.sources, *session.retired}))
+    dropped = session.deliveries(*(names - session.sources.keys()))
     folders = {session.folders.archive / delivery.archive_path.partition("/")[0] for delivery in dropped}
     return warnings + [
         f"{folder} holds the files of a dropped source, which were not searched. Delete them if they know the person."

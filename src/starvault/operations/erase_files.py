@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from starvault import sql
 from starvault.audit.deliveries import Delivery
-from starvault.audit.tables import DELIVERIES
+from starvault.audit.tables import DELIVERIES, REPEATS
 from starvault.errors import StarvaultError
 from starvault.intake import archive, landing
 from starvault.intake.blanking import Blanked
@@ -30,6 +31,7 @@ class FileErasure:
         if not self.known and self.source.name not in self.session.model.sources:
             return
         self._blanker = blanker_of(self.session, self.source.name)
+        self._blanker.values = self.values
         self._blank_archive()
         self._blank_rejected()
         try:
@@ -70,7 +72,10 @@ class FileErasure:
         """After a rename, the files lie under several names. A file without a record may be a repeat."""
         top, engine = self.folders.archive, self.session.engine
         by_path = {top / delivery.archive_path: delivery for delivery in self.known}
-        elsewhere = f'SELECT archive_path FROM {DELIVERIES} WHERE "source" <> {engine.literal(self.source.name)}'
+        other_source = f'"source" <> {engine.literal(self.source.name)}'
+        elsewhere = sql.union(
+            f"SELECT archive_path FROM {table} WHERE {other_source}" for table in (DELIVERIES, REPEATS)
+        )
         foreign = {top / path for (path,) in engine.rows(elsewhere)} - by_path.keys()
         for name in sorted({self.source.name, *(path.relative_to(top).parts[0] for path in by_path)}):
             paths = list(landing.files_under(top / name, self._missed))
@@ -95,7 +100,7 @@ class FileErasure:
 
     def _blank_rejected(self) -> None:
         """A file that no source claims any more is only searched: the same key may be another source's."""
-        top, sources = self.folders.rejected, self.session.model.sources | self.session.retired
+        top, sources = self.folders.rejected, self.session.sources
         for path in list(landing.files_under(top, self._missed)):
             name = path.relative_to(top).as_posix().removesuffix(REASON)
             names = (name, re.sub(r"^v\d+/", "", name))
@@ -120,7 +125,7 @@ class FileErasure:
         alike = delivery or next((known for known in self.known if known.checksum == checksum), None)
         reading, path = alike.settings() if alike else self._blanker.reading, path.resolve()
         with path.open("rb"):  # so that a file that cannot be opened is tried again
-            places = self._blanker.remains(path, path.name, reading, self.values)
+            places = self._blanker.remains(path, path.name, reading, delivery)
         try:
             if copy := self._blanker.blank(path, path, reading, delivery):
                 self._copies.append(copy)
@@ -140,4 +145,4 @@ class FileErasure:
         except (StarvaultError, OSError):
             if is_own:
                 return True
-        return bool(blanker.remains(path, path.name, blanker.reading, self.values))
+        return bool(blanker.remains(path, path.name, blanker.reading))

@@ -13,7 +13,7 @@ from starvault.errors import NoWarehouse
 from starvault.intake import erasures, landing
 from starvault.operations.migration import Migration
 from starvault.operations.project import Project
-from starvault.operations.shapes import kept_columns, stored_shapes
+from starvault.operations.shapes import stored_shapes
 
 
 class Status(msgspec.Struct):
@@ -35,8 +35,7 @@ def status(project: Project, runs: int) -> Status:
             if not state.exists:
                 return overview
             stored = stored_shapes(state)
-            migration = Migration(stored, project.model(kept_columns(stored, ())))
-            overview.model_changes = migration.harmless + migration.lossy if stored else []
+            overview.model_changes = Migration(project, state).changes
             unfinished = set(state.get("erased", list[str], [])) - erasures.kept_columns(state).keys()
             overview.warnings = [
                 f"An erasure in {name} is not finished. Run `starvault load` to finish it."
