@@ -271,12 +271,12 @@ def test_a_folder_out_of_reach_is_a_warning_until_a_later_command_finishes_the_e
 
 def test_an_erasure_whose_last_copy_fails_is_a_failed_run_and_the_next_load_finishes_it(plain):
     plain.load(MONDAY)
-    obstacle = plain.path / "warehouse.duckdb.copy.tmp"
-    obstacle.touch()  # where a folder must be made
+    obstacle = plain.path / "warehouse.duckdb.copy.tmp.wal"
+    obstacle.mkdir()  # where a file must be removed
     with pytest.raises(EngineError, match="not finished"):
         plain.warehouse.erase("customers", 1)
     assert "may be left" in plain.load().warnings[0]
-    obstacle.unlink()
+    obstacle.rmdir()
     assert plain.rows("SELECT status FROM audit.runs WHERE command = 'erase'") == ["failed", "failed"]
     assert plain.load().warnings == []
     assert found_in(plain.path) == set()

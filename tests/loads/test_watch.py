@@ -91,3 +91,22 @@ def test_watch_reports_files_that_stay_in_the_landing_folder_once(local):
     (report,) = local.warehouse.watch(Polls(20), settle=0)
     assert sorted(file.outcome for file in report.files) == ["loaded", "waiting"]
     assert local.rows("SELECT run_id FROM audit.runs") == ["1"]
+
+
+def test_watch_refuses_a_dump_that_lacks_a_part_once(local):
+    local.amend("sources: {customers: {max_deletes: 0.6}}")
+    low, high = (customers(*(f"{first + number},Ana,Oslo" for number in range(12))) for first in (100, 200))
+    local.load({"customers_2026-01-01_a.csv": low, "customers_2026-01-01_b.csv": high})
+    local.land({"customers_2026-01-02_a.csv": low, "sales_2026-01-01.csv": sales("1,1,,5")})
+    (report,) = local.warehouse.watch(Polls(20), settle=0)
+    assert [file.file_name for file in report.refused] == local.files("landing") == ["customers_2026-01-02_a.csv"]
+
+
+def test_watch_loads_a_dump_once_the_unfinished_file_that_held_it_back_is_gone(local):
+    local.land({"customers_2026-01-01.csv": customers("1,Ana,Oslo")})
+    unfinished = local.landing / "customers_2026-01-02.csv"
+    with closing(local.warehouse.watch(Polls(20), settle=0)) as outcomes:
+        with unfinished.open("w"):
+            assert [file.outcome for file in next(outcomes).files] == ["waiting", "waiting"]
+        unfinished.unlink()
+        assert [file.outcome for file in next(outcomes).files] == ["loaded"]

@@ -25,13 +25,16 @@ class Settling:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self._since: dict[tuple[str, str], float] = {}
+        self.is_calm = True  # at the last look, no file was still arriving
 
     def look(self, project: Project) -> frozenset[tuple[str, str]]:
         files = [file for file in landing.scan(project.folders, project.settings.sources) if file.sources]
         written = landing.being_written(files)
         seen = [(file.name, file.stamp) for file in files if file not in written]
         self._since = {file: self._since.get(file, time.monotonic()) for file in seen}
-        return frozenset((file.name, file.stamp) for file in files if self.is_ready(file))
+        ready = frozenset((file.name, file.stamp) for file in files if self.is_ready(file))
+        self.is_calm = len(ready) == len(files)
+        return ready
 
     def is_ready(self, file: Landed) -> bool:
         return time.monotonic() - self._since.get((file.name, file.stamp), float("inf")) >= self.seconds
@@ -49,7 +52,7 @@ def watch(
     project.validate()
     settling, model_stamp = Settling(settle), landing.stamp_of(project.place.file)
     tried: tuple[frozenset[tuple[str, str]], str] | None = None  # the ready files, and the model's stamp
-    pause, due = 0.0, float("inf")
+    pause, due, was_calm = 0.0, float("inf"), True
     while not stop.wait(POLL):
         stamp, ready, failure = landing.stamp_of(project.place.file), frozenset[tuple[str, str]](), None
         try:
@@ -61,10 +64,10 @@ def watch(
         if not (ready or project.has_databases or failure):
             tried = None
             continue
-        is_news = (ready, stamp) != tried
+        is_news = (ready, stamp) != tried or (settling.is_calm and not was_calm)  # a dump waits for unfinished parts
         if not is_news and time.monotonic() < due:
             continue
-        tried, pause = (ready, stamp), 0 if is_news else pause
+        tried, was_calm, pause = (ready, stamp), settling.is_calm, 0 if is_news else pause
         try:
             if failure:
                 raise failure
