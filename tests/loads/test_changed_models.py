@@ -1,7 +1,7 @@
 import pytest
-from support.folder import SALES, VERSIONS, customers, sales
+from support.folder import SALES, VERSIONS, Folder, customers, sales
 
-from starvault import ModelError, StarvaultError
+from starvault import ModelError, RefusedFile, StarvaultError
 
 KEYS = "SELECT customer_key, id, city FROM mart.dim_customer"
 
@@ -114,3 +114,77 @@ def test_a_later_format_is_refused(star):
         State(engine).save({"format_version": FORMAT_VERSION + 1})
     with pytest.raises(StarvaultError, match="Upgrade starvault"):
         star.load()
+
+
+def test_a_new_column_never_removes_a_loaded_row(star):
+    star.amend("sources: {customers: {max_rejects: 9, columns: {tier: integer}}}")
+    with pytest.raises(RefusedFile, match=r"01-02\.csv, line 2: .*tier.*gold"):
+        star.load()
+    star.amend("sources: {customers: {nulls: [gold, iron, Rome]}}")
+    star.load()
+    assert star.rows("SELECT DISTINCT city, tier FROM history.customers") == ["Oslo -", "Pisa -", "Rome -"]
+
+
+def test_a_column_that_is_no_longer_named_no_longer_makes_changes(folder, fresh):
+    folder.amend(
+        "facts: {state: {source: customers, grain: every_change}}\ndimensions: {customer: {attributes: {name: null}}}"
+    )
+    folder.load({f"customers_2026-01-0{day}.csv": customers(f"1,{name},Oslo") for day, name in ((1, "A"), (3, "B"))})
+    folder.amend("sources: {customers: {columns: {name: null}}}")
+    folder.warehouse.migrate()
+    assert folder.rows("SELECT as_of FROM mart.fact_state") == ["2026-01-01"]
+    folder.load({"customers_2026-01-02.csv": "id,city\n1,Rome\n"})
+    assert folder.rows("SELECT name, city FROM history.customers") == ["- Rome", "A Oslo", "B Oslo"]
+    folder.warehouse.verify(archive=True)
+
+
+RENAMED = """
+sources:
+  crm: {renamed_from: customers, files: customers*.csv, mode: snapshot, key: id, columns: {id: text, name: text, city: text}}
+  sales:
+    files: sales*.csv
+    mode: append
+    key: sale_id
+    columns: {sale_id: integer, id: text, sold_at: timestamp, amount: "decimal(12,2)"}
+dimensions:
+  client: {renamed_from: customer, source: crm, attributes: {name: {scd: 1}, city: {scd: 2}}}
+facts:
+  order: {renamed_from: sale, source: sales, at: sold_at, dimensions: {client: id}, measures: [amount]}
+"""
+
+
+def test_renaming_carries_over_history_erasures_and_surrogate_keys(star, fresh):
+    star.warehouse.erase("customers", "2")
+    keys, facts = star.rows(KEYS), star.rows("SELECT sale_id, customer_key FROM mart.fact_sale")
+    star.model(RENAMED)
+    with pytest.raises(ModelError, match=r"history\.customers is renamed to crm"):
+        star.load()
+    star.warehouse.migrate()
+    assert star.rows("SELECT client_key, id, city FROM mart.dim_client") == keys
+    assert star.rows("SELECT sale_id, client_key FROM mart.fact_order") == facts
+    assert star.rows("SELECT dimension, business_key FROM audit.inferred WHERE resolved_run_id IS NULL") == ["client 9"]
+    star.load({"customers_2026-01-04.csv": customers("1,Ana,Kyiv", "2,Ben,Rome")})
+    assert star.rows("SELECT id, city FROM mart.dim_client WHERE is_current") == ["1 Kyiv", "2 -"]
+    assert set(keys) < set(star.rows("SELECT client_key, id, city FROM mart.dim_client"))
+    star.warehouse.verify(archive=True)
+    restored = star.beside(fresh())
+    restored.warehouse.restore()
+    assert restored.everything() == star.everything()
+
+
+def test_a_source_that_only_seems_new_is_refused(star):
+    star.model(RENAMED.replace("renamed_from: customers,", ""))
+    assert "renamed_from: customers" in star.warehouse.plan().warnings[0]
+    with pytest.raises(StarvaultError, match="renamed_from: customers") as refusal:
+        star.warehouse.migrate()
+    assert refusal.value.exit_status == 1
+
+
+@pytest.mark.parametrize("source", ["customers", "parts"])
+def test_a_second_project_cannot_take_over_the_warehouse(star, tmp_path_factory, source):
+    second = Folder(tmp_path_factory.mktemp("second"), star.address)
+    second.model(f"sources: {{{source}: {{files: p*, mode: snapshot, key: id, columns: {{id: text}}}}}}")
+    for command in (second.load, second.warehouse.migrate):
+        with pytest.raises(ModelError, match="`warehouse` of its own"):
+            command()
+    assert len(star.rows(SALES)) == 2

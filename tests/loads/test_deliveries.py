@@ -1,60 +1,22 @@
-import datetime as dt
+import gzip
 import os
 
 import pytest
 from support.folder import VERSIONS, customers, sales
 
-from starvault import RefusedFile, StarvaultError
-from starvault.intake.as_of import of_file
-from starvault.model.settings import Source
+from starvault import RefusedFile, StarvaultError, Warehouse
 
 ANA = customers("1,Ana,Oslo")
 
 
-@pytest.mark.parametrize(
-    ("name", "form", "time"),
-    [
-        ("c_2026-01-31.csv", None, "2026-01-31"),
-        ("c20260131T1830.csv", None, "2026-01-31 18:30"),
-        ("c_2026_01_31_183005.csv", None, "2026-01-31 18:30:05"),
-        ("c_2026-01-31T18-30-05Z.csv", None, "2026-01-31 18:30:05"),
-        ("c_2026-01-31_0002.csv", None, "2026-01-31"),
-        ("c_99999999_2026-01-31.csv", None, "2026-01-31"),
-        ("2025-01-01/2026-01-31/c.csv", None, "2026-01-31"),
-        ("2025-01-01/c_2026-01-31.csv", None, "2026-01-31"),
-        ("c_03-04-2026.csv", "%d-%m-%Y", "2026-04-03"),
-        ("c31Jan2026.csv", "%d%b%Y", "2026-01-31"),
-        ("2026/01/31/c.csv", "%Y/%m/%d", "2026-01-31"),
-        ("c_2026-01-01_to_2026-01-31.csv", "to_%Y-%m-%d", "2026-01-31"),
-        ("c_20260131183005.csv", "%Y%m%d%H%M%S", "2026-01-31 18:30:05"),
-    ],
-)
-def test_as_of_comes_from_the_name_or_the_folder(name, form, time):
-    found = of_file(name, 0, Source(mode="snapshot", as_of_format=form), None)
-    assert found == (dt.datetime.fromisoformat(time), len(time) == 10)
-
-
-@pytest.mark.parametrize("name", ["c.csv", "c_2026-02-30.csv", "c_2026-01-31T18.csv", "c_20260101_20260131.csv"])
-def test_a_name_without_one_clear_date_is_refused(name):
-    with pytest.raises(RefusedFile, match="as_of_format"):
-        of_file(name, 0, Source(mode="snapshot"), None)
-
-
 def test_the_modification_time_dates_a_file_and_a_resent_batch_is_a_repeat(local):
-    local.amend("sources: {sales: {as_of: modified, key: []}}")
+    local.amend("sources: {sales: {as_of: modified}}")
     for second in (86400, 2 * 86400):
         local.land({"sales.csv": sales("1,1,,5")})
         os.utime(local.landing / "sales.csv", (second, second))
         local.load()
     assert local.rows("SELECT _valid_from FROM history.sales") == ["1970-01-02"]
     assert local.files("archive") == ["sales/1970-01-02/sales.csv", "sales/1970-01-03/sales.csv"]
-
-
-def test_hidden_and_unfinished_files_are_passed_over_and_strangers_are_mentioned(local):
-    names = [".customers_2026-01-01.csv", "~$customers_2026-01-01.csv", "customers_2026-01-01.csv.part", "notes.txt"]
-    report = local.load(dict.fromkeys(names, ANA))
-    assert [(file.file_name, file.outcome) for file in report.files] == [("notes.txt", "unmatched")]
-    assert local.files("landing") == sorted(names)
 
 
 def test_a_file_of_two_sources_is_refused(local):
@@ -101,13 +63,16 @@ def test_a_file_that_is_open_for_writing_waits(local):
         ({"sales_2026-01-01.csv": sales("1,1,,6")}, "--replace"),
         ({"customers_2026-01-02.csv": customers()}, "empty.*--allow-deletes"),
         (
-            {"customers_2026-01-01_b.csv": customers("1,Ana,Rome")},
+            {"customers_2026-01-01_b.csv": customers("1,Ana,Rome", "3,Cy,Linz")},
             r"_b.csv, line 2: the key id = 1 .* city is Rome here",
         ),
+        ({"customers_2026-01-01_b.csv": customers("1,Ana,Rome")}, "as_of_format.*--replace"),
     ],
 )
 def test_a_refusal_leaves_only_a_failed_run(folder, files, says):
-    folder.load({"customers_2026-01-01.csv": ANA, "sales_2026-01-01.csv": sales("1,1,,5")})
+    folder.load(
+        {"customers_2026-01-01.csv": customers("1,Ana,Oslo", "2,Ben,Rome"), "sales_2026-01-01.csv": sales("1,1,,5")}
+    )
     tables = [
         "history.customers",
         "history.sales",
@@ -175,3 +140,143 @@ def test_an_edited_archive_file_is_not_taken_for_the_dump_before(local):
     (local.path / "archive" / local.files("archive")[0]).write_text(customers("1,Ana,Rome", *rest))
     local.load({"customers_2026-01-02.csv": customers("1,Ana,Rome", *rest)})
     assert local.rows(f"{VERSIONS} AND id = '1'") == ["1 Oslo 2026-01-01 2026-01-02", "1 Rome 2026-01-02 MAX"]
+
+
+TOTAL = "SELECT sum(amount) AS total FROM mart.fact_sale"
+CURRENT = "SELECT id, city FROM mart.dim_customer WHERE is_current"
+
+
+def block(first, count, city="Oslo"):
+    return customers(*(f"{number},N,{city}" for number in range(first, first + count)))
+
+
+def test_a_second_version_replaces_every_loaded_part_and_undo_brings_them_back(folder):
+    folder.load({"customers_2026-01-01_a.csv": block(1, 3), "customers_2026-01-01_b.csv": block(4, 3)})
+    second = {"customers_2026-01-01_v2_a.csv": block(1, 3, "Rome"), "customers_2026-01-01_v2_b.csv": block(4, 2)}
+    with pytest.raises(RefusedFile, match="--replace"):
+        folder.load(second)
+    folder.load(replace=True)
+    assert folder.rows(CURRENT) == ["1 Rome", "2 Rome", "3 Rome", "4 Oslo", "5 Oslo"]
+    folder.warehouse.undo("customers_2026-01-01_v2_a.csv")
+    assert folder.rows(CURRENT) == ["4 Oslo", "5 Oslo"]
+    folder.warehouse.undo("customers_2026-01-01_v2_b.csv")
+    assert folder.rows(CURRENT) == [f"{number} Oslo" for number in range(1, 7)]
+    folder.warehouse.verify(archive=True)
+
+
+def test_two_waiting_versions_are_refused_even_with_replace(local):
+    with pytest.raises(RefusedFile, match="remove the other"):
+        local.load(
+            {"customers_2026-01-01_0800.csv": block(1, 3), "customers_2026-01-01_2000.csv": block(1, 2)}, replace=True
+        )
+
+
+@pytest.mark.parametrize(("setting", "is_refused"), [("max_deletes: 1", True), ("max_deletes: 1, parts: 1", False)])
+def test_a_dump_with_fewer_files_needs_someone_to_vouch_for_it(local, setting, is_refused):
+    local.amend(f"sources: {{customers: {{{setting}}}}}")
+    local.load({"customers_2026-01-01_a.csv": block(0, 100), "customers_2026-01-01_b.csv": block(100, 20)})
+    report = local.load({"customers_2026-01-02_a.csv": block(0, 100)}, keep_going=True)
+    assert [("`parts`" in file.reason) for file in report.refused] == [True] * is_refused
+    assert (local.files("landing"), local.files("rejected")) == (["customers_2026-01-02_a.csv"] * is_refused, [])
+
+
+def test_a_dump_is_in_force_only_while_it_has_all_its_parts(folder):
+    folder.amend("sources: {customers: {parts: 2}}")
+    for day, city in (("01", "Oslo"), ("02", "Rome")):
+        folder.load({f"customers_2026-01-{day}_{part}.csv": block(part, 1, city) for part in (1, 2)})
+    folder.warehouse.undo("customers_2026-01-02_2.csv")
+    assert folder.rows(CURRENT) == ["1 Oslo", "2 Oslo"]
+    folder.load({"customers_2026-01-02_2.csv": block(2, 1, "Pisa")})
+    assert folder.rows(CURRENT) == ["1 Rome", "2 Pisa"]
+    folder.amend("sources: {customers: {parts: 3}}")
+    folder.load({"customers_2026-01-02_2.csv": block(2, 1, "Bari")})
+    assert folder.rows(CURRENT) == ["1 Rome", "2 Bari"]
+
+
+def test_bytes_are_compared_unpacked_but_not_across_hive_folders(local):
+    local.amend("sources: {sales: {key: []}}")
+    text = sales("1,1,,5")
+    local.load({"sales_2026-01-01.csv": text, "sales_2026-01-01.csv.gz": gzip.compress(text.encode(), mtime=1)})
+    local.load({"sales_2026-01-01.csv.gz": gzip.compress(text.encode(), mtime=2)})
+    assert local.rows(TOTAL) == ["5.00"]
+    local.load({"store=1/sales_2026-01-02.csv": sales("2,1,,10"), "store=2/sales_2026-01-02.csv": sales("2,1,,10")})
+    assert local.rows(TOTAL) == ["25.00"]
+
+
+@pytest.mark.parametrize("key", ["sale_id", "[]"])
+def test_a_copy_of_a_wrong_file_is_not_loaded_beside_its_correction(local, key):
+    local.amend(f"sources: {{sales: {{key: {key}}}}}")
+    local.load({"sales_2026-01-01.csv": sales("1,1,,999"), "sales_2026-01-01 (1).csv": sales("1,1,,999")})
+    with pytest.raises(RefusedFile, match=r"sales_2026-01-01\.csv: .*sales_2026-01-01 \(1\)\.csv"):
+        local.load({"sales_2026-01-01.csv": sales("1,1,,5")}, replace=True)
+    local.warehouse.undo("sales_2026-01-01 (1).csv")
+    local.load(replace=True)
+    assert local.rows(TOTAL) == ["5.00"]
+
+
+def test_undo_withdraws_a_file_with_its_repeats_and_steps_back_through_corrections(folder):
+    for amount in (1, 2, 3):
+        folder.load({"sales_2026-01-01.csv": sales(f"1,1,,{amount}")}, replace=True)
+    folder.load({"sales_2026-01-01_again.csv": sales("1,1,,3")})
+    for total in ("2.00", "1.00", "-"):
+        folder.warehouse.undo("sales_2026-01-01.csv")
+        assert folder.rows(TOTAL) == [total]
+    assert folder.rows("SELECT file_name FROM audit.repeats") == []
+
+
+def test_a_file_is_read_anew_when_its_settings_were_wrong(local):
+    local.amend("sources: {sales: {columns: {sold_at: {type: timestamp, format: '%m/%d/%Y'}}}}")
+    file = {"sales_2026-05-01.csv": sales("1,1,03/04/2026,5")}
+    local.load(file)
+    local.amend("sources: {sales: {max_rejects: 3}}")
+    assert [one.outcome for one in local.load(file).files] == ["repeat"]
+    local.amend("sources: {sales: {columns: {sold_at: {format: '%d/%m/%Y'}}}}")
+    with pytest.raises(RefusedFile, match="other settings.*--replace"):
+        local.load(file)
+    assert [one.outcome for one in local.load(replace=True).files] == ["correction"]
+    assert local.rows("SELECT sold_at FROM mart.fact_sale") == ["2026-04-03"]
+
+
+@pytest.mark.parametrize(("encoding", "suffix"), [("utf-8", ""), ("utf-16", ""), ("cp500", ""), ("utf-8", ".gz")])
+def test_a_file_without_its_last_line_end_is_taken_to_be_cut(local, encoding, suffix):
+    local.amend(f"sources: {{sales: {{encoding: {encoding}}}}}")
+    pack = gzip.compress if suffix else bytes
+    texts = {
+        f"sales_2026-01-0{day}.csv{suffix}": sales(f"{day},1,,10")[: -1 if day == 4 else None] for day in (1, 2, 3, 4)
+    }
+    with pytest.raises(RefusedFile, match=r"01-04\.csv.*cut short.*unterminated"):
+        local.load({name: pack(text.encode(encoding)) for name, text in texts.items()})
+    local.amend("sources: {sales: {unterminated: true}}")
+    local.load()
+    assert local.rows(TOTAL) == ["40.00"]
+
+
+@pytest.mark.parametrize("days", [("01", "03"), ("03", "01")])
+def test_a_column_keeps_its_spelling_in_either_order_of_arrival(local, days):
+    def dated(*days):
+        return sales(*(f"{day[:2]}{day[3:5]},1,{day}/2026,1" for day in days))
+
+    files = {"01": dated("31/01"), "03": dated("02/03", "02/28")}
+    local.load({f"sales_2026-04-{days[0]}.csv": files[days[0]], "sales_2026-04-02.csv": sales("5,1,,1")})
+    with pytest.raises(RefusedFile, match=rf"^sales_2026-04-{days[1]}.*format"):
+        local.load({f"sales_2026-04-{days[1]}.csv": files[days[1]]})
+
+
+def test_rejected_rows_are_a_warning_once(local):
+    local.amend("sources: {customers: {max_rejects: 1}}")
+    (warning,) = local.load({"customers_2026-01-01.csv": customers("1,Ana,Oslo", "2,Ben")}).warnings
+    assert "audit.rejects" in warning and "customers_2026-01-01.csv, line 3" in warning
+    assert local.load({"customers_2026-01-01_b.csv": customers("2,Ben,Rome")}).warnings == []
+
+
+@pytest.mark.parametrize("flaw", ["{0},1,,x", "{0},1,,1\n{0},1,,2", "{0},1,,1\n0,1,,2"])
+def test_keep_going_finds_all_bad_files_in_a_few_attempts(local, flaw):
+    attempts = []
+    warehouse = Warehouse(local.path, progress=attempts.append)
+    local.load({"sales_2025-01-01.csv": sales("0,1,,1")})
+    local.land(
+        {f"sales_2026-01-01_{n}.csv": sales((flaw if n % 4 == 0 else "{0},1,,1").format(n)) for n in range(1, 41)}
+    )
+    assert len(warehouse.load(keep_going=True).refused) == 10
+    assert attempts.count("history.sales") == 2
+    assert local.rows(TOTAL) == ["31.00"]

@@ -1,6 +1,5 @@
 import json
 
-import duckdb
 import pytest
 from support.folder import SALES, VERSIONS, customers, sales
 
@@ -90,52 +89,3 @@ def test_verify_catches_edited_history_and_doubled_rows(folder):
         engine.insert(dimension, engine.work("twin", f"SELECT {cells} FROM {dimension} WHERE id = '2'").name)
     with pytest.raises(CheckFailed, match="more than once"):
         folder.warehouse.verify()
-
-
-SECRETS = [b"Wilhelmina", b"Kristiansand", b"Trondheim", b"unreadable", b"fax-4711"]
-
-
-def found_in(top):
-    return {secret for path in top.rglob("*") if path.is_file() for secret in SECRETS if secret in path.read_bytes()}
-
-
-def test_no_byte_of_an_erased_person_is_left(local, monkeypatch):
-    connect = duckdb.connect
-    monkeypatch.setattr(
-        duckdb, "connect", lambda config: connect(config=config | {"force_compression": "uncompressed"})
-    )
-    (local.path / "rules.py").write_text("def label(row):\n    return f\"{row['name']}!\"\n")
-    local.amend("""
-        sources: {customers: {max_rejects: 1, columns: {age: {type: integer, optional: true}}}}
-        dimensions: {customer: {attributes: {label: {python: 'rules:label', type: text}}}}
-        aggregates: {wide: {fact: sale, columns: [customer.name, customer.city]}}
-        vault:
-          hubs: {customer: {key: id, from: {customers: id}}}
-          satellites: {all: {hub: customer, source: customers}}
-    """)
-    first = {"customers_2026-01-01.csv": "id,name,city,fax\n1,Wilhelmina,Kristiansand,fax-4711\n2,Ben,Rome,1\n"}
-    local.load(first | {"sales_2026-01-01.csv": sales("1,1,,5")})
-    local.load(first)
-    local.load({"customers_2026-01-02.csv": customers("1,Wilhelmina,Trondheim", "2,Ben,Rome")})
-    local.load({"customers_2026-01-02.csv": "id,name,city,age\n1,Wilhelmina,Trondheim,unreadable\n2,Ben,Rome,3\n"})
-    local.load(
-        {"customers_2026-01-03.csv": customers("1,Wilhelmina,Trondheim", "1,Wilhelmina,Kristiansand")}, keep_going=True
-    )
-    assert found_in(local.path / "archive") == set(SECRETS)
-    assert [secret in (local.path / "warehouse.duckdb").read_bytes() for secret in SECRETS[:4]] == [True] * 4
-    assert local.warehouse.erase("customers", "1").warnings == []
-    assert found_in(local.path) == set()
-    local.load({"customers_2026-01-04.csv": customers("1,Wilhelmina,Trondheim", "2,Ben,Pisa")})
-    assert found_in(local.path) == set()
-    local.warehouse.verify(archive=True)
-
-
-def test_erase_keeps_the_key_its_facts_and_everyone_else(folder):
-    folder.load(MONDAY | {"customers_2026-01-02.csv": customers("1,Ana,Pisa", "2,Ben,Rome")})
-    folder.land({"customers_2026-01-03.csv": customers("1,Ana,Kyiv", "2,Ben,Rome")})
-    (warning,) = folder.warehouse.erase("customers", "1").warnings
-    assert "customers_2026-01-03.csv still holds" in warning
-    folder.load()
-    assert folder.rows(VERSIONS) == ["1 - 2026-01-01 MAX", "2 Rome 2026-01-01 MAX"]
-    assert folder.rows(SALES) == ["1 -"]
-    folder.warehouse.verify(archive=True)

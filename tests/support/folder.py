@@ -1,5 +1,6 @@
 """A scratch project: a model, a landing folder and a warehouse."""
 
+import copy
 import datetime as dt
 import os
 import subprocess
@@ -10,7 +11,9 @@ from contextlib import contextmanager
 import yaml
 from click.testing import CliRunner
 
-from starvault import Warehouse
+from starvault import Warehouse, sql
+from starvault.audit.state import State
+from starvault.operations.shapes import stored_shapes
 from starvault.cli import app
 from starvault.operations.project import Project
 from starvault.sql import MAX_TIME, MIN_TIME
@@ -75,7 +78,7 @@ class Folder:
     def land(self, files):
         for name, text in files.items():
             (self.landing / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.landing / name).write_text(text, encoding="utf-8")
+            (self.landing / name).write_bytes(text.encode() if isinstance(text, str) else text)
 
     def load(self, files=None, **options):
         self.land(files or {})
@@ -86,8 +89,27 @@ class Folder:
         return sorted(" ".join(map(drawn, row.values())) for row in self.warehouse.query(sql))
 
     def files(self, folder):
+        """Without starvault's own records."""
         top = self.path / folder
-        return sorted(path.relative_to(top).as_posix() for path in top.rglob("*") if path.is_file())
+        names = (path.relative_to(top).as_posix() for path in top.rglob("*") if path.is_file())
+        return sorted(name for name in names if not name.startswith("_starvault/"))
+
+    def everything(self):
+        """The rows of every table outside `audit`, without what tells one warehouse from its equal."""
+        with Project(self.warehouse.model_file, address=self.address).open(write=False) as engine:
+            tables = [shape.table for shape in stored_shapes(State(engine)).values() if not shape.is_view]
+        stamps = ("_delivery_id", "delivery_id", "loaded_at", "inserted_run_id", "updated_run_id", "_group")
+        return {
+            table.label: self.rows(f"SELECT {sql.names(sorted(columns))} FROM {table}")
+            for table in tables
+            if (columns := [name for name in table.columns if name not in stamps and not name.endswith("_key")])
+        }
+
+    def beside(self, address):
+        """The same project with another warehouse."""
+        other = copy.copy(self)
+        other.address, other.warehouse = address, Warehouse(self.path, address=address)
+        return other
 
     def command(self, *words):
         environment = {"STARVAULT_WAREHOUSE": self.address, "STARVAULT_MODEL": str(self.path)}
