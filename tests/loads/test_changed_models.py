@@ -140,7 +140,8 @@ def test_a_column_that_is_no_longer_named_no_longer_makes_changes(folder, fresh)
 
 RENAMED = """
 sources:
-  crm: {renamed_from: customers, files: customers*.csv, mode: snapshot, key: id, columns: {id: text, name: text, city: text}}
+  crm: {renamed_from: customers, files: customers*.csv, mode: snapshot, key: id,
+        columns: {id: text, name: text, city: text}}
   sales:
     files: sales*.csv
     mode: append

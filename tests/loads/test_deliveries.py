@@ -231,7 +231,7 @@ def test_a_file_is_read_anew_when_its_settings_were_wrong(local):
     local.amend("sources: {sales: {max_rejects: 3}}")
     assert [one.outcome for one in local.load(file).files] == ["repeat"]
     local.amend("sources: {sales: {columns: {sold_at: {format: '%d/%m/%Y'}}}}")
-    with pytest.raises(RefusedFile, match="other settings.*--replace"):
+    with pytest.raises(RefusedFile, match=r"other settings.*--replace"):
         local.load(file)
     assert [one.outcome for one in local.load(replace=True).files] == ["correction"]
     assert local.rows("SELECT sold_at FROM mart.fact_sale") == ["2026-04-03"]

@@ -100,7 +100,8 @@ def test_files_and_a_database_carry_on_with_their_keys_and_erasures(folder, rele
 
 RICH = """
 sources:
-  visits: {files: visits*, mode: changes, key: id, version: n, deleted_when: page IS NULL, columns: {id: text, n: integer, page: text}}
+  visits: {files: visits*, mode: changes, key: id, version: n, deleted_when: page IS NULL,
+           columns: {id: text, n: integer, page: text}}
 vault:
   hubs: {customer: {key: id, from: {customers: id, sales: id}}}
   satellites: {all: {hub: customer, source: customers}}

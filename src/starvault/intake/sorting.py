@@ -253,17 +253,18 @@ class DeliveryClassifier:
         name = self.source.name
         firsts = {twin_key(delivery): delivery for delivery in standing if delivery.status != "repeat"}
         for delivery, file in new.items():
-            delivery.archive_path = self._free_path(delivery.written_as_of, file)
+            delivery.archive_path = self._free_path(file)
             self.arrivals.append(Arrival(file, name, delivery.archive_path, delivery))
             outcome = "correction" if file.name in before else delivery.status
             reason = f"as {firsts[twin_key(delivery)].file_name}" if delivery.status == "repeat" else None
             self.outcomes.append(FileOutcome(file.name, outcome, name, delivery.as_of, reason))
         for file, delivery in again.items():
-            self.arrivals.append(Arrival(file, name, self._free_path(delivery.written_as_of, file), None))
+            self.arrivals.append(Arrival(file, name, self._free_path(file), None))
             self.outcomes.append(FileOutcome(file.name, "repeat", name, delivery.as_of, f"as {delivery.file_name}"))
         self.new |= new
 
-    def _free_path(self, time: dt.datetime, file: Landed) -> str:
+    def _free_path(self, file: Landed) -> str:
+        time = self.written_as_of[file.name]
         path = archive.free_path(self.folders.archive, self.source.name, time, file.name, self._taken)
         self._taken.add(path)
         return path
