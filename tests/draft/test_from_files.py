@@ -5,6 +5,8 @@ import json
 from decimal import Decimal
 
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
@@ -184,3 +186,57 @@ def test_nothing_is_overwritten_and_a_refusal_leaves_nothing(put, tmp_path):
     with pytest.raises(ModelError, match="There is no file"):
         Warehouse.init(tmp_path / "absent.csv", model=home)
     assert {path.name: path.read_text() for path in home.rglob("*.*")} == {"a.csv": "id\n1\n", "mine.yml": "# mine"}
+
+
+def test_subtotals_are_skipped(drafted):
+    rows = "shop,amount\na,1\nb,2\nTotal north,3\nc,4\nTotal south,4\nGrand total,7\n"
+    model = drafted({"sales_2026-01-01.csv": rows, "sales_2026-01-02.csv": "shop,amount\nd,5\nSum,5\n"})
+    assert model.rows("SELECT sum(amount) FROM history.sales") == [(12,)]
+
+
+def test_identical_files_without_a_key_all_count(drafted):
+    model = drafted({f"payments_2026-01-0{day}.csv": "amount\n5\n5\n" for day in (1, 2)})
+    assert model.sources["payments"]["identical_files"] is True
+    assert model.rows("SELECT sum(amount) FROM history.payments") == [(20,)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "mode", "form"),
+    [("_0900", "_1730", "snapshot", "%Y-%m-%d_%H%M"), ("_v1", "_v2", "changes", None)],
+)
+def test_two_dumps_of_a_day_are_no_parts(drafted, first, second, mode, form):
+    later = CUSTOMERS.replace("Oslo", "Bergen")
+    model = drafted({f"customers_2026-01-01{first}.csv": CUSTOMERS, f"customers_2026-01-01{second}.csv": later})
+    assert (model.sources["customers"]["mode"], model.sources["customers"].get("as_of_format")) == (mode, form)
+    assert model.rows("SELECT city FROM mart.dim_customer WHERE is_current AND customer_id = '007'") == [("Bergen",)]
+
+
+def test_a_dump_that_lacks_a_part_deletes_nothing(drafted):
+    parts = {"01_0001": range(40), "01_0002": range(40, 60), "02_0001": range(40)}
+    model = drafted({f"shops_2026-01-{part}.csv": numbered("id,name", "{n},x", ids) for part, ids in parts.items()})
+    assert model.rows("SELECT count(*) FROM mart.dim_shop WHERE is_current AND NOT is_deleted AND id >= 0") == [(60,)]
+
+
+def test_a_last_file_without_a_line_end_and_a_time_in_the_future(drafted):
+    days = {f"cards_2026-01-0{day}.csv": f"op,id,updated_at\nU,{day},2199-01-01\n" for day in range(1, 5)}
+    model = drafted(days | {"cards_2026-01-04.csv": days["cards_2026-01-04.csv"].strip()})
+    assert model.sources["cards"]["unterminated"] is True
+    assert model.rows("SELECT count(*) FROM history.cards") == [(4,)]
+
+
+def test_a_jobs_output_with_a_binary_column(drafted):
+    def part(number):
+        pq.write_table(pa.table({"id": [number], "name": ["x"], "photo": [b"\xff\xd8"]}), saved := io.BytesIO())
+        return saved.getvalue()
+
+    names = (
+        f"people/dt=2026-01-0{n}/part-00000-{letter * 8}-1111-2222-3333-20250101abcd.parquet"
+        for n, letter in ((1, "a"), (2, "b"))
+    )
+    model = drafted({name: part(number) for number, name in enumerate(names)})
+    assert [list(source["columns"]) for source in model.sources.values()] == [["id", "name"]]
+    assert model.rows("SELECT count(DISTINCT as_of), year(min(as_of)) FROM audit.deliveries") == [(2, 2026)]
+
+
+def test_text_with_a_nul_is_put_aside(drafted):
+    assert drafted({"notes.csv": "id,note\n1,a\0b\n2,c\n"}).sources["notes"]["max_rejects"] == 1

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -264,3 +265,30 @@ def test_a_vouched_file_reads_as_it_was_loaded(read):
     assert read.rows("a,b\na,b\nb,a\n", {"a": "text"}, is_vouched=True) == [("a",), ("b",)]
     book = read.formatted((123, "00000"), ("=1+1", "0"))
     assert read.rows(book, {"v": "text"}, "a.xlsx", is_vouched=True) == [("123",), ("0",)]
+
+
+def test_a_value_that_equals_its_columns_name_is_no_header(read):
+    assert read.rows(",word\n0,word\n", {"word": "text"}) == [("word",)]
+    assert read.rows("word\nWord\nword\nb\n", {"word": "text"}) == [("Word",), ("b",)]
+
+
+def test_a_merged_cell_holds_for_its_rows_but_an_amount_counts_once(read):
+    columns = {"id": "integer", "region": "text", "amount": "integer"}
+    rows = [list(columns), [1, "North", 5], [2], [], [3]]
+    file = read.file(read.workbook(data=rows), columns, "a.xlsx", key=("id",))
+    book = openpyxl.load_workbook(file.path)
+    book.active.merge_cells("B2:B4")
+    book.active.merge_cells("C2:C3")
+    book.save(file.path)
+    rest = [(2, "North", None, 2), (3, None, None, 3)]
+    assert read.numbered(read.stage(file)) == [(1, "North", 5, 1), *rest]
+    copy = replace(file, path=file.path.with_name("copy.xlsx"))
+    assert files.blank(read.bench, file, [(1,)], (), copy.path)
+    assert read.numbered(read.stage(copy)) == [(1, None, None, 1), *rest]
+
+
+def test_a_wide_decimal_stays_exact_beside_a_file_of_floats(read):
+    amount = Decimal("1234567890123456.78")
+    columns = ([0.5], pa.array([amount], pa.decimal256(50, 2)))
+    staged = read.stage(*(read.file(arrow_file({"v": v}), {"v": "decimal(38,2)"}, "a.parquet") for v in columns))
+    assert read.numbered(staged) == [(Decimal("0.5"), 1), (amount, 1)]

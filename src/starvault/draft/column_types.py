@@ -12,7 +12,9 @@ from starvault.draft.sketch import Noted, one_or_list
 from starvault.engines.workbench import Workbench
 from starvault.errors import RefusedFile
 from starvault.intake import files
+from starvault.intake.files import totals
 from starvault.model.reading import Field, Reading
+from starvault.model.types import Types
 
 NULLS = ("NULL", "null", "NA", "N/A", "n/a", "#N/A", "None", "NaN", "nan", r"\N", "-")
 MOST_SHAPES = 2000  # numbers and times have fewer
@@ -27,9 +29,11 @@ class Typist:
         self.reading = replace(reading, max_rejects=2**31)
         self.settings: dict[str, Any] = {}
 
+    def _files(self, reading: Reading) -> list[files.File]:
+        return [files.File(number, file.path, file.name, reading) for number, file in enumerate(self.given)]
+
     def _stage(self, reading: Reading) -> files.Staged:
-        listed = [files.File(number, file.path, file.name, reading) for number, file in enumerate(self.given)]
-        return files.stage(self.bench, {name: field.type for name, field in reading.fields.items()}, listed)
+        return files.stage(self.bench, _types(reading.fields), self._files(reading))
 
     def typed(self) -> tuple[dict[str, Field], str]:
         """The columns, and a relation of all rows in those types."""
@@ -43,14 +47,18 @@ class Typist:
             except RefusedFile as refusal:
                 if "`skip_when`" not in refusal.reason or self.reading.skip_when:
                     raise
-                self._skip_totals(texts, refusal.file_name)
+                self._skip_totals(fields)
                 return self.typed()
-            if not (misfits := {(reject.column, reject.value) for reject in staged.rejects if reject.column}):
+            bad = {(reject.column, reject.value) for reject in staged.rejects if reject.column}
+            if not (misfits := {(name, value) for name, value in bad if fields[name].type != "text"}):
                 break
             attempt += 1
             for name in {name for name, _ in misfits}:
                 samples[name] |= {value for column, value in misfits if column == name and value}
                 fields[name] = self._guess(name, samples[name] if attempt < ATTEMPTS else set())
+        for reject in staged.rejects:
+            if "formula" in reject.reason:  # a whole column may have no values
+                raise RefusedFile(self.given[reject.delivery_id].name, f"{reject.column} {reject.reason}.", reject.line)
         if ragged := Counter(reject.delivery_id for reject in staged.rejects):
             first = staged.rejects[0]
             where = f"{self.given[first.delivery_id].name}, line {first.line}"
@@ -102,16 +110,27 @@ class Typist:
         kept = {*NULLS} - {*nulls}
         return {name: self.reading.fields[name] if kept & samples[name] else field for name, field in fields.items()}
 
-    def _skip_totals(self, texts: str, file_name: str) -> None:
-        number = [file.name for file in self.given].index(file_name)
-        names = list(self.reading.fields)
-        (last,) = self.bench.rows(
-            f"SELECT {sql.names(names)} FROM {texts} WHERE _delivery_id = {number} ORDER BY _row DESC LIMIT 1"
-        )
-        name, label = next(cell for cell in zip(names, last, strict=True) if cell[1] and cell[1].strip()[:1].isalpha())
-        condition = f"{sql.quote(name)} = {sql.string(label)}"
+    def _skip_totals(self, fields: dict[str, Field]) -> None:
+        labels: dict[str, set[str]] = {}
+        for file in self._files(replace(self.reading, fields=fields)):
+            for name, label in files.total_labels(self.bench, _types(fields), file):
+                labels.setdefault(name, set()).add(label)
+        condition = " OR ".join(_has_label(name, own) for name, own in sorted(labels.items())) or "false"
         self.reading = replace(self.reading, skip_when=condition)
-        self.settings["skip_when"] = Noted(condition, "the last row is a total of those above it")
+        self.settings["skip_when"] = Noted(condition, "such rows are totals of the others")
+
+
+def _types(fields: dict[str, Field]) -> Types:
+    return {name: field.type for name, field in fields.items()}
+
+
+def _has_label(name: str, labels: set[str]) -> str:
+    """Labels such as `Total north` vary, so the condition looks for their word."""
+    if all(totals.WORD.fullmatch(label.strip(" :")) for label in labels):
+        texts = sql.listed(map(sql.string, sorted(labels)))
+        return f"{sql.quote(name)} {f'= {texts}' if len(labels) == 1 else f'IN ({texts})'}"
+    total_words = sorted({word[0].lower() for label in labels for word in totals.WORD.finditer(label)})
+    return rf"regexp_matches({sql.quote(name)}, '(?i)\b({'|'.join(total_words)})\b')"
 
 
 def declared(name: str, field: Field) -> object:

@@ -1,5 +1,8 @@
 """Sketches the sources that some files make."""
 
+import datetime as dt
+import hashlib
+import re
 from contextlib import closing
 from statistics import median
 from typing import Any
@@ -11,8 +14,9 @@ from starvault.draft.headers import Top
 from starvault.draft.keys import find_key, find_references
 from starvault.draft.modes import find_mode
 from starvault.draft.rows import Rows
-from starvault.draft.sketch import Sketch, find_facts
+from starvault.draft.sketch import Noted, Sketch, find_facts
 from starvault.engines.workbench import Workbench
+from starvault.intake.files import unpacked
 from starvault.intake.landing import matches
 from starvault.model.reading import Field, Reading
 
@@ -29,7 +33,7 @@ def sketch_files(given: list[Given], waiting: list[Given]) -> list[Sketch]:
         sources = [_read(bench, group.name, {file: tops[file] for file in group.files}) for group in groups]
         for rows in sources:
             rows.sketch.key = find_key(rows, {words.subject(group.name) for group in groups})
-            shares = [lost / held for held, lost in rows.losses] if rows.sketch.key else []
+            shares = [lost / held for held, lost in rows.losses.values()] if rows.sketch.key else []
             rows.sketch.keys_recur = bool(shares) and median(shares) <= 0.5
         for rows in sources:
             rows.sketch.references = find_references(rows, sources)
@@ -52,8 +56,28 @@ def _read(bench: Workbench, name: str, tops: dict[Given, Top]) -> Rows:
     typist = Typist(bench, files, Reading(fields=texts, encoding=encoding, header="header" not in settings))
     fields, staged = typist.typed()
     settings |= typist.settings | {"columns": {column: declared(column, field) for column, field in fields.items()}}
+    checksums, endings = zip(*map(_checksum_and_ending, files), strict=True)
+    if any(ending is False and endings[max(at - 3, 0) : at] == (True,) * 3 for at, ending in enumerate(endings)):
+        settings = {"unterminated": Noted(True, "a file stops without a line end; check that it is whole")} | settings
     sketch = Sketch(name, {column: field.type for column, field in fields.items()}, settings)
-    moments = sorted(set(times.values()))
-    sketch.is_tied = "as_of" in dating and len(moments) < len(files)
-    dumps = list(range(len(files))) if sketch.is_tied else [moments.index(times[file]) for file in files]
-    return Rows(bench, sketch, staged, dumps)
+
+    def rows(times: dict[Given, dt.datetime]) -> Rows:
+        moments = sorted(set(times.values()))
+        dumps = list(range(len(files))) if sketch.is_tied else [moments.index(times[file]) for file in files]
+        return Rows(bench, sketch, staged, dumps, list(checksums))
+
+    sketch.is_tied = "as_of" in dating and len(set(times.values())) < len(files)
+    if rows(times).parts_overlap(tuple(fields)[:1]):
+        if by_minute := patterns.dating_by_minute(files):
+            sketch.settings, times = by_minute[0] | {k: v for k, v in settings.items() if k not in dating}, by_minute[1]
+        sketch.is_tied = len(set(times.values())) < len(files)
+    return rows(times)
+
+
+def _checksum_and_ending(file: Given) -> tuple[str, bool | None]:
+    """The ending tells whether a file stops at a line end. It is None if the format needs none."""
+    digest, last = hashlib.sha256(), b""
+    for last in unpacked(file.path, file.name):
+        digest.update(last)
+    is_delimited = not re.search(r"(?i)\.(parquet|pq|xls.|jsonl?|ndjson)(\.gz)?$", file.name)
+    return digest.hexdigest(), last.rstrip(b"\0").endswith((b"\n", b"\r")) if is_delimited else None

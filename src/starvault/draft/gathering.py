@@ -55,13 +55,15 @@ def _placed(outside: dict[Path, Path], home: Path) -> list[Given]:
     """A file keeps the folders that tell it from the others, or that date it."""
     if not outside:
         return []
+    if len({path.anchor for path in outside}) > 1:
+        raise ModelError("The files lie on several drives. Copy them into one folder, and name that.")
     top = Path(os.path.commonpath(list(outside.values())))
     if STANDARD.search(top.name):
         top = top.parent
-    files = [
-        Given(path, "/".join(part.lstrip(".") for part in path.relative_to(top).parts))  # a load skips hidden folders
-        for path in outside
-    ]
+    files = []
+    for path in outside:
+        folders = (part.lstrip("._") for part in path.parent.relative_to(top).parts)  # a load passes over such ones
+        files.append(Given(path, "/".join([*filter(None, folders), path.name])))
     for file in files:
         if os.path.lexists(place := home / file.name) and not filecmp.cmp(place, file.path, shallow=False):
             raise StarvaultError(f"{place} exists, and differs from {file.path}. Rename one of them.")

@@ -1,7 +1,6 @@
 """Reads the top of each file, and names a source's columns across headers that change."""
 
 import codecs
-import gzip
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -66,17 +65,12 @@ def _encoding(file: Given) -> str | None:
         return None
     decoder, found = codecs.getincrementaldecoder("utf-8")(), None
     # Whatever keeps a file from being read is explained when it is sampled.
-    with (
-        suppress(OSError, EOFError),
-        (gzip.open if file.name.lower().endswith(".gz") else open)(file.path, "rb") as raw,
-    ):
-        chunk = raw.read(2**20)
-        if chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return "utf-16"
+    with suppress(OSError, RefusedFile):
         try:
-            while chunk:
+            for number, chunk in enumerate(files.unpacked(file.path, file.name)):
+                if not number and chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                    return "utf-16"
                 found = found if decoder.decode(chunk).isascii() else "utf-8"
-                chunk = raw.read(2**20)
         except UnicodeDecodeError:
             return "cp1252"
     return found

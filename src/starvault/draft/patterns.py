@@ -27,6 +27,7 @@ DATE = re.compile(
 PART = re.compile(r"(?<![a-z])(?:part|p|chunk|batch|v|q)[-_ ]?\d+(?:[-_ ]?of[-_ ]?\d+)?|\(\d+\)", re.IGNORECASE)
 SPELLINGS = ("%d %m %Y", "%m %d %Y", "%Y %m %d", "%d %b %Y", "%Y %m", "%b %Y", "%B %Y")
 FORMATS = [spelling.replace(" ", mark) for spelling in SPELLINGS for mark in ("-", "_", ".", " ", "")]
+WITH_MINUTES = [f"{day}{mark}%H%M" for day in FORMATS if "%d" in day for mark in "_- "]
 
 
 @dataclass
@@ -38,7 +39,8 @@ class Group:
 def _parts(name: str) -> tuple[str, str, str]:
     """A file's folder and its stem, with a NUL for each date and part number, and its suffix."""
     path = PurePosixPath(re.sub(r"(?i)\.gz$", "", name))
-    folder, stem = (PART.sub("\0", DATE.sub("\0", text)) for text in (str(path.parent), path.stem))
+    texts = (as_of.UUID.sub("\0", text) for text in (str(path.parent), path.stem))
+    folder, stem = (PART.sub("\0", DATE.sub("\0", text)) for text in texts)
     return folder, stem, path.suffix.lower()
 
 
@@ -109,6 +111,16 @@ def dating(files: list[Given]) -> tuple[dict[str, Any], dict[Given, dt.datetime]
                 return {"as_of_format": Noted(form, "how the names spell their date")}, times
     note = "not every name holds a date, so a file's modification time dates it"
     return {"as_of": Noted("modified", note)}, _times(files, settings.Source(mode="snapshot", as_of="modified"))
+
+
+def dating_by_minute(files: list[Given]) -> tuple[dict[str, Any], dict[Given, dt.datetime]] | None:
+    """Likewise, if four digits after each date can be a time of day. By default they number a part."""
+    for form in WITH_MINUTES:
+        with suppress(RefusedFile):
+            times = _times(files, settings.Source(mode="snapshot", as_of_format=form))
+            if all(time.strftime(form) in file.name and 1900 < time.year < 2200 for file, time in times.items()):
+                return {"as_of_format": Noted(form, "a day's files repeat its keys, so they are no parts")}, times
+    return None
 
 
 def _times(files: list[Given], source: settings.Source) -> dict[Given, dt.datetime]:

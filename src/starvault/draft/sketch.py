@@ -31,7 +31,7 @@ class Sketch:
     control: Columns = ()
     references: list[Reference] = field(default_factory=list)
     is_fact: bool = False
-    is_tied: bool = False  # some of its undated files have one modification time
+    is_tied: bool = False  # some of its files have one as-of, but are no parts of a dump
     keys_recur: bool = False  # each file repeats most keys of the one before
     loses_keys: bool = False  # keys were seen to drop out of its dumps
 

@@ -10,6 +10,7 @@ from starvault.intake.files.sampling import guess, sample
 from starvault.intake.files.staged import File, Reject, Staged
 from starvault.intake.files.staging import line_of, refuse_other_spelling, stage
 from starvault.intake.files.text import unpacked
+from starvault.intake.files.totals import total_labels
 
 __all__ = [
     "File",
@@ -25,5 +26,6 @@ __all__ = [
     "sample",
     "stage",
     "stage_difference",
+    "total_labels",
     "unpacked",
 ]

@@ -42,7 +42,7 @@ class Delimited(Table):
         self.lone_point = self.dialect.separator == ","
 
     def _lines(self) -> Iterator[str]:
-        lines = text.lines(self.file, self.path)
+        lines = self.desk.closing(text.lines(self.file, self.path))
         return chain([next(lines, "").removeprefix(text.BOM)], lines)
 
     def _head(self) -> list[str]:
@@ -158,7 +158,7 @@ class Delimited(Table):
         if not self.labels:
             return ""
         last, telling = self.last_labels
-        exact = sql.all_of(f"c{at} = {sql.string(self.names[at])}" for at in self.labels)
+        exact = sql.all_of(f"c{at} = {sql.string(name)}" for at, name in enumerate(self.names))
         near = sql.all_of(
             is_among(f"lower(trim(c{at}, '{LABEL_PADDING}'))", self.labels.values()) for at in islice(self.labels, 3)
         )
@@ -174,7 +174,7 @@ class Delimited(Table):
 
     def write_blanked(self, kept: Kept, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
         changed = False
-        lines = text.lines(self.file, self.path)
+        lines = self.desk.closing(text.lines(self.file, self.path))
         with target.open("w", encoding=text.codec(self.file, self.path), newline="") as copy:
             if next(lines).startswith(text.BOM):
                 copy.write(text.BOM)

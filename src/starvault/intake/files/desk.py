@@ -1,10 +1,11 @@
 """A second connection to the workbench, on which a statement may fail without harm to the load's transaction."""
 
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakSet
 
 import duckdb
 import msgspec
@@ -28,6 +29,7 @@ class Desk:
         self._folder = bench.scratch / self._database
         self._folder.mkdir()
         self._kept = False
+        self._readers: WeakSet[Generator[str, None, None]] = WeakSet()
         self._temporary: list[str] = []
         self.rows(f"SET TimeZone = 'UTC'; SET enable_progress_bar = false; ATTACH ':memory:' AS {self._database}")
 
@@ -39,6 +41,8 @@ class Desk:
             with suppress(EngineError):  # the first error is the one to tell
                 self.rows(f"DETACH {self._database}")
         self._db.close()
+        for reader in list(self._readers):
+            reader.close()
         shutil.rmtree(self._folder)
 
     def rows(self, statement: str) -> list[tuple[Any, ...]]:
@@ -62,6 +66,11 @@ class Desk:
     def drop_temporary(self) -> None:
         while self._temporary:
             self.rows(f"DROP TABLE {self._temporary.pop()}")
+
+    def closing(self, reader: Generator[str, None, None]) -> Iterator[str]:
+        """Close a reader of lines with the desk. An error would keep its file open, and Windows could not move it."""
+        self._readers.add(reader)
+        return reader
 
     def fresh_path(self) -> Path:
         return self._folder / self._bench.fresh_name("file")

@@ -65,7 +65,7 @@ class JsonLines(Table):
         self.positions = header.positions(file, Candidate(first, self.names))
 
     def _objects(self) -> Iterator[tuple[int, str, dict[str, Any] | None]]:
-        for number, line in enumerate(text.lines(self.file, self.path), 1):
+        for number, line in enumerate(self.desk.closing(text.lines(self.file, self.path)), 1):
             if _too_deep(line):
                 raise self.file.refused(f"values are nested deeper than the limit of {limits.NESTING}.", number)
             if bare := line.removeprefix(text.BOM).strip():
@@ -102,7 +102,7 @@ class JsonLines(Table):
                     blanked = _cell({name: value if name in stay else None for name, value in found.items()})
                     changed[number] = blanked + line[len(line.rstrip("\r\n")) :]
         with target.open("w", encoding=text.codec(self.file, self.path), newline="") as copy:
-            for number, line in enumerate(text.lines(self.file, self.path), 1):
+            for number, line in enumerate(self.desk.closing(text.lines(self.file, self.path)), 1):
                 mark = text.BOM if line.startswith(text.BOM) else ""
                 copy.write(mark + changed[number] if number in changed else line)
         return bool(changed)

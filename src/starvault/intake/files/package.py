@@ -126,14 +126,16 @@ class Package:
                 f"the sheet {sheet.name!r} spans more cells than the limit of {limits.SHEET_CELLS:,}. "
                 "Clear stray cells far from the table, or save it as CSV."
             )
-        (loaded,) = self._loaded([sheet], lambda _: self._with_faults_as_text(content))
+        (loaded,) = self._loaded([sheet], lambda _: self._with_faults_as_text(content), merges=b"mergeCell" in content)
         return loaded
 
     def tops(self, sheets: Sequence[Sheet]) -> Iterator[CalamineSheet]:
         """Enough of each sheet to tell whether it has the header."""
         return self._loaded(sheets, lambda sheet: _packed_top(self._content(sheet)))
 
-    def _loaded(self, sheets: Sequence[Sheet], content_of: Callable[[Sheet], bytes]) -> Iterator[CalamineSheet]:
+    def _loaded(
+        self, sheets: Sequence[Sheet], content_of: Callable[[Sheet], bytes], *, merges: bool = False
+    ) -> Iterator[CalamineSheet]:
         target = self._desk.fresh_path().with_suffix(".xlsx")
         with self._opened() as package:
             with zipfile.ZipFile(target, "w") as copy:
@@ -143,7 +145,7 @@ class Package:
                     copy.writestr(part, content_of(sheet))
             with CalamineWorkbook.from_path(target) as book:
                 for sheet in sheets:
-                    yield book.get_sheet_by_name(sheet.name, load_merged_cells=False)
+                    yield book.get_sheet_by_name(sheet.name, load_merged_cells=merges)
         target.unlink()
 
     def _with_faults_as_text(self, content: bytes) -> bytes:

@@ -29,11 +29,11 @@ class Parquet(Table):
 
     def __init__(self, desk: Desk, file: File, path: Path) -> None:
         super().__init__(desk, file, path)
-        self._original = path
+        self._original = path  # `path` may become a copy
+        self._int96, self._wide = set[str](), set[str]()  # names of columns
         try:
             described = desk.rows(f"DESCRIBE FROM read_parquet({exact_paths([path])})")
             self.names, self._types = [row[0] for row in described], [row[1] for row in described]
-            self._int96: set[str] = set()
             if any("TIMESTAMP" in kind or "DOUBLE" in kind for kind in self._types):
                 self._read_physical_types()
         except Unreadable as error:
@@ -44,13 +44,11 @@ class Parquet(Table):
 
     def _read_physical_types(self) -> None:
         """DuckDB takes INT96, which is in UTC, for a local time, and a decimal of more than 38 digits for a float."""
-        is_wide = False
         for name, is_int96 in self.desk.rows(f"""
             SELECT name, type = 'INT96' FROM parquet_schema({path_list([self.path])})
             WHERE type = 'INT96' OR precision > 38"""):
-            self._int96 |= {name} if is_int96 else set()
-            is_wide |= not is_int96
-        if is_wide:
+            (self._int96 if is_int96 else self._wide).add(name)
+        if self._wide:
             from starvault.intake.files import arrow
 
             self.path = self.desk.fresh_path()
@@ -69,7 +67,7 @@ class Parquet(Table):
         return self.file.refused(f"it is not a sound Parquet file ({error}). Deliver it again.")
 
     def layout(self) -> Hashable:
-        return super().layout(), tuple(self._types), frozenset(self._int96)
+        return super().layout(), tuple(self._types), frozenset(self._int96), frozenset(self._wide)
 
     def is_spelled(self, position: int) -> bool:
         return self._types[position] in ("VARCHAR", "BLOB")

@@ -124,6 +124,10 @@ class Table(ABC):
         last, telling = self.last_labels
         if len(cells) != len(self.names) or cells[last].lower() not in telling:
             return False
+        if any(_label(cell) for at, cell in enumerate(cells) if at not in self.labels):
+            return False
+        if len(self.labels) == 1:  # a list of words may well hold its own name in another letter case
+            return cells[last].strip(LABEL_PADDING) == self.names[last].strip(LABEL_PADDING)
         again = [_label(cells[at]) for at in self.labels]
         if sorted(again) != sorted(self.labels.values()):
             return False

@@ -3,7 +3,8 @@
 import codecs
 import gzip
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -57,7 +58,7 @@ def codec(file: File, path: Path) -> str:
         return f"{name}-be" if stream.read(4).startswith(BOM.encode(f"{name}-be")) else f"{name}-le"
 
 
-def lines(file: File, path: Path, errors: str = "strict") -> Iterator[str]:
+def lines(file: File, path: Path, errors: str = "strict") -> Generator[str, None, None]:
     """The physical lines, with their ends and any byte-order mark."""
     try:
         with path.open(encoding=codec(file, path), errors=errors, newline="") as stream:
@@ -66,10 +67,11 @@ def lines(file: File, path: Path, errors: str = "strict") -> Iterator[str]:
                     raise file.refused(limits.LONG_LINE, number)
                 yield line
     except UnicodeDecodeError:
-        replaced = enumerate(lines(file, path, "replace"), 1)
+        with closing(lines(file, path, "replace")) as replaced:
+            first = next((number for number, line in enumerate(replaced, 1) if "\ufffd" in line), None)
         raise file.refused(
             f"the text is not {file.reading.encoding}. Set the source's `encoding`, for example to cp1252 or utf-16.",
-            next((number for number, line in replaced if "\ufffd" in line), None),
+            first,
         ) from None
 
 

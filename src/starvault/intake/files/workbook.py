@@ -35,6 +35,22 @@ def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[Any]]]:
             yield line, margin + row
 
 
+def _filled_down(sheet: CalamineSheet, codes: Container[int]) -> Iterator[tuple[int, list[Any]]]:
+    """Rows in which a cell that is merged downwards holds for each. A number counts once, unless it is a code."""
+    starts: dict[int, list[tuple[int, int]]] = {}
+    for (top, position), (bottom, _) in sheet.merged_cell_ranges or ():
+        starts.setdefault(top + 1, []).append((position, bottom + 1))
+    merged: dict[int, tuple[Any, int]] = {}  # by position: the value, and its last line
+    for line, values in _rows(sheet):
+        for position, (value, last) in merged.items():
+            if line <= last and any(cell != "" for cell in values):
+                values[position] = value
+        for position, last in starts.get(line, ()):
+            if position < len(values) and (position in codes or type(values[position]) not in (float, int)):
+                merged[position] = values[position], last
+        yield line, values
+
+
 def _head(sheet: CalamineSheet) -> list[Candidate]:
     return [Candidate(line, list(map(_cell, row))) for line, row in islice(_rows(sheet), limits.TITLE_LINES)]
 
@@ -124,7 +140,7 @@ class Workbook(Table):
         return header.no_header(self.file, near)
 
     def _records(self) -> Iterator[tuple[int, list[Any], list[str]]]:
-        for line, values in islice(_rows(self._cells), self._above, None):
+        for line, values in islice(self._rows_of(self._own), self._above, None):
             cells = [value if type(value) is str else _cell(value) for value in values]
             if not is_blank(cells) and not self.repeats_header(line, cells):
                 yield line, values, cells
@@ -164,9 +180,11 @@ class Workbook(Table):
     def _rows_of(self, sheet: Sheet) -> Iterator[tuple[int, list[Any]]]:
         """A sheet that is too large for any source to read has none."""
         if sheet == self._own:
-            return _rows(self._cells)
+            rules = {position: self.rule(column) for column, position in self.positions.items()}
+            codes = {at for at, rule in rules.items() if rule.kind == "text" or rule.is_key or rule.field.trim}
+            return _rows(self._cells) if self.file.reading.is_vouched else _filled_down(self._cells, codes)
         is_readable = sheet.part and self._package.extent(sheet).cells <= limits.SHEET_CELLS
-        return _rows(self._package.load(sheet)) if is_readable else iter(())
+        return _filled_down(self._package.load(sheet), ()) if is_readable else iter(())
 
     def write_blanked(self, kept: Kept, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
         """A new workbook of every sheet's values. Formulas, comments and charts go: they may quote what is erased."""
