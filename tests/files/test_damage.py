@@ -274,14 +274,15 @@ def test_a_value_that_equals_its_columns_name_is_no_header(read):
 
 def test_a_merged_cell_holds_for_its_rows_but_an_amount_counts_once(read):
     columns = {"id": "integer", "region": "text", "amount": "integer"}
-    rows = [list(columns), [1, "North", 5], [2], [], [3]]
+    rows = [list(columns), [1, 7, 5], [2], [], [3]]
     file = read.file(read.workbook(data=rows), columns, "a.xlsx", key=("id",))
     book = openpyxl.load_workbook(file.path)
+    book.active["B2"].number_format = "000"
     book.active.merge_cells("B2:B4")
     book.active.merge_cells("C2:C3")
     book.save(file.path)
-    rest = [(2, "North", None, 2), (3, None, None, 3)]
-    assert read.numbered(read.stage(file)) == [(1, "North", 5, 1), *rest]
+    rest = [(2, "007", None, 2), (3, None, None, 3)]
+    assert read.numbered(read.stage(file)) == [(1, "007", 5, 1), *rest]
     copy = replace(file, path=file.path.with_name("copy.xlsx"))
     assert files.blank(read.bench, file, [(1,)], (), copy.path)
     assert read.numbered(read.stage(copy)) == [(1, None, None, 1), *rest]

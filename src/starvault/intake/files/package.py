@@ -22,6 +22,7 @@ _FILLED_CELL = re.compile(rb'<(?:\w+:)?c (?:[^>]*? )?r="([A-Z]+)(\d+)"[^>]*(?<!/
 _EMPTY_CELL = re.compile(rb"<(?:\w+:)?c\b[^>]*/>")
 _CELL_PLACE = re.compile(rb'(<(?:\w+:)?c(?: [^>]*?)?) r="\w+"')
 _ROW = re.compile(rb'<(?:\w+:)?row\b(?:[^>]*? r="(\d+)")?')
+_MERGE = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
 _ERROR = re.compile(rb'(<(?:\w+:)?c [^>]*?\bt=)"e"')
 _FORMULA = re.compile(
     rb"<(?P<ns>(?:\w+:)?)c\b(?P<cell>[^>]*)>\s*<(?P=ns)f\b[^>]*>(?P<formula>[^<]*)(?:</(?P=ns)f>)?\s*"
@@ -179,10 +180,15 @@ class Package:
 
     def number_formats(self, sheet: Sheet) -> dict[tuple[int, int], str]:
         """The number formats of cells, by their line and their position from 0."""
-        formats = {}
-        for cell in _FILLED_CELL.finditer(self._content(sheet) if self._style_formats else b""):
+        formats, content = {}, self._content(sheet) if self._style_formats else b""
+        last_line = 0
+        for cell in _FILLED_CELL.finditer(content):
+            last_line = int(cell[2])
             if (style := re.search(rb' s="(\d+)"', cell[0])) and style[1] in self._style_formats:
-                formats[int(cell[2]), _column_number(cell[1]) - 1] = self._style_formats[style[1]]
+                formats[last_line, _column_number(cell[1]) - 1] = self._style_formats[style[1]]
+        for column, top, bottom in _MERGE.findall(content):
+            if code := formats.get((int(top), position := _column_number(column) - 1)):
+                formats |= {(line, position): code for line in range(int(top), min(int(bottom), last_line) + 1)}
         return formats
 
     def notes(self) -> Iterator[str]:

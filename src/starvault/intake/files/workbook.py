@@ -2,12 +2,13 @@
 
 import datetime as dt
 from collections.abc import Collection, Container, Iterator
+from contextlib import suppress
 from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from python_calamine import CalamineSheet
+from python_calamine import CalamineSheet, MergedCellsNotLoaded
 
 from starvault.errors import RefusedFile
 from starvault.intake.files import header, limits, number_formats, numbers
@@ -38,8 +39,9 @@ def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[Any]]]:
 def _filled_down(sheet: CalamineSheet, codes: Container[int]) -> Iterator[tuple[int, list[Any]]]:
     """Rows in which a cell that is merged downwards holds for each. A number counts once, unless it is a code."""
     starts: dict[int, list[tuple[int, int]]] = {}
-    for (top, position), (bottom, _) in sheet.merged_cell_ranges or ():
-        starts.setdefault(top + 1, []).append((position, bottom + 1))
+    with suppress(MergedCellsNotLoaded):  # the sheet has none
+        for (top, position), (bottom, _) in sheet.merged_cell_ranges or ():
+            starts.setdefault(top + 1, []).append((position, bottom + 1))
     merged: dict[int, tuple[Any, int]] = {}  # by position: the value, and its last line
     for line, values in _rows(sheet):
         for position, (value, last) in merged.items():
