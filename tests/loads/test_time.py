@@ -115,7 +115,8 @@ def test_the_future_is_refused_until_it_is_allowed(feed):
 def test_a_backdated_row_of_a_dump_overrides_what_earlier_dumps_said(feed):
     feed.amend("""
         sources:
-          customers: {mode: snapshot, deleted_when: null, business_dates: true, timezone: Asia/Tokyo, columns: {ts: date}}
+          customers: {mode: snapshot, deleted_when: null, business_dates: true, timezone: Asia/Tokyo,
+                      columns: {ts: date}}
     """)
     for day, row in (("01", "Oslo,2026-01-01"), ("03", "Bergen,2026-01-15"), ("02", "Hamar,2026-01-25")):
         feed.load({f"c_2026-{day}-01.csv": events(f",1,{row},")})

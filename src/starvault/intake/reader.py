@@ -132,7 +132,7 @@ class Reader:
 
     def _accept(self, source: Source, deliveries: Sequence[Delivery], rows: str, outcomes: Sequence[Staged]) -> Intake:
         by_id = {delivery.delivery_id: delivery for delivery in deliveries}
-        rejects = [reject for staged in outcomes for reject in staged.rejects]
+        rejects = self._censored(source, [reject for staged in outcomes for reject in staged.rejects])
         left_out: dict[str, list[str]] = {}
         for staged in outcomes:
             for number, count in staged.counts.items():
@@ -159,6 +159,15 @@ class Reader:
         rows = f"(SELECT {columns}, coalesce({sql.any_of(deleted)}, FALSE) AS _is_deletion FROM {rows} s)"
         return blanking.without_erased(self.engine, source, deliveries, rows) if source.name in self.erased else rows
 
+    def _censored(self, source: Source, rejects: list[Reject]) -> list[Reject]:
+        """Of an erased key's bad row only that key is kept. Its other possible keys are personal cells."""
+        definitions = erasures.by_definition(self.engine, source) if rejects and source.name in self.erased else {}
+        return [
+            Reject(reject.delivery_id, reject.line, reject.column, None, ERASED, erased) if erased else reject
+            for reject in rejects
+            for erased in [next((k for k in reject.possible_keys if erasures.is_erased(source, definitions, k)), None)]
+        ]
+
     def _record(self, source: Source, by_id: Mapping[int, Delivery], rejects: Sequence[Reject]) -> None:
         engine = self.engine
         if again := [(number,) for number, delivery in by_id.items() if delivery not in self.landed]:
@@ -166,15 +175,12 @@ class Reader:
             engine.delete(REJECTS, engine.values(again, {"delivery_id": "integer"}), ("delivery_id",))
         if not rejects:
             return
-        definitions = erasures.by_definition(engine, source) if source.name in self.erased else {}
         rows = []
         for reject in rejects:
             delivery = by_id[reject.delivery_id]
-            erased = next((key for key in reject.possible_keys if erasures.is_erased(source, definitions, key)), None)
-            value, reason = (None, ERASED) if erased else (reject.value, reject.reason)
-            key = erased or (reject.key if len(reject.possible_keys) == 1 else None)  # else it may be any cell
+            key = reject.key if len(reject.possible_keys) == 1 else None  # else it may be any cell
             where = (delivery.run_id, delivery.delivery_id, source.name, delivery.file_name, reject.line)
-            rows.append((*where, reject.column, value, reason, key and business_key(key)))
+            rows.append((*where, reject.column, reject.value, reject.reason, key and business_key(key)))
         engine.insert(REJECTS, engine.values(rows, REJECTS.columns))
         if new := [reject for reject in rejects if by_id[reject.delivery_id] in self.landed]:
             first = f"{by_id[new[0].delivery_id].file_name}, line {new[0].line}"
@@ -189,6 +195,12 @@ class Reader:
             ids = sql.listed({str(reject.delivery_id) for reject in suspects})
             earlier = set(self.engine.rows(f'SELECT delivery_id, "line" FROM {REJECTS} WHERE delivery_id IN ({ids})'))
             for reject in (one for one in suspects if (one.delivery_id, one.line) not in earlier):
+                if reject.reason == files.ERASED_KEY:
+                    self.report.warnings.append(
+                        f"{by_id[reject.delivery_id].file_name}, line {reject.line}: this erased row lacks the cells"
+                        " of the new key, and counts nowhere."
+                    )
+                    continue
                 raise RefusedFile(
                     by_id[reject.delivery_id].file_name,
                     f"this row was loaded, but the changed model cannot read its {reject.column or 'cells'}:"
