@@ -14,7 +14,8 @@ from starvault import sql
 
 DOCS = Path(__file__).parents[1] / "docs"
 PARTS = re.compile(
-    r"^```(?P<kind>\w+) ?(?P<name>[^\n]*)\n(?P<text>.*?)^```|^<!-- (?P<table>[^\n]*) -->\n(?P<rows>(?:\|[^\n]*\n)+)",
+    r"^```(?P<kind>\w+) ?(?P<name>[^\n]*)\n(?P<text>.*?)^```"
+    r"|^<!-- (?P<table>[^\n]*) -->\n(?P<rows>(?:\|[^\n]*\n)+)",
     re.M | re.S,
 )
 

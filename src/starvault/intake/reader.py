@@ -18,6 +18,7 @@ from starvault.engines.workbench import Workbench
 from starvault.errors import RefusedFile, StarvaultError
 from starvault.intake import archive, blanking, erasures, files
 from starvault.intake.files import File, Reject, Staged
+from starvault.intake.files.careful import ERASED_KEY
 from starvault.intake.landing import Folders
 from starvault.model.design import Source
 from starvault.model.sources import LINEAGE
@@ -195,7 +196,7 @@ class Reader:
             ids = sql.listed({str(reject.delivery_id) for reject in suspects})
             earlier = set(self.engine.rows(f'SELECT delivery_id, "line" FROM {REJECTS} WHERE delivery_id IN ({ids})'))
             for reject in (one for one in suspects if (one.delivery_id, one.line) not in earlier):
-                if reject.reason == files.ERASED_KEY:
+                if reject.reason == ERASED_KEY:
                     self.report.warnings.append(
                         f"{by_id[reject.delivery_id].file_name}, line {reject.line}: this erased row lacks the cells"
                         " of the new key, and counts nowhere."

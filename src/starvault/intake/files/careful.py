@@ -14,6 +14,7 @@ from starvault.intake.files.survey import Verdict, survey
 from starvault.intake.files.table import Table
 from starvault.model.types import Types, in_duckdb
 
+ERASED_KEY = "its key was erased"
 WHOLE_ROW = -1  # in `_bad`, which otherwise holds the number of the first bad column
 MOST_SHIFTS = 20  # places in a ragged row at which its key is looked for
 
@@ -148,7 +149,7 @@ class Batch:
         for record, bad, fault, text, is_erased, *parts in found:
             column, value, reason = None, None, fault or "was bad before its values were erased"
             if is_erased:
-                reason = "its key was erased"
+                reason = ERASED_KEY
             elif bad != WHOLE_ROW:
                 column, value = columns[bad], table.shown(text).replace("\0", "\\0")
                 verdict = self.verdicts.get(column, {}).get(delivery_id)
