@@ -5,6 +5,7 @@ import pytest
 pytest.importorskip("sqlalchemy")
 import sqlalchemy
 from support import mariadb as mariadb_support
+from support import mysql as mysql_support
 from support.folder import Folder
 
 ITEMS = """
@@ -22,7 +23,7 @@ class Shop(Folder):
     def __init__(self, path, address, url):
         super().__init__(path, address)
         self.url, self.db = url, sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
-        self.kind = self.db.name
+        self.kind = self.db.name.replace("mysql", "mariadb")
         self.model(ITEMS)
         self.run(
             "CREATE TABLE items (id integer PRIMARY KEY, name varchar(40), store integer, version integer)",
@@ -52,6 +53,18 @@ def mariadb():
         yield server
 
 
+@pytest.fixture(scope="session")
+def mysql8():
+    with mysql_support.Server("8") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mysql9():
+    with mysql_support.Server("9") as server:
+        yield server
+
+
 @pytest.fixture
 def open_shop(request, tmp_path, monkeypatch):
     def opened(kind, address=None):
@@ -63,8 +76,13 @@ def open_shop(request, tmp_path, monkeypatch):
     return opened
 
 
-@pytest.fixture(params=["sqlite", "mariadb", pytest.param("postgres", marks=pytest.mark.only("postgres"))])
+@pytest.fixture(params=["sqlite", "mariadb", "mysql9", pytest.param("postgres", marks=pytest.mark.only("postgres"))])
 def shop(request, open_shop):
+    return open_shop(request.param)
+
+
+@pytest.fixture(params=["mariadb", "mysql8", "mysql9"])
+def mysql(request, open_shop):
     return open_shop(request.param)
 
 

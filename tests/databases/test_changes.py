@@ -33,6 +33,36 @@ def test_values_that_change_places_without_a_watermark_column(shop):
     assert shop.items() == ["1 ink", "2 pen", "3 pad"]
 
 
+def test_small_edits_change_the_hash(shop):
+    shop.run("DELETE FROM items", "INSERT INTO items VALUES (10001, 'x', 10, 1000000)")
+    shop.amend("sources: {items: {version: null, tenant: null, columns: [id, store, version]}}")
+    shop.load()
+    assert shop.extract("UPDATE items SET store = 19, version = 1000005") == 1
+    assert shop.extract("UPDATE items SET store = 191, version = 5") == 1
+    assert shop.extract("UPDATE items SET store = 19, version = 15") == 1
+
+
+def test_fingerprints_of_another_kind_invent_no_change(lite):
+    lite.load()
+    with lite.behind_its_back() as engine:
+        engine.rows("UPDATE audit.watermarks SET basis = '0123456789abcdef', checksum = 1")
+        engine.rows("UPDATE audit.fingerprints SET _key_hash = 1, _row_hash = 2")
+    assert lite.extract() == 0
+    assert lite.extract("UPDATE items SET name = 'nib' WHERE id = 1") == 1
+    assert lite.rows("SELECT count(DISTINCT _key_hash), count(*) FROM audit.fingerprints") == ["3 3"]
+
+
+def test_a_dump_holds_no_older_value_for_a_rejected_row(lite):
+    lite.amend("sources: {items: {mode: snapshot, max_rejects: 1, columns: {name: integer}}}")
+    lite.extract("UPDATE items SET name = '7'")
+    lite.run("UPDATE items SET name = '99' WHERE id = 2")
+    (wrong,) = lite.load().files
+    lite.extract("UPDATE items SET name = 'seven' WHERE id = 2")
+    lite.extract("UPDATE items SET name = '8' WHERE id = 1")
+    lite.warehouse.undo(wrong.file_name)
+    assert lite.items() == ["1 8", "2 7", "3 7"]
+
+
 def test_a_purge_trips_max_deletes(shop):
     shop.extract("INSERT INTO items VALUES " + ", ".join(f"({n}, 'x', 1, 1)" for n in range(10, 40)))
     with pytest.raises(RefusedFile, match=r"items: 20 of its 33 keys .*max_deletes.*--allow-deletes"):
@@ -99,3 +129,12 @@ def test_events_without_a_key_count_each(shop):
     shop.extract("INSERT INTO clicks VALUES ('b', 5)")
     assert shop.rows("SELECT page, seconds FROM history.clicks") == ["- 5", "a 5", "a 5", "a 5", "b 5", "b 5"]
     shop.warehouse.verify(archive=True, source=True)
+
+
+def test_a_change_that_leaves_its_time_alone_starts_at_its_extraction(lite):
+    lite.amend("sources: {items: {effective_at: updated_at}}")
+    lite.extract("ALTER TABLE items ADD updated_at timestamp DEFAULT '2026-01-01 08:00:00'")
+    lite.run("UPDATE items SET name = 'nib' WHERE id = 1")
+    (file,) = lite.load().files
+    starts = lite.warehouse.query("SELECT name, _valid_from FROM history.items WHERE id = 1 ORDER BY _valid_from")
+    assert [tuple(row.values()) for row in starts] == [("pen", dt.datetime(2026, 1, 1, 8)), ("nib", file.as_of)]

@@ -93,6 +93,17 @@ def test_a_dump_carries_rows_in_their_declared_spelling(lite):
     assert lite.rows('SELECT "at", price, share FROM history.days') == ["- - -", "2026-04-03 08:00:00 1.500 0.50"]
 
 
+def test_a_decimal_comma_is_for_text_and_a_total_is_a_row(shop):
+    shop.run(
+        "CREATE TABLE fees (name varchar(9) PRIMARY KEY, fee decimal(9,3), said text)",
+        "INSERT INTO fees VALUES ('a', 1.125, '1,5'), ('b', 2.125, '2'), ('Total', 3.25, '3,5')",
+    )
+    shop.amend("""sources: {fees: {connection: shop, table: fees, mode: snapshot, decimal: ",",
+                                   columns: {fee: "decimal(9,3)", said: float}}}""")
+    shop.load()
+    assert shop.rows("SELECT name, fee, said FROM history.fees") == ["Total 3.250 3.5", "a 1.125 1.5", "b 2.125 2.0"]
+
+
 def test_the_catalog(shop):
     shop.run(
         "CREATE TABLE parts (n integer PRIMARY KEY, item integer, apiKey text, FOREIGN KEY (item) REFERENCES items(id))"

@@ -123,3 +123,15 @@ def test_watch_waits_between_extractions(lite):
     for _ in lite.warehouse.watch(stop, every=60):
         threading.Timer(1.2, stop.set).start()
     assert lite.rows("SELECT count(*) FROM audit.runs") == ["1"]
+
+
+def test_an_erased_key_is_not_deleted_by_its_blank_cells(lite):
+    lite.amend("sources: {items: {deleted_when: name IS NULL}}\ndimensions: {item: {attributes: [name]}}")
+    lite.load()
+    lite.warehouse.erase("items", 1)
+    assert lite.extract() == 0
+    assert lite.extract("UPDATE items SET version = 8 WHERE id = 1") == 1
+    assert (lite.items(), "pen" in everything_in(lite.path / "archive")) == (["1 -", "2 ink", "3 pad"], False)
+    lite.extract("UPDATE items SET name = NULL WHERE id = 1")
+    assert lite.items() == ["2 ink", "3 pad"]
+    lite.warehouse.verify(archive=True, source=True)

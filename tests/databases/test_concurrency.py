@@ -1,5 +1,9 @@
 """A PostgreSQL database that is in use while it is read."""
 
+import secrets
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from starvault import Warehouse
@@ -82,3 +86,70 @@ def test_types_of_its_own(shop):
     assert shop.rows('SELECT "a%s", tags, mood, cash, price, spot, ok, code FROM history.odd WHERE price < 0') == [
         '{"a":1} {1,2} fine 1234.50 -5.00 (1,2) True x'
     ]
+
+
+def as_reader(shop, monkeypatch, grant):
+    role = f"reader_{secrets.token_hex(4)}"
+    shop.run(f"CREATE ROLE {role} LOGIN PASSWORD 'reads'", f"GRANT {grant} TO {role}")
+    monkeypatch.setenv("SHOP_URL", shop.db.url.set(username=role, password="reads").render_as_string(False))
+
+
+def load_while_refilled(shop, table):
+    """The table is truncated and refilled in a transaction that commits once the load waits for it."""
+    waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
+    with ThreadPoolExecutor(1) as thread, shop.db.connect() as application:
+        application.exec_driver_sql(f"CREATE TEMP TABLE copied AS TABLE {table}; TRUNCATE {table}")
+        application.exec_driver_sql(f"INSERT INTO {table} TABLE copied")
+        load = thread.submit(shop.load)
+        while not load.done() and not application.exec_driver_sql(waiting).scalar():
+            time.sleep(0.01)
+        application.commit()
+        return load.result()
+
+
+PARTITIONED = """
+    CREATE TABLE stock (id integer PRIMARY KEY) PARTITION BY RANGE (id);
+    CREATE TABLE low PARTITION OF stock FOR VALUES FROM (1) TO (16);
+    CREATE TABLE high PARTITION OF stock DEFAULT;
+    INSERT INTO stock SELECT generate_series(1, 100);
+    CREATE VIEW shown AS TABLE stock;
+    CREATE FUNCTION fetched() RETURNS SETOF stock LANGUAGE plpgsql STABLE AS 'BEGIN RETURN QUERY TABLE stock; END'"""
+
+
+@pytest.mark.parametrize("origin", ["table: stock", "table: shown", "query: TABLE stock"])
+def test_a_partition_that_is_refilled_during_a_load(shop, monkeypatch, origin):
+    shop.amend(f"sources: {{stock: {{connection: shop, {origin}, key: id, mode: changes}}}}")
+    shop.run(PARTITIONED)
+    as_reader(shop, monkeypatch, f"SELECT ON items, {origin.split()[-1]}")
+    shop.load()
+    assert load_while_refilled(shop, "low").files == []
+
+    def truncate(table):
+        with pytest.raises(Exception, match="lock timeout"):
+            shop.run("SET lock_timeout = 1; TRUNCATE low")
+        attempts.append(table)
+
+    attempts = []
+    Warehouse(shop.path, address=shop.address, progress=lambda table: attempts or truncate(table)).load()
+    assert attempts == ["history.items"]
+    assert shop.rows("SELECT _op, count(*) FROM history.stock GROUP BY _op") == ["I 100"]
+
+
+def test_a_refilled_table_that_could_not_be_locked_ahead_is_an_error(shop):
+    shop.amend("sources: {stock: {connection: shop, query: SELECT * FROM fetched(), key: id, mode: changes}}")
+    shop.extract(PARTITIONED)
+    with pytest.raises(SourceError, match="low was truncated or rewritten meanwhile"):
+        load_while_refilled(shop, "low")
+    assert shop.extract() == 0
+
+
+def test_rows_that_a_policy_hides_are_not_deleted(shop, monkeypatch):
+    as_reader(shop, monkeypatch, "SELECT (id, name, store, version) ON items")
+    shop.load()
+    shop.run("ALTER TABLE items ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON items USING (store = 1)")
+    with pytest.raises(SourceError, match=r"row-level security policy.*`row_security: true`"):
+        shop.load()
+    assert len(shop.items()) == 3
+    shop.amend("sources: {items: {row_security: true}}")
+    shop.load()
+    assert shop.items() == ["1 pen", "2 ink"]

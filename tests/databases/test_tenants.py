@@ -25,7 +25,8 @@ def test_a_row_moves_between_tenants(shop):
     assert shop.items("id, store") == ["1 2", "2 1", "3 2"]
     shop.extract("UPDATE items SET store = 1 WHERE id = 1", tenant=1)
     assert shop.items("id, store") == ["1 1", "2 1", "3 2"]
-    shop.extract("UPDATE items SET store = 2 WHERE id = 1", tenant=1)
+    shop.run("UPDATE items SET store = 2 WHERE id = 1")
+    assert "1 keys have moved to another tenant" in shop.load(tenant=1).warnings[0]
     assert shop.items("id, store") == ["2 1", "3 2"]
     shop.load(tenant=2)
     assert shop.items("id, store") == ["1 2", "2 1", "3 2"]
@@ -43,6 +44,30 @@ def test_tenants_that_share_a_key_are_refused(lite):
     lite.extract("UPDATE items SET name = 'pen' WHERE id = 3", tenant=1)
     with pytest.raises(RefusedFile, match="Add `store` to `key`"):
         lite.load(tenant=2)
+    with pytest.raises(RefusedFile, match="Add `store` to `key`"):
+        lite.load()
+
+
+def test_undoing_a_tenants_extraction_takes_its_values_away(local):
+    local.amend("sources: {items: {mode: snapshot}}")
+    local.load()
+    local.run("UPDATE items SET name = 'wrong' WHERE id = 1")
+    (wrong,) = local.load(tenant=1).files
+    assert local.extract("UPDATE items SET name = 'lid' WHERE id = 3", tenant=2) == 1
+    local.warehouse.undo(wrong.file_name)
+    assert local.items() == ["1 pen", "2 ink", "3 lid"]
+    assert "wrong" not in local.rows("SELECT name FROM history.items")
+    local.warehouse.verify(archive=True)
+
+
+def test_a_fact_of_every_dump_has_all_rows_at_each_tenants_extraction(lite):
+    lite.amend(
+        "sources: {items: {mode: snapshot}}\nfacts: {stock: {source: items, grain: every_dump, measures: [version]}}"
+    )
+    lite.load(tenant=1)
+    lite.load(tenant=2)
+    assert lite.extract() == 0
+    assert lite.rows("SELECT id FROM mart.fact_stock") == ["1", "1", "2", "2", "3"]
 
 
 def test_a_tenant_in_another_letter_case_is_refused(open_shop):

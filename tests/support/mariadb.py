@@ -15,6 +15,8 @@ from support.programs import need
 
 
 class Server:
+    dialect = "mariadb"
+
     def __enter__(self):
         self.folder, self.password = Path(tempfile.mkdtemp(prefix="starvault-mariadb-")), secrets.token_hex(12)
         self._process = None
@@ -25,21 +27,27 @@ class Server:
             raise
         return self
 
+    def _install(self, options):
+        """Make the data folder, and give the command that serves it."""
+        program, options = need("mariadbd"), [*options, "--innodb-log-file-size=8M"]
+        subprocess.run(["mariadb-install-db", *options, "--skip-test-db"], check=True, capture_output=True)
+        return [program, *options]
+
     def _start(self):
         """With a zone of its own, so that tests show what depends on it."""
-        program = need("mariadbd")
         common = ["--no-defaults", f"--datadir={self.folder / 'data'}", f"--user={getpass.getuser()}"]
-        common += ["--innodb-log-file-size=8M", "--innodb-flush-method=nosync", "--innodb-flush-log-at-trx-commit=0"]
-        subprocess.run(["mariadb-install-db", *common, "--skip-test-db"], check=True, capture_output=True)
+        common += ["--innodb-flush-method=nosync", "--innodb-flush-log-at-trx-commit=0"]
+        command = self._install(common)
         (self.folder / "init.sql").write_text(
-            f"GRANT ALL ON *.* TO starvault@'127.0.0.1' IDENTIFIED BY '{self.password}';"
+            f"CREATE USER starvault@'127.0.0.1' IDENTIFIED BY '{self.password}';\n"
+            "GRANT ALL ON *.* TO starvault@'127.0.0.1';\n"
         )
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         own = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder / 'socket'}"]
         own += [f"--init-file={self.folder / 'init.sql'}", f"--log-error={self.folder / 'log'}", "--skip-name-resolve"]
         own += ["--default-time-zone=+09:00", "--character-set-server=utf8mb4"]
-        self._process = subprocess.Popen([program, *common, *own], stderr=subprocess.DEVNULL)
+        self._process = subprocess.Popen([*command, *own], stderr=subprocess.DEVNULL)
         deadline = time.monotonic() + 60
         while self._process.poll() is None and time.monotonic() < deadline:
             try:
@@ -61,4 +69,4 @@ class Server:
         name = f"shop_{secrets.token_hex(6)}"
         with self._connect() as db, db.cursor() as cursor:
             cursor.execute(f"CREATE DATABASE {name}")
-        return f"mariadb+pymysql://starvault:{self.password}@127.0.0.1:{self.port}/{name}"
+        return f"{self.dialect}+pymysql://starvault:{self.password}@127.0.0.1:{self.port}/{name}"

@@ -3,7 +3,7 @@
 Fingerprints only narrow down what to read. Without them an extraction reads every row, and finds the same changes.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 
 import msgspec
@@ -11,6 +11,7 @@ import msgspec
 from starvault import sql
 from starvault.engines import Engine
 from starvault.model.design import Source
+from starvault.model.settings import as_tuple
 from starvault.model.table import Table
 from starvault.model.types import coerce
 
@@ -30,16 +31,23 @@ class Watermark(msgspec.Struct):
     watermark_id: int
     source: str
     tenant: str | None
-    column_name: str | None = None
+    column_name: str | None = None  # of a `version` of several columns: their names, and a JSON list of values
     value: str | None = None
     basis: str = ""  # what the fingerprints were taken under; empty if they no longer hold
     row_count: int = 0
     checksum: Decimal = Decimal(0)  # the sum of the rows' hashes
 
+    def parts(self, source: Source) -> dict[str, str | None]:
+        """Its value, by column."""
+        columns = columns_of(source)
+        if self.value is None or self.column_name != ", ".join(columns):
+            return {}
+        return dict(zip(columns, msgspec.json.decode(self.value) if len(columns) > 1 else [self.value], strict=True))
 
-def column_of(source: Source) -> str | None:
-    own_key = source.key[0] if source.mode == "append" and len(source.key) == 1 else None
-    return next(iter(source.version), None) or source.settings.effective_at or own_key
+
+def columns_of(source: Source) -> tuple[str, ...]:
+    own_key = source.key if source.mode == "append" and len(source.key) == 1 else ()
+    return source.version or as_tuple(source.settings.effective_at) or own_key
 
 
 def of_tenant(engine: Engine, source: Source, tenant: str | None) -> str:
@@ -65,7 +73,9 @@ class Watermarks:
         for mark in self._all:
             if (mark.source, mark.tenant) == (source, tenant):
                 return mark
-        self._all.append(Watermark(len(self._all) + 1, source, tenant))
+        self._all.append(
+            Watermark(max((0, *self._stored, *(mark.watermark_id for mark in self._all))) + 1, source, tenant)
+        )
         return self._all[-1]
 
     def of(self, source: Source) -> list[Watermark]:
@@ -78,29 +88,46 @@ class Watermarks:
             by = {"watermark_id": "integer", "_key_hash": "integer"}
             engine.delete(FINGERPRINTS, engine.take(f"(SELECT {own}, _key_hash FROM {keys})", by), tuple(by))
         elif mark.watermark_id in self._stored:
-            self._clear([mark])
+            self._delete([mark], FINGERPRINTS)
         taken = engine.take(f"(SELECT {own}, {sql.names(HASHES)} FROM {rows})", FINGERPRINTS.columns)
         engine.tune(FINGERPRINTS, engine.insert(FINGERPRINTS, taken))
 
-    def _clear(self, marks: Collection[Watermark]) -> None:
+    def _delete(self, marks: Collection[Watermark], *tables: Table) -> None:
         ids = self.engine.values([(mark.watermark_id,) for mark in marks], {"watermark_id": "integer"})
-        self.engine.delete(FINGERPRINTS, ids, ("watermark_id",))
+        for table in tables:
+            self.engine.delete(table, ids, ("watermark_id",))
 
-    def rewind(self, source: Source) -> None:
+    def keep_only(self, sources: Collection[str]) -> None:
+        """Forget the sources that were renamed, removed or moved to files."""
+        self._forget([mark for mark in self._all if mark.source not in sources])
+
+    def _forget(self, marks: Collection[Watermark]) -> None:
+        if marks:
+            self._delete(marks, FINGERPRINTS, WATERMARKS)
+            self._all = [mark for mark in self._all if mark not in marks]
+
+    def rewind(self, source: Source, version_order: Sequence[str]) -> None:
         """After history lost or blanked some of the source's rows."""
-        self._clear(self.of(source))
+        self._forget([mark for mark in self._all if mark.source == source.settings.renamed_from])
+        self._delete(self.of(source), FINGERPRINTS)
         for mark in self.of(source):
             mark.basis, mark.row_count, mark.checksum = "", 0, Decimal(0)
-            self.move(mark, source)
+            self.move(mark, source, version_order)
         self.save()
 
-    def move(self, mark: Watermark, source: Source) -> None:
-        """To the highest value that history holds."""
-        mark.column_name, mark.value = column_of(source), None
-        if mark.column_name and source.stored[mark.column_name] != "boolean":
-            own = of_tenant(self.engine, source, mark.tenant)
-            value = self.engine.value(f"SELECT max({sql.quote(mark.column_name)}) FROM {source.table} WHERE {own}")
-            mark.value = None if value is None else str(value)
+    def move(self, mark: Watermark, source: Source, version_order: Sequence[str]) -> None:
+        """To the highest value that history holds. `version_order` is the engine's SQL that sorts its versions."""
+        columns = columns_of(source)
+        mark.column_name, mark.value = ", ".join(columns) or None, None
+        if not columns:
+            return
+        order = sql.listed(f"{part} DESC NULLS LAST" for part in version_order or map(sql.quote, columns))
+        own = of_tenant(self.engine, source, mark.tenant)
+        for row in self.engine.rows(f"""
+            SELECT {sql.names(columns)} FROM {source.table}
+            WHERE {own} AND {sql.quote(columns[0])} IS NOT NULL ORDER BY {order} LIMIT 1"""):
+            texts = [None if value is None else str(value) for value in row]
+            mark.value = msgspec.json.encode(texts).decode() if len(texts) > 1 else texts[0]
 
     def save(self) -> None:
         engine, rows = self.engine, [msgspec.structs.astuple(mark) for mark in self._all]

@@ -1,7 +1,7 @@
 """Fills in what a model leaves to its databases: keys, columns, types, and the lookups of ORM relationships."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
@@ -11,6 +11,7 @@ from starvault.model.naming import columns_of
 from starvault.model.reflected import Reflected
 from starvault.model.relationships import Relationships
 from starvault.model.settings import Settings, as_tuple
+from starvault.model.types import is_exact_number
 
 
 def check_connections(asked: Settings, top: Place) -> None:
@@ -24,6 +25,8 @@ def check_connections(asked: Settings, top: Place) -> None:
             for setting in ("skip_when", "trailer", "as_of"):
                 if getattr(source, setting):
                     raise (place / setting).error("it applies to files. Remove it; to leave rows out, use `query`.")
+            if source.purged and source.mode == "snapshot":
+                raise (place / "purged").error("a key that a dump lacks is deleted. Use `mode: changes` or `append`.")
 
 
 def completed(asked: Settings, top: Place, reflect: Callable[[str, settings.Source], Reflected]) -> Settings:
@@ -37,10 +40,11 @@ def completed(asked: Settings, top: Place, reflect: Callable[[str, settings.Sour
 
 def _source(asked: settings.Source, found: Reflected, place: Place) -> settings.Source:
     """Each column's `header` becomes its name in the database."""
-    spelled = {plain_name(name).casefold(): name for name in found.columns} | {name: name for name in found.columns}
+    plain = _plain_names(found.columns)
+    spelled = {name.casefold(): own for own, name in plain.items()} | {name: name for name in found.columns}
     excluded = columns_of(asked.exclude, dict.fromkeys(found.columns, ""), place / "exclude")
     given = dict.fromkeys(asked.columns) if isinstance(asked.columns, list) else asked.columns
-    chosen = given or dict.fromkeys(plain_name(name) for name in found.types if name not in excluded)
+    chosen = given or dict.fromkeys(plain[name] for name in found.types if name not in excluded)
     columns: dict[str, str | settings.Column | None] = {}
     named: dict[str, str] = {}
 
@@ -52,11 +56,15 @@ def _source(asked: settings.Source, found: Reflected, place: Place) -> settings.
             raise at.unknown("column in the database named", spellings[0], found.columns)
         if own in excluded:
             raise at.error(f"`{own}` is also under `exclude`. Remove one.")
-        columns[name], named[own] = replace(column or settings.Column(type=found.columns[own].type), header=own), name
+        kind = found.columns[own].type
+        column = column or settings.Column(type=kind)
+        if asked.decimal == "," and not column.decimal and (kind == "float" or is_exact_number(kind)):
+            column = replace(column, decimal=".")  # the source's `decimal` is for numbers that are stored as text
+        columns[name], named[own] = replace(column, header=own), name
 
     for name, column in chosen.items():
         add(name, column, place / "columns" / name)
-    key = as_tuple(asked.key) or tuple(named.get(name) or plain_name(name) for name in found.key)
+    key = as_tuple(asked.key) or tuple(named.get(name) or plain[name] for name in found.key)
     needed = {"key": key} | {one: as_tuple(getattr(asked, one)) for one in ("version", "effective_at", "tenant")}
     for setting, name in ((setting, name) for setting, names in needed.items() for name in names):
         if name not in columns:
@@ -64,6 +72,18 @@ def _source(asked: settings.Source, found: Reflected, place: Place) -> settings.
                 raise (place / setting).error(f"`{name}` is left out, as {reason}. To read it, name it in `columns`.")
             add(name, None, place / setting)
     return replace(asked, key=list(key), columns=columns)
+
+
+def _plain_names(names: Collection[str]) -> dict[str, str]:
+    """Where two would be equal, as with `_id` and `id`, the one that was altered ends in _."""
+    plain: dict[str, str] = {}
+    taken: set[str] = set()
+    for own in sorted(names, key=lambda name: name != plain_name(name)):
+        plain[own] = plain_name(own)
+        while plain[own].casefold() in taken:
+            plain[own] += "_"
+        taken.add(plain[own].casefold())
+    return plain
 
 
 def plain_name(name: str) -> str:

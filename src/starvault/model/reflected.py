@@ -1,6 +1,7 @@
 """What a database says of a table, a query or an ORM class. The warehouse remembers it, for when that is down."""
 
 import re
+from collections.abc import Collection
 
 from msgspec import Struct
 
@@ -19,6 +20,8 @@ class Column(Struct, frozen=True, omit_defaults=True):
     is_instant: bool = False  # a time that the database itself converts to UTC
     is_guess: bool = False  # typed by its values, not by a declaration
     needs_cast: bool = False  # a number that the database would spell as money or as bits
+    is_single: bool = False  # a 32-bit float, which the database spells as a 64-bit one
+    stored_name: str = ""  # if the database stores its name in another letter case
 
 
 class Reference(Struct, frozen=True, omit_defaults=True):
@@ -36,6 +39,12 @@ class Reflected(Struct, frozen=True, omit_defaults=True):
     table: str = ""
     foreign_keys: tuple[Reference, ...] = ()
     relationships: dict[str, Reference] = {}
+    is_table: bool = False  # and not a view or a query, so its constraints are known
+    unique: tuple[tuple[str, ...], ...] = ()  # besides the primary key
+    log_keys: tuple[tuple[str, ...], ...] = ()  # keys that an extraction has seen with several rows
+
+    def is_unique(self, columns: Collection[str]) -> bool:
+        return any(key and set(key) <= set(columns) for key in (self.key, *self.unique))
 
     @property
     def left_out(self) -> dict[str, str]:

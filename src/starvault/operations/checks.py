@@ -17,22 +17,50 @@ from starvault.timeline.run import Run
 
 def run_declared(run: Run, project: Project) -> None:
     """Run them all, so that each is recorded, before any stops the load."""
+    runnable = _runnable(run, project)
     for label, asked in run.model.settings.checks.items():
         place = run.model.place / "checks" / label
+        if label not in runnable:
+            run.report.warnings.append(f"The check {label} was not run, as it reads a source that was refused.")
+            continue
         with run.step("checks"):
             source, target = (_value(run, project, getattr(asked, side), place / side) for side in ("source", "target"))
         check = checks.judge(run.report.command, label, source, target, asked.error, asked.warn)
         run.report.checks.append(check)
         run.report.warnings += [str(check)] if check.status == "warning" else []
+    if any(map(_remote_sides, runnable.values())):
+        project.connections.release()
     if failed := [str(check) for check in run.report.checks if check.status == "error"]:
         raise CheckFailed(" ".join([*failed, "Nothing was published. Correct the files, or the check's `error`."]))
+
+
+def _remote_sides(check: settings.Check) -> dict[str, settings.Remote]:
+    sides = {"source": check.source, "target": check.target}
+    return {side: query for side, query in sides.items() if isinstance(query, settings.Remote)}
+
+
+def _runnable(run: Run, project: Project) -> dict[str, settings.Check]:
+    return {
+        label: check
+        for label, check in run.model.settings.checks.items()
+        if not any(project.connections.reads_refused(query) for query in _remote_sides(check).values())
+    }
+
+
+def remote_queries(run: Run, project: Project, connection: str) -> list[tuple[settings.Remote, Place]]:
+    """What the checks will ask of a source database."""
+    return [
+        (query, run.model.place / "checks" / label / side)
+        for label, check in _runnable(run, project).items()
+        for side, query in _remote_sides(check).items()
+        if query.connection == connection
+    ]
 
 
 def _value(run: Run, project: Project, query: str | settings.Remote, place: Place) -> Decimal | None:
     with place.blamed():
         if isinstance(query, settings.Remote):
-            database = project.connections.database(query.connection)
-            rows = database.rows(f"SELECT * FROM ({query.query.strip().rstrip(';')}\n) c", limit=2)
+            rows = project.connections.answer(query)
         else:
             select = run.engine.statement(query.strip().rstrip(";"), run.model.tables())
             rows = run.engine.rows(f"SELECT * FROM ({select}\n) c LIMIT 2")

@@ -1,6 +1,5 @@
 """The database sources of one load, and `verify --source`."""
 
-import datetime as dt
 import shutil
 from collections.abc import Iterator
 from itertools import count
@@ -9,10 +8,13 @@ from starvault.audit.report import FileOutcome
 from starvault.audit.watermarks import Watermarks
 from starvault.errors import CheckFailed, ModelError, RefusedFile, SourceError
 from starvault.intake import archive
-from starvault.intake.databases import search
+from starvault.intake.databases import search, subquery
+from starvault.intake.databases.comparison import Comparison
 from starvault.model import settings
 from starvault.model.design import Source
+from starvault.model.document import Place
 from starvault.model.types import coerce
+from starvault.operations import checks
 from starvault.operations.extraction import Extraction
 from starvault.operations.session import Session
 from starvault.timeline.run import Run
@@ -30,29 +32,52 @@ class Extractions:
     def take(self, run: Run, first_id: int) -> bool:
         """Extract into history, and tell whether anything was found."""
         marks, numbers = Watermarks(run.engine), count(first_id)
+        marks.keep_only([source.name for source in self.sources])
         run.report.files += [FileOutcome(name, "refused", name, reason=why) for name, why in self.refused.items()]
         self._extractions = [
             Extraction(self.session, run, source, self.tenants[source.name])
             for source in self.sources
             if source.name not in self.refused
         ]
-        # Extractions count in the order in which they were made, even if the clock is set back.
-        latest = max((one.known[-1].as_of for one in self._extractions if one.known), default=dt.datetime.min)
-        for extraction in self._each():
-            with run.step(extraction.source.table.label):
-                extraction.read(marks, latest + dt.timedelta(microseconds=1), numbers)
-        sides = [side for check in run.model.settings.checks.values() for side in (check.source, check.target)]
-        self.connections.release(keep={side.connection for side in sides if isinstance(side, settings.Remote)})
-        for extraction in self._each():
+        self.connections.answers.clear()
+        names = list(dict.fromkeys(extraction.connection for extraction in self._extractions))
+        for name in names:
+            extractions = [extraction for extraction in self._extractions if extraction.connection == name]
+            queries = checks.remote_queries(run, self.session.project, name)
+            self._take_snapshot(extractions, queries)
+            for extraction in self._each(extractions):
+                with run.step(extraction.source.table.label):
+                    extraction.read(marks, numbers)
+            # If checks may run, their queries are asked now. An open read can keep the application from writing.
+            for query, place in queries if name != names[-1] or run.touched or run.stale or self._has_news() else ():
+                with place.blamed():
+                    self.connections.answer(query)
+            self.connections.release()
+        for extraction in self._each(self._extractions):
             extraction.revise_history(marks)
             if extraction.landed and not extraction.earlier:
                 self._mention_left_out(extraction.source)
         marks.save()
+        return self._has_news()
+
+    def _has_news(self) -> bool:
         return any(extraction.landed for extraction in self._extractions)
 
-    def _each(self) -> Iterator[Extraction]:
+    def _take_snapshot(self, extractions: list[Extraction], queries: list[tuple[settings.Remote, Place]]) -> None:
+        """One connection's sources and checks see one instant."""
+        for extraction in self._each(extractions):
+            selection = extraction.selection(None)
+            selection.database.include(selection.relation)
+        database = self.connections.database(extractions[0].connection)
+        for query, place in queries:
+            with place.blamed():
+                database.include(subquery(query.query, "c"))
+        for _ in self._each(extractions[:1]):
+            database.take_snapshot()
+
+    def _each(self, extractions: list[Extraction]) -> Iterator[Extraction]:
         """Notes whose fault a failure would be."""
-        for extraction in self._extractions:
+        for extraction in extractions:
             self._current = extraction.source
             yield extraction
         self._current = None
@@ -71,6 +96,7 @@ class Extractions:
         source, self._current = self._current, None
         if source:
             self.refused[source.name] = error.reason if isinstance(error, RefusedFile) else str(error)
+            self.connections.refused[source.name] = source.settings
             self.connections.release()
         return source is not None
 
@@ -109,15 +135,24 @@ def _differences(session: Session, run: Run) -> Iterator[str]:
     for source in run.model.sources.values():
         if source.settings.connection:
             extraction = Extraction(session, run, source, None)
-            found = extraction.compare(search.everything(extraction.bench, extraction.selection(None)))
-            new = found.count(found.news)
+            selection = extraction.selection(None)
+            selection.database.include(selection.relation)
+            selection.database.take_snapshot()
+            found = search.everything(extraction.bench, selection)
+            session.project.connections.release()
+            extraction.check_rows(selection, found)
+            comparison = extraction.compare(selection, found)
+            new = comparison.count(comparison.news)
             counts = {"are new or changed in the database": new}
-            if found.gone:
-                counts["are gone from the database"] = found.count(found.gone)
-            else:
-                counts["are changed or gone in the database"] = (
-                    found.count(found.stored) - found.count(found.good) + new
-                )
+            if not extraction.is_purged(selection):
+                counts |= _missing(comparison, new)
             if source.mode == "append" and source.key:
-                counts["were changed after they were loaded"] = found.count(found.altered())
+                counts["were changed after they were loaded"] = comparison.count(comparison.altered())
             yield from (f"{source.table.label}: {rows:,} rows {what}" for what, rows in counts.items() if rows)
+
+
+def _missing(comparison: Comparison, new: int) -> dict[str, int]:
+    if comparison.gone:
+        return {"are gone from the database": comparison.count(comparison.gone)}
+    unmatched = comparison.count(comparison.stored) - comparison.count(comparison.good) + new
+    return {"are changed or gone in the database": unmatched}

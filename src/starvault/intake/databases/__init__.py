@@ -4,9 +4,9 @@ from starvault.errors import ModelError
 
 try:
     from starvault.intake.databases.connecting import connect
-    from starvault.intake.databases.database import Database
-    from starvault.intake.databases.reflection import catalog, reflect
+    from starvault.intake.databases.database import Database, subquery
+    from starvault.intake.databases.reflection import MissingTable, catalog, reflect
 except ModuleNotFoundError as error:
     raise ModelError(f"Reading a database needs {error.name}. Install starvault with its `extract` extra.") from None
 
-__all__ = ["Database", "catalog", "connect", "reflect"]
+__all__ = ["Database", "MissingTable", "catalog", "connect", "reflect", "subquery"]

@@ -7,10 +7,17 @@ import sqlalchemy as sa
 from starvault.errors import ModelError
 from starvault.intake.databases.database import Database
 from starvault.intake.databases.mysql import MySQL
+from starvault.intake.databases.oracle import Oracle
 from starvault.intake.databases.postgres import Postgres
 from starvault.intake.databases.sqlite import SQLite
 
-KINDS: dict[str, type[Database]] = {"sqlite": SQLite, "postgresql": Postgres, "mysql": MySQL, "mariadb": MySQL}
+KINDS: dict[str, type[Database]] = {
+    "sqlite": SQLite,
+    "postgresql": Postgres,
+    "mysql": MySQL,
+    "mariadb": MySQL,
+    "oracle": Oracle,
+}
 
 
 def connect(name: str, address: str, folder: Path) -> Database:

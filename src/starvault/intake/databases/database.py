@@ -41,6 +41,18 @@ class Database:
         with suppress(sa.exc.ArgumentError):  # the dialect has no such level
             self.connection.execution_options(isolation_level="SERIALIZABLE")
 
+    def include(self, relation: str) -> None:
+        """Note a relation that will be read, for `take_snapshot`."""
+
+    def take_snapshot(self) -> None:
+        """From here on, the included relations are read as they are at this instant."""
+        self.as_of = now()
+
+    @contextmanager
+    def reading(self, *, row_security: bool) -> Iterator[None]:
+        """Surrounds one statement that reads rows, and fails if its result cannot be trusted to be whole."""
+        yield
+
     def close(self) -> None:
         with suppress(sa.exc.SQLAlchemyError):
             self.connection.close()
@@ -52,7 +64,12 @@ class Database:
                 yield
         except (sa.exc.SQLAlchemyError, self.dialect.loaded_dbapi.Error) as error:
             cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0].rstrip(".")
-            raise SourceError(f"The connection `{self.name}` {what}: {cause}. {remedy}") from None
+            raise SourceError(
+                f"The connection `{self.name}` {what}: {cause}. {self._remedy(cause) or remedy}"
+            ) from None
+
+    def _remedy(self, cause: str) -> str | None:
+        return None
 
     def rows(self, select: str, limit: int = 1) -> list[Row]:
         """A statement's first rows."""
@@ -66,8 +83,11 @@ class Database:
             return {name: kinds.of_values(row[at] for row in sample) for at, name in enumerate(result.keys())}
 
     def _description(self, relation: str) -> list[Any]:
-        with self.guarded(), self.connection.exec_driver_sql(f"SELECT * FROM {relation} LIMIT 0") as result:
+        with self.guarded(), self.connection.exec_driver_sql(self._without_rows(relation)) as result:
             return [tuple(column) for column in result.cursor.description]
+
+    def _without_rows(self, relation: str) -> str:
+        return f"SELECT * FROM {relation} LIMIT 0"
 
     def copy(self, select: str, types: Types, bench: Workbench) -> str:
         """Stream a query's rows into a table of the workbench, as text, and name it."""
@@ -98,6 +118,17 @@ class Database:
     def fingerprint(self, cells: Sequence[str]) -> str | None:
         """A 64-bit hash of some cells, if the database can compute one."""
         return None
+
+
+def stored_name(dialect: sa.Dialect, name: str) -> str:
+    """A name as the database stores it. SQLAlchemy shows the upper-case names of Oracle and its like in lower case."""
+    stored = dialect.denormalize_name(name) if dialect.requires_name_normalize else name
+    return "".join(stored)  # a plain str, and not SQLAlchemy's subclass
+
+
+def subquery(query: str, alias: str) -> str:
+    """A user's query as a relation. It may end in a semicolon or a comment."""
+    return f"({query.strip().rstrip(';')}\n) {alias}"
 
 
 def _spelled(value: object, places: int | None) -> str | None:

@@ -3,24 +3,89 @@
 from starvault import sql
 from starvault.engines.workbench import Workbench
 from starvault.errors import RefusedFile
+from starvault.intake.databases import parcel
+from starvault.intake.databases.parcel import kept
 from starvault.intake.databases.selection import Selection
 from starvault.model.design import Source
+from starvault.model.table import Columns
+from starvault.timeline.values import version_order
 
 
-def refuse_ties(bench: Workbench, selection: Selection, rows: str) -> None:
-    """A table has no order of rows, so nothing else could tell which state of a key is the later."""
+def check_keys(bench: Workbench, selection: Selection, rows: str) -> bool:
+    """Refuse rows that history could not tell apart. Gives whether they are a log: a key has rows that differ."""
     source = selection.source
-    if source.mode != "changes" or selection.is_unique:
-        return
-    order = filter(None, (*source.version, source.settings.effective_at))
-    named = sql.all_of(f"{sql.quote(name)} <> ''" for name in source.key)
-    for key in bench.rows(f"""
-        SELECT {sql.names(source.key)} FROM {rows} WHERE {named}
-        GROUP BY {sql.names([*source.key, *order])} HAVING count(DISTINCT _row_hash) > 1 LIMIT 1"""):
+    if not source.key or (selection.is_unique and selection.has_exact_key):
+        return False
+    others = (*source.version, source.settings.effective_at, source.settings.tenant)
+    twins = _twins(bench, selection, rows, () if selection.is_unique else tuple(filter(None, others)))
+    _refuse_merged_keys(bench, source, twins)
+    if source.mode == "append" or selection.is_unique:
+        return False
+    if tenant := source.settings.tenant:
+        _refuse_shared_keys(bench, source, twins, tenant)
+    order = [*version_order(source), *map(sql.quote, filter(None, [source.settings.effective_at]))]
+    _refuse_ties(bench, source, twins, order if source.mode == "changes" else [])
+    return bool(_first_key(bench, source, twins, "count(DISTINCT _row_hash) > 1"))
+
+
+def check_all_keys(bench: Workbench, whole: Selection) -> None:
+    """The same for the keys of the whole table, where a row that was read may collide with one that was not."""
+    source, tenant = whole.source, whole.source.settings.tenant
+    others = (tenant,) if tenant else ()
+    twins = _twins(bench, whole, whole.read(bench, only=dict.fromkeys((*source.key, *others))), others)
+    _refuse_merged_keys(bench, source, twins)
+    if tenant:
+        _refuse_shared_keys(bench, source, twins, tenant)
+
+
+def _twins(bench: Workbench, selection: Selection, rows: str, others: Columns) -> str:
+    """The rows whose typed key stands more than once, with `_spelling`: the key as the database spells it."""
+    key = selection.source.key
+    columns = tuple(dict.fromkeys((*key, *others)))
+    raw = kept(bench, f"SELECT {sql.names(columns)}, _row_hash, row_number() OVER () AS _row FROM {rows}")
+    typed = parcel.typed(bench, raw, parcel.reading_of(selection.reading), columns)
+    repeated = f"(SELECT {sql.names(key)} FROM {typed} GROUP BY ALL HAVING count(*) > 1)"
+    return kept(
+        bench,
+        f"""SELECT {sql.names(columns, "t")}, r._row_hash, [{sql.names(key, "r")}] AS _spelling
+            FROM {typed} t SEMI JOIN {repeated} k ON {sql.equal(key, "t", "k")} JOIN {raw} r ON r._row = t._row""",
+    )
+
+
+def _first_key(bench: Workbench, source: Source, twins: str, having: str, *within: str) -> tuple[object, ...]:
+    key = sql.names(source.key)
+    keys = bench.rows(
+        f"SELECT {key} FROM {twins} GROUP BY {sql.listed(key, within)} HAVING {having} ORDER BY ALL LIMIT 1"
+    )
+    return keys[0] if keys else ()
+
+
+def _refuse_merged_keys(bench: Workbench, source: Source, twins: str) -> None:
+    for spellings in bench.rows(f"""
+        SELECT min(_spelling), max(_spelling) FROM {twins}
+        GROUP BY {sql.names(source.key)} HAVING count(DISTINCT _spelling) > 1 ORDER BY ALL LIMIT 1"""):
+        first, second = (described(source, tuple(f"`{part or ''}`" for part in key)) for key in spellings)
+        raise RefusedFile(
+            source.name,
+            f"the keys {first} and {second} are equal once they are trimmed and typed."
+            " Correct one of them, give the `key` a type that tells them apart, or leave one out with `query`.",
+        )
+
+
+def _refuse_shared_keys(bench: Workbench, source: Source, twins: str, tenant: str) -> None:
+    if key := _first_key(bench, source, twins, f"count(DISTINCT {sql.quote(tenant)}) > 1"):
+        raise RefusedFile(
+            source.name, f"two tenants have rows with the key {described(source, key)}. Add `{tenant}` to `key`."
+        )
+
+
+def _refuse_ties(bench: Workbench, source: Source, twins: str, order: list[str]) -> None:
+    """A table has no order of rows, so nothing else could tell which state of a key is the later."""
+    if key := _first_key(bench, source, twins, "count(DISTINCT _row_hash) > 1", *order):
         raise RefusedFile(
             source.name,
             f"the key {described(source, key)} has rows that differ, and nothing orders them."
-            " Widen the `key`, or name a `version` that tells them apart.",
+            " Widen the `key`, or use `mode: changes` with a `version` that tells them apart.",
         )
 
 
@@ -31,12 +96,6 @@ def refuse_other_spellings(bench: Workbench, selection: Selection, rows: str) ->
         other = f"SELECT {sql.quote(column)} FROM {rows} WHERE {sql.quote(column)} <> {sql.string(selection.tenant)}"
         for (spelling,) in bench.rows(f"{other} LIMIT 1"):
             raise RefusedFile(source.name, f"the database spells the tenant `{spelling}`. Give --tenant exactly so.")
-
-
-def refuse_shared_keys(selection: Selection) -> None:
-    if selection.shares_keys_among_tenants():
-        source = selection.source
-        raise RefusedFile(source.name, f"two tenants have rows with one key. Add `{source.settings.tenant}` to `key`.")
 
 
 def described(source: Source, key: tuple[object, ...]) -> str:

@@ -10,6 +10,7 @@ from sqlalchemy import Dialect, types
 from starvault.model.reflected import Column
 
 BINARY = Column("text", is_binary=True)
+UNSIGNED = Column("decimal(20,0)")  # MySQL's BIGINT UNSIGNED
 
 
 def decimal(precision: int | None, scale: int | None) -> str:
@@ -31,23 +32,29 @@ def of_type(kind: types.TypeEngine[Any], dialect: Dialect) -> Column | None:
         return Column("decimal(19,2)", needs_cast=True)
     if is_mysql and name in ("BIT", "YEAR"):
         return Column("integer", needs_cast=True)
-    if name.endswith(("BLOB", "BINARY", "BYTEA")):
+    if name.endswith(("BLOB", "BINARY", "BYTEA")) or name in ("RAW", "BFILE", "IMAGE"):
         return BINARY
+    if is_mysql and isinstance(kind, types.Float | types.DateTime) and "mysql" not in type(kind).__module__:
+        return None  # an ORM's type does not tell FLOAT from DOUBLE, or DATETIME from TIMESTAMP
     match kind:
         case types.NullType():
             return None
         case types.Boolean():
             return Column("boolean")
+        case types.Numeric() if name == "NUMBER":  # Oracle's, which SQLAlchemy also calls an Integer
+            is_whole = kind.precision and kind.precision <= 18 and not kind.scale
+            return Column("integer" if is_whole else decimal(kind.precision, kind.scale))
         case types.Integer():
-            return Column("decimal(20,0)" if name == "BIGINT" and getattr(kind, "unsigned", False) else "integer")
+            return UNSIGNED if name == "BIGINT" and getattr(kind, "unsigned", False) else Column("integer")
         case types.Float():
-            return Column("float")
+            return Column("float", is_single=is_mysql and name == "FLOAT")
         case types.Numeric() if dialect.name == "sqlite" and not kind.precision:
             return None  # also what SQLite makes of a type that it does not know, such as UUID
         case types.Numeric():
             return Column(decimal(kind.precision, kind.scale))
         case types.DateTime():
-            return Column("timestamp", is_instant=name == "TIMESTAMP" if is_mysql else kind.timezone)
+            has_zone = kind.timezone or getattr(kind, "local_timezone", False)
+            return Column("timestamp", is_instant=name == "TIMESTAMP" if is_mysql else bool(has_zone))
         case types.Date():
             return Column("date")
     return Column("text")

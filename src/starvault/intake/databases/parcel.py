@@ -12,9 +12,20 @@ from starvault.model.table import Columns
 
 
 def reading_of(declared: Reading) -> Reading:
-    """A field is optional only in a file that was written before the model had it."""
+    """A field is optional only in a file that was written before the model had it.
+
+    A database cuts no file short and adds no row of totals, so the guards that suspect such damage do not apply.
+    """
     fields = {name: replace(field, headers=(), optional=False) for name, field in declared.fields.items()}
-    return replace(declared, fields=fields | {"_deleted": Field(type="boolean", optional=True)}, header=True)
+    fields["_deleted"] = Field(type="boolean", optional=True)
+    return replace(declared, fields=fields, header=True, is_vouched=True)
+
+
+def kept(bench: Workbench, select: str) -> str:
+    """Keep a query's rows in the workbench, and name them."""
+    name = bench.fresh_name("extracted")
+    bench.rows(f"CREATE TEMP TABLE {name} AS {select}")
+    return name
 
 
 def write(bench: Workbench, select: str) -> Path:

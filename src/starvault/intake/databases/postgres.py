@@ -1,6 +1,7 @@
 """PostgreSQL: rows leave by COPY, and Python never looks at a cell."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -8,6 +9,7 @@ import sqlalchemy as sa
 
 from starvault import sql
 from starvault.engines.workbench import Workbench
+from starvault.errors import SourceError
 from starvault.intake.databases import kinds
 from starvault.intake.databases.database import Database
 from starvault.model.reflected import Column
@@ -18,6 +20,23 @@ NUMERIC = 1700
 COLUMNS = dict.fromkeys((20, 21, 23), Column("integer")) | dict.fromkeys((700, 701), Column("float"))
 COLUMNS |= {16: Column("boolean"), 17: kinds.BINARY, 790: Column("decimal(19,2)", needs_cast=True)}
 COLUMNS |= {1082: Column("date"), 1114: Column("timestamp"), 1184: Column("timestamp", is_instant=True)}
+
+HELD = """
+    SELECT relation FROM pg_locks
+    WHERE pid = pg_backend_pid() AND locktype = 'relation' AND relation >= 16384"""  # below it are the system's own
+# Locking a table locks its partitions, and locking a view locks the tables that it reads.
+LOCKABLE = f"""
+    WITH lockable AS (
+        SELECT oid FROM pg_class
+        WHERE oid IN ({HELD}) AND relkind IN ('r', 'p', 'v')
+          AND has_table_privilege(oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE'))
+    SELECT string_agg(oid::regclass::text, ', ' ORDER BY oid) FROM lockable
+    WHERE oid NOT IN (SELECT inhrelid FROM pg_inherits JOIN lockable ON oid = inhparent)"""
+# pg_class is read as of the snapshot, while the functions see the catalog as it is now.
+REWRITTEN = f"""
+    SELECT relation::regclass::text FROM ({HELD}) held LEFT JOIN pg_class ON oid = relation
+    WHERE pg_relation_filenode(relation) <> coalesce(relfilenode, 0)
+      AND (pg_identify_object('pg_class'::regclass, relation, 0)).type = 'table'"""
 
 
 class Postgres(Database):
@@ -31,7 +50,41 @@ class Postgres(Database):
             SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY;
             SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'iso_8601';
             SET LOCAL extra_float_digits = 3; SET LOCAL standard_conforming_strings = on; SET LOCAL jit = off;
-            SELECT 1""")
+            SET LOCAL bytea_output = 'hex'; SET LOCAL gin_fuzzy_search_limit = 0; SET LOCAL row_security = on;
+            SET LOCAL idle_in_transaction_session_timeout = 0""")
+
+    def include(self, relation: str) -> None:
+        self.rows(f"SELECT 1 FROM {relation} LIMIT 0")  # planning it locks its tables, which tells which they are
+
+    def take_snapshot(self) -> None:
+        """A table that is truncated after a snapshot looks empty to it. So begin again, and lock the tables first."""
+        ((tables,),) = self.rows(LOCKABLE)
+        with self.guarded():
+            self.connection.rollback()
+        self._begin()
+        if tables:
+            self.rows(f"LOCK TABLE {tables} IN ACCESS SHARE MODE")
+        self.rows("SELECT 1")
+        super().take_snapshot()
+
+    @contextmanager
+    def reading(self, *, row_security: bool) -> Iterator[None]:
+        """Some tables cannot be locked ahead: those that a function reads, or of which only columns are granted."""
+        self.rows(f"SET LOCAL row_security = {'on' if row_security else 'off'}")
+        yield
+        for (table,) in self.rows(REWRITTEN):
+            raise SourceError(
+                f"The connection `{self.name}` could not be read: {table} was truncated or rewritten meanwhile."
+                " Run again."
+            )
+
+    def _remedy(self, cause: str) -> str | None:
+        if "row-level security" not in cause:
+            return None
+        return (
+            "Hidden rows would count as deleted. Give the role BYPASSRLS,"
+            " or set `row_security: true` on the source if the policy is meant to apply."
+        )
 
     def describe(self, relation: str) -> dict[str, Column]:
         return {

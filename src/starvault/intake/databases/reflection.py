@@ -7,13 +7,18 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from starvault.errors import ModelError
 from starvault.intake.databases import kinds
 from starvault.intake.databases.connecting import connect
-from starvault.intake.databases.database import Database
+from starvault.intake.databases.database import Database, stored_name, subquery
 from starvault.model import settings
 from starvault.model.document import Place
 from starvault.model.functions import Modules
 from starvault.model.reflected import Column, Reference, Reflected, looks_secret
+
+
+class MissingTable(ModelError):
+    """The database has no table of the name that a source gives."""
 
 
 def catalog(url: str, folder: Path = Path()) -> dict[str, Reflected]:
@@ -35,9 +40,9 @@ def catalog(url: str, folder: Path = Path()) -> dict[str, Reflected]:
 def reflect(database: Database, asked: settings.Source, modules: Modules, place: Place) -> tuple[Reflected, str]:
     """What the source holds, and its rows as a relation named q."""
     if asked.query:
-        relation = f"({asked.query.strip().rstrip(';')}\n) q"
+        relation = subquery(asked.query, "q")
         with (place / "query").blamed():
-            return Reflected(database.describe(relation)), relation
+            return Reflected(_named(database, database.describe(relation))), relation
     if asked.orm:
         return _mapped(database, _mapper(asked.orm, modules, place / "orm"))
     with database.guarded():
@@ -46,24 +51,46 @@ def reflect(database: Database, asked: settings.Source, modules: Modules, place:
             return _table(database, inspector, table), _relation(database, table)
         except sa.exc.NoSuchTableError:
             known = [*inspector.get_table_names(), *inspector.get_view_names()]
-            raise (place / "table").unknown("table", table, known) from None
+            raise MissingTable(str((place / "table").unknown("table", table, known))) from None
 
 
 def _relation(database: Database, table: str) -> str:
-    return ".".join(map(database.quote, table.rsplit(".", 1))) + " q"
+    return ".".join(database.quote(stored_name(database.dialect, part)) for part in table.rsplit(".", 1)) + " q"
 
 
 def _table(database: Database, inspector: sa.Inspector, table: str) -> Reflected:
     schema, _, name = table.rpartition(".")
-    declared = {str(column["name"]): column["type"] for column in inspector.get_columns(name, schema or None)}
+    declared = {column["name"]: column["type"] for column in inspector.get_columns(name, schema or None)}
     key = inspector.get_pk_constraint(name, schema or None)["constrained_columns"]
-    return Reflected(_typed(database, declared, _relation(database, table)), tuple(map(str, key)), table)
+    columns = _typed(database, declared, _relation(database, table))
+    is_table = bool(key) or name in inspector.get_table_names(schema or None)
+    unique = _unique(inspector, name, schema or None) if is_table else ()
+    return Reflected(columns, tuple(map("".join, key)), table, is_table=is_table, unique=unique)
+
+
+def _unique(inspector: sa.Inspector, table: str, schema: str | None) -> tuple[tuple[str, ...], ...]:
+    """The columns of each unique constraint or index. One on an expression, or on some rows only, does not count."""
+    indexes = inspector.get_indexes(table, schema, include_auto_indexes=True)
+    return tuple(
+        tuple("".join(name or "") for name in index["column_names"])
+        for index in indexes
+        if index["unique"] and not any(option.endswith("_where") for option in index.get("dialect_options", {}))
+    )
 
 
 def _typed(database: Database, declared: dict[str, Any], relation: str) -> dict[str, Column]:
     found = {name: kinds.of_type(kind, database.dialect) for name, kind in declared.items()}
     described = {} if all(found.values()) else database.describe(relation)
-    return {name: column or described[name] for name, column in found.items()}
+    return _named(database, {name: column or described[name] for name, column in found.items()})
+
+
+def _named(database: Database, columns: dict[str, Column]) -> dict[str, Column]:
+    """SQLAlchemy's names carry whether they need quotes, so note how each is stored before it becomes plain text."""
+    named = {}
+    for name, column in columns.items():
+        stored = stored_name(database.dialect, name)
+        named["".join(name)] = column if stored == name else replace(column, stored_name=stored)
+    return named
 
 
 def _mapper(reference: str, modules: Modules, place: Place) -> Any:
@@ -102,7 +129,9 @@ def _mapped(database: Database, mapper: Any) -> tuple[Reflected, str]:
         for attribute in mapper.column_attrs:
             if looks_secret(getattr(attribute.columns[0], "name", None) or ""):
                 columns[attribute.key] = replace(columns[attribute.key], is_secret=True)
-        return Reflected(columns, names(mapper, mapper.primary_key), _table_of(mapper), (), relationships), relation
+        unique = tuple((one.key,) for one in mapper.column_attrs if getattr(one.columns[0], "unique", False))
+        key = names(mapper, mapper.primary_key)
+        return Reflected(columns, key, _table_of(mapper), (), relationships, is_table=True, unique=unique), relation
 
 
 def _table_of(mapper: Any) -> str:

@@ -14,6 +14,7 @@ from starvault import sql
 from starvault.audit.watermarks import FINGERPRINTS, HASHES, Watermark
 from starvault.engines import Engine
 from starvault.engines.workbench import Workbench
+from starvault.intake.databases.parcel import kept
 from starvault.intake.databases.selection import Selection
 
 LONGEST_LIST = 100_000  # of keys to ask for; beyond it every row is read
@@ -26,12 +27,7 @@ class Found(NamedTuple):
     touched: str | None  # their `_key_hash`; None: all keys
     present: str | None  # every key that the source has; None: none has gone
     total: tuple[int, Decimal]
-
-
-def kept(bench: Workbench, select: str) -> str:
-    name = bench.fresh_name("extracted")
-    bench.rows(f"CREATE TEMP TABLE {name} AS {select}")
-    return name
+    earlier: str | None = None  # fingerprints from before, at least those of the touched keys
 
 
 def everything(bench: Workbench, selection: Selection) -> Found:
@@ -50,21 +46,23 @@ def since(engine: Engine, selection: Selection, mark: Watermark) -> Found | None
         rows = selection.read(bench, past)
         touched = f"(SELECT DISTINCT _key_hash FROM {rows})"
         among = sql.among(["_key_hash"], "f", engine.take(touched, {"_key_hash": "integer"}))
-        added, replaced = _total(bench, rows), _total(bench, engine.fetch(f"{known} AND {among}", HASHES))
+        earlier = engine.fetch(f"{known} AND {among}", HASHES)
+        added, replaced = _total(bench, rows), _total(bench, earlier)
         if all(int(before[at]) + int(added[at]) - int(replaced[at]) == total[at] for at in (0, 1)):
-            return Found(rows, touched, None, total)
+            return Found(rows, touched, None, total, earlier)
     present = whole.rows if whole else selection.read(bench, only=selection.source.key)
+    earlier = engine.fetch(known, HASHES)
     touched = kept(
         bench,
         f"""SELECT _key_hash, max(side) < 0 AS _is_gone
             FROM (SELECT {sql.names(HASHES)}, 1 AS side FROM {present}
-                  UNION ALL SELECT {sql.names(HASHES)}, -1 FROM {engine.fetch(known, HASHES)})
+                  UNION ALL SELECT {sql.names(HASHES)}, -1 FROM {earlier})
             GROUP BY _key_hash HAVING sum(side) <> 0 OR sum(side * CAST(_row_hash AS HUGEINT)) <> 0""",
     )
     rows = whole.rows if whole else _rows_of(bench, selection, touched)
     is_any_gone = bench.rows(f"SELECT 1 FROM {touched} WHERE _is_gone LIMIT 1")
     rows = kept(bench, f"FROM {rows} SEMI JOIN {touched} USING (_key_hash)")
-    return Found(rows, touched, present if is_any_gone else None, total)
+    return Found(rows, touched, present if is_any_gone else None, total, earlier)
 
 
 def _rows_of(bench: Workbench, selection: Selection, touched: str) -> str:
