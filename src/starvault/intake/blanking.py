@@ -12,13 +12,11 @@ from starvault import sql
 from starvault.audit.deliveries import Delivery, encoded
 from starvault.engines import Engine, Row
 from starvault.intake import archive, erasures, files
-from starvault.intake.erasures import KeyColumn, erased_keys
+from starvault.intake.erasures import KeyColumn
 from starvault.intake.landing import checksum_of, stamp_of
 from starvault.model.design import Source
 from starvault.model.reading import Field, Reading
 from starvault.model.sources import LINEAGE, side_tables
-
-__all__ = ["erased_keys"]
 
 _WORD = r"'(?:[^']|'')+'"
 _COMPARED_WITH_WORDS = rf"\)*\s*(?:(?:=|<>|!=)\s*{_WORD}|(?:NOT\s+)?IN\s*\(\s*{_WORD})"
