@@ -22,7 +22,7 @@ def day(number):
     name = f"{2000 + number}-01-01.csv"
     return {
         f"customers_{name}": customers(*(f"{key},N,{'Rome' if key < number else 'Oslo'}" for key in range(ROWS))),
-        f"sales_{name}": sales(*(f"{key},{key},,1" for key in range(ROWS))),
+        f"sales_{name}": sales(*(f"{number},{key},,1" for key in range(ROWS))),
     }
 
 

@@ -16,10 +16,8 @@ PLACE = ("_delivery_id", "_row", "_as_of")
 
 def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
     source, engine, key = revision.source, run.engine, revision.source.origin.key
-    if revision.withdrawn and _states(revision):  # their later copies may differ, so those are read again
-        revision.fresh[:] = revision.in_force
     staged = journal.dated(engine, reader.stage(source, revision.fresh).rows, revision.fresh)
-    if _states(revision):
+    if any(delivery.rules(source)[0] != "append" for delivery in revision.fresh):
         staged = _without_deletions(run, revision, staged)
     superseded = journal.brought_by(engine, revision.superseded(run))
     if source.key and revision.superseded(run):
@@ -46,12 +44,8 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
     return scopes
 
 
-def _states(revision: Revision) -> list[int]:
-    """The deliveries from when the source had another mode. A key's first row in them is its event."""
-    return [delivery.delivery_id for delivery in revision.in_force if delivery.rules(revision.source)[0] != "append"]
-
-
 def _without_deletions(run: Run, revision: Revision, staged: str) -> str:
+    """An extraction from when the source had another mode marks the keys that were gone. Events outlast that."""
     deletions = f"SELECT _delivery_id, count(*) FROM {staged} s WHERE _is_deletion GROUP BY _delivery_id"
     counts: dict[int, int] = dict(run.engine.rows(deletions))
     for delivery in revision.fresh:
@@ -80,9 +74,7 @@ def _settle(run: Run, reader: Reader, revision: Revision, staged: str, keys: Wor
             SELECT {sql.names(source.stored, "j")}, {sql.names(PLACE, "a")}
             FROM {source.aside} a JOIN {stored} j ON {sql.equal(key, "a", "j")}""")
         numbered = journal.numbered_copies(run, revision, f"({sql.union(copies)})", key)
-        states = sql.listed(map(str, _states(revision)))
-        events = f"(SELECT * FROM {numbered} WHERE _copy = 1 OR _delivery_id NOT IN ({states}))"
-        journal.refuse_conflicts(run, reader, revision, events if states else numbered.name, key)
+        journal.refuse_conflicts(run, reader, revision, numbered.name, key)
         engine.delete(source.aside, keys.name, key)
         engine.tune(source.aside, engine.insert(source.aside, f"(SELECT * FROM {numbered} WHERE _copy > 1)"))
         earliest = f"(SELECT * FROM {numbered} WHERE _copy = 1)"
