@@ -23,3 +23,5 @@ def derive(run: Run) -> None:
     for aggregate in mart.aggregates.values():
         aggregates.update(run, aggregate)
     unique.check(run)
+    if run.failure:
+        raise run.failure

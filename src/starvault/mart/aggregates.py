@@ -1,7 +1,8 @@
 """Stored joins and stored totals, kept equal to their queries."""
 
 from starvault import sql
-from starvault.model.design import Aggregate, Role
+from starvault.engines import Engine
+from starvault.model.design import Aggregate, Expression, Role
 from starvault.model.expressions import owner
 from starvault.model.table import Table
 from starvault.sql import quote
@@ -23,9 +24,11 @@ def update(run: Run, aggregate: Aggregate) -> None:
         shown = {name: values.expression(engine, found) for name, found in aggregate.columns.items()}
         scope = Scope(None, new=table.label in run.created)
         if aggregate.measures:
-            measures = {name: values.expression(engine, found) for name, found in aggregate.measures.items()}
-            groups = f"GROUP BY {sql.listed(shown.values())}" if shown else ""
-            totals = f"SELECT {sql.aliased(shown | measures)} FROM {_joined(run, aggregate, roles, scope)} j {groups}"
+            rows = _joined(run, aggregate, roles, scope)
+            for name, measure in aggregate.measures.items() if run.is_probing else ():
+                with run.computing(f"the column {name} (`{measure.written}`)"):
+                    engine.work("probe", _totals(engine, rows, shown, {name: measure}))
+            totals = _totals(engine, rows, shown, aggregate.measures)
             group = values.row_hash(engine, {name: table.columns[name] for name in sorted(shown)})
             wanted = f"(SELECT t.*, {group} AS _group FROM ({totals}) t)"
         else:
@@ -36,6 +39,14 @@ def update(run: Run, aggregate: Aggregate) -> None:
                 f"(SELECT {sql.aliased(shown)}, {sql.names(table.key)} FROM {_joined(run, aggregate, roles, scope)} j)"
             )
         sync.sync(run, table, wanted, scope.stored(table, table.key))
+
+
+def _totals(engine: Engine, rows: str, by: dict[str, str], measures: dict[str, Expression]) -> str:
+    groups = sql.listed(by.values())
+    if select := values.with_operands(engine, rows, list(measures.values()), groups):
+        rows = engine.work("operands", select).name
+    cells = by | {name: values.expression(engine, measure) for name, measure in measures.items()}
+    return f"SELECT {sql.aliased(cells)} FROM {rows} j {f'GROUP BY {groups}' if by else ''}"
 
 
 def _own_key(aggregate: Aggregate) -> str:

@@ -1,11 +1,11 @@
 """Bridges: a many-to-many relation between dimension rows over time, weighted for each row of the first."""
 
 from starvault import sql
-from starvault.mart.members import UNKNOWN, changed_members
+from starvault.mart.members import UNKNOWN, as_named_by, changed_members
 from starvault.model.derivations import copied, types_of
-from starvault.model.design import Bridge, Lookup, Origin
+from starvault.model.design import Bridge, Lookup, Origin, Role
 from starvault.model.facts import WEIGHT_PLACES
-from starvault.sql import quote
+from starvault.sql import MIN, quote
 from starvault.timeline import sync
 from starvault.timeline.derive import derive, own_states
 from starvault.timeline.lookups import Joiner, Rows
@@ -54,17 +54,42 @@ def _touched_members(run: Run, bridge: Bridge, everything: str) -> str | None:
 
 def _between_rows(run: Run, bridge: Bridge, relations: str) -> str:
     """Relations cut by each dimension's rows. Where the first has none, there is nothing to share out."""
-    parts = types_of(bridge.rows.values)
-    rows, keys = Rows(relations, tuple(parts)), {}
-    for name, role in bridge.roles.items():
-        dimension = run.model.mart.dimensions[role.dimension]
-        origin = Origin(table=dimension.table, key=dimension.key, columns={}, start="valid_from", end="valid_to")
-        lookup = Lookup(origin=origin, by=tuple(copied(parts, role.by).values()), to=dimension.key, backdate=False)
-        key = f"{name}.{dimension.surrogate}"
-        rows = Joiner(run, (), at_point=False, view=False).join(rows, name, lookup, {key: "integer"}, (), some=True)
-        keys[role.column] = f"coalesce({quote(key)}, {UNKNOWN})"
-    keyed = f"SELECT {sql.names(parts)}, {sql.aliased(keys)}, _valid_from, _valid_to FROM {rows.relation} r"
-    return run.engine.work("relations", f"SELECT * FROM ({keyed}) k WHERE {quote(next(iter(keys)))} <> {UNKNOWN}").name
+    first, *others = bridge.roles.values()
+    rows = Rows(relations, tuple(bridge.rows.values))
+    for role in others:
+        rows = _with_key(run, bridge, role, rows)
+    rows = _with_key(run, bridge, first, _backdated(run, first, rows) if bridge.backdate else rows)
+    return run.engine.work(
+        "relations", f"SELECT * FROM {rows.relation} r WHERE {quote(first.column)} <> {UNKNOWN}"
+    ).name
+
+
+def _with_key(run: Run, bridge: Bridge, role: Role, rows: Rows) -> Rows:
+    """Cut the rows where a role's dimension rows change, and add their keys."""
+    dimension = run.model.mart.dimensions[role.dimension]
+    origin = Origin(table=dimension.table, key=dimension.key, columns={}, start="valid_from", end="valid_to")
+    by = tuple(copied(types_of(bridge.rows.values), role.by).values())
+    lookup, key = Lookup(origin=origin, by=by, to=dimension.key, backdate=False), f"dimension.{dimension.surrogate}"
+    cut = Joiner(run, (), at_point=False, view=False, some=True).join(rows, "dimension", lookup, {key: "integer"})
+    keyed = f"""(
+        SELECT {sql.names(rows.columns)}, coalesce({quote(key)}, {UNKNOWN}) AS {quote(role.column)},
+               _valid_from, _valid_to
+        FROM {cut.relation} r)"""
+    return Rows(keyed, (*rows.columns, role.column))
+
+
+def _backdated(run: Run, first: Role, rows: Rows) -> Rows:
+    """Let each member's earliest rows start when it does: at MIN, unless it has a key that another had before."""
+    dimension = run.model.mart.dimensions[first.dimension]
+    born = f"SELECT r.*, {MIN} AS _since FROM {rows.relation} r"
+    if dimension.reused:
+        born = f"""
+            SELECT r.*, h._since FROM {rows.relation} r
+            JOIN (SELECT {as_named_by(first, dimension)}, _since, _until FROM {dimension.rows.origin.table}) h
+              ON {sql.equal(first.by, "r", "h")} AND h._since <= r._valid_from AND r._valid_from < h._until"""
+    earliest = Along([*first.by, "_since"]).first("_valid_from")
+    start = f"CASE WHEN _valid_from = {earliest} THEN _since ELSE _valid_from END"
+    return Rows(f"(SELECT {sql.names(rows.columns)}, {start} AS _valid_from, _valid_to FROM ({born}) b)", rows.columns)
 
 
 def _weighted(run: Run, bridge: Bridge, relations: str) -> str:

@@ -7,11 +7,12 @@ from starvault import sql
 from starvault.audit.tables import DELIVERIES
 from starvault.engines import Work
 from starvault.history.dumps import at_any
-from starvault.mart.members import UNKNOWN, Moves, as_named_by
+from starvault.mart.members import UNKNOWN, Moves, as_named_by, is_deep
 from starvault.model.design import Dimension, Fact, Role
+from starvault.model.table import Columns
 from starvault.model.types import is_exact_number
 from starvault.sql import MAX, quote
-from starvault.timeline import sync
+from starvault.timeline import sync, values
 from starvault.timeline.derive import derive
 from starvault.timeline.lookups import Rows
 from starvault.timeline.run import Run, Scope
@@ -71,24 +72,18 @@ def _rows(run: Run, fact: Fact, scope: Scope, dumps: str) -> str:
     """The fact's rows for the scope, with business keys in place of surrogate ones."""
     engine, origin = run.engine, fact.rows.origin
     columns = tuple(dict.fromkeys([*origin.key, *origin.columns, "_delivery_id"]))
-    if fact.grain == "every_dump":
-        states = f"""(
-            SELECT {sql.names(columns, "j")}, d.as_of AS _valid_from, j._valid_to
-            FROM {scope.rows} j JOIN (
-                SELECT DISTINCT as_of FROM {DELIVERIES}
-                WHERE "source" = {engine.literal(fact.source.name)} AND status = 'loaded' AND {dumps}) d
-              ON j._as_of <= d.as_of AND d.as_of < j._next_as_of
-            WHERE j._op <> 'D')"""
-    else:
-        latest = f"_valid_to = {MAX}" if fact.grain == "latest" and not fact.keep_deleted else "TRUE"
-        states = f"(SELECT * FROM {scope.rows} j WHERE {origin.holds} AND {latest})"
-    at = sql.clamped(f"coalesce({engine.cast(quote(fact.at), 'timestamp')}, _valid_from)") if fact.at else "_valid_from"
+    states = _in_dumps(run, fact, scope, dumps, columns) if fact.grain == "every_dump" else _states(fact, scope)
+    at = "_read_at" if fact.grain == "every_dump" else "_valid_from"
+    if fact.at:
+        own = values.instant(engine, quote(fact.at), origin.columns[fact.at], fact.source.settings.timezone)
+        at = sql.clamped(f"coalesce({own}, {at})")
     base = Rows(
         f"(SELECT {sql.names(columns)}, _valid_from, _valid_to, {at} AS _at FROM {states} s)", (*columns, "_at")
     )
     if fact.link:
         base = with_link_key(run, base, fact.link)
     added = {"as_of": "_valid_from"} if fact.grain != "latest" else {}
+    added |= {"read_at": "_at"} if fact.grain == "every_dump" and not fact.at else {}
     added |= {"is_deleted": f"_valid_to < {MAX}"} if fact.keep_deleted else {}
     made = (*fact.rows.values, *added, *(role.column for role in fact.roles.values()))
     carry = [name for name in base.columns if name in fact.table.columns and name not in made]
@@ -96,6 +91,26 @@ def _rows(run: Run, fact: Fact, scope: Scope, dumps: str) -> str:
     if fact.keep_deleted:
         rows = last_of(rows, Along(origin.key, single=scope.single))
     return f"(SELECT {sql.listed(sql.names([*carry, *fact.rows.values]), sql.aliased(added))} FROM {rows} r)"
+
+
+def _states(fact: Fact, scope: Scope) -> str:
+    latest = f"_valid_to = {MAX}" if fact.grain == "latest" and not fact.keep_deleted else "TRUE"
+    return f"(SELECT * FROM {scope.rows} j WHERE {fact.rows.origin.holds} AND {latest})"
+
+
+def _in_dumps(run: Run, fact: Fact, scope: Scope, dumps: str, columns: Columns) -> str:
+    """Each key's row in each dump. A key whose row was rejected keeps its state in history, but has no row here."""
+    source = fact.source
+    return f"""(
+        SELECT {sql.names(columns, "j")}, d.as_of AS _valid_from, j._valid_to, d._read_at
+        FROM {scope.rows} j JOIN (
+            SELECT as_of, {sql.clamped("min(read_at)")} AS _read_at FROM {DELIVERIES}
+            WHERE "source" = {run.engine.literal(source.name)} AND status = 'loaded'
+              AND ("mode" = 'snapshot' OR is_extraction) AND {dumps}
+            GROUP BY as_of) d
+          ON j._as_of <= d.as_of AND d.as_of < j._next_as_of
+        WHERE j._op <> 'D' AND NOT EXISTS (
+            SELECT 1 FROM {source.aside} r WHERE {sql.equal(source.key, "r", "j")} AND r._as_of = d.as_of))"""
 
 
 def _join(run: Run, role: Role, alias: str, facts: str, *, inferred: bool, few: bool = False) -> tuple[str, str]:
@@ -106,8 +121,7 @@ def _join(run: Run, role: Role, alias: str, facts: str, *, inferred: bool, few: 
                valid_from AS _valid_from, valid_to AS _valid_to
         FROM {dimension.table} WHERE {"" if inferred else "NOT "}is_inferred)"""
     rows = Scope(facts if few else None).within(rows, role.by)
-    origins = [dimension.rows.origin, *(lookup.origin for lookup in dimension.rows.lookups.values())]
-    deep = not inferred and any(map(run.is_deep, origins))
+    deep = not inferred and is_deep(run, dimension)
     return point_join(facts, "f", rows, alias, role.by, deep=deep), f"{alias}._key"
 
 

@@ -43,14 +43,14 @@ def shaken(run: Run, dimension: Dimension, changes: Changes) -> Work | None:
     if not (changes or everything):
         return None
     rows = Scope(None if everything else str(changes.rows)).within(dimension.table, dimension.key, "is_inferred")
-    columns = sql.names([*dimension.key, *members.lasting(run, dimension), "valid_from", "valid_to"])
+    columns = sql.names([*dimension.key, *dimension.versioned, "valid_from", "valid_to"])
     return run.engine.work("shaken", f"SELECT {quote(dimension.surrogate)} AS _key, {columns} FROM {rows} r")
 
 
-def _stands_in(run: Run, dimension: Dimension, row: str, others: str) -> str:
+def _stands_in(dimension: Dimension, row: str, others: str) -> str:
     """Whether one of `others` has the row's member, bounds and type 2 values, so that its facts can stay."""
     place = sql.equal([*dimension.key, "valid_from", "valid_to"], "o", row)
-    differs = sql.differ(members.lasting(run, dimension), "o", row)
+    differs = sql.differ(dimension.versioned, "o", row)
     return f"EXISTS (SELECT 1 FROM {others} o WHERE {place} AND NOT {differs})"
 
 
@@ -85,7 +85,7 @@ def vacate(run: Run, dimension: Dimension, shaken: Work, takeovers: Work | None,
             "shaken", f"SELECT * FROM {shaken} s WHERE NOT {sql.among(['_key'], 's', takeovers.name)}"
         )
     if shaken:
-        exact = _stands_in(run, dimension, "s", holes(run, dimension, shaken.name))
+        exact = _stands_in(dimension, "s", holes(run, dimension, shaken.name))
         outdated = run.engine.work("outdated", f"SELECT _key, valid_from, valid_to FROM {shaken} s WHERE NOT {exact}")
         moves.shaken.append(shaken)
         moves.vacated += [f"SELECT * FROM {outdated}"] if outdated else []
@@ -104,7 +104,7 @@ def provide(run: Run, dimension: Dimension, moves: Moves, unmatched: Sequence[st
             "stored", f"SELECT * FROM {Scope(concerned.name).within(dimension.table, key, 'is_inferred')} s"
         )
         gaps = engine.work("holes", f"SELECT * FROM {holes(run, dimension, concerned.name)} h")
-        still_holes = _stands_in(run, dimension, "h", stored.name)
+        still_holes = _stands_in(dimension, "h", stored.name)
         used = [f"SELECT {sql.names(key)}, valid_from FROM {gaps} h WHERE {still_holes}"]
         if needs:
             used.append(f"""

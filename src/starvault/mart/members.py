@@ -6,7 +6,7 @@ from starvault.model.design import Dimension, Fact, Role
 from starvault.model.dimensions import COMPANION, FLAGS
 from starvault.model.naming import INTERVAL
 from starvault.sql import MAX, MIN, quote
-from starvault.timeline import sync, values
+from starvault.timeline import heirs, sync, values
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.scope import touched_keys
 from starvault.timeline.sync import Changes
@@ -50,6 +50,14 @@ def uses_of(run: Run, dimension: Dimension) -> list[tuple[Fact, Role]]:
     return [(fact, role) for fact in facts for role in fact.roles.values() if role.dimension == dimension.name]
 
 
+def is_deep(run: Run, dimension: Dimension) -> bool:
+    """Whether a member may have very many rows, as it does if each row of a one-to-many lookup starts one."""
+    rows = dimension.rows
+    origins = [rows.origin, *(lookup.origin for lookup in rows.lookups.values())]
+    expressions = [rows.where, *(rows.values[name].expression for name in dimension.versioned)]
+    return any(map(run.is_deep, origins)) or any(expression.totals for expression in expressions if expression)
+
+
 def as_named_by(role: Role, dimension: Dimension) -> str:
     """A select list that gives a dimension's business key the names that it has in a role."""
     return sql.aliased(dict(zip(role.by, map(quote, dimension.key), strict=True)))
@@ -68,7 +76,7 @@ def compare(run: Run, dimension: Dimension, wanted: str, stored: str, *, extende
     If timelines were only `extended`, the same start implies the same values, and these need not be read.
     """
     unkeyed = f"(SELECT w.*, {run.engine.cast('NULL', 'integer')} AS {quote(dimension.surrogate)} FROM {wanted} w)"
-    stamps, same = tuple(role.column for role in dimension.roles.values()), lasting(run, dimension)
+    stamps, same = tuple(role.column for role in dimension.roles.values()), dimension.versioned
     stamps, same = (stamps + same, ()) if extended else (stamps, same)
     identity = (*dimension.key, "valid_from")
     return sync.compare(
@@ -80,57 +88,20 @@ def write(run: Run, dimension: Dimension, changes: Changes, takeovers: Work | No
     """A new row takes the surrogate key of a deleted one that it overlaps, or the one that `takeovers` gives it."""
     if not changes:
         return
-    table, identity = dimension.table, (*dimension.key, "valid_from")
-    run.touch(table, Scope(str(changes.rows)))
-    heirs = [found for found in (*_heirs(run, dimension, changes), takeovers) if found]
-    if not heirs:
-        sync.write(run, table, changes, numbered=True)
-        return
-    sync.write(run, table, changes._replace(counts=changes.counts | {"I": 0}), numbered=True)
-    columns = sql.names([*identity, "_key"])
-    taken = f"({sql.union(f'SELECT {columns} FROM {found}' for found in heirs)})"
-    cells = {name: quote(name, "n") for name in table.columns} | {dimension.surrogate: "h._key"}
-    new = f"""(
-        SELECT {sql.aliased(cells)} FROM {changes.marked("I")} n
-        LEFT JOIN {taken} h ON {sql.equal(identity, "n", "h")})"""
-    kept = sync.insert(run, table, f"(SELECT * FROM {new} n WHERE {quote(dimension.surrogate)} IS NOT NULL)")
-    sync.insert(run, table, f"(SELECT * FROM {new} n WHERE {quote(dimension.surrogate)} IS NULL)", numbered=True)
-    step = run.tally(table.label)
-    step.inserted, step.deleted, step.updated = step.inserted - kept, step.deleted - kept, step.updated + kept
-
-
-def lasting(run: Run, dimension: Dimension) -> tuple[str, ...]:
-    """The type 2 columns, without those that a changed model outdates."""
-    outdated = run.redefined.get(dimension.table.label, ())
-    return tuple(name for name in dimension.versioned if name not in outdated)
+    run.touch(dimension.table, Scope(str(changes.rows)))
+    inheriting = [rows for rows in (*_heirs(run, dimension, changes), takeovers) if rows]
+    heirs.write(run, dimension.table, changes, (*dimension.key, "valid_from"), inheriting)
 
 
 def _heirs(run: Run, dimension: Dimension, changes: Changes) -> list[Work]:
-    """Pair new and deleted rows that overlap with equal type 2 values, the earliest of each first."""
+    """Pair new and deleted rows with equal type 2 values. If stored values may be outdated, then pair the rest."""
     if not (changes.has("I") and changes.has("D")):
         return []
-    engine, identity = run.engine, (*dimension.key, "valid_from")
-    pairs = engine.work(
-        "pairs",
-        f"""
-        SELECT {sql.names(identity, "n")}, {quote(dimension.surrogate, "o")} AS _key, o.valid_from AS _old_from
-        FROM {changes.marked("I")} n JOIN {changes.marked("D")} o ON {sql.equal(dimension.key, "n", "o")}
-        WHERE n.valid_from < o._old_valid_to AND o.valid_from < n.valid_to
-          AND NOT {sql.differ(lasting(run, dimension), "n", "o")}""",
-    )
-    rounds = []
-    while pairs:
-        chosen = engine.work(
-            "heirs",
-            f"""
-            SELECT * FROM (SELECT p.*, min(valid_from) OVER (PARTITION BY _key) AS _first_new,
-                                  min(_old_from) OVER (PARTITION BY {sql.names(identity)}) AS _first_old
-                           FROM {pairs} p) p
-            WHERE valid_from = _first_new AND _old_from = _first_old""",
-        )
-        rounds.append(chosen)
-        if chosen.rows == pairs.rows:
-            break
-        free = f"NOT {sql.among(['_key'], 'p', chosen.name)} AND NOT {sql.among(identity, 'p', chosen.name)}"
-        pairs = engine.work("pairs", f"SELECT * FROM {pairs} p WHERE {free}")
-    return rounds
+    columns = f"{sql.names([*dimension.key, *dimension.versioned])}, valid_from AS _valid_from"
+    new = f"(SELECT {columns}, valid_to AS _valid_to FROM {changes.marked('I')} c)"
+    old = f"""(
+        SELECT {columns}, _old_valid_to AS _valid_to, {quote(dimension.surrogate)} AS _key
+        FROM {changes.marked("D")} c)"""
+    pairs = heirs.overlaps(run.engine, new, old, dimension.key, dimension.versioned, deep=is_deep(run, dimension))
+    preferences = ("_is_same", "TRUE") if run.is_outdated(dimension.table) else ("_is_same",)
+    return heirs.choose(run.engine, pairs, dimension.key, "valid_from", preferences)

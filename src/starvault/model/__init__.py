@@ -1,6 +1,6 @@
 """starvault.yml as frozen, validated objects."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from starvault.model import settings
 from starvault.model.calendars import build_calendar
@@ -42,14 +42,8 @@ class Model(Frozen, frozen=True, kw_only=True):
         return {table.label: table for table in (*(target.table for target in self.targets()), *effectivity)}
 
 
-def build_model(
-    asked: Settings, top: Place, modules: Modules, kept: Mapping[str, Types] | None = None, mixed: Container[str] = ()
-) -> Model:
-    """Validate the settings.
-
-    `kept` holds, by source, the columns that history has from earlier models.
-    The sources in `mixed` have deliveries of several modes.
-    """
+def build_model(asked: Settings, top: Place, modules: Modules, kept: Mapping[str, Types] | None = None) -> Model:
+    """Validate the settings. `kept` holds, by source, the columns that history has from earlier models."""
     for section in ("sources", "dimensions", "facts", "bridges", "aggregates", "views"):
         check_names(getattr(asked, section), top / section, of_tables=True)
     sources = {
@@ -85,7 +79,7 @@ def _build_mart(asked: Settings, context: Context, vault: Vault, top: Place) -> 
     for name, fact in asked.facts.items():
         mart.facts[name] = build_fact(name, fact, context, vault, roles, top / "facts" / name)
     for name, bridge in asked.bridges.items():
-        mart.bridges[name] = build_bridge(name, bridge, context, roles, top / "bridges" / name)
+        mart.bridges[name] = build_bridge(name, bridge, context, roles, mart, top / "bridges" / name)
     if asked.dates or "date" in roles.calendars:
         mart.calendars["date"] = build_calendar("date", dates, context, top / "dates")
     if asked.times or "time" in roles.calendars:

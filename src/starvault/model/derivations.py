@@ -12,11 +12,11 @@ from starvault.model import settings, types
 from starvault.model.design import Definition, Derivation, Expression, Function, Lookup, Origin, Source, Value
 from starvault.model.document import Place
 from starvault.model.expressions import Namespace, column, meaning, owner
-from starvault.model.functions import Modules, fingerprint
+from starvault.model.functions import Modules
 from starvault.model.naming import check_names, columns_of
 from starvault.model.settings import as_tuple
 from starvault.model.sources import declared_type, typed_default
-from starvault.model.table import Table
+from starvault.model.table import Columns, Table
 from starvault.model.types import Types
 
 V = TypeVar("V", bound=settings.Value)
@@ -65,7 +65,12 @@ class Builder:
         columns = dict(self.origin.columns)
         for name, lookup in self.lookups.items():
             columns |= {f"{name}.{column}": kind for column, kind in lookup.origin.columns.items()}
-        return Namespace(columns, [name for name, lookup in self.lookups.items() if lookup.many], self.aliases)
+        many = {
+            name: {f"{name}.{column}": lookup.origin.table.columns[column] for column in _row_order(lookup.origin)}
+            for name, lookup in self.lookups.items()
+            if lookup.many
+        }
+        return Namespace(columns, many, self.aliases)
 
     def join(self, name: str, lookup: Lookup) -> None:
         self.lookups[name] = lookup
@@ -122,7 +127,8 @@ class Builder:
             call = self.context.modules.find(asked.python, place / "python")
             if not callable(call):
                 raise (place / "python").error(f"`{asked.python}` is not a function.")
-            found = Value(type=kind, function=Function(name=asked.python, call=call, fingerprint=fingerprint(call)))
+            function = Function(name=asked.python, call=call, fingerprint=self.context.modules.fingerprint(call))
+            found = Value(type=kind, function=function)
         else:
             text = asked.from_ or self.namespace.resolve(name, place)
             found = plain(self.namespace.expression(text, place))
@@ -150,13 +156,26 @@ class Builder:
         self.definition["where"] = meaning(found)
         return found
 
-    def build(self, table_name: str, where: Expression | None = None) -> Derivation:
+    def build(self, table_name: str, where: Expression | None = None, latest: Columns = ()) -> Derivation:
         results = {name: value.type for name, value in self.values.items() if value.function}
         key = {f"_key_{number}": self.origin.table.columns[name] for number, name in enumerate(self.origin.key)}
         memo = Table("history", f"_{table_name}_calls", {"_input": "text"} | key | results, ("_input",), (tuple(key),))
         return Derivation(
-            origin=self.origin, values=self.values, lookups=self.lookups, where=where, memo=memo if results else None
+            origin=self.origin,
+            values=self.values,
+            lookups=self.lookups,
+            where=where,
+            memo=memo if results else None,
+            latest=latest,
         )
+
+
+def _row_order(origin: Origin) -> Columns:
+    """The key, without what is numbered as it arrives: a delivery, or a parent with a sequence key."""
+    if "_delivery_id" in origin.key:
+        return ("_as_of", "_row")
+    is_numbered = origin.table.schema == "vault" and origin.columns[origin.key[0]] == "integer"
+    return origin.key[1:] if is_numbered else origin.key
 
 
 def phrase(*parts: object) -> str:

@@ -26,14 +26,45 @@ class Expression(Frozen, frozen=True, kw_only=True):
     written: str  # as the model has it
     column: str | None = None  # if it is only a column
     totals: tuple["Total", ...] = ()
+    operands: tuple["Operand", ...] = ()
+    plain: str = ""  # as `sql`, but with its aggregates as they were written
+
+    @property
+    def columns(self) -> Types:
+        """The columns of tables that it reads, through its totals and operands too."""
+        inner = {total.name: total.call for total in self.totals}
+        inner |= {operand.name: operand.value for operand in self.operands}
+        columns = {name: kind for name, kind in self.inputs.items() if name not in inner}
+        for part in inner.values():
+            columns |= part.columns
+        for operand in self.operands:
+            columns |= operand.ties
+        return columns
+
+
+class Operand(Frozen, frozen=True, kw_only=True):
+    """A column that each row gets before an aggregate reads it.
+
+    With `ties`, it is the row's rank by the value and then by those columns, or NULL if the value is.
+    """
+
+    name: str
+    value: Expression
+    ties: Types = {}
 
 
 class Total(Frozen, frozen=True, kw_only=True):
-    """An aggregate over the rows of a one-to-many lookup, which its expression reads as a column."""
+    """An aggregate over the rows of a one-to-many lookup, which its expression reads as a column.
+
+    If it has `partials`, these can be computed for any split of the rows, and `merge` gives the same from them.
+    """
 
     name: str
     lookup: str
     call: Expression
+    partials: dict[str, Expression] = {}
+    merge: Expression | None = None
+    distinct: str | None = None  # an operand, all rows with one value of which must be in one split
 
 
 class Function(Frozen, frozen=True, kw_only=True):
@@ -84,6 +115,7 @@ class Derivation(Frozen, frozen=True, kw_only=True):
     lookups: dict[str, Lookup] = {}
     where: Expression | None = None
     memo: Table | None = None  # the results of its Python functions
+    latest: Columns = ()  # values of which only a key's last state is ever shown
 
 
 class Target(Frozen, frozen=True, kw_only=True):
@@ -108,11 +140,6 @@ class Source(Target, frozen=True, kw_only=True):
     @property
     def mode(self) -> str:
         return self.settings.mode
-
-    @property
-    def is_mixed(self) -> bool:
-        """Whether its deliveries may be of several modes."""
-        return "_event" in self.table.columns
 
     @property
     def staged(self) -> Types:
@@ -235,7 +262,7 @@ class Fact(Target, frozen=True, kw_only=True):
 class Bridge(Target, frozen=True, kw_only=True):
     rows: Derivation
     roles: dict[str, Role]
-    backdate: bool
+    backdate: bool  # each member's earliest rows reach back with the first dimension
 
 
 class Aggregate(Target, frozen=True, kw_only=True):

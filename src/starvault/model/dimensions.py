@@ -83,13 +83,14 @@ def build_dimension(
     columns = layout(place, {f"{name}_key": "integer"}, key, *groups, INTERVAL, FLAGS)
     indexes = [(*origin.key, "valid_from"), ("is_inferred",), *(role.by for role in references.values())]
     table = mart_table(f"dim_{name}", columns, (f"{name}_key",), indexes, asked, place)
+    latest = tuple(column for column, kind in scd.items() if kind == 1 and column not in while_open)
     return Dimension(
         name=name,
         table=table,
         definition=builder.definition
         | {"key": phrase(*origin.key), "backdate": str(asked.backdate).lower(), "same_as": str(asked.same_as).lower()},
         description=asked.description,
-        rows=builder.build(table.name, where),
+        rows=builder.build(table.name, where, latest),
         key=origin.key,
         scd=scd,
         while_open=tuple(while_open),

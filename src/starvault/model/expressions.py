@@ -1,23 +1,24 @@
 """Checks and types a user's expression with DuckDB's own parser, and resolves the names in it."""
 
 import re
-import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import accumulate
 from typing import Any
 
 import duckdb
 import msgspec
+from msgspec.structs import replace
 
 from starvault import sql
-from starvault.model import types
-from starvault.model.design import Expression, Total
+from starvault.model import aggregates, types
+from starvault.model.design import Expression, Operand, Total
 from starvault.model.document import Place
 from starvault.model.types import Types
 from starvault.sql import string
 
 Node = dict[str, Any]
+Span = tuple[int, int]  # of bytes in a statement
 
 CHANGEABLE = re.compile(
     r"(get_)?current_\w+|now|today|ago|localtime(stamp)?|transaction_timestamp|(session_)?user|txid_current"
@@ -46,7 +47,8 @@ def _ask(select: str) -> list[Any]:
 
 @cache
 def _aggregates() -> set[str]:
-    return {name for (name,) in _ask("SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'")}
+    functions = _ask("SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'")
+    return {name for (name,) in functions} | set(aggregates.MACROS)
 
 
 @cache
@@ -55,7 +57,7 @@ def canonical(sql: str) -> str:
 
     SQL that cannot be parsed comes back as it is.
     """
-    for prefix in ("SELECT ", ""):
+    for prefix in ("", "SELECT "):
         try:
             text: str = _ask(f"SELECT json_deserialize_sql(json_serialize_sql({string(prefix + sql)}))")[0][0]
         except duckdb.Error:
@@ -73,12 +75,7 @@ def _unbracketed(text: str) -> str:
 
 def meaning(expression: Expression | None) -> str:
     """An expression as a definition has it. A condition that is left out is `true`."""
-    if expression is None:
-        return "true"
-    text = expression.sql
-    for total in expression.totals:
-        text = text.replace(sql.quote(total.name), total.call.sql)
-    return canonical(text)
+    return canonical(expression.plain or expression.sql) if expression else "true"
 
 
 def column(name: str, kind: str) -> Expression:
@@ -91,10 +88,15 @@ def owner(name: str) -> str:
 
 
 class Namespace:
-    """The columns that expressions may read. Those of `many` lookups are read through aggregates."""
+    """The columns that expressions may read. Those of `many` lookups are read through aggregates.
 
-    def __init__(self, columns: Types, many: Collection[str] = (), aliases: dict[str, str] | None = None) -> None:
-        self.columns, self.many = columns, many
+    `many` gives, for each such lookup, the columns by which ties among its rows are settled.
+    """
+
+    def __init__(
+        self, columns: Types, many: Mapping[str, Types] | None = None, aliases: dict[str, str] | None = None
+    ) -> None:
+        self.columns, self.many = columns, many or {}
         spellings = (aliases or {}) | {name: name for name in columns}
         self._names = {spelling.casefold(): name for spelling, name in spellings.items()}
 
@@ -111,17 +113,17 @@ class Namespace:
             raise place.error(f"`{text}` gives {found.type}. Write a condition, which is true or false.")
         return found
 
-    def expression(self, text: str, place: Place, *, grouped: bool = False) -> Expression:
-        """With `grouped`, the expression must be an aggregate of all rows."""
+    def expression(self, text: str, place: Place, *, ties: Types | None = None) -> Expression:
+        """With `ties`, it must be an aggregate of all rows, among which ties go by those columns."""
         name = self._names.get(text.casefold())
-        if name and not grouped and owner(name) not in self.many:
+        if name and ties is None and owner(name) not in self.many:
             return column(name, self.columns[name])
         source = f"SELECT ({text}{chr(10) if '--' in text else ''})".encode()
-        found = self._rewrite(source, (8, len(source) - 1), _parse(source, text, place), place, text, self.many)
+        tree = _parse(source, text, place)
         try:
-            only = "GROUP BY ()" if grouped else f"WHERE ({found.sql}) IS NULL"  # WHERE refuses aggregates
-            bound = f"SELECT {found.sql} FROM {_empty(found.inputs)} {only}"
-            return msgspec.structs.replace(found, type=_type_of(bound, text, place))
+            found = self._rewrite(source, (8, len(source) - 1), tree, place, text, ties)
+            only = f"WHERE ({found.sql}) IS NULL" if ties is None else "GROUP BY ()"  # WHERE refuses aggregates
+            return replace(found, type=_type_of(f"SELECT {found.sql} FROM {_empty(found.inputs)} {only}", text, place))
         except duckdb.Error as error:
             problem = str(error).splitlines()[0].partition("Error: ")[2]
             if "cannot contain aggregates" in problem:
@@ -129,46 +131,114 @@ class Namespace:
             raise place.error(f"`{text}` cannot be computed: {problem}") from None
 
     def _rewrite(
-        self, source: bytes, span: tuple[int, int], tree: Node, place: Place, written: str, many: Collection[str]
+        self, source: bytes, span: Span, tree: Node, place: Place, written: str, ties: Types | None
     ) -> Expression:
-        """The text in `span`, with its columns quoted and its aggregates over `many` taken out as totals."""
-        edits: dict[tuple[int, int], str] = {}
-        inputs: Types = {}
-        totals = []
+        """The text in `span` with its columns quoted. Without `ties`, its aggregates become totals."""
+        edits: dict[Span, Expression] = {}
 
-        def is_total(node: Node) -> bool:
-            return bool(many) and node.get("function_name") in _aggregates()
+        def is_aggregate(node: Node) -> bool:
+            return bool(self.many or ties) and node.get("function_name") in _aggregates()
 
-        for node in _walk(tree, lambda node: not is_total(node), frozenset()):
+        for node in _walk(tree, lambda node: not is_aggregate(node), frozenset()):
+            if is_aggregate(node):
+                call = self._resolved(source, node, place, written)
+                name = node["function_name"]
+                if name in aggregates.MACROS:
+                    macro = aggregates.MACROS[name].format(*aggregates.split(name, call.sql).arguments, "NULL")
+                    edits[_span(node)] = replace(self.expression(macro, place, ties=ties), plain=call.sql)
+                else:
+                    edits[_span(node)] = _ordered(name, call, ties)[0] if ties else self._total(name, call, place)
+                continue
             _refuse_changeable(node, place)
-            at = node["query_location"], node["query_location"] + node["query_location_length"]
-            if is_total(node):
-                total, edits[at] = self._total(self._rewrite(source, at, node, place, written, ()), place)
-                inputs[total.name] = total.call.type
-                totals.append(total)
-            elif node["class"] == "COLUMN_REF":
-                name = self.resolve(".".join(node["column_names"]), place)
-                if owner(name) in many:
+            if node["class"] == "COLUMN_REF":
+                edits[_span(node)] = self._column(node, place)
+                if owner(name := str(edits[_span(node)].column)) in self.many:
                     raise place.error(f"`{name}` has many rows. Use an aggregate, or `one: true` on the lookup.")
-                edits[at], inputs[name] = sql.quote(name), self.columns[name]
-        text, done = b"", span[0]
-        for (start, end), replacement in sorted(edits.items()):
-            text, done = text + source[done:start] + replacement.encode(), end
-        text += source[done : span[1]]
-        return Expression(sql=text.decode(), type="", inputs=inputs, written=written, totals=tuple(totals))
+        return _edited(source, span, edits, written)
 
-    def _total(self, call: Expression, place: Place) -> tuple[Total, str]:
-        lookups = {owner(name) for name in call.inputs} & set(self.many) or set(self.many)
+    def _column(self, node: Node, place: Place) -> Expression:
+        name = self.resolve(".".join(node["column_names"]), place)
+        return column(name, self.columns[name])
+
+    def _resolved(self, source: bytes, call: Node, place: Place, written: str) -> Expression:
+        """A call of an aggregate, with its columns quoted."""
+        edits = {}
+        for node in _walk(call, lambda node: True, frozenset()):
+            _refuse_changeable(node, place)
+            if node["class"] == "COLUMN_REF":
+                edits[_span(node)] = self._column(node, place)
+        resolved = _edited(source, _span(call), edits, written)
+        _ask(f"DESCRIBE SELECT {resolved.sql} FROM {_empty(resolved.inputs)}")  # a mistake is shown in the user's words
+        return resolved
+
+    def _total(self, function: str, written: Expression, place: Place) -> Expression:
+        """What stands for an aggregate over a lookup's rows."""
+        lookups = {owner(name) for name in written.inputs} & set(self.many) or set(self.many)
         if len(lookups) != 1:
-            raise place.error(f"`{call.sql}` must read the columns of exactly one one-to-many lookup.")
-        select = f"SELECT {call.sql} FROM {_empty(call.inputs)}"
-        try:
-            call = msgspec.structs.replace(call, type=_type_of(select, call.written, place))
-            counts = _ask(select) == [(0,)]
-        except duckdb.Error as error:
-            raise place.error(f"`{call.written}` cannot be computed: {str(error).splitlines()[0]}") from None
-        total = Total(name=f"_total_{zlib.crc32(call.sql.encode()):08x}", lookup=lookups.pop(), call=call)
-        return total, f'coalesce("{total.name}", 0)' if counts else f'"{total.name}"'
+            raise place.error(f"`{written.sql}` must read the columns of exactly one one-to-many lookup.")
+        lookup = lookups.pop()
+        call, rewritten = _ordered(function, written, self.many[lookup], mergeable=True)
+
+        def typed(text: str, columns: Types) -> Expression:
+            kind = _type_of(f"SELECT {text} FROM {_empty(columns)}", written.written, place)
+            return Expression(sql=text, type=kind, inputs=columns, written=written.written)
+
+        call = replace(call, type=typed(call.sql, call.inputs).type)
+        partials = {name: typed(text, call.inputs) for name, text in rewritten.partials.items()}
+        total = Total(
+            name=aggregates.named("total", f"{lookup} {call.sql}"),
+            lookup=lookup,
+            call=call,
+            partials=partials,
+            merge=typed(rewritten.merge, {name: part.type for name, part in partials.items()}) if partials else None,
+            distinct=rewritten.distinct,
+        )
+        counts = _ask(f"SELECT {written.sql} FROM {_empty(written.inputs)}") == [(0,)]
+        text = f'coalesce("{total.name}", 0)' if counts else f'"{total.name}"'
+        return replace(written, sql=text, inputs={total.name: call.type}, totals=(total,))
+
+
+def _ordered(
+    function: str, call: Expression, ties: Types, *, mergeable: bool = False
+) -> tuple[Expression, aggregates.Rewritten]:
+    """A call whose result is the same in any order of rows. Rows without a key are told apart by what it reads."""
+
+    def type_of(text: str) -> str:
+        return str(_ask(f"DESCRIBE SELECT {text} FROM {_empty(call.inputs)}")[0][1])
+
+    def operand(name: str, text: str, ties: Types) -> Operand:
+        kind = types.from_duckdb(duckdb_type := type_of(text)) or duckdb_type
+        return Operand(name=name, value=replace(call, sql=text, type=kind), ties=ties)
+
+    ties = ties | call.inputs
+    rewritten = aggregates.rewrite(aggregates.split(function, call.sql), type_of, list(ties), mergeable=mergeable)
+    operands = [operand(name, text, {}) for name, text in rewritten.operands.items()]
+    operands += [operand(name, text, ties) for name, text in rewritten.ranks.items()]
+    inputs = call.inputs | {name: kind for name, kind in ties.items() if sql.quote(name) in rewritten.sql}
+    inputs |= {one.name: "integer" if one.ties else one.value.type for one in operands}
+    return replace(call, sql=rewritten.sql, inputs=inputs, operands=tuple(operands)), rewritten
+
+
+def _span(node: Node) -> Span:
+    return node["query_location"], node["query_location"] + node["query_location_length"]
+
+
+def _edited(source: bytes, span: Span, edits: dict[Span, Expression], written: str) -> Expression:
+    """The text in `span`, with expressions in the places of some of its parts. It has no type yet."""
+    text, plain, done = "", "", span[0]
+    for start, end in sorted(edits):
+        between, part = source[done:start].decode(), edits[start, end]
+        text, plain, done = text + between + part.sql, plain + between + (part.plain or part.sql), end
+    rest, parts = source[done : span[1]].decode(), edits.values()
+    return Expression(
+        sql=text + rest,
+        plain=plain + rest,
+        type="",
+        written=written,
+        inputs={name: kind for part in parts for name, kind in part.inputs.items()},
+        totals=tuple(total for part in parts for total in part.totals),
+        operands=tuple(operand for part in parts for operand in part.operands),
+    )
 
 
 def _parse(source: bytes, text: str, place: Place) -> Node:

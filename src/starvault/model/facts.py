@@ -54,6 +54,7 @@ def build_fact(name: str, asked: settings.Fact, context: Context, vault: Vault, 
         types_of(own),
         {link.hk: link.table.columns[link.hk]} if link else {},
         as_of,
+        {"read_at": "timestamp"} if asked.grain == "every_dump" and not at else {},
         {role.column: "integer" for role in references.values()},
         {
             column: builder.values[column].type
@@ -100,7 +101,7 @@ def _on_link(name: str, asked: settings.Role, link: Link | None) -> settings.Rol
     return replace(asked, by=[part.expression.written for part in reference.by if part.expression])
 
 
-def build_bridge(name: str, asked: settings.Bridge, context: Context, roles: Roles, place: Place) -> Bridge:
+def build_bridge(name: str, asked: settings.Bridge, context: Context, roles: Roles, mart: Mart, place: Place) -> Bridge:
     builder = Builder(context, (place / "source").pick("source", asked.source, context.sources).origin, place)
     references = {
         role: roles.add(builder, role, entry, place / "dimensions" / role)
@@ -115,7 +116,9 @@ def build_bridge(name: str, asked: settings.Bridge, context: Context, roles: Rol
     indexes = [first.by, *((key,) for key in list(keys)[1:])]
     table = mart_table(f"bridge_{name}", columns, (*keys, "valid_from"), indexes, asked, place)
     rows = builder.build(table.name, builder.condition(asked.where))
-    definition = builder.definition | {"dimensions": phrase(*references), "backdate": str(asked.backdate).lower()}
+    dimension = mart.dimensions[first.dimension]
+    backdate = asked.backdate and (dimension.backdate or not dimension.versioned)
+    definition = builder.definition | {"dimensions": phrase(*references), "backdate": str(backdate).lower()}
     return Bridge(
         name=name,
         table=table,
@@ -123,7 +126,7 @@ def build_bridge(name: str, asked: settings.Bridge, context: Context, roles: Rol
         description=asked.description,
         rows=rows,
         roles=references,
-        backdate=asked.backdate,
+        backdate=backdate,
     )
 
 
@@ -138,8 +141,9 @@ def build_aggregate(name: str, asked: settings.Aggregate, mart: Mart, place: Pla
     namespace, setting = Namespace(known), "by" if asked.measures else "columns"
     chosen = [namespace.resolve(text, place / setting / text) for text in as_tuple(getattr(asked, setting))]
     check_names(asked.measures, place / "measures")
+    ties = {column: known[column] for column in (fact.table.key if fact.source.key else ("_at", "_row"))}
     measures = {
-        measure: namespace.expression(text, place / "measures" / measure, grouped=True)
+        measure: namespace.expression(text, place / "measures" / measure, ties=ties)
         for measure, text in asked.measures.items()
     }
     identity = {"_group": "text"}

@@ -1,8 +1,11 @@
 """Users' Python, named in the model as `module:name`."""
 
+import ast
 import importlib
+import inspect
 import sys
 import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -31,6 +34,26 @@ class Modules:
                 sys.path.remove(str(self.folder))
         return place.pick("function or class", name, vars(self._loaded[module]))
 
+    def fingerprint(self, function: Any) -> int:
+        """Changes with a function's code, but not with comments or layout.
+
+        That takes in what it uses from its module, and the modules beside the model that this imports.
+        """
+        try:
+            function = inspect.unwrap(function)
+            module = ast.parse(Path(inspect.getfile(function)).read_bytes())
+            name = function.__qualname__.partition(".")[0]
+        except (AttributeError, OSError, SyntaxError, TypeError, ValueError):
+            return 0
+        code: list[ast.AST] = [*_statements_for(name, module)] if name.isidentifier() else [module]
+        seen: set[str] = set()
+        while waiting := sorted(set(_imported(code)) - seen):
+            seen.update(waiting)
+            paths = [self.folder.joinpath(*imported.split(".")) for imported in waiting]
+            files = [file for path in paths for file in (path.with_suffix(".py"), path / "__init__.py")]
+            code += [ast.parse(file.read_bytes()) for file in files if file.is_file()]
+        return zlib.crc32("\n".join(map(ast.unparse, code)).encode())
+
     def _run(self, name: str) -> ModuleType:
         file = self.folder / f"{name}.py"
         if not file.is_file():
@@ -46,15 +69,30 @@ class Modules:
         return module
 
 
-def fingerprint(function: Any) -> int:
-    """Changes with a function's own code, but not with its comments or layout."""
-    import ast
-    import inspect
-    import linecache
-    import textwrap
+def _statements_for(name: str, module: ast.Module) -> list[ast.stmt]:
+    """A module's statements that define or change a name, and those for the names that these use in turn."""
 
-    linecache.checkcache()
-    try:
-        return zlib.crc32(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function)))).encode())
-    except (OSError, TypeError, SyntaxError):
-        return 0
+    def used(statement: ast.stmt) -> set[str]:
+        return {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
+
+    def bound(statement: ast.stmt) -> set[str]:
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            return {statement.name}
+        imports = (node for node in ast.walk(statement) if isinstance(node, ast.alias))
+        return used(statement) | {(node.asname or node.name).partition(".")[0] for node in imports}
+
+    names = {name, "*"}
+    while True:
+        statements = [statement for statement in module.body if bound(statement) & names]
+        if not (further := set().union(*map(used, statements)) - names):
+            return statements
+        names |= further
+
+
+def _imported(statements: Iterable[ast.AST]) -> Iterator[str]:
+    """The modules that the statements may import."""
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))

@@ -54,15 +54,11 @@ def copies(table: Table, columns: Iterable[str]) -> dict[str, Rule]:
 def inputs_of(expression: Expression | None, origin: Table, lookups: dict[str, Lookup]) -> tuple[Input, ...]:
     if not expression:
         return ()
-    totals = {total.name: total for total in expression.totals}
-    found: list[Input] = []
-    for name in expression.inputs:
-        if name in totals:
-            found += inputs_of(totals[name].call, origin, lookups)
-        else:
-            table = lookups[owner(name)].origin.table if owner(name) in lookups else origin
-            found.append(Input(table.label, name.rpartition(".")[2]))
-    return tuple(dict.fromkeys(found))
+    found = []
+    for name in expression.columns:
+        table = lookups[owner(name)].origin.table if owner(name) in lookups else origin
+        found.append(Input(table.label, name.rpartition(".")[2]))
+    return tuple(dict.fromkeys(one for one in found if not one.column.startswith("_")))
 
 
 def spelled(values: Iterable[Value]) -> str:
@@ -94,13 +90,14 @@ def _rule(value: Value, rows: Derivation) -> Rule:
 
 def notes_of(rows: Derivation, where: str | None = None) -> list[str]:
     """A table's lookups and its filter. `where` stands for a filter to which starvault has added its own."""
+    is_on_hub = rows.origin.table.label.startswith("vault.hub_")  # its satellites are not the model's lookups
     notes = [
         f"Looks up {name} in {lookup.origin.table.label} by {spelled(lookup.by)}"
         + (f", to {', '.join(lookup.to)}" if lookup.to != lookup.origin.key else "")
         + (f", where {lookup.where.written}" if lookup.where else "")
-        + (" (many rows)." if lookup.many else ".")
+        + (" (many rows)." if lookup.many else "." if lookup.backdate else ", with NULL before its first state.")
         for name, lookup in rows.lookups.items()
-        if not name.startswith("_") and lookup.backdate  # a hub's own satellites are not the model's lookups
+        if not name.startswith("_") and not (is_on_hub and lookup.origin.table.schema == "vault")
     ]
     return notes + filter_of(rows.where.written if rows.where and where is None else where)
 

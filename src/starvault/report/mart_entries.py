@@ -10,6 +10,7 @@ from starvault.report.entries import COPIED, Entry, Input, Rule, copies, derived
 STANDARD = vault_entries.STANDARD | fixed(
     is_inferred="True if the row stands in for one that a fact needs",
     as_of="When the state began, or the dump's as-of",
+    read_at="The last instant that the dump speaks of, at which dimensions and lookups are read",
     weight="A share; they sum to 1 for each row of the first dimension",
 )
 CALENDAR = fixed(
@@ -96,7 +97,8 @@ def _fact(fact: Fact) -> Entry:
     source, rows = fact.source, fact.rows
     rules = copies(source.table, [*source.key, *([fact.at] if fact.at else [])])
     rules |= copies(fact.link.table, [fact.link.hk]) if fact.link else {}
-    rules |= derived(rows) | _references(fact.roles, rows, f"the row valid at {fact.at or 'the as-of'}")
+    at = fact.at or ("read_at" if fact.grain == "every_dump" else "the as-of")
+    rules |= derived(rows) | _references(fact.roles, rows, f"the row valid at {at}")
     latest = "One row for each event." if source.mode == "append" else "One row for each key, in its latest state."
     return Entry(
         fact.table,
@@ -116,6 +118,7 @@ def _bridge(bridge: Bridge) -> Entry:
     rules = STANDARD | _references(bridge.roles, bridge.rows, "the row valid in the interval")
     grain, joins = "One row for each interval of a relation.", _joins(bridge.roles)
     notes = notes_of(bridge.rows)
+    notes += ["Each member's earliest rows start at 1900-01-01."] if bridge.backdate else []
     return Entry(
         bridge.table, "bridge", grain, bridge.description, rules, joins=joins, notes=notes, measures=("weight",)
     )
@@ -126,7 +129,7 @@ def _aggregate(aggregate: Aggregate) -> Entry:
     tables = {name: f"mart.dim_{role.dimension}" for name, role in (fact.roles | fact.calendar_roles).items()}
 
     def rule(text: str, expression: Expression) -> Rule:
-        places = (name.rpartition(".") for name in expression.inputs)
+        places = (name.rpartition(".") for name in expression.columns if not name.startswith("_"))
         return Rule(text, tuple(Input(tables.get(role, fact.table.label), column) for role, _, column in places))
 
     verb = "Grouped by" if aggregate.measures else "Joined:"

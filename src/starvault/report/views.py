@@ -1,6 +1,5 @@
 """The mart as its readers see it. A view's columns are found on no rows, so that needs no warehouse."""
 
-import difflib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
@@ -8,7 +7,7 @@ from contextlib import closing, suppress
 from starvault import sql
 from starvault.audit import tables as audit
 from starvault.engines.workbench import Workbench
-from starvault.errors import EngineError, ModelError
+from starvault.errors import EngineError, ModelError, suggestion
 from starvault.model.table import Table
 from starvault.model.types import Types, from_duckdb, in_duckdb
 
@@ -22,8 +21,7 @@ def chosen(names: Sequence[str], known: list[str]) -> list[str]:
     wanted = [name.removeprefix("mart.") for name in names]
     for name in wanted:
         if name not in known:
-            nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)
-            hint = f"The nearest is `{nearest[0]}`." if nearest else "Add a dimension or a fact to the model."
+            hint = suggestion(name, known) or "Add a dimension or a fact to the model."
             raise ModelError(f"The mart has no table `{name}`. {hint}")
     return list(dict.fromkeys(wanted)) or known
 

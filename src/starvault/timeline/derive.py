@@ -1,9 +1,9 @@
 """What a table's rows should be: an origin's states, through lookups, a filter and expressions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from starvault import sql
-from starvault.model.design import Derivation
+from starvault.model.design import Derivation, Expression, Lookup, Total, Value
 from starvault.model.expressions import owner
 from starvault.timeline import functions, values
 from starvault.timeline.lookups import Joiner, Rows, columns_read, states
@@ -31,17 +31,48 @@ def derive(run: Run, rows: Derivation, scope: Scope, base: Rows, carry: Sequence
             whole_row |= {f"{name}.{column}": kind for column, kind in lookup.origin.columns.items()}
     read = columns_read(expressions) | {value.master: "text" for value in asked if value.master}
     read |= whole_row if rows.memo else {}
-    totals = {total.name: total for found in expressions for total in found.totals}
-    joiner = Joiner(run, rows.origin.key, at_point="_at" in base.columns, view=view)
+    joiner = Joiner(run, rows.origin.key, at_point="_at" in base.columns, view=view, some=scope.keys is not None)
+    over_time = _totals([rows.where, *(one.expression for name, one in rows.values.items() if name not in rows.latest)])
+    latest = {name: total for name, total in _totals(expressions).items() if name not in over_time}
     for name, lookup in rows.lookups.items():
-        columns = {column: kind for column, kind in read.items() if owner(column) == name}
-        own_totals = [total for total in totals.values() if total.lookup == name]
-        if own_totals or (columns and not lookup.many):
-            base = joiner.join(base, name, lookup, columns, own_totals, some=scope.keys is not None)
-    relation = base.relation
+        if totals := [total for total in over_time.values() if total.lookup == name]:
+            base = _totalled(run, rows, joiner.total, base, totals)
+        elif not lookup.many and (columns := {column: kind for column, kind in read.items() if owner(column) == name}):
+            base = joiner.join(base, name, lookup, columns)
     if rows.where:
-        relation = f"(SELECT * FROM {relation} r WHERE {values.expression(engine, rows.where)})"
+        condition = values.expression(engine, rows.where)
+        run.probe("`where`", condition, base.relation)
+        base = base._replace(relation=f"(SELECT * FROM {base.relation} r WHERE {condition})")
+    for name in rows.lookups:
+        if totals := [total for total in latest.values() if total.lookup == name]:
+            base = _totalled(run, rows, joiner.latest_total, base, totals)
+    relation = base.relation
     if rows.memo:
         relation = functions.called(run, rows, rows.memo, relation, whole_row, scope)
-    computed = sql.aliased({name: values.value(engine, name, value) for name, value in rows.values.items()})
-    return f"(SELECT {sql.listed(sql.names(carry), computed)}, _valid_from, _valid_to FROM {relation} r)"
+    computed = {name: values.value(engine, name, value) for name, value in rows.values.items()}
+    for name, value in rows.values.items():
+        run.probe(_described(name, value), computed[name], relation)
+    return f"(SELECT {sql.listed(sql.names(carry), sql.aliased(computed))}, _valid_from, _valid_to FROM {relation} r)"
+
+
+def _totals(expressions: Iterable[Expression | None]) -> dict[str, Total]:
+    return {total.name: total for expression in expressions if expression for total in expression.totals}
+
+
+def _totalled(
+    run: Run, rows: Derivation, add: Callable[[Rows, str, Lookup, list[Total]], Rows], base: Rows, totals: list[Total]
+) -> Rows:
+    """The base with the totals of one lookup."""
+    name = totals[0].lookup
+    for total in totals if run.is_probing else ():
+        readers = (column for column, one in rows.values.items() if total.name in _totals([one.expression]))
+        what = _described(column, rows.values[column]) if (column := next(readers, None)) else "`where`"
+        with run.computing(what):
+            run.probe(what, sql.quote(total.name), add(base, name, rows.lookups[name], [total]).relation)
+    return add(base, name, rows.lookups[name], totals)
+
+
+def _described(name: str, value: Value) -> str:
+    """A value as an error names it. Those whose names start with _ are parts of a reference or a match."""
+    written = f"`{value.expression.written}`" if value.expression else "a function"
+    return written if name.startswith("_") else f"the column {name} ({written})"

@@ -10,12 +10,28 @@ from starvault import sql
 from starvault.audit import checks
 from starvault.audit.report import Report, Step
 from starvault.engines import Engine
-from starvault.errors import CheckFailed
+from starvault.errors import CheckFailed, EngineError
 from starvault.model import Model
 from starvault.model.design import Origin
 from starvault.model.table import Columns, Table
 
 Progress = Callable[[str], None]
+
+
+class TableFailed(EngineError):
+    """The engine failed while it computed a table.
+
+    One statement computes all columns, and its failure ends the transaction. So the column is found by running the
+    command again with `Run.failure`, which tries each one alone, and never publishes.
+    """
+
+    def __init__(self, label: str, part: str | None, cause: EngineError) -> None:
+        remedy = " Correct the data, or change the expression to allow for it." if part else ""
+        super().__init__(
+            f"{label}{f': {part}' if part else ''} could not be computed: {str(cause).rstrip('.')}.{remedy}"
+        )
+        self.label = label
+        self.needs_probing = part is None and label.startswith(("vault.", "mart."))
 
 
 class Scope(NamedTuple):
@@ -49,6 +65,7 @@ class Run:
         self.touched: dict[str, list[Scope]] = {}  # by table
         self.dumps: dict[str, set[dt.datetime]] = {}  # by source: the as-of of each dump that came or went
         self.stale: set[str] = set()  # tables to derive in full
+        self.renumbered: set[str] = set()  # those of them that are so only because a sequence key is gone
         self.deep: set[str] = set()  # journals in which a key has ever had very many versions
         self.created: set[str] = set()
         self.redefined: dict[str, Columns] = {}  # by table: columns whose stored values a changed model outdates
@@ -56,6 +73,8 @@ class Run:
         self.is_erasing = False  # values of past states are blanked
         self.allow_deletes = False
         self.row_limit = 0  # how many changed rows of each table to show in the report
+        self.failure: TableFailed | None = None  # of the run that this one repeats
+        self._table = ""  # the one that is worked on
 
     def tally(self, label: str) -> Step:
         for step in self.report.steps:
@@ -67,6 +86,10 @@ class Run:
     def is_deep(self, origin: Origin) -> bool:
         """Whether some key may have very many versions. The vault's tables are taken to if any source does."""
         return origin.table.label in self.deep or (origin.table.schema == "vault" and bool(self.deep))
+
+    def is_outdated(self, table: Table) -> bool:
+        """Whether stored rows may differ from the same rows as they are derived now, whatever was delivered."""
+        return self.is_erasing or table.label in self.stale - self.renumbered
 
     def touch(self, table: Table, scope: Scope) -> None:
         self.touched.setdefault(table.label, []).append(scope)
@@ -80,10 +103,41 @@ class Run:
         step = self.tally(table if isinstance(table, str) else table.label)
         self.progress(step.table)
         before, started = step.written, self._unspent()
-        yield step
+        with self.working_on(step.table):
+            yield step
         if isinstance(table, Table):
             self.engine.tune(table, step.written - before)
         step.seconds += self._unspent() - started
+
+    @contextmanager
+    def working_on(self, label: str) -> Iterator[None]:
+        """An engine's error within names this table."""
+        outer, self._table = self._table, label
+        try:
+            with self.computing(None):
+                yield
+        finally:
+            self._table = outer
+
+    @contextmanager
+    def computing(self, part: str | None) -> Iterator[None]:
+        """An engine's error within names this part of the table too."""
+        try:
+            yield
+        except EngineError as error:
+            if type(error) is not EngineError:
+                raise
+            raise TableFailed(self._table, part, error) from None
+
+    @property
+    def is_probing(self) -> bool:
+        return self.failure is not None and self.failure.label == self._table
+
+    def probe(self, part: str, value: str, rows: str) -> None:
+        """When a failed run is repeated: compute one value by itself, to see whether it is the one that fails."""
+        if self.is_probing:
+            with self.computing(part):
+                self.engine.work("probe", f"SELECT {value} AS _value FROM {rows} r")
 
     def _unspent(self) -> float:
         return time.perf_counter() - sum(step.seconds for step in self.report.steps)

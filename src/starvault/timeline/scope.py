@@ -38,7 +38,8 @@ def scopes(run: Run, rows: Derivation, table: Table, also: Sequence[str] = ()) -
     new = [scope for scope in own if scope.new]
     selects += [f"SELECT {sql.names(origin.key)} FROM {scope.keys} k" for scope in own if not scope.new]
     not_new = sql.all_of(f"NOT {sql.among(origin.key, 'k', str(scope.keys))}" for scope in new)
-    keys = run.engine.work("keys", f"SELECT DISTINCT * FROM ({sql.union(selects)}) k WHERE {not_new}")
+    with run.working_on(table.label), run.computing("a lookup's `by`"):
+        keys = run.engine.work("keys", f"SELECT DISTINCT * FROM ({sql.union(selects)}) k WHERE {not_new}")
     return [*new, of_keys(origin, keys.name)] if keys else new
 
 

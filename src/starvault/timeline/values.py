@@ -28,12 +28,24 @@ def value(engine: Engine, name: str, asked: Value) -> str:
     if found and asked.form == "text":
         text = engine.text(text, found.type)
     elif asked.form in _KEY_PARTS:
-        text = calendar_key(engine, text if asked.zone == "UTC" else engine.local_time(text, asked.zone), asked.form)
+        text = calendar_key(engine, text, asked.zone, asked.form)
     elif found and found.type != asked.type:
         text = engine.cast(text, asked.type)
     if asked.master:
         text = f"coalesce({sql.quote(asked.master)}, {text})"
     return text if asked.default is None else f"coalesce({text}, {default(engine, asked)})"
+
+
+def with_operands(engine: Engine, rows: str, calls: Sequence[Expression], group: str) -> str | None:
+    """A query of the rows with the operands of these aggregates, if they have any. `group` lists what is grouped by."""
+    cells = {}
+    for operand in (operand for call in calls for operand in call.operands):
+        cells[operand.name] = text = expression(engine, operand.value)
+        if operand.ties:
+            order = sql.listed(f"{part} NULLS LAST" for part in (text, *map(sql.quote, operand.ties)))
+            rank = f"row_number() OVER ({f'PARTITION BY {group} ' if group else ''}ORDER BY {order})"
+            cells[operand.name] = f"CASE WHEN {text} IS NOT NULL THEN {rank} END"
+    return f"SELECT r.*, {sql.aliased(cells)} FROM {rows} r" if cells else None
 
 
 def parts(engine: Engine, by: Sequence[Value], names: Iterable[str]) -> dict[str, str]:
@@ -66,9 +78,15 @@ def default(engine: Engine, asked: Value) -> str:
     return engine.cast(engine.literal(asked.default), asked.type)
 
 
-def calendar_key(engine: Engine, time: str, form: str) -> str:
-    high, middle, low = (engine.cast(f"floor(extract({part} FROM {time}))", "integer") for part in _KEY_PARTS[form])
-    return f"({high} * 10000 + {middle} * 100 + {low})"
+def calendar_key(engine: Engine, time: str, zone: str, form: str) -> str:
+    """The beginning and the end of time keep their dates in any zone, and no date lies outside the years 1 to 9999."""
+    local = time if zone == "UTC" else engine.local_time(time, zone)
+    high, middle, low = (engine.cast(f"floor(extract({part} FROM {local}))", "integer") for part in _KEY_PARTS[form])
+    key = f"({high} * 10000 + {middle} * 100 + {low})"
+    if form == "time_key":
+        return key
+    return f"""CASE WHEN {time} = {sql.MIN} THEN 19000101 WHEN {time} >= {sql.MAX} THEN 99991231
+                    WHEN {time} IS NOT NULL THEN least(greatest({key}, 10101), 99991231) END"""
 
 
 def joined(engine: Engine, columns: Types) -> str:

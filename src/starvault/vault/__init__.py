@@ -23,4 +23,5 @@ def derive(run: Run) -> None:
 def _follow_renumbering(run: Run, changes: list[Changes | None]) -> None:
     """A sequence key that is gone cannot be computed from history, so all that could hold one is derived again."""
     if run.model.vault.sequence and any(found and (found.has("D") or "_until" in found.columns) for found in changes):
-        run.stale |= set(run.model.tables())
+        run.renumbered |= set(run.model.tables()) - run.stale
+        run.stale |= run.renumbered

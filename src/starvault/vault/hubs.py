@@ -40,9 +40,13 @@ def _hash(run: Run, hub: Hub) -> str:
 
 def _mentions(run: Run, hub: Hub, feed: Feed, journal: str) -> str:
     engine, key = run.engine, sql.names(hub.key)
-    named = f"""(
-        SELECT {sql.aliased(values.parts(engine, feed.by, hub.key))}, _valid_from AS first_seen_at
-        FROM {journal} j WHERE _op <> 'D' AND {values.expression(engine, feed.where)})"""
+    parts, condition = values.parts(engine, feed.by, hub.key), values.expression(engine, feed.where)
+    present = f"(SELECT * FROM {journal} j WHERE _op <> 'D')"
+    run.probe(f"`where` on {feed.source.name}", condition, present)
+    matching = f"(SELECT * FROM {present} j WHERE {condition})"
+    for name, part in parts.items():
+        run.probe(f"the column {name} from {feed.source.name}", part, matching)
+    named = f"(SELECT {sql.aliased(parts)}, _valid_from AS first_seen_at FROM {matching} j)"
     if not (feed.owns or hub.reused_after):  # many rows name one key: hash it once
         named = f"(SELECT {key}, min(first_seen_at) AS first_seen_at FROM {named} n GROUP BY {key})"
     return f"""(

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from starvault import sql
+from starvault.engines import Work
 from starvault.model.design import Hub, Link, Source
+from starvault.model.table import Columns
 from starvault.sql import quote
-from starvault.timeline import sync
+from starvault.timeline import heirs, sync
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.sync import Changes
 from starvault.vault.keys import hash_column
@@ -63,14 +65,55 @@ def update(
         run, place(mentions, scope) if place else mentions, columns, {feed.source.name for feed in feeds}
     )
     if not surrogate:
-        return sync.sync(run, table, wanted, stored, stamps=STAMPS, remember=_business_key(owner))
+        return sync.sync(
+            run, table, wanted, stored, stamps=STAMPS, remember=owner.key if isinstance(owner, Hub) else ()
+        )
     unkeyed = f"(SELECT w.*, {engine.cast('NULL', 'integer')} AS {quote(owner.hk)} FROM {wanted} w)"
     identity = (*hashed, *(["_since"] if place else []))
-    return sync.sync(run, table, unkeyed, stored, identity, stamps=STAMPS, remember=_business_key(owner))
+    if stored is None:
+        return sync.sync(run, table, unkeyed, stored, identity)
+    remember = (
+        (*owner.key, *(["_until"] if place else [])) if isinstance(owner, Hub) else (*_anchor(owner), "first_seen_at")
+    )
+    changes = sync.compare(run, table, unkeyed, stored, identity, stamps=STAMPS, remember=remember)
+    heirs.write(run, table, changes, identity, _heirs(run, owner, changes))
+    return changes
 
 
-def _business_key(owner: Hub | Link) -> tuple[str, ...]:
-    return owner.key if isinstance(owner, Hub) else ()
+def _heirs(run: Run, owner: Hub | Link, changes: Changes) -> list[Work]:
+    """The new rows that take over the sequence keys of deleted ones."""
+    if not (changes.has("I") and changes.has("D")):
+        return []
+    new, old, hk = changes.marked("I"), changes.marked("D"), quote(owner.hk)
+    if isinstance(owner, Hub):
+        if not owner.reused_after:
+            return []
+        # A member of a reused key stays the same member when its bounds move.
+        new = f"(SELECT _hash, _since AS _valid_from, _until AS _valid_to FROM {new} c)"
+        old = f"(SELECT _hash, _since AS _valid_from, _old__until AS _valid_to, {hk} AS _key FROM {old} c)"
+        return heirs.choose(run.engine, heirs.overlaps(run.engine, new, old, ("_hash",)), ("_hash",), "_since")
+    anchor = _anchor(owner)
+    if not (anchor and run.is_outdated(owner.table)):
+        return []
+    # A link whose other hubs were erased or redefined stays the same link, the earliest first.
+    was = sql.aliased({name: quote(f"_old_{name}") for name in (*anchor, "first_seen_at")})
+    new, old = (
+        f"""(SELECT r.*, row_number() OVER (PARTITION BY {sql.names(anchor)} ORDER BY first_seen_at, _hash) AS _rank
+             FROM {rows} r)"""
+        for rows in (new, f"(SELECT {was}, _hash, {hk} AS _key FROM {old} c)")
+    )
+    pairs = f"SELECT n._hash, o._key FROM {new} n JOIN {old} o ON {sql.equal([*anchor, '_rank'], 'n', 'o')}"
+    return [run.engine.work("heirs", pairs)]
+
+
+def _anchor(link: Link) -> Columns:
+    """The columns of a link that come from its source's key alone."""
+    roles = [
+        f"{name}_hk"
+        for name, role in link.roles.items()
+        if all(part.expression and set(part.expression.inputs) <= set(link.source.key) for part in role.by)
+    ]
+    return (*link.event_key, *roles)
 
 
 def _earliest(run: Run, mentions: str, columns: Sequence[str], sources: set[str]) -> str:

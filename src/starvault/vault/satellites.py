@@ -85,6 +85,9 @@ def _is_read(run: Run, origin: Origin) -> bool:
 def update_rule(run: Run, rule: Rule) -> None:
     for scope in scopes(run, rule.rows, rule.table):
         if rule.virtual:
+            if any(lookup.unproven for lookup in rule.rows.lookups.values()):
+                with run.working_on(rule.table.label):  # a view cannot refuse a lookup's second row, but this does
+                    derive(run, rule.rows, scope, own_states(rule.rows, scope), ())
             run.touch(rule.table, of_keys(rule.origin, scope.keys) if scope.keys else Scope(None, str(rule.table)))
         else:
             with run.step(rule.table):
@@ -96,6 +99,8 @@ def rule_rows(run: Run, rule: Rule, scope: Scope) -> str:
     key, own = rule.origin.key, list(rule.rows.values)
     base: Rows = own_states(rule.rows, scope, *LINEAGE, *STAMPS)
     states = derive(run, rule.rows, scope, base, [name for name in base.columns if name not in own], view=rule.virtual)
+    for name, test in rule.tests.items():
+        run.probe(f"the test {name}", values.expression(run.engine, test), states)
     bits = (
         f"CASE WHEN {values.expression(run.engine, test)} THEN 0 ELSE {2**bit} END"
         for bit, test in enumerate(rule.tests.values())
