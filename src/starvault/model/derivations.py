@@ -127,7 +127,9 @@ class Builder:
             call = self.context.modules.find(asked.python, place / "python")
             if not callable(call):
                 raise (place / "python").error(f"`{asked.python}` is not a function.")
-            function = Function(name=asked.python, call=call, fingerprint=self.context.modules.fingerprint(call))
+            function = Function(
+                name=asked.python, call=call, fingerprint=self.context.modules.fingerprint(asked.python)
+            )
             found = Value(type=kind, function=function)
         else:
             text = asked.from_ or self.namespace.resolve(name, place)

@@ -34,18 +34,20 @@ class Modules:
                 sys.path.remove(str(self.folder))
         return place.pick("function or class", name, vars(self._loaded[module]))
 
-    def fingerprint(self, function: Any) -> int:
+    def fingerprint(self, reference: str) -> int:
         """Changes with a function's code, but not with comments or layout.
 
         That takes in what it uses from its module, and the modules beside the model that this imports.
         """
+        module, _, name = reference.partition(":")
+        home: Any = self._loaded[module]
+        function = getattr(home, name)
+        if inspect.isfunction(function) and function.__qualname__.isidentifier() and function.__module__ in sys.modules:
+            home, name = sys.modules[function.__module__], function.__qualname__  # it is imported from there
         try:
-            function = inspect.unwrap(function)
-            module = ast.parse(Path(inspect.getfile(function)).read_bytes())
-            name = function.__qualname__.partition(".")[0]
-        except (AttributeError, OSError, SyntaxError, TypeError, ValueError):
+            code: list[ast.AST] = [*_statements_for(name, ast.parse(Path(home.__file__).read_bytes()))]
+        except (AttributeError, OSError, SyntaxError, TypeError, ValueError):  # it has no source text
             return 0
-        code: list[ast.AST] = [*_statements_for(name, module)] if name.isidentifier() else [module]
         seen: set[str] = set()
         while waiting := sorted(set(_imported(code)) - seen):
             seen.update(waiting)

@@ -21,11 +21,13 @@ VERSION |= {"delivery_id": "integer", "source_row": "integer", **LOADED, "update
 MAX_TESTS = 63
 
 
-def vault_table(name: str, columns: Types, key: Columns, indexes: tuple[Columns, ...] = ()) -> Table:
+def vault_table(
+    name: str, columns: Types, key: Columns, indexes: tuple[Columns, ...] = (), hashdiff: Columns = ()
+) -> Table:
     hashes = [
         column for column, kind in columns.items() if kind == "text" and column.endswith(("_hk", "_hash", "hashdiff"))
     ]
-    return Table("vault", name, columns, key, indexes, hashes=tuple(hashes))
+    return Table("vault", name, columns, key, indexes, hashes=tuple(hashes), hashdiff=hashdiff)
 
 
 def timeline(table: Table, key: Columns) -> Origin:
@@ -184,7 +186,8 @@ class VaultBuilder:
             builder.add(column, value, column in child_key and "child key")
         key = (hk, *(column for column in child_key if column in source.key))
         columns = layout(place, {hk: self.key_type}, types_of(builder.values), VERSION)
-        table = vault_table(f"sat_{name}", columns, (*key, "valid_from"))
+        hashdiff = tuple(column for column in builder.values if column not in key)
+        table = vault_table(f"sat_{name}", columns, (*key, "valid_from"), hashdiff=hashdiff)
         rows = builder.build(table.name, builder.condition(where))
         self.inherit_dates(table, source.table)
         return Satellite(
@@ -222,7 +225,7 @@ class VaultBuilder:
         tests = {test: tested.condition(text, place / "tests" / test) for test, text in asked.tests.items()}
         key = {column: origin.columns[column] for column in origin.key}
         columns = layout(place, key, types_of(builder.values), {"error_bitmap": "integer"}, VERSION)
-        table = vault_table(f"rule_{name}", columns, satellite.table.key)
+        table = vault_table(f"rule_{name}", columns, satellite.table.key, hashdiff=tuple(builder.values))
         rows = builder.build(table.name)
         self.inherit_dates(table, satellite.table)
         if asked.virtual and rows.memo:

@@ -58,7 +58,7 @@ def _states(run: Run, satellite: Satellite, scope: Scope) -> str:
 def _versions(run: Run, table: Table, states: str, along: Along, own: Sequence[str], *, view: bool = False) -> str:
     """A version's lineage is that of its first state. So are a view's stamps."""
     carry = [*along.key, *own, *LINEAGE, *(STAMPS if view else ())]
-    hashed = {name: table.columns[name] for name in own if name != "error_bitmap"}
+    hashed = {name: table.columns[name] for name in table.hashdiff}
     cells = {name: quote(name) for name in table.columns} | {"hashdiff": values.hashdiff(run.engine, hashed)}
     if not view:
         cells |= mentions.stamps(run) | {"updated_run_id": run.engine.cast(str(run.id), "integer")}
