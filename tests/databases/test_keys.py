@@ -42,3 +42,19 @@ def test_columns_whose_names_are_equal_without_underscores(lite):
     lite.amend("sources: {notes: {connection: shop, table: notes, mode: changes}}")
     lite.load()
     assert lite.rows("SELECT id_, id FROM history.notes") == ["1 5", "2 5"]
+
+
+def test_an_event_that_equals_an_old_one_only_once_typed(shop):
+    shop.run("CREATE TABLE clicks (page varchar(9))", "INSERT INTO clicks VALUES (NULL)")
+    shop.amend("sources: {clicks: {connection: shop, table: clicks, mode: append}}")
+    shop.load()
+    shop.run("INSERT INTO clicks VALUES ('')")
+    assert (shop.load().warnings, shop.rows("SELECT page FROM history.clicks")) == ([], ["-", "-"])
+
+
+@pytest.mark.only("postgres")
+def test_a_key_that_an_inheriting_table_repeats(open_shop):
+    shop = open_shop("postgres")
+    shop.load()
+    with pytest.raises(RefusedFile, match="the key id = 1 has rows that differ"):
+        shop.extract("CREATE TABLE old_items () INHERITS (items)", "INSERT INTO old_items VALUES (1, 'quill', 1, 9)")

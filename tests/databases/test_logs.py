@@ -102,4 +102,4 @@ def test_a_table_of_rates(lite):
     assert lite.rows(states) == ["2026-02-01 mild", "2026-03-01 high"]
     lite.warehouse.verify(archive=True, source=True)
     lite.run("DELETE FROM log WHERE name = 'mild'")
-    assert "1 dated rows are gone" in lite.load().warnings[0]
+    assert "1 dated rows have left the database" in lite.load().warnings[0]

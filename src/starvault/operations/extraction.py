@@ -11,7 +11,7 @@ from starvault import history, sql
 from starvault.audit import deliveries
 from starvault.audit.deliveries import Delivery, encoded
 from starvault.audit.report import FileOutcome
-from starvault.audit.watermarks import Watermark, Watermarks
+from starvault.audit.watermarks import Watermarks
 from starvault.errors import RefusedFile
 from starvault.history import Revision
 from starvault.history.dumps import mass_deletion
@@ -70,16 +70,16 @@ class Extraction:
         selection, mark = self.selection(self.tenant), marks.get(self.source.name, self.tenant)
         way = self._digest_of_settings(selection)
         if mark.basis == f"{way} {in_force}":
-            found = search.since(self.engine, selection, mark)
+            found, rows_before = search.since(self.engine, selection, mark), mark.row_count
         else:
-            found = search.everything(self.bench, selection)
+            found, rows_before = search.everything(self.bench, selection), None
         if not found:
             return
         self.check_rows(selection, found)
         if self.earlier or self.has_erasures:
-            comparison = self._checked_comparison(selection, found)
+            comparison = self._checked_comparison(selection, found, rows_before)
             found, fingerprints = comparison.found, comparison.fingerprints()
-            contents = self._changes(selection, comparison, mark)
+            contents = self._changes(selection, comparison, rows_before)
             moved = comparison.former_tenants() if self.tenant is not None and self.source.key else []
         else:
             contents = f"SELECT {sql.names(self.columns)} FROM {found.rows}" if found.total[0] else None
@@ -117,10 +117,9 @@ class Extraction:
         if guards.check_keys(self.bench, selection, found.rows):
             self.connections.note_log(self.source.settings, selection.key)
 
-    def _checked_comparison(self, selection: Selection, found: Found) -> Comparison:
+    def _checked_comparison(self, selection: Selection, found: Found, rows_before: int | None) -> Comparison:
         comparison = self.compare(selection, found)
-        if self.mode == "snapshot" and found.touched and self._has_rejects(comparison):
-            # History holds older values for rejected rows, and those must not be copied into a dump.
+        if found.touched and self._needs_every_row(comparison, rows_before):
             found = search.everything(self.bench, selection)
             self.check_rows(selection, found)
             return self.compare(selection, found)
@@ -130,8 +129,12 @@ class Extraction:
             guards.check_all_keys(self.bench, self.selection(None))
         return comparison
 
-    def _has_rejects(self, comparison: Comparison) -> bool:
-        """Among the rows that were read, or in a delivery since the last dump."""
+    def _needs_every_row(self, comparison: Comparison, rows_before: int | None) -> bool:
+        if not self.source.key:  # a new event may equal an old one that the database spells otherwise
+            return _unexplained_rows(comparison, rows_before) > 0
+        if self.mode != "snapshot":
+            return False
+        # History holds older values for rejected rows, and those must not be copied into a dump.
         last_dump = max((at for at, one in enumerate(self.earlier) if one.mode == "snapshot"), default=0)
         is_clean = comparison.count(comparison.good) == comparison.count(comparison.raw)
         return not is_clean or any(one.rows_rejected for one in self.earlier[last_dump:])
@@ -153,18 +156,17 @@ class Extraction:
             return self.source.settings.purged
         return self._is_log(selection) or (self._may_be_log(selection) and selection.reflected.is_table)
 
-    def _changes(self, selection: Selection, comparison: Comparison, mark: Watermark) -> str | None:
+    def _changes(self, selection: Selection, comparison: Comparison, rows_before: int | None) -> str | None:
         """A query of the delivery's rows, if there is anything to deliver."""
-        delivered = comparison.count(comparison.delivered)
         if self.source.mode == "append":
-            self._warn_of_changed_events(comparison, mark.row_count + delivered)
+            self._warn_of_changed_events(comparison, _unexplained_rows(comparison, rows_before))
         elif self._is_log(selection) and (removed := comparison.count_removed_states()):
             self.run.report.warnings.append(
                 f"{self.source.name}: {removed:,} dated rows have left the database, and history keeps their states."
                 " To correct a state, update its row and leave its date. If old rows get purged, set `purged: true`."
             )
         gone = None if self.source.mode == "append" else self._deleted(selection, comparison)
-        if not (gone or delivered):
+        if not (gone or comparison.count(comparison.delivered)):
             return None
         return comparison.dump(gone) if self.mode == "snapshot" else comparison.changes(gone)
 
@@ -202,22 +204,22 @@ class Extraction:
                 " load. To record such a move as one change, load without --tenant."
             )
 
-    def _warn_of_changed_events(self, comparison: Comparison, expected: int) -> None:
-        """Events without a key can only be counted: the table should hold `expected` rows."""
-        source, warnings, total = self.source, self.run.report.warnings, comparison.found.total[0]
+    def _warn_of_changed_events(self, comparison: Comparison, unexplained: int) -> None:
+        """Events without a key can only be counted."""
+        source, warnings = self.source, self.run.report.warnings
         if source.key and (altered := comparison.count(comparison.altered())):
             warnings.append(
                 f"{source.name}: {altered:,} rows changed after they were loaded, and history keeps them as they were."
                 " To follow such changes, use `mode: changes`."
             )
-        elif not source.key and comparison.found.touched and total > expected:
+        elif not source.key and unexplained > 0:
             warnings.append(
-                f"{source.name}: {total - expected:,} new rows equal events that were purged, and are not loaded."
+                f"{source.name}: {unexplained:,} new rows equal events that were purged, and are not loaded."
                 " Declare a `key`, or read a column that tells events apart."
             )
-        elif not source.key and comparison.found.touched and total < expected and not source.settings.purged:
+        elif not source.key and unexplained < 0 and not source.settings.purged:
             warnings.append(
-                f"{source.name}: {expected - total:,} rows were changed or removed after they were loaded. Without a"
+                f"{source.name}: {-unexplained:,} rows were changed or removed after they were loaded. Without a"
                 " `key`, a changed row counts twice. Declare one, or set `purged: true` if rows are only ever removed."
             )
 
@@ -289,6 +291,13 @@ class Extraction:
             SELECT {sql.names(self.source.key)} FROM read_parquet({exact_paths(paths)})
             LIMIT 1 OFFSET {refusal.line - 1}""")
         return RefusedFile(self.source.name, f"in the row with {guards.described(self.source, key)}, {refusal.reason}")
+
+
+def _unexplained_rows(comparison: Comparison, rows_before: int | None) -> int:
+    """How many more rows the table has gained than are new to history, if its size before is known."""
+    if rows_before is None:
+        return 0
+    return comparison.found.total[0] - rows_before - comparison.count(comparison.delivered)
 
 
 def _digest(*parts: object) -> str:

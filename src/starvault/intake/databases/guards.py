@@ -14,17 +14,17 @@ from starvault.timeline.values import version_order
 def check_keys(bench: Workbench, selection: Selection, rows: str) -> bool:
     """Refuse rows that history could not tell apart. Gives whether they are a log: a key has rows that differ."""
     source = selection.source
-    if not source.key or (selection.is_unique and selection.has_exact_key):
+    if not source.key or (selection.has_exact_key and not _repeats_a_key(bench, rows)):
         return False
     others = (*source.version, source.settings.effective_at, source.settings.tenant)
     twins = _twins(bench, selection, rows, () if selection.is_unique else tuple(filter(None, others)))
     _refuse_merged_keys(bench, source, twins)
-    if source.mode == "append" or selection.is_unique:
+    if source.mode == "append":
         return False
-    if tenant := source.settings.tenant:
+    if (tenant := source.settings.tenant) and not selection.is_unique:
         _refuse_shared_keys(bench, source, twins, tenant)
     order = [*version_order(source), *map(sql.quote, filter(None, [source.settings.effective_at]))]
-    _refuse_ties(bench, source, twins, order if source.mode == "changes" else [])
+    _refuse_ties(bench, source, twins, order if source.mode == "changes" and not selection.is_unique else [])
     return bool(_first_key(bench, source, twins, "count(DISTINCT _row_hash) > 1"))
 
 
@@ -36,6 +36,11 @@ def check_all_keys(bench: Workbench, whole: Selection) -> None:
     _refuse_merged_keys(bench, source, twins)
     if tenant:
         _refuse_shared_keys(bench, source, twins, tenant)
+
+
+def _repeats_a_key(bench: Workbench, rows: str) -> bool:
+    """A primary key is no proof against it: an ORM class may claim one, and PostgreSQL's spares inheriting tables."""
+    return bool(bench.rows(f"SELECT 1 FROM {rows} GROUP BY _key_hash HAVING count(*) > 1 LIMIT 1"))
 
 
 def _twins(bench: Workbench, selection: Selection, rows: str, others: Columns) -> str:

@@ -70,7 +70,10 @@ def _table(database: Database, inspector: sa.Inspector, table: str) -> Reflected
 
 def _unique(inspector: sa.Inspector, table: str, schema: str | None) -> tuple[tuple[str, ...], ...]:
     """The columns of each unique constraint or index. One on an expression, or on some rows only, does not count."""
-    indexes = inspector.get_indexes(table, schema, include_auto_indexes=True)
+    try:
+        indexes = inspector.get_indexes(table, schema, include_auto_indexes=True)
+    except NotImplementedError:
+        return ()
     return tuple(
         tuple("".join(name or "") for name in index["column_names"])
         for index in indexes
