@@ -43,6 +43,11 @@ class SourceRecord(msgspec.Struct):
     readings: list[str]  # each delivery's `reading` is a position in this list
     deliveries: list[Delivery]
 
+    def substance(self) -> object:
+        """Without what a reading merely observes, such as counts of rows."""
+        files = [(one.delivery_id, one.status, one.archive_checksum, one.reading) for one in self.deliveries]
+        return self.shapes, self.erasures, self.readings, files
+
 
 class Ledger:
     def __init__(self, archive_folder: Path) -> None:
@@ -90,7 +95,12 @@ class Ledger:
         """Whether an entry would say nothing new of the sources."""
         records = [(path, content) for path, content in files.items() if path.parent != self.folder]
         has_sources = self.head is not None and self.head.sources == sources_of(shapes)
-        return has_sources and all(path.exists() and path.read_bytes() == content for path, content in records)
+        return has_sources and all(
+            path.exists()
+            and self._read(path, SourceRecord).substance()
+            == msgspec.json.decode(content, type=SourceRecord).substance()
+            for path, content in records
+        )
 
     def write(self, files: dict[Path, bytes]) -> None:
         if not files:

@@ -214,7 +214,8 @@ class Session:
             return {}
         position = Position(self.position.warehouse_id or os.urandom(8).hex(), self.position.serial + 1)
         entry = self.ledger.entry(self.state, position, self.report.run_id, shapes, changed)
-        if not is_behind and self.ledger.holds(entry, shapes):  # so a trial restore leaves no warehouse behind
+        # A restore must not leave the warehouse that wrote the archive behind it.
+        if not is_behind and command in ("erase", "restore") and self.ledger.holds(entry, shapes):
             position, entry = self.position, {}
         self.state.save({"position": position, "archive": str(self.folders.archive)})
         return entry
