@@ -55,11 +55,12 @@ class Rewritten(Struct):
     distinct: str | None = None
 
 
-def split(name: str, text: str) -> Call:
+def split(text: str) -> Call:
     """The parts of a call's text."""
     source = text.encode()
     starts = [offset for offset, _ in duckdb.tokenize(text)]
     tokens = [source[start:end].decode() for start, end in zip(starts, [*starts[1:], len(source)], strict=True)]
+    name = re.findall(r"\w+", tokens[[token[0] for token in tokens].index("(") - 1])[0].lower()
     parts: list[str] = []
     depth, distinct, order_at = 0, False, None
     for number, token in enumerate(tokens):
@@ -67,7 +68,9 @@ def split(name: str, text: str) -> Call:
         depth -= word in ")]}"
         if depth == 0 and word == ")":
             order = "".join(tokens[order_at + 2 : number]) if order_at else ""
-            return Call(name, distinct, [part for part in parts if part], order, "".join(tokens[number + 1 :]).strip())
+            return Call(
+                name, distinct, [part for part in parts if part.strip()], order, "".join(tokens[number + 1 :]).strip()
+            )
         if depth == 0 or order_at:
             parts = parts or [""]
         elif depth == 1 and word == "ORDER":

@@ -144,10 +144,10 @@ class Namespace:
                 call = self._resolved(source, node, place, written)
                 name = node["function_name"]
                 if name in aggregates.MACROS:
-                    macro = aggregates.MACROS[name].format(*aggregates.split(name, call.sql).arguments, "NULL")
+                    macro = aggregates.MACROS[name].format(*aggregates.split(call.sql).arguments, "NULL")
                     edits[_span(node)] = replace(self.expression(macro, place, ties=ties), plain=call.sql)
                 else:
-                    edits[_span(node)] = _ordered(name, call, ties)[0] if ties else self._total(name, call, place)
+                    edits[_span(node)] = _ordered(call, ties)[0] if ties else self._total(call, place)
                 continue
             _refuse_changeable(node, place)
             if node["class"] == "COLUMN_REF":
@@ -171,13 +171,13 @@ class Namespace:
         _ask(f"DESCRIBE SELECT {resolved.sql} FROM {_empty(resolved.inputs)}")  # a mistake is shown in the user's words
         return resolved
 
-    def _total(self, function: str, written: Expression, place: Place) -> Expression:
+    def _total(self, written: Expression, place: Place) -> Expression:
         """What stands for an aggregate over a lookup's rows."""
         lookups = {owner(name) for name in written.inputs} & set(self.many) or set(self.many)
         if len(lookups) != 1:
             raise place.error(f"`{written.sql}` must read the columns of exactly one one-to-many lookup.")
         lookup = lookups.pop()
-        call, rewritten = _ordered(function, written, self.many[lookup], mergeable=True)
+        call, rewritten = _ordered(written, self.many[lookup], mergeable=True)
 
         def typed(text: str, columns: Types) -> Expression:
             kind = _type_of(f"SELECT {text} FROM {_empty(columns)}", written.written, place)
@@ -198,9 +198,7 @@ class Namespace:
         return replace(written, sql=text, inputs={total.name: call.type}, totals=(total,))
 
 
-def _ordered(
-    function: str, call: Expression, ties: Types, *, mergeable: bool = False
-) -> tuple[Expression, aggregates.Rewritten]:
+def _ordered(call: Expression, ties: Types, *, mergeable: bool = False) -> tuple[Expression, aggregates.Rewritten]:
     """A call whose result is the same in any order of rows. Rows without a key are told apart by what it reads."""
 
     def type_of(text: str) -> str:
@@ -211,7 +209,7 @@ def _ordered(
         return Operand(name=name, value=replace(call, sql=text, type=kind), ties=ties)
 
     ties = ties | call.inputs
-    rewritten = aggregates.rewrite(aggregates.split(function, call.sql), type_of, list(ties), mergeable=mergeable)
+    rewritten = aggregates.rewrite(aggregates.split(call.sql), type_of, list(ties), mergeable=mergeable)
     operands = [operand(name, text, {}) for name, text in rewritten.operands.items()]
     operands += [operand(name, text, ties) for name, text in rewritten.ranks.items()]
     inputs = call.inputs | {name: kind for name, kind in ties.items() if sql.quote(name) in rewritten.sql}

@@ -12,6 +12,8 @@ from typing import Any
 
 from starvault.model.document import Place
 
+_imported_for_models: set[str] = set()  # from beside a model. A long-lived process must not keep an old edition
+
 
 class Modules:
     """The modules beside one model. Each is run once, and none is shared with another model."""
@@ -25,6 +27,9 @@ class Modules:
         if not name:
             raise place.error(f"write `{reference}` as module:name, such as rules:label for `label` in rules.py.")
         if module not in self._loaded:
+            while _imported_for_models and not self._loaded:
+                sys.modules.pop(_imported_for_models.pop(), None)
+            known = set(sys.modules)
             sys.path.insert(0, str(self.folder))
             try:
                 self._loaded[module] = self._run(module)
@@ -32,6 +37,7 @@ class Modules:
                 raise place.error(f"`{module}` could not be imported from {self.folder}: {error!r}") from None
             finally:
                 sys.path.remove(str(self.folder))
+                _imported_for_models.update(new for new in set(sys.modules) - known if self._files([new]))
         return place.pick("function or class", name, vars(self._loaded[module]))
 
     def fingerprint(self, reference: str) -> int:
@@ -51,10 +57,13 @@ class Modules:
         seen: set[str] = set()
         while waiting := sorted(set(_imported(code)) - seen):
             seen.update(waiting)
-            paths = [self.folder.joinpath(*imported.split(".")) for imported in waiting]
-            files = [file for path in paths for file in (path.with_suffix(".py"), path / "__init__.py")]
-            code += [ast.parse(file.read_bytes()) for file in files if file.is_file()]
+            code += [ast.parse(file.read_bytes()) for file in self._files(waiting)]
         return zlib.crc32("\n".join(map(ast.unparse, code)).encode())
+
+    def _files(self, modules: Iterable[str]) -> list[Path]:
+        """The files of those modules that lie beside the model."""
+        paths = [self.folder.joinpath(*module.split(".")) for module in modules]
+        return [file for path in paths for file in (path.with_suffix(".py"), path / "__init__.py") if file.is_file()]
 
     def _run(self, name: str) -> ModuleType:
         file = self.folder / f"{name}.py"
