@@ -71,7 +71,8 @@ def test_facts_find_their_rows_among_very_many_versions(folder):
             "sales_2026-01-01.csv": sales(
                 *(f"{number},1,{time},1" for number, time in enumerate(times)), "8,2,,1", "9,,,1"
             ),
-        }
+        },
+        allow_future=True,
     )
     assert folder.rows("SELECT value FROM audit.warehouse WHERE name = 'deep'") == ['["history.customers"]']
     assert folder.rows(SALES.replace("city", "city, is_inferred, town")) == [
