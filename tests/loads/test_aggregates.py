@@ -124,7 +124,6 @@ def test_a_key_with_very_many_rows_in_two_lookups(shop):
     ]
 
 
-@pytest.mark.smoke
 @pytest.mark.parametrize("order", [(1, 2, 3), (3, 1, 2)])
 def test_ties_go_by_the_key_and_floats_add_up_exactly(shop, order):
     def totals(s):

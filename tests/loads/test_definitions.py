@@ -89,7 +89,6 @@ def test_what_a_function_uses_is_part_of_the_model(local, monkeypatch):
     assert local.rows("SELECT tax FROM mart.dim_customer WHERE is_current") == ["202"]
 
 
-@pytest.mark.smoke
 def test_keys_survive_a_changed_rule_and_an_erasure(folder):
     folder.model(VAULT)
     folder.load({"accounts_2026-01-01.csv": accounts("1,Ann,Oslo"), "accounts_2026-01-02.csv": accounts("1,Bob,Rome")})

@@ -73,7 +73,6 @@ def test_both_ends_of_time_have_a_date_key(folder, zone):
     ]
 
 
-@pytest.mark.smoke
 def test_a_days_dump_is_read_at_its_end_without_its_rejected_keys(folder):
     folder.model("""
         sources:
