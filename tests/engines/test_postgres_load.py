@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import psycopg
 import pytest
+from engines.test_postgres import readable
 
 from starvault import Warehouse
 from starvault.errors import EngineError
@@ -98,6 +99,17 @@ def test_readers_read_the_mart_alone(project, address, bystander, role):
     Warehouse(project, address=address).load()
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
         bystander.execute(CITIES)
+
+
+def test_readers_get_each_table_that_is_made_anew_and_no_other(project, address, bystander, role):
+    bystander.execute("CREATE SCHEMA mart; CREATE TABLE mart.salaries (n int)")
+    (project / "starvault.yml").write_text(f"{MODEL}readers: [{role}]")
+    warehouse = Warehouse(project, address=address)
+    warehouse.load()
+    warehouse.rebuild()
+    (project / "starvault.yml").write_text(f"{MODEL}  towns: SELECT city FROM mart.dim_customer\nreaders: [{role}]")
+    warehouse.load()
+    assert readable(bystander, role) == ["mart.cities", "mart.dim_customer", "mart.fact_order", "mart.towns"]
 
 
 def test_no_output_or_audit_row_holds_the_password(project, address, bystander, role):

@@ -91,6 +91,7 @@ def test_a_standalone_master_loads_on_two_workers(tmp_path):
         project.run("load")
         (log,) = events.glob("app-*")
         assert project.state() == on_duckdb(tmp_path / "duckdb", 20_000, 1, 2)
+    log = log.with_suffix("")  # Spark drops .inprogress from the name a moment after the command has ended
     ended = [json.loads(line) for line in log.read_text().splitlines() if '"SparkListenerTaskEnd"' in line]
     assert {task["Task Info"]["Executor ID"] for task in ended} == {"0", "1"}
     assert {task["Task End Reason"]["Reason"] for task in ended} == {"Success"}

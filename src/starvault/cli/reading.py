@@ -54,6 +54,8 @@ def status(warehouse: "Warehouse", runs: int, as_json: bool) -> None:
     for change in found.model_changes:
         output.say(f"model      {change}")
     output.say("\n".join(f"{file.outcome:10} {file.file_name}" for file in found.waiting) or "No file is waiting.")
+    for warning in found.warnings:
+        output.say(f"Warning: {warning}", "yellow")
 
 
 @app.command()

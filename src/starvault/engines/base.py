@@ -234,9 +234,6 @@ class Engine(ABC):
     def tidy(self) -> None:  # noqa: B027
         """In a transaction, now and then: do the upkeep that would cost too much in every one."""
 
-    def grant(self, schema: str, roles: Sequence[str], revoked: Sequence[str]) -> None:  # noqa: B027
-        """Let roles read a schema, where the engine has roles."""
-
     def grant_select(self, tables: Sequence[Table], roles: Sequence[str], revoked: Sequence[str]) -> None:  # noqa: B027
         """Let `roles`, and no longer `revoked`, read these tables and views of a schema, if the engine has roles."""
 

@@ -170,9 +170,6 @@ class Postgres(Engine):
         if new or (changed and upkeep.is_stale(self.session, table, changed)):
             upkeep.analyze(self.session, table)
 
-    def grant(self, schema: str, roles: Sequence[str], revoked: Sequence[str]) -> None:
-        upkeep.grant(self.session, schema, roles, revoked)
-
     def grant_select(self, tables: Sequence[Table], roles: Sequence[str], revoked: Sequence[str]) -> None:
         privileges.grant_select(self.session, tables, roles, revoked)
 

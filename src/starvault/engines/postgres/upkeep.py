@@ -1,4 +1,4 @@
-"""Indexes, statistics, privileges and the removal of old values."""
+"""Indexes, statistics and the removal of old values."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from starvault import sql
 from starvault.engines.postgres.names import cut, digest, stored
 from starvault.engines.postgres.session import SETTINGS, Session
-from starvault.errors import EngineError
 from starvault.model.table import Columns, Table
 
 _OURS = re.compile(r".*_(pk|ix)_[0-9a-f]{8}", re.DOTALL)
@@ -95,21 +94,6 @@ def is_stale(session: Session, table: Table, changed: int) -> bool:
         SELECT reltuples, relpages, pg_relation_size(oid) / current_setting('block_size')::int
         FROM pg_class WHERE oid = {oid(table)}""")
     return bool(changed > STALE * rows or pages_now > (1 + STALE) * pages)
-
-
-def grant(session: Session, schema: str, roles: Sequence[str], revoked: Sequence[str]) -> None:
-    if not (roles or revoked):
-        return
-    known = {name for (name,) in session.rows("SELECT rolname FROM pg_roles")}
-    if missing := [role for role in roles if role not in known]:
-        raise EngineError(f"PostgreSQL has no role {missing[0]}. Create it, or take it out of `readers`.")
-    create_schema(session, schema)
-    for verb, whom in (("REVOKE {} FROM", known.intersection(revoked).difference(roles)), ("GRANT {} TO", roles)):
-        if whom:
-            session.run(f"""
-                {verb.format(f"USAGE ON SCHEMA {schema}")} {sql.names(whom)};
-                {verb.format(f"SELECT ON ALL TABLES IN SCHEMA {schema}")} {sql.names(whom)};
-                ALTER DEFAULT PRIVILEGES IN SCHEMA {schema} {verb.format("SELECT ON TABLES")} {sql.names(whom)}""")
 
 
 def purge(session: Session, tables: Sequence[Table]) -> list[str]:
