@@ -121,7 +121,7 @@ def test_targets_have_their_own_warehouses_and_folders(local, monkeypatch):
     assert local.command("load", "--target", "dev").exit_code == 0
     assert local.files("landing") == ["customers_2026-01-01.csv"]
     assert local.command("--target", "prod", "load").exit_code == 0
-    assert local.files("prod") == ["archive/customers/2026-01-01/customers_2026-01-01.csv"]
+    assert local.files("prod/archive/customers") == ["2026-01-01/customers_2026-01-01.csv"]
     assert (local.path / "real.duckdb").exists()
     assert "nearest is `prod`" in local.command("load", "--target", "prd").output
 
