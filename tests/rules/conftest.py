@@ -5,15 +5,19 @@ from rules.trial import Trial
 
 
 @pytest.fixture
-def play(fresh, tmp_path_factory):
+def reached():
+    """The rules that the warehouses of `play` were held against."""
+    return set()
+
+
+@pytest.fixture
+def play(fresh, tmp_path_factory, reached):
     """A function that takes a new warehouse through steps, checking each, and gives the warehouse."""
 
     def play(model, steps):
-        trial = Trial(model, tmp_path_factory.mktemp("model"), fresh())
-        for step in steps:
-            trial.take(step)
-        if trial.is_built:
-            trial.warehouse.verify(archive=True)
+        trial = Trial(model, tmp_path_factory.mktemp("model"), fresh)
+        trial.play(steps)
+        reached.update(trial.reached)
         return trial.warehouse
 
     return play

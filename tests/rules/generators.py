@@ -1,15 +1,22 @@
 """Random steps. Values come from small pools, so that ties, returns and collisions are common."""
 
 import datetime as dt
+from dataclasses import replace
 from decimal import Decimal
+from random import Random
 
-from rules import oracle
-from rules.oracle.history import BAD, Refused
-from rules.oracle.timelines import names, pick
-from rules.steps import Delivery, Erase, Line, Load, Migrate, Rebuild, State, Undo
+from rules.oracle.reading import BAD
+from rules.oracle.timelines import Refused, names, pick
+from rules.renaming import REFERENCES
+from rules.steps import Backup, Delivery, Erase, Line, Load, Migrate, Rebuild, Rename, Restore, State, Undo
 
-STAMPS = [*(f"2026-01-0{day}" for day in range(2, 10)), "2026-01-04T0600", "2026-01-04T1830", "2026-01-07T1200"]
-TIMES = [dt.datetime(2026, 1, day, hour) for day in range(1, 11) for hour in (0, 12)]
+# A history spans ten days. In a zone, the clocks change on the fourth. Santiago's then skip midnight.
+FIRST_DAYS = {
+    None: [dt.datetime(2026, 1, 1)],
+    "Europe/Prague": [dt.datetime(2025, 3, 27), dt.datetime(2025, 10, 23)],
+    "America/Santiago": [dt.datetime(2025, 4, 3), dt.datetime(2025, 9, 4)],
+}
+STAMPS = [*((day, "") for day in range(1, 9)), (3, "T0230"), (3, "T1830"), (6, "T1200Z")]
 ODD_TIMES = [
     dt.datetime(1800, 1, 1),
     dt.datetime(1850, 6, 1),
@@ -23,14 +30,14 @@ POOLS = {
     "decimal(12,2)": [Decimal("0.10"), Decimal("5.00"), Decimal("-7.25")],
     "float": [0.1, 0.1 + 0.2, 0.3, -1e100],
     "boolean": [True, False],
-    "timestamp": TIMES * 2 + ODD_TIMES,
-    "date": [time.date() for time in TIMES * 2 + ODD_TIMES],
     # By name, where the type does not say enough.
     "name": ["Ana", "ana", "Ben"],
     "city": ["Oslo", "OSLO", "Rome", "Paris, TX"],
     "kind": ["home", "work"],
     "score": [0, 1, 2],
     "op": ["U", "U", "D"],
+    "revision": [1, 2, 3, 9, 10],
+    "position": ["9", "10", "0/FFFFF0", "0/1000028", "1/A", "log.9", "log.10"],
     "event": list(range(1, 40)),
 }
 # Each example has its own mix, as some faults need much of one thing and little of the rest.
@@ -42,54 +49,89 @@ HABITS = {
     "in order": [0.2, 0.8],
     "parts": [0.03, 0.25],
     "flaw": [0.03, 0.1, 0.35],
+    "repeat": [0.07, 0.25],
+    "restore": [0.04, 0.15],
 }
+# The models of sources alone are quick, and have the most rules, so they come more often.
+MODELS = [
+    *("journals", "logs", "parts", "rates", "dumps", "dated", "feeds", "lookups"),
+    *("journals", "logs", "parts", "parts", "events", "bridges", "vault", "business", "sequences"),
+]
+STEPS = 12
+
+
+def history(seed):
+    """A model's name, and steps."""
+    model = MODELS[seed % len(MODELS)]
+    return model, Generator(model, Random(seed)).steps(STEPS)
 
 
 class Generator:
     def __init__(self, model, random):
         self.random, self.state = random, State.first(model)
-        self.sources = self.state.last_sources
+        self.sources, self.columns = self.state.design["sources"], self.state.file_columns
+        zone = next((source["timezone"] for source in self.sources.values() if "timezone" in source), None)
+        first = random.choice(FIRST_DAYS[zone])
+        self.stamps = sorted(f"{first + dt.timedelta(days=day):%Y-%m-%d}{time}" for day, time in STAMPS)
+        times = [first + dt.timedelta(hours=hours) for hours in (*range(0, 240, 12), 71.5, 74.5)] * 2
+        self.pools = POOLS | {
+            "timestamp": times + ([] if zone else ODD_TIMES),
+            "date": [time.date() for time in times + ODD_TIMES],
+        }
         self.steady = random.choice([0, 6, 6])  # rows of each dump that seldom change
-        self.favourite = random.choice(list(self.sources))
+        self.favourite, self.devotion = random.choice(list(self.sources)), random.choice([0.3, 0.3, 0.8])
         self.habits = {habit: random.choice(chances) for habit, chances in HABITS.items()}
         self.unused = {command: list(group) for command, group in self.state.changes.items()}
-        self.withdrawn = []
+        self.withdrawn, self.has_backup = [], False
 
     def steps(self, count):
         steps = []
         for number in range(count):
             steps.append(self.step() if number else Load(self.files(self.random.randint(1, 3 * len(self.sources)))))
-            state = self.state.after(steps[-1])
             try:
-                oracle.expected(state.model, state.deliveries.values(), state.erased)
+                state, _ = self.state.after(steps[-1])
             except Refused:
                 continue
-            self.withdrawn += [one for one in self.state.deliveries.values() if one not in state.deliveries.values()]
-            self.state = state
-        return steps
+            before, self.state = self.known(), state
+            self.withdrawn += [file for file in before if file not in self.known()]
+        return [*steps, Restore(self.has_backup)] if self.has_backup or self.chance(0.4) else steps
+
+    def known(self):
+        return [*(record.file for record in self.state.ledger.standing()), *self.state.ledger.waiting]
 
     def chance(self, probability):
         return self.random.random() < probability
 
     def step(self):
-        choose, in_force = self.random.choice, list(self.state.deliveries.values())
-        if in_force and self.chance(self.habits["undo"]):
-            return Undo(choose(in_force).name)
+        choose, standing = self.random.choice, self.state.ledger.standing()
+        if standing and self.chance(self.habits["undo"]):
+            return Undo(choose(choose([standing, standing[-2:]])).file.name)
         if self.chance(self.habits["erase"]):
-            source = choose([name for name, source in self.state.model["sources"].items() if "key" in source])
-            rows = [line.cells for one in in_force if one.source == source for line in one.lines]
+            source = choose([name for name, source in self.sources.items() if "key" in source])
+            rows = [line.cells for file in self.known() if file.source == source for line in file.lines]
             keys = [pick(row, self.key(source)) for row in (*rows, self.row(source))]
             return Erase(source, choose([key for key in keys if None not in key]))
         if self.chance(0.02):
             return Rebuild()
+        if self.chance(self.habits["restore"]):
+            step = Backup() if not self.has_backup and self.chance(0.7) else Restore(self.has_backup)
+            self.has_backup = isinstance(step, Backup)
+            return step
+        if self.chance(self.habits["change"] / 6) and (renames := self.renames()):
+            return choose(renames)
         if self.chance(self.habits["change"] / 2) and (change := self.change("migrate")):
             return Migrate(change)
         files = self.files(choose([1, 1, 2, 3, 4]))
-        return Load(files, self.change("load") if self.chance(self.habits["change"]) else None)
+        change = self.change("load") if self.chance(self.habits["change"]) else None
+        return Load(files, change, replace=self.chance(0.8), allow_future=self.chance(0.7))
+
+    def renames(self):
+        renames = [Rename(section, name) for section in REFERENCES for name in self.state.design.get(section, ())]
+        return [rename for rename in renames if rename not in self.state.renames]
 
     def change(self, command):
         unused = self.unused.get(command)
-        return unused.pop(0) if unused else None
+        return unused.pop(self.random.randrange(len(unused)) if command == "migrate" else 0) if unused else None
 
     def key(self, source):
         return names(self.sources[source].get("key"))
@@ -97,37 +139,44 @@ class Generator:
     def cell(self, source, column):
         if column not in self.key(source) and self.chance(0.15):
             return None
-        return self.random.choice(POOLS.get(column) or POOLS[self.sources[source]["columns"][column]])
+        return self.random.choice(self.pools.get(column) or self.pools[self.columns[source][column]])
 
     def row(self, source):
-        return {column: self.cell(source, column) for column in self.sources[source]["columns"]}
+        return {column: self.cell(source, column) for column in self.columns[source]}
 
     def files(self, count):
         files = {}
         for _ in range(count):
-            source = (
-                self.favourite if self.state.deliveries and self.chance(0.3) else self.random.choice(list(self.sources))
-            )
-            known = [one for one in (self.state.deliveries | files).values() if one.source == source]
-            files |= {file.name: file for file in self.arrival(source, known)}
+            is_favoured = self.known() and self.chance(self.devotion)
+            source = self.favourite if is_favoured else self.random.choice(list(self.sources))
+            known = {file.name: file for file in self.known()} | files
+            own = [file for file in known.values() if file.source == source]
+            files |= {file.name: file for file in self.arrival(source, own)}
         return tuple(files.values())
 
     def arrival(self, source, known):
-        choose = self.random.choice
-        if known and self.chance(0.07):
-            return [choose(known)._replace(part=choose(["", "_again"]))]
+        choose, settings = self.random.choice, self.sources[source]
+        if known and self.chance(self.habits["repeat"]):
+            file = choose(known)
+            elsewhere = {"stamp": choose(self.stamps)} if self.chance(0.3) else {}
+            return [replace(file, part=choose([file.part, "", "_again", "_again", "_b"]), **elsewhere)]
         if (gone := [one for one in self.withdrawn if one.source == source]) and self.chance(0.1):
             return [choose(gone)]
         latest = max((one.stamp for one in known), default="")
-        later = [stamp for stamp in sorted(STAMPS) if stamp > latest][: 2 if known else 6]
-        stamp = choose(later if later and self.chance(self.habits["in order"]) else STAMPS)
+        later = [stamp for stamp in self.stamps if stamp > latest][: 2 if known else 6]
+        stamp = choose(later if later and self.chance(self.habits["in order"]) else self.stamps)
         if known and self.chance(self.habits["correction"]):
             stamp = choose(known).stamp  # a correction, or another part
-        columns = tuple(self.sources[source]["columns"])
-        if self.sources[source]["mode"] == "snapshot":
+        if self.chance(0.005):
+            stamp = "2999-01-01"
+        columns = tuple(self.columns[source])
+        if settings["mode"] == "snapshot":
             pieces = self.dump(source, stamp, known)
         else:
-            pieces = {choose(["", "", "_b"]): self.batch(source, known)}
+            parts = ["", "_b"] if "parts" in settings else [choose(["", "", "_b"])]
+            pieces = {part: self.batch(source, known) for part in parts}
+        if len(pieces) > 1 and self.chance(0.25):
+            del pieces[choose(list(pieces))]
         if self.chance(self.habits["flaw"] / 3):
             columns = columns[::-1]
         separator = ";" if self.chance(self.habits["flaw"] / 4) else ","
@@ -143,7 +192,7 @@ class Generator:
         rows = [line.cells for one in known if one.stamp == like for line in one.lines]
         rows = [row for row in rows if BAD not in row.values() and None not in pick(row, key)]
         if not rows or self.chance(0.05):
-            kind = str if self.sources[source]["columns"][key[0]] == "text" else int
+            kind = str if self.columns[source][key[0]] == "text" else int
             rows = [self.row(source) for _ in range(self.random.randint(0, 5))]
             rows += [self.row(source) | {key[0]: kind(20 + number)} for number in range(self.steady)]
         rows = {pick(row, key): row for row in rows}
@@ -159,32 +208,42 @@ class Generator:
         rows = list(rows.values())
         if self.chance(0.3):
             self.random.shuffle(rows)
-        if self.chance(self.habits["parts"]):
+        suffix = "_v2" if like == stamp and self.chance(0.25) else ""
+        if "parts" in self.sources[source] or self.chance(self.habits["parts"]):
             cut = self.random.randint(0, len(rows))
-            return {"": rows[: cut + self.chance(0.3)], "_b": rows[cut:]}
+            return {suffix: rows[: cut + self.chance(0.3)], f"_b{suffix}": rows[cut:]}
         if like == stamp and self.chance(0.4):
             taken = {pick(line.cells, key) for one in known if one.stamp == stamp for line in one.lines}
             return {"_a": [row for row in rows if pick(row, key) not in taken or self.chance(0.1)]}
-        return {"": rows}
+        return {suffix: rows}
 
     def batch(self, source, known):
         rows = [self.row(source) for _ in range(self.random.randint(0, 5))]
-        if self.sources[source]["mode"] == "changes" or not (key := self.key(source)):
+        if not (key := self.key(source)):
             return rows
         earlier = [line.cells for one in known for line in one.lines if None not in pick(line.cells, key)]
+        if self.sources[source]["mode"] == "changes":
+            return [self.echo(source, row, earlier) if earlier and self.chance(0.4) else row for row in rows]
         rows += self.random.sample(earlier, 1) if earlier and self.chance(0.3) else []
         events = {pick(row, key): row for row in (*rows, *earlier)}
         return rows if self.chance(0.05) else [events[pick(row, key)] for row in rows]
 
+    def echo(self, source, row, earlier):
+        """An earlier event again: as it was, with one cell changed, or with only its key and its timestamp."""
+        old, column = self.random.choice(earlier), self.random.choice(list(row))
+        kept = {*self.key(source), self.sources[source].get("effective_at")}
+        return self.random.choice([old, old | {column: row[column]}, row | {name: old[name] for name in old.keys() & kept}])
+
     def flawed(self, source, rows):
-        """The rows as lines, now and then with a duplicate, a bad value, a surplus cell or no key."""
+        """The rows as lines, now and then with a duplicate, a bad value, a cell too many or too few, or no key."""
         lines, key = [Line(row) for row in rows], self.key(source)
         for _ in range(2):
             if not lines or not self.chance(self.habits["flaw"]):
                 continue
             place = self.random.randrange(len(lines))
             cells = lines[place].cells
-            flaws = [Line(cells), Line(cells, is_ragged=True), Line(cells | dict.fromkeys(key[-1:]))]
+            flaws = [Line(cells), Line(cells | dict.fromkeys(key[-1:])), Line(cells, lacking=self.random.choice(list(cells)))]
+            flaws += [Line(cells, surplus_at=self.random.randint(0, len(cells)))] * 2
             flaws += [Line(cells | {column: BAD}) for column in ("score", "amount") if column in cells] * 2
             flaw = self.random.choice(flaws)
             if flaw != lines[place] and self.chance(0.8):

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from rules.oracle.dimensions import UNKNOWN, attributes, business_key, referring, versioned
 from rules.oracle.timelines import MAX, MIN, names, pick
+from rules.renaming import renamed
 
 
 def overlap(one, other):
@@ -25,6 +26,9 @@ class Invariants:
         self.inferred = set()
 
     def hold(self, model, tables):
+        for name, dimension in model.get("dimensions", {}).items():
+            if dimension.get("renamed_from") in self.model.get("dimensions", {}):
+                self.follow_rename(dimension["renamed_from"], name)
         for name in model.get("dimensions", {}):
             members = by_member(model, tables, name)
             self.rows_are_in_sequence(members)
@@ -39,6 +43,16 @@ class Invariants:
                 self.hub_keys_survive(tables, name, names(hub["key"]))
         self.every_key_joins(model, tables)
         self.model, self.tables = model, tables
+
+    def follow_rename(self, old, new):
+        """A renamed dimension must keep its keys as if it had always had its new name."""
+        self.model = renamed(self.model, [("dimensions", old)])
+        rows = [row | {f"{new}_key": row[f"{old}_key"]} for row in self.tables[f"mart.dim_{old}"]]
+        self.tables = self.tables | {f"mart.dim_{new}": rows}
+        self.owners |= {
+            (f"mart.dim_{new}", number): key for (table, number), key in self.owners.items() if table == f"mart.dim_{old}"
+        }
+        self.inferred = {(new if name == old else name, key) for name, key in self.inferred}
 
     def rows_are_in_sequence(self, members):
         for rows in members.values():

@@ -6,7 +6,8 @@ from rules.oracle.timelines import names, pick
 from starvault.operations.project import Project
 
 UNFORESEEABLE = {"loaded_at", "inserted_run_id", "updated_run_id", "created_run_id", "resolved_run_id"}
-JOURNAL = {"_op", "_valid_from", "_file", "_row"}
+JOURNAL = {"_op", "_valid_from", "_as_of", "_file", "_row"}
+STORED = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_schema IN ('history', 'vault', 'mart')"
 
 
 def read(warehouse, address, tables):
@@ -19,7 +20,13 @@ def read(warehouse, address, tables):
     return found
 
 
-def comparable(model, stored):
+def everything(warehouse, address, model):
+    """Every table but the audit's, with the tables and columns of history that only starvault reads."""
+    tables = [f"{row['table_schema']}.{row['table_name']}" for row in warehouse.query(STORED)]
+    return comparable(model, read(warehouse, address, [*tables, "audit.inferred"]), hidden=True)
+
+
+def comparable(model, stored, *, hidden=False):
     """The same rows without what depends on the order of loading. A key that joins nothing is a KeyError."""
     tables = {table: [dict(row) for row in rows] for table, rows in stored.items()}
     files = {
@@ -30,15 +37,23 @@ def comparable(model, stored):
     if model.get("vault", {}).get("keys") == "sequence":
         hash_sequences(model, tables)
     for table, rows in tables.items():
-        shown = JOURNAL if table.startswith("history.") else ()
         for row in rows:
-            if shown:
-                row["_file"] = files[row["_delivery_id"]]
+            if "_delivery_id" in row:
+                row["_file"] = files[row.pop("_delivery_id")]
             if "delivery_id" in row:
                 row["delivery_id"] = files[row["delivery_id"]]
-            for column in [name for name in row if name in UNFORESEEABLE or (name[0] == "_" and name not in shown)]:
-                del row[column]
+        tables[table] = [{name: row[name] for name in row if is_compared(model, table, name, hidden)} for row in rows]
     return tables
+
+
+def is_compared(model, table, column, hidden):
+    schema, name = table.split(".")
+    if column in UNFORESEEABLE:
+        return False
+    if column[0] == "_":
+        return schema == "history" and (hidden or column in JOURNAL)
+    owner = next((source for source in model["sources"] if f"{source}_" in f"{name}_"), None)
+    return schema != "history" or not owner or column in model["sources"][owner]["columns"]
 
 
 def translate(rows, column, meanings):

@@ -1,6 +1,7 @@
 """Makes a failing list of steps smaller. Each try builds a warehouse, so the large cuts come first."""
 
 import time
+from dataclasses import replace
 
 from rules.steps import Load
 
@@ -16,13 +17,13 @@ def smaller(steps):
     def with_files(place, files):
         return (*steps[:place], steps[place]._replace(files=files), *steps[place + 1 :])
 
-    yield from (without(steps, place) for place in range(len(steps) - 1))
+    yield from (without(steps, place) for place in reversed(range(len(steps))))
     for place, load in loads:
         yield from (with_files(place, without(load.files, number)) for number in range(len(load.files)))
     for place, load in loads:
         for number, file in enumerate(load.files):
             for line in range(len(file.lines)):
-                shorter = file._replace(lines=without(file.lines, line))
+                shorter = replace(file, lines=without(file.lines, line))
                 yield with_files(place, (*load.files[:number], shorter, *load.files[number + 1 :]))
 
 

@@ -3,29 +3,36 @@
 import csv
 import datetime as dt
 import io
-from functools import reduce
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import yaml
 
+from rules import oracle
+from rules.oracle.deliveries import Ledger
+from rules.renaming import renamed
+
 MODELS = Path(__file__).with_name("models")
+GONE = "<gone>"  # in a change of the model, removes an entry
 
 
 class Line(NamedTuple):
     cells: dict
-    is_ragged: bool = False
-
-    @property
-    def is_blank(self):
-        return not self.is_ragged and all(cell is None for cell in self.cells.values())
+    surplus_at: int | None = None  # where it has a cell too many
+    lacking: str | None = None  # the column whose cell it leaves out
 
     def spelled(self, columns):
-        return [*(self.cells[column] for column in columns), *(["surplus"] if self.is_ragged else [])]
+        cells = ["" if self.cells[name] is None else str(self.cells[name]) for name in columns if name != self.lacking]
+        if self.surplus_at is not None:
+            cells.insert(self.surplus_at, "surplus")
+        return cells
 
 
-class Delivery(NamedTuple):
-    source: str
+@dataclass(frozen=True)
+class Delivery:
+    source: str  # by its first name
     stamp: str  # the as-of, as the file's name gives it
     part: str
     columns: tuple
@@ -44,7 +51,12 @@ class Delivery(NamedTuple):
     def whole_day(self):
         return "T" not in self.stamp
 
-    @property
+    @cached_property
+    def rows(self):
+        """The cells of each line that is not blank."""
+        return [cells for line in self.lines if any(cells := line.spelled(self.columns))]
+
+    @cached_property
     def text(self):
         file = io.StringIO()
         rows = [self.columns, *(line.spelled(self.columns) for line in self.lines)]
@@ -60,10 +72,19 @@ class Load(NamedTuple):
 
     files: tuple
     change: str | None = None
+    replace: bool = True
+    allow_future: bool = True
 
 
 class Migrate(NamedTuple):
     change: str
+
+
+class Rename(NamedTuple):
+    """A source, dimension or fact gets a new name and `renamed_from`, and `migrate` follows."""
+
+    section: str
+    name: str
 
 
 class Undo(NamedTuple):
@@ -79,52 +100,70 @@ class Rebuild(NamedTuple):
     pass
 
 
+class Backup(NamedTuple):
+    pass
+
+
+class Restore(NamedTuple):
+    """The warehouse is lost. An empty one, or the last backup, is brought up to the archive and takes its place."""
+
+    from_backup: bool = False
+
+
 def merged(model, change):
     if not (isinstance(model, dict) and isinstance(change, dict)):
         return change
-    return model | {name: merged(model.get(name), entry) for name, entry in change.items()}
+    entries = model | {name: merged(model.get(name), entry) for name, entry in change.items()}
+    return {name: entry for name, entry in entries.items() if entry != GONE}
 
 
 class State(NamedTuple):
     """All that a warehouse may depend on."""
 
-    model: dict
-    changes: dict  # those that the model can still get, by command and name
-    deliveries: dict  # in force, by file name
-    erased: dict
+    design: dict  # the model, with everything under its first name
+    changes: dict  # those that the model can get, by command and name
+    ledger: Ledger
+    renames: tuple = ()
 
     @classmethod
     def first(cls, name):
-        model, changes = yaml.safe_load_all((MODELS / f"{name}.yml").read_text(encoding="utf-8"))
-        return cls(model, changes, {}, {})
+        design, changes = yaml.safe_load_all((MODELS / f"{name}.yml").read_text(encoding="utf-8"))
+        return cls(design, changes, Ledger(design["sources"]))
 
     @property
-    def last_sources(self):
-        """The sources after every change. Files hold all their columns from the start."""
-        changes = [change for group in self.changes.values() for change in group.values()]
-        return reduce(merged, changes, self.model)["sources"]
+    def model(self):
+        return renamed(self.design, self.renames)
 
-    def changed(self, command, change):
-        return self._replace(model=merged(self.model, self.changes[command][change])) if change else self
+    @property
+    def file_columns(self):
+        """By source, each column that the model ever names, with its first type. Files hold all from the start."""
+        columns = {name: {} for name in self.design["sources"]}
+        for model in (self.design, *(change for group in self.changes.values() for change in group.values())):
+            for name, source in model.get("sources", {}).items():
+                for column, kind in source.get("columns", {}).items():
+                    columns[name].setdefault(column, kind)
+        return columns
 
-    def after(self, step):
+    def changed(self, step):
+        """With the model that the step brings, whether or not the step is then refused."""
         match step:
-            case Load(files, change):
-                return self.changed("load", change)._replace(deliveries=self.accepting(files))
+            case Load(change=change) if change:
+                return self._replace(design=merged(self.design, self.changes["load"][change]))
             case Migrate(change):
-                return self.changed("migrate", change)
-            case Undo(name):
-                return self._replace(deliveries={key: one for key, one in self.deliveries.items() if key != name})
-            case Erase(source, key):
-                return self._replace(erased=self.erased | {source: {*self.erased.get(source, ()), key}})
+                return self._replace(design=merged(self.design, self.changes["migrate"][change]))
+            case Rename():
+                return self._replace(renames=(*self.renames, step))
         return self
 
-    def accepting(self, files):
-        """A repeat changes nothing, and a correction replaces its namesake. Of twins, the shorter name counts."""
-        deliveries = dict(self.deliveries)
-        for file in sorted(files, key=lambda file: (file.name not in self.deliveries, len(file.name), file.name)):
-            if (file.source, file.as_of, file.text) not in [
-                (one.source, one.as_of, one.text) for one in deliveries.values()
-            ]:
-                deliveries[file.name] = file
-        return deliveries
+    def after(self, step):
+        """The next state, and the oracle's world for it. Raises Refused if the rules forbid the step."""
+        state = self.changed(step)
+        ledger = self.ledger.remodelled(state.design["sources"])
+        match step:
+            case Load(files, _, replace, allow_future):
+                ledger = ledger.loading(files, replace=replace, allow_future=allow_future)
+            case Undo(name):
+                ledger = ledger.undoing(name)
+            case Erase(source, key):
+                ledger = ledger.erasing(source, key)
+        return state._replace(ledger=ledger), oracle.expected(state.model, ledger)

@@ -1,86 +1,131 @@
 """Takes a warehouse through steps, and holds it against the oracle after each."""
 
+import copy
 import json
 import shutil
 from collections import Counter
 
-import pytest
-
-from rules import observed, oracle
+from rules import observed
 from rules.invariants import Invariants
-from rules.oracle.history import Refused
-from rules.steps import MODELS, Erase, Load, Migrate, Rebuild, State, Undo
+from rules.oracle.timelines import Refused
+from rules.renaming import new_name
+from rules.steps import MODELS, Backup, Erase, Load, Migrate, Rebuild, Rename, Restore, State, Undo
 from starvault import Warehouse
 from starvault.errors import StarvaultError
 
 
 class Trial:
-    def __init__(self, model, folder, address):
-        self.state, self.address, self.landing = State.first(model), address, folder / "landing"
-        self.warehouse, self.invariants = Warehouse(folder, address=address), Invariants()
-        self.is_built = False
+    def __init__(self, model, folder, fresh):
+        self.state, self.folder, self.landing, self.fresh = State.first(model), folder, folder / "landing", fresh
+        self.move_to(fresh(), Invariants())
+        self.is_built, self.backup = False, None
+        self.reached = set()  # the rules that the warehouse has been held against
         self.landing.mkdir()
         shutil.copy(MODELS / "functions.py", folder)
 
-    def take(self, step):
-        if not self.applies(step):
-            return
-        state = self.state.after(step)
-        self.describe(state.model)
-        try:
-            expected = oracle.expected(state.model, state.deliveries.values(), state.erased)
-        except Refused:
-            with pytest.raises(StarvaultError) as refusal:
-                self.perform(step)
-            assert refusal.value.exit_status == 1, refusal.value
-            for file in self.landing.iterdir():
-                file.unlink()
-            self.describe(self.state.model)
-            if self.is_built:
-                assert_same(self.read(self.invariants.tables), self.invariants.tables)
-            return
-        self.perform(step)
-        self.state, self.is_built = state, True
-        assert not list(self.landing.iterdir())
-        stored = self.read(expected)
-        self.invariants.hold(state.model, stored)
-        assert_same(observed.comparable(state.model, stored), expected)
-        self.warehouse.verify()
+    def move_to(self, address, invariants):
+        self.address, self.warehouse, self.invariants = address, Warehouse(self.folder, address=address), invariants
+
+    def play(self, steps):
+        for step in steps:
+            if self.applies(step):
+                self.take(step)
+        if self.is_built:
+            self.warehouse.verify(archive=True)
 
     def applies(self, step):
         """A refusal, or shrinking, can take away what a later step was meant for."""
         if isinstance(step, Undo):
-            return step.name in self.state.deliveries
+            return any(record.file.name == step.name for record in self.state.ledger.standing())
         return self.is_built or isinstance(step, Load | Migrate)
+
+    def take(self, step):
+        self.describe(self.state.changed(step).model)
+        try:
+            state, world = self.state.after(step)
+        except Refused as refusal:
+            self.expect_refusal(step, refusal)
+            return
+        self.perform(step)
+        self.state, self.is_built = state, True
+        waiting = sorted(file.name for file in self.landing.iterdir())
+        assert waiting == sorted(file.name for file in state.ledger.waiting), f"other files wait: {waiting}"
+        stored = self.read(world.tables)
+        loaded = sorted(row["file_name"] for row in stored["audit.deliveries"] if row["status"] == "loaded")
+        assert loaded == sorted(one.file.name for one in state.ledger.in_force()), f"other files count: {loaded}"
+        self.invariants.hold(state.model, stored)
+        assert_same(observed.comparable(state.model, stored), world.tables)
+        self.warehouse.verify()
+        self.reached |= world.reached | state.ledger.reached
+        if isinstance(step, Rename):
+            self.reached.add(f"renamed {step.section}")
+
+    def expect_refusal(self, step, rule):
+        try:
+            self.perform(step)
+        except StarvaultError as refusal:
+            assert refusal.exit_status == 1, refusal
+        else:
+            raise AssertionError(f"not refused: {rule}")
+        for file in self.landing.iterdir():
+            file.unlink()
+        self.land(self.state.ledger.waiting)
+        self.describe(self.state.model)
+        if self.is_built:
+            assert_same(self.read(self.invariants.tables), self.invariants.tables)
+        self.reached.add(f"refused: {rule.args[0]}")
 
     def describe(self, model):
         self.warehouse.model_file.write_text(json.dumps(model, indent=1), encoding="utf-8")
+
+    def land(self, files):
+        for file in files:
+            (self.landing / file.name).write_bytes(file.text.encode())
 
     def read(self, tables):
         return observed.read(self.warehouse, self.address, tables)
 
     def perform(self, step):
         match step:
-            case Load(files):
-                for file in files:
-                    (self.landing / file.name).write_bytes(file.text.encode())
-                self.warehouse.load(replace=True)
-            case Migrate():
+            case Load(files, _, replace, allow_future):
+                self.land(files)
+                self.warehouse.load(replace=replace, allow_future=allow_future, allow_deletes=True)
+            case Migrate() | Rename():
                 self.warehouse.migrate()
             case Undo(name):
                 self.warehouse.undo(name)
             case Erase(source, key):
-                self.warehouse.erase(source, *key)
+                self.warehouse.erase(source if source in self.state.model["sources"] else new_name(source), *key)
             case Rebuild():
                 self.warehouse.rebuild()
+            case Backup() if self.address.endswith(".duckdb"):
+                self.backup = shutil.copy(self.address, self.fresh()), copy.deepcopy(self.invariants), self.state
+            case Restore(from_backup):
+                self.restore(from_backup)
+
+    def restore(self, from_backup):
+        """Every table must come back, with what only starvault reads. A backup must keep its surrogate keys."""
+        original = observed.everything(self.warehouse, self.address, self.state.model)
+        if from_backup and self.backup:
+            (address, invariants, state), self.backup = self.backup, None
+            self.move_to(address, invariants)
+            if state.ledger.records != self.state.ledger.records:
+                self.reached.add("restore of an outdated backup")
+        else:
+            self.move_to(self.fresh(), Invariants())
+            self.reached.add("restore into an empty warehouse")
+        self.warehouse.restore()
+        restored = observed.everything(self.warehouse, self.address, self.state.model)
+        assert restored.keys() == original.keys(), f"other tables after restore: {restored.keys() ^ original.keys()}"
+        assert_same(restored, original, "after restore, ")
 
 
-def assert_same(found, expected):
+def assert_same(found, expected, when=""):
     for table, rows in expected.items():
         has, wants = (Counter(tuple(sorted(row.items())) for row in side) for side in (found[table], rows))
         differences = [("surplus", has - wants), ("lacking", wants - has)]
         listed = [f"{what}: {spelled(row)}" for what, rows in differences for row in list(rows.elements())[:5]]
-        assert not listed, "\n".join([f"{table} differs", *listed])
+        assert not listed, "\n".join([f"{when}{table} differs", *listed])
 
 
 def spelled(row):

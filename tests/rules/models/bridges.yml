@@ -25,3 +25,5 @@ load:
     bridges: {opened: {source: accounts, where: score > 0, dimensions: {client: opener, account: parent}}}
 migrate:
   overwritten: {dimensions: {client: {scd: 1}}}
+  backdated: {dimensions: {account: {backdate: true}}}
+  punctual: {bridges: {holder: {backdate: false}}}

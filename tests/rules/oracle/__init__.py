@@ -7,11 +7,11 @@ from rules.oracle import aggregates, bridges, calendar, dimensions, facts, histo
 from rules.oracle.timelines import World
 
 
-def expected(model, deliveries, erased):
-    """Rows by table. A surrogate key is given as the `Version` that it names, and a vault key as its hash."""
+def expected(model, ledger):
+    """A world whose `tables` hold the rows. A surrogate key is given as the `Version` that it names, and a vault key as its hash."""
     world = World(model)
     for rules in (
-        lambda world: history.derive(world, deliveries, erased),
+        lambda world: history.derive(world, ledger),
         hubs.derive,
         satellites.derive,
         dimensions.derive,
@@ -21,4 +21,4 @@ def expected(model, deliveries, erased):
         aggregates.derive,
     ):
         rules(world)
-    return world.tables
+    return world

@@ -1,10 +1,12 @@
 """Facts of every grain."""
 
+import datetime as dt
+
 from rules.oracle import hubs
 from rules.oracle.dimensions import CALENDARS, member_named, roles, row_for_fact
 from rules.oracle.expressions import holds, reference, values
 from rules.oracle.lookups import matching
-from rules.oracle.timelines import inside, names
+from rules.oracle.timelines import instant, names
 
 
 def derive(world):
@@ -23,13 +25,17 @@ def chosen(world, fact, link):
     def read(row, fallback):
         if not holds(link.get("where"), row):
             return None
-        time = inside(row.get(fact.get("at"))) or fallback
+        source = world.model["sources"][fact["source"]]
+        time = instant(source, row.get(fact.get("at"))) or fallback
+        world.note("a local day as `at`", "timezone" in source and type(row.get(fact.get("at"))) is dt.date)
         return matching(world, fact, row | {"_at": time}, time)
 
     grain = fact.get("grain", "latest")
     if grain == "every_dump":
-        for as_of, rows in world.dumps[fact["source"]].items():
-            yield from ((found, {"as_of": as_of}) for row in rows if (found := read(row, as_of)))
+        for as_of, last, rows in world.dumps[fact["source"]]:
+            added = {"as_of": as_of} | ({} if "at" in fact else {"read_at": last})
+            world.note("a dump read at the end of its day", rows and added.get("read_at", as_of) > as_of)
+            yield from ((found, added) for row in rows if (found := read(row, added.get("read_at", as_of))))
         return
     for timeline in world.origins[fact["source"]].timelines.values():
         states = [read(row, start) for start, row in timeline]

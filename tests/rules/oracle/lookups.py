@@ -1,8 +1,7 @@
 """Reading other sources and satellites at an instant."""
 
 from rules.oracle.expressions import holds, reference
-from rules.oracle.history import Refused
-from rules.oracle.timelines import names, pick
+from rules.oracle.timelines import Refused, names, pick
 
 
 def prefixed(name, row):
@@ -23,9 +22,14 @@ def look_up(world, table, row, time):
             row = row | {name: list(filter(matches, origin.rows_at(time)))}
             continue
         starts = [start for timeline in origin.timelines.values() for start, other in timeline if matches(other)]
-        found = list(filter(matches, origin.rows_at(max(time, min(starts, default=time)))))
+        first = max(time, min(starts, default=time))
+        is_dated = world.section("sources", lookup.get("source")).get("business_dates")
+        backdates = lookup.get("backdate", not is_dated)
+        world.note(f"a lookup with backdate: {lookup.get('backdate')}", first > time and "backdate" in lookup)
+        world.note("a lookup before a business date", first > time and is_dated and not backdates)
+        found = list(filter(matches, origin.rows_at(first if backdates else time)))
         if lookup.get("one") and any(sum(map(matches, origin.rows_at(start))) > 1 for start in starts):
-            raise Refused(f"{name} finds two rows for {wanted}")
+            raise Refused("two rows for a has-one lookup", name, wanted)
         row = row | prefixed(name, found and found[0])
     return row
 

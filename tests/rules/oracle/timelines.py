@@ -4,18 +4,30 @@ import datetime as dt
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 MIN = dt.datetime(1900, 1, 1)
 MAX = dt.datetime(9999, 12, 31, 23, 59, 59)
+TICK = dt.timedelta(microseconds=1)
 
 
-def inside(time):
-    """A date or time as the nearest time from MIN up to, but not including, MAX."""
+class Refused(Exception):
+    """The rules do not allow this. The first argument names the rule."""
+
+
+def in_utc(source, time):
+    """A time without an offset is in the source's zone. One that occurs twice is the later."""
+    zone = time.tzinfo or ZoneInfo(source.get("timezone", "UTC"))
+    return max(time.replace(tzinfo=zone, fold=fold).astimezone(dt.UTC) for fold in (0, 1)).replace(tzinfo=None)
+
+
+def instant(source, time):
+    """A date or time as the nearest time from MIN up to, but not including, MAX. Days are local."""
     if time is None:
         return None
     if not isinstance(time, dt.datetime):
-        time = dt.datetime.combine(time, dt.time())
-    return min(max(time, MIN), MAX - dt.timedelta(microseconds=1))
+        time = in_utc(source, dt.datetime.combine(time, dt.time()))
+    return min(max(time, MIN), MAX - TICK)
 
 
 def row_at(timeline, time):
@@ -76,10 +88,15 @@ class World:
     tables: dict = field(default_factory=dict)
     origins: dict = field(default_factory=dict)
     instants: list = field(default_factory=list)  # all at which anything changes
-    dumps: dict = field(default_factory=dict)  # by source and as-of: the rows then held
+    dumps: dict = field(default_factory=dict)  # by source: each dump's as-of, last instant and rows
     returns: dict = field(default_factory=dict)  # by hub and business key: when it was used for a new member
     masters: dict = field(default_factory=dict)  # by hub and business key
     versions: dict = field(default_factory=dict)  # by dimension and business key: the real rows
+    reached: set = field(default_factory=set)  # the rules that made a difference
+
+    def note(self, rule, applies=True):
+        if applies:
+            self.reached.add(rule)
 
     def section(self, *path):
         found = self.model

@@ -1,0 +1,75 @@
+"""From a file's cells to typed rows, and the keys of the rows that are bad."""
+
+import datetime as dt
+from decimal import Decimal
+from itertools import combinations_with_replacement
+
+from rules.oracle.timelines import in_utc, names, pick
+
+BAD = "many"  # what no column but a text can hold
+FLAGS = {"op"}  # the columns of the models' `deleted_when`
+READERS = {
+    "text": str,
+    "integer": int,
+    "decimal(12,2)": Decimal,
+    "float": float,
+    "boolean": lambda text: text == "True",
+    "date": dt.date.fromisoformat,
+    "timestamp": dt.datetime.fromisoformat,
+}
+
+
+class Unreadable:
+    """Stands for a cell that its type cannot hold."""
+
+
+def typed(source, kind, text):
+    try:
+        value = READERS[kind](text) if text else None
+    except (ValueError, ArithmeticError):
+        return Unreadable
+    return in_utc(source, value) if value and kind == "timestamp" else value
+
+
+def key_of(source, texts):
+    return tuple(
+        typed(source, source["columns"][column], text) for column, text in zip(names(source["key"]), texts, strict=True)
+    )
+
+
+def possible_keys(source, header, cells):
+    """One key, unless cells are surplus or lacking: then each of its parts may have moved, or not."""
+    places = [header.index(column) for column in names(source.get("key"))]
+    if not places:
+        return []
+    surplus = len(cells) - len(header)
+    keys = []
+    for shifts in combinations_with_replacement(dict.fromkeys((0, surplus)), len(places)):
+        moved = dict(zip(sorted(places), shifts, strict=True))
+        if all(0 <= place + shift < len(cells) for place, shift in moved.items()):
+            keys.append(key_of(source, [cells[place + moved[place]] for place in places]))
+    return [key for key in keys if None not in key and Unreadable not in key]
+
+
+def read(source, record, erased):
+    """The file's good rows, and the possible keys of its bad ones by their numbers."""
+    file, key, good, bad = record.file, names(source.get("key")), [], {}
+    kept = {*key, *FLAGS, source.get("effective_at"), *names(source.get("version"))}
+    erased = {key_of(source, texts) for texts in erased}
+    for number, cells in enumerate(file.rows, 1):
+        keys = possible_keys(source, file.columns, cells)
+        blanked = [one for one in keys if one in erased]
+        if len(cells) != len(file.columns) or number in record.bad_when_erased:
+            bad[number] = blanked[:1] or keys
+            continue
+        texts = dict(zip(file.columns, cells, strict=True))
+        row = {
+            column: typed(source, kind, texts[column]) if column in kept or not blanked else None
+            for column, kind in record.types.items()
+        }
+        if Unreadable in row.values() or None in pick(row, key):
+            bad[number] = keys
+        else:
+            place = {"_file": file.name, "_row": number, "_as_of": in_utc(source, file.as_of)}
+            good.append({column: row[column] for column in source["columns"]} | place)
+    return good, bad
