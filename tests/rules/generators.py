@@ -168,7 +168,7 @@ class Generator:
         if known and self.chance(self.habits["correction"]):
             stamp = choose(known).stamp  # a correction, or another part
         if self.chance(0.005):
-            stamp = "2999-01-01"
+            stamp = "2098-01-01"
         columns = tuple(self.columns[source])
         if settings["mode"] == "snapshot":
             pieces = self.dump(source, stamp, known)

@@ -31,10 +31,15 @@ def failure(model, steps, server):
     return None
 
 
+def gist(error):
+    """The first words of a message, but for names of files."""
+    return [word for word in str(error).split()[:4] if word.isalpha()]
+
+
 def report(model, steps, error, server, seconds):
     def fails_alike(fewer):
         other = failure(model, fewer, server)
-        return type(other) is type(error) and str(other)[:12] == str(error)[:12]
+        return type(other) is type(error) and gist(other) == gist(error)
 
     steps = shrunk(tuple(steps), fails_alike, seconds)
     print(*steps, *traceback.format_exception(failure(model, steps, server) or error, limit=-2), sep="\n", flush=True)

@@ -26,4 +26,4 @@ load:
 migrate:
   overwritten: {dimensions: {client: {scd: 1}}}
   backdated: {dimensions: {account: {backdate: true}}}
-  punctual: {bridges: {holder: {backdate: false}}}
+  punctual: {dimensions: {account: {backdate: true}}, bridges: {holder: {backdate: false}}}

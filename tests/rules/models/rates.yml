@@ -25,8 +25,10 @@ facts:
       rate: {source: rates, by: kind}
       first_rate: {source: rates, by: kind, backdate: true}
       balance: {source: balances, by: id, backdate: false}
+      peers: {source: contracts, by: kind, to: kind, backdate: true}
     dimensions: {contract: id, sold: {dimension: date, by: day}}
-    measures: {rate_score: rate.score, first_score: first_rate.score, balance_score: balance.score}
+    measures: {rate_score: rate.score, first_score: first_rate.score, balance_score: balance.score,
+               peer_count: count(peers.id)}
   balance:
     source: balances
     grain: every_dump

@@ -2,31 +2,51 @@
 
 from collections import Counter
 from decimal import ROUND_DOWN, Decimal
+from functools import partial
 
-from rules.oracle.dimensions import UNKNOWN, member_named, roles
+from rules.oracle.dimensions import UNKNOWN, member_named, roles, versioned
 from rules.oracle.expressions import holds, reference
 from rules.oracle.timelines import spans
 
 
 def derive(world):
     for name, bridge in world.section("bridges").items():
-        columns = [f"{role}_key" for role in roles(bridge)]
+        columns, firsts = [f"{role}_key" for role in roles(bridge)], first_relations(world, bridge)
         world.tables[f"mart.bridge_{name}"] = [
             dict(zip(columns, keys, strict=True)) | span.interval | span.rows[0]
-            for keys, timeline in world.over_time(lambda time, bridge=bridge: weights(world, bridge, time)).items()
+            for keys, timeline in world.over_time(partial(weights, world, bridge, firsts)).items()
             for span in spans(timeline, ["weight"])
         ]
 
 
-def weights(world, bridge, time):
+def relations(world, bridge, time):
+    """For each row of the source: the members that it names, each with its dimension."""
+    return [
+        [(to, member_named(world, to, reference(by, row))) for to, by in roles(bridge).values()]
+        for row in world.origins[bridge["source"]].rows_at(time)
+        if holds(bridge.get("where"), row)
+    ]
+
+
+def first_relations(world, bridge):
+    """If the bridge reaches back: when each member of its first dimension first had a relation."""
+    dimension = world.model["dimensions"][next(iter(roles(bridge).values()))[0]]
+    firsts = {members[0]: time for time in reversed(world.instants) for members in relations(world, bridge, time)}
+    if not (dimension.get("backdate") or not versioned(dimension)):
+        return {}
+    world.note(f"a bridge that {'reaches' if bridge.get('backdate', True) else 'may not reach'} back", firsts)
+    return firsts if bridge.get("backdate", True) else {}
+
+
+def weights(world, bridge, firsts, time):
     """Equal shares, with what rounding leaves over on the smallest business key."""
     sharers = {}
-    for row in world.origins[bridge["source"]].rows_at(time):
-        members = [(to, member_named(world, to, reference(by, row))) for to, by in roles(bridge).values()]
-        keys = tuple(row_then(world, to, member, time) for to, member in members)
-        if holds(bridge.get("where"), row) and keys[0] != UNKNOWN:
-            order = tuple((part is None, part) for _, member in members for part in member)
-            sharers.setdefault(keys[0], {})[order] = keys
+    for read_at in {time, *(first for first in firsts.values() if first > time)}:
+        for first, *others in relations(world, bridge, read_at):
+            keys = (row_then(world, *first, time), *(row_then(world, *other, read_at) for other in others))
+            if keys[0] != UNKNOWN and read_at == max(time, firsts.get(first, time)):
+                order = tuple((part is None, part) for _, member in others for part in member)
+                sharers.setdefault(keys[0], {})[order] = keys
     found = Counter()
     for shared in sharers.values():
         share = (Decimal(1) / len(shared)).quantize(Decimal("1e-12"), ROUND_DOWN)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rules.oracle.reading import key_of, read
 from rules.oracle.timelines import Refused, instant, names, pick
 
-FUTURE = dt.datetime(2900, 1, 1)  # no time is drawn between the clock and this
+FUTURE = dt.datetime(2090, 1, 1)  # no time is drawn between the clock and this
 
 
 class Record(NamedTuple):

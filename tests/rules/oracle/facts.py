@@ -34,8 +34,8 @@ def chosen(world, fact, link):
     if grain == "every_dump":
         for as_of, last, rows in world.dumps[fact["source"]]:
             added = {"as_of": as_of} | ({} if "at" in fact else {"read_at": last})
-            world.note("a dump read at the end of its day", rows and added.get("read_at", as_of) > as_of)
-            yield from ((found, added) for row in rows if (found := read(row, added.get("read_at", as_of))))
+            world.note("a dump read at the end of its day", rows and last > as_of)
+            yield from ((found, added) for row in rows if (found := read(row, last)))
         return
     for timeline in world.origins[fact["source"]].timelines.values():
         states = [read(row, start) for start, row in timeline]

@@ -66,17 +66,17 @@ def by_version(world, source, events):
 
 
 def lives(source, events):
-    """When each further life of the key begins. Only a deletion of the life before can end that life."""
-    births = []
-    for place, event in sorted(enumerate(events), key=lambda entry: time_of(source, entry[1])):
+    """When each further life of the key begins."""
+    return [
+        time_of(source, event)
+        for place, event in enumerate(events)
         if any(
             is_deletion(source, earlier)
-            and max(births, default=MIN) <= time_of(source, earlier) < time_of(source, event)
+            and time_of(source, earlier) < time_of(source, event)
             and version(source, event) <= version(source, earlier)
             for earlier in events[:place]
-        ):
-            births.append(time_of(source, event))
-    return births
+        )
+    ]
 
 
 def start(world, source, ordered, place):

@@ -1,7 +1,7 @@
 """Reading other sources and satellites at an instant."""
 
 from rules.oracle.expressions import holds, reference
-from rules.oracle.timelines import Refused, names, pick
+from rules.oracle.timelines import MIN, Refused, names, pick, row_at
 
 
 def prefixed(name, row):
@@ -18,20 +18,30 @@ def look_up(world, table, row, time):
         def matches(other, lookup=lookup, to=to, wanted=wanted):
             return None not in wanted and holds(lookup.get("where"), other) and pick(other, to) == wanted
 
-        if to != origin.key and not lookup.get("one"):
-            row = row | {name: list(filter(matches, origin.rows_at(time)))}
-            continue
-        starts = [start for timeline in origin.timelines.values() for start, other in timeline if matches(other)]
-        first = max(time, min(starts, default=time))
+        is_many = to != origin.key and not lookup.get("one")
+        found = list(filter(matches, origin.rows_at(time)))
+        earliest = list(filter(matches, reaching_back(origin, lookup, matches, time)))
         is_dated = world.section("sources", lookup.get("source")).get("business_dates")
-        backdates = lookup.get("backdate", not is_dated)
-        world.note(f"a lookup with backdate: {lookup.get('backdate')}", first > time and "backdate" in lookup)
-        world.note("a lookup before a business date", first > time and is_dated and not backdates)
-        found = list(filter(matches, origin.rows_at(first if backdates else time)))
-        if lookup.get("one") and any(sum(map(matches, origin.rows_at(start))) > 1 for start in starts):
-            raise Refused("two rows for a has-one lookup", name, wanted)
-        row = row | prefixed(name, found and found[0])
+        if earliest != found and ("backdate" in lookup or is_dated):
+            world.note(f"a lookup with backdate: {lookup['backdate']}" if "backdate" in lookup else "a lookup before a business date")
+        if lookup.get("backdate", not is_dated and not is_many):
+            found = earliest
+        row = row | ({name: found} if is_many else prefixed(name, found and found[0]))
     return row
+
+
+def reaching_back(origin, lookup, matches, time):
+    """The rows at a time, if each key's first state has always held. With `one`, it is the first that matches."""
+    if not lookup.get("one"):
+        return [row_at(timeline, max(time, first_start(timeline))) for timeline in origin.timelines.values()]
+    starts = [start for timeline in origin.timelines.values() for start, other in timeline if matches(other)]
+    if any(sum(map(matches, origin.rows_at(start))) > 1 for start in starts):
+        raise Refused("two rows for a has-one lookup", lookup)
+    return origin.rows_at(max(time, min(starts, default=time)))
+
+
+def first_start(timeline):
+    return next((start for start, row in timeline if row), MIN)
 
 
 def matching(world, table, row, time):
