@@ -3,6 +3,7 @@
 import datetime as dt
 from dataclasses import replace
 from decimal import Decimal
+from itertools import combinations
 from random import Random
 
 from rules.oracle.reading import BAD
@@ -57,13 +58,13 @@ MODELS = [
     *("journals", "logs", "parts", "rates", "dumps", "dated", "feeds", "lookups"),
     *("journals", "logs", "parts", "parts", "events", "bridges", "vault", "business", "sequences"),
 ]
-STEPS = 12
+LENGTHS = [7, 10, 13]
 
 
 def history(seed):
     """A model's name, and steps."""
-    model = MODELS[seed % len(MODELS)]
-    return model, Generator(model, Random(seed)).steps(STEPS)
+    model, random = MODELS[seed % len(MODELS)], Random(seed)
+    return model, Generator(model, random).steps(random.choice(LENGTHS))
 
 
 class Generator:
@@ -156,6 +157,9 @@ class Generator:
 
     def arrival(self, source, known):
         choose, settings = self.random.choice, self.sources[source]
+        twins = [one for one, other in combinations(known, 2) if (one.stamp, one.text) == (other.stamp, other.text)]
+        if twins and self.chance(0.3):
+            return [self.with_other_keys(choose(twins))]
         if known and self.chance(self.habits["repeat"]):
             file = choose(known)
             elsewhere = {"stamp": choose(self.stamps)} if self.chance(0.3) else {}
@@ -184,6 +188,12 @@ class Generator:
             Delivery(source, stamp, part, columns, self.flawed(source, rows), separator)
             for part, rows in pieces.items()
         ]
+
+    def with_other_keys(self, file):
+        """The correction of a part that had been a copy of another."""
+        taken = {pick(line.cells, self.key(file.source)) for line in file.lines}
+        rows = {pick(row, self.key(file.source)): row for row in (self.row(file.source) for _ in range(3))}
+        return replace(file, lines=tuple(Line(row) for key, row in rows.items() if key not in taken))
 
     def dump(self, source, stamp, known):
         """The rows of a dump's parts: a few edits away from the dump before it."""
@@ -232,7 +242,9 @@ class Generator:
         """An earlier event again: as it was, with one cell changed, or with only its key and its timestamp."""
         old, column = self.random.choice(earlier), self.random.choice(list(row))
         kept = {*self.key(source), self.sources[source].get("effective_at")}
-        return self.random.choice([old, old | {column: row[column]}, row | {name: old[name] for name in old.keys() & kept}])
+        return self.random.choice(
+            [old, old | {column: row[column]}, row | {name: old[name] for name in old.keys() & kept}]
+        )
 
     def flawed(self, source, rows):
         """The rows as lines, now and then with a duplicate, a bad value, a cell too many or too few, or no key."""
@@ -242,7 +254,11 @@ class Generator:
                 continue
             place = self.random.randrange(len(lines))
             cells = lines[place].cells
-            flaws = [Line(cells), Line(cells | dict.fromkeys(key[-1:])), Line(cells, lacking=self.random.choice(list(cells)))]
+            flaws = [
+                Line(cells),
+                Line(cells | dict.fromkeys(key[-1:])),
+                Line(cells, lacking=self.random.choice(list(cells))),
+            ]
             flaws += [Line(cells, surplus_at=self.random.randint(0, len(cells)))] * 2
             flaws += [Line(cells | {column: BAD}) for column in ("score", "amount") if column in cells] * 2
             flaw = self.random.choice(flaws)

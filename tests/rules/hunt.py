@@ -1,8 +1,8 @@
 """Holds many random histories against the oracle, and reports each one that fails.
 
-    cd tests
-    python -m rules.hunt 1000 2000 --log hunt.log     the histories with these seeds; those in the log are skipped
-    python -m rules.hunt 1234 1235 --shrink 60        one history, made smaller for up to a minute if it fails
+cd tests
+python -m rules.hunt 1000 2000 --log hunt.log     the histories with these seeds; those in the log are skipped
+python -m rules.hunt 1234 1235 --shrink 60        one history, made smaller for up to a minute if it fails
 """
 
 import argparse
@@ -25,7 +25,7 @@ def failure(model, steps, server):
     with tempfile.TemporaryDirectory() as folder:
         fresh = server.fresh if server else lambda: f"{tempfile.mkdtemp(dir=folder)}/warehouse.duckdb"
         try:
-            Trial(model, Path(folder), fresh).play(steps)
+            Trial(model, Path(folder), fresh).play(steps, verify_each=False)  # at the end only, which saves a third
         except Exception as error:
             return error
     return None

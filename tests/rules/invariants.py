@@ -50,7 +50,9 @@ class Invariants:
         rows = [row | {f"{new}_key": row[f"{old}_key"]} for row in self.tables[f"mart.dim_{old}"]]
         self.tables = self.tables | {f"mart.dim_{new}": rows}
         self.owners |= {
-            (f"mart.dim_{new}", number): key for (table, number), key in self.owners.items() if table == f"mart.dim_{old}"
+            (f"mart.dim_{new}", number): key
+            for (table, number), key in self.owners.items()
+            if table == f"mart.dim_{old}"
         }
         self.inferred = {(new if name == old else name, key) for name, key in self.inferred}
 

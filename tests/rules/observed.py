@@ -7,7 +7,9 @@ from starvault.operations.project import Project
 
 UNFORESEEABLE = {"loaded_at", "inserted_run_id", "updated_run_id", "created_run_id", "resolved_run_id"}
 JOURNAL = {"_op", "_valid_from", "_as_of", "_file", "_row"}
-STORED = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_schema IN ('history', 'vault', 'mart')"
+STORED = (
+    "SELECT table_schema, table_name FROM information_schema.tables WHERE table_schema IN ('history', 'vault', 'mart')"
+)
 
 
 def read(warehouse, address, tables):

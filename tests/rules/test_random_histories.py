@@ -1,73 +1,86 @@
 """The promise: a warehouse depends on the model and on the deliveries in force, and on nothing else.
 
-For a longer hunt with other examples: STARVAULT_HUNT=50 pytest tests/rules. The number is both the seed and the
-count of examples for each model.
+These histories are fixed. `rules.hunt` runs any number of others, and makes a failing one smaller.
 """
 
-import os
 from random import Random
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, note, seed, settings
-from hypothesis import strategies as st
 
 from rules import paths
-from rules.generators import Generator
-from rules.shrinking import shrunk
+from rules.generators import MODELS, Generator, history
 
-HUNT = int(os.environ.get("STARVAULT_HUNT", "0"))
-EXAMPLES = 2
-STEPS = 12
-SECONDS_TO_SHRINK = 30
-
-
-def hold_against_oracle(models, play):
-    for model in models:
-
-        @seed(HUNT)
-        @settings(
-            max_examples=HUNT or EXAMPLES,
-            database=None,
-            deadline=None,
-            phases=[Phase.generate],
-            suppress_health_check=list(HealthCheck),
-        )
-        @given(model=st.just(model), number=st.integers(min_value=0))
-        def agrees(model, number):
-            steps = Generator(model, Random(f"{model} {HUNT} {number}")).steps(STEPS)
-            try:
-                play(model, steps)
-            except Exception as failure:
-                note(f"It fails with as little as: {smallest(model, steps, failure, play)}")
-                raise
-
-        agrees()
-
-
-def smallest(model, steps, failure, play):
-    def fails_alike(fewer):
-        try:
-            play(model, fewer)
-        except Exception as other:
-            return type(other) is type(failure)
-        return False
-
-    return shrunk(tuple(steps), fails_alike, SECONDS_TO_SHRINK)
+# Chosen so that they reach every model, rule and fast path. A change of the generator may call for others.
+SEEDS = [0, 1, 2, 3, 4, 14, 16, 104, 106, 118, 190, 192, 213, 228, 336, 386, 416, 422, 431, 491]
+RULES = {
+    "a bridge that may not reach back",
+    "a bridge that reaches back",
+    "a business date that is corrected",
+    "a business date that overrides an earlier dump",
+    "a column that is no longer named",
+    "a copy with a version",
+    "a copy without a version",
+    "a correction",
+    "a counter that starts again",
+    "a date in the future that was allowed",
+    "a dump in parts",
+    "a dump read at the end of its day",
+    "a list of versions",
+    "a local day as `at`",
+    "a lookup before a business date",
+    "a lookup with backdate: False",
+    "a lookup with backdate: True",
+    "a rejected key that keeps its state",
+    "a repeat",
+    "a repeat that comes into force",
+    "a repeat under another name",
+    "a retyped column",
+    "a second version that replaces a dump",
+    "a shifted key that is not deleted",
+    "a stale event",
+    "a stale event that the next one cuts short",
+    "an added column",
+    "an empty part that counts",
+    "identical files that both count",
+    "local days on both sides of a change of the clocks",
+    "parts that wait",
+    "parts that were waited for",
+    "refused: a changed column that would reject a loaded row",
+    "refused: a corrected batch without --replace",
+    "refused: a date in the future",
+    "refused: a repeat that clashes with its twin's correction",
+    "refused: a second version",
+    "refused: different rows with one key",
+    "refused: identical files without a key",
+    "refused: too many bad rows",
+    "refused: two rows for a has-one lookup",
+    "refused: two versions of a dump at once",
+    "renamed dimensions",
+    "renamed facts",
+    "renamed sources",
+    "restore into an empty warehouse",
+    "text versions out of alphabetical order",
+    "undo of a correction",
+    "undo of a file with repeats",
+    "undo of a repeat",
+    "undo of one of a fixed number of parts",
+}
 
 
 @pytest.mark.only("duckdb", "postgres")
-def test_stars_follow_the_rules(play, taken):
-    hold_against_oracle(["journals", "dumps", "dated", "feeds", "lookups", "events", "bridges"], play)
-    assert taken >= paths.FOR_SOURCES
-
-
-@pytest.mark.only("duckdb", "postgres")
-def test_vaults_follow_the_rules(play, taken):
-    hold_against_oracle(["vault", "business", "sequences"], play)
-    assert taken >= paths.FOR_VAULTS
+def test_random_histories_follow_the_rules(play, taken, reached, engine_name):
+    models = set()
+    for seed in SEEDS:
+        model, steps = history(seed)
+        print(f"python -m rules.hunt {seed} {seed + 1} --shrink 60")
+        play(model, steps)
+        models.add(model)
+    assert models == set(MODELS)
+    assert taken >= paths.FOR_SOURCES | paths.FOR_VAULTS
+    assert reached >= RULES | ({"restore of an outdated backup"} if engine_name == "duckdb" else set())
 
 
 @pytest.mark.only("spark")
 def test_a_short_history_follows_the_rules(play):
-    warehouse = play("bridges", Generator("bridges", Random(f"short {HUNT}")).steps(2 + HUNT))
+    warehouse = play("bridges", Generator("bridges", Random("short")).steps(2)[:2])
     assert warehouse.query("SELECT 1 AS one FROM audit.deliveries")

@@ -26,10 +26,12 @@ class Trial:
     def move_to(self, address, invariants):
         self.address, self.warehouse, self.invariants = address, Warehouse(self.folder, address=address), invariants
 
-    def play(self, steps):
+    def play(self, steps, *, verify_each=True):
         for step in steps:
             if self.applies(step):
                 self.take(step)
+                if verify_each and self.is_built:
+                    self.warehouse.verify()
         if self.is_built:
             self.warehouse.verify(archive=True)
 
@@ -55,7 +57,6 @@ class Trial:
         assert loaded == sorted(one.file.name for one in state.ledger.in_force()), f"other files count: {loaded}"
         self.invariants.hold(state.model, stored)
         assert_same(observed.comparable(state.model, stored), world.tables)
-        self.warehouse.verify()
         self.reached |= world.reached | state.ledger.reached
         if isinstance(step, Rename):
             self.reached.add(f"renamed {step.section}")

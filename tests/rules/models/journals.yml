@@ -11,3 +11,4 @@ load:
 migrate:
   fewer: {sources: {customers: {columns: {score: <gone>}}}}
   retyped: {sources: {customers: {columns: {score: text}}}}
+  as_before: {sources: {customers: {columns: {score: integer}}}}

@@ -28,7 +28,9 @@ def batch_of(file):
 def twin_of(record, standing):
     """The first of the files with this one's as-of and bytes, if that is another."""
     if record.may_repeat and record.file.rows:
-        same = (one for one in standing if (batch_of(one.file), one.file.text) == (batch_of(record.file), record.file.text))
+        same = (
+            one for one in standing if (batch_of(one.file), one.file.text) == (batch_of(record.file), record.file.text)
+        )
         return next((one for one in same if one.number < record.number), None)
     return None
 
@@ -106,6 +108,8 @@ class Ledger(NamedTuple):
                 ledger, new = self.adding(files, before).noting("a second version that replaces a dump"), files
         if not ledger.is_whole(batch):
             return self._replace(waiting=(*self.waiting, *new)).noting("parts that wait", new)
+        if any(one.number >= self.count for one, _ in ledger.second_versions(batch)):
+            raise Refused("two versions of a dump at once", batch)
         if corrected and source["mode"] != "snapshot" and not replace:
             raise Refused("a corrected batch without --replace", batch)
         counted, standing = ledger.counted(batch), ledger.standing(batch)
@@ -161,11 +165,8 @@ class Ledger(NamedTuple):
 
     def checked(self):
         """Some files cannot be in force together, however that came about."""
-        in_force, ledger = self.in_force(), self
-        for batch in {batch_of(one.file) for one in in_force}:
-            if self.second_versions(batch):
-                raise Refused("two versions of a dump at once", batch)
-        for one, other in combinations(in_force, 2):
+        ledger = self
+        for one, other in combinations(self.in_force(), 2):
             source = self.sources[one.file.source]
             is_same = (one.file.source, one.file.text) == (other.file.source, other.file.text)
             if is_same and one.file.rows and "key" not in source:
@@ -188,6 +189,8 @@ class Ledger(NamedTuple):
 
     def remodelled(self, sources):
         """Added and retyped columns are read from the files again. That may not cost a row."""
+        if sources == self.sources:
+            return self
         records = [one._replace(types=one.types | sources[one.file.source]["columns"]) for one in self.records]
         ledger, in_force = self._replace(sources=sources, records=tuple(records)), self.in_force()
         for old, new in zip(self.records, records, strict=True):
@@ -198,5 +201,7 @@ class Ledger(NamedTuple):
             if any(one.file.rows for one in self.in_force(name)):
                 ledger = ledger.noting("an added column", new.keys() - old.keys())
                 ledger = ledger.noting("a column that is no longer named", old.keys() - new.keys())
-                ledger = ledger.noting("a retyped column", any(old.get(column, kind) != kind for column, kind in new.items()))
+                ledger = ledger.noting(
+                    "a retyped column", any(old.get(column, kind) != kind for column, kind in new.items())
+                )
         return ledger

@@ -30,7 +30,9 @@ def version(source, row):
 def journal(world, source, events):
     """`events` are in delivery order."""
     ordered = by_version(world, source, events) if "version" in source else by_time(source, events)
-    world.note("a copy with a version" if "version" in source else "a copy without a version", len(ordered) < len(events))
+    world.note(
+        "a copy with a version" if "version" in source else "a copy without a version", len(ordered) < len(events)
+    )
     rows, before = [], {"_op": "D", "_valid_from": MIN}
     for place, event in enumerate(ordered):
         op = "D" if is_deletion(source, event) else "I" if before["_op"] == "D" else "U"
@@ -42,7 +44,9 @@ def journal(world, source, events):
 def by_time(source, events):
     kept = []
     for event in sorted(events, key=lambda event: time_of(source, event)):
-        is_copy = kept and own_time(source, event) and pick(event, source["columns"]) == pick(kept[-1], source["columns"])
+        is_copy = (
+            kept and own_time(source, event) and pick(event, source["columns"]) == pick(kept[-1], source["columns"])
+        )
         if not is_copy:
             kept.append(event)
     return kept

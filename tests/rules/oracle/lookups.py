@@ -23,7 +23,11 @@ def look_up(world, table, row, time):
         earliest = list(filter(matches, reaching_back(origin, lookup, matches, time)))
         is_dated = world.section("sources", lookup.get("source")).get("business_dates")
         if earliest != found and ("backdate" in lookup or is_dated):
-            world.note(f"a lookup with backdate: {lookup['backdate']}" if "backdate" in lookup else "a lookup before a business date")
+            world.note(
+                f"a lookup with backdate: {lookup['backdate']}"
+                if "backdate" in lookup
+                else "a lookup before a business date"
+            )
         if lookup.get("backdate", not is_dated and not is_many):
             found = earliest
         row = row | ({name: found} if is_many else prefixed(name, found and found[0]))
