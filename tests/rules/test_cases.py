@@ -62,7 +62,7 @@ def test_two_rows_of_a_has_one_lookup_are_refused_only_once_something_looks_them
 @pytest.mark.parametrize("erased_first", [True, False])
 @not_on_spark
 def test_a_rejected_row_stays_rejected_when_its_bad_value_is_erased(play, erased_first):
-    dump, erase = load("journals", customers_20260102=["1,5,,home,", "2,many,,work,"]), Erase("customers", ("2",))
+    dump, erase = load("journals", customers_20260102=["1,5,,home,,", "2,many,,work,,"]), Erase("customers", ("2",))
     steps = [Load(()), *([erase, dump] if erased_first else [dump, erase]), Load((), "column")]
     warehouse = play("journals", steps)
     assert rows(warehouse, "SELECT id, kind FROM history.customers") == [("1", "home")]

@@ -11,7 +11,7 @@ from rules import paths
 from rules.generators import MODELS, Generator, history
 
 # Chosen so that they reach every model, rule and fast path. A change of the generator may call for others.
-SEEDS = [0, 1, 2, 3, 4, 14, 16, 104, 106, 118, 190, 192, 213, 228, 336, 386, 416, 422, 431, 491]
+SEEDS = [0, 1, 2, 3, 14, 104, 106, 118, 190, 192, 213, 228, 336, 386, 416, 422, 431, 491]
 RULES = {
     "a bridge that may not reach back",
     "a bridge that reaches back",

@@ -8,7 +8,7 @@ from rules.oracle.timelines import World
 
 
 def expected(model, ledger):
-    """A world whose `tables` hold the rows. A surrogate key is given as the `Version` that it names, and a vault key as its hash."""
+    """The world with all its `tables`. A surrogate key is the `Version` that it names, and a vault key its hash."""
     world = World(model)
     for rules in (
         lambda world: history.derive(world, ledger),
