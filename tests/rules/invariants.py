@@ -90,7 +90,7 @@ class Invariants:
     def keys_survive(self, model, name, members):
         """A row keeps its key while one with its type 2 values overlaps it. In a split or merge, the earliest does."""
         dimension, own = model["dimensions"][name], f"{name}_key"
-        tracked = [column for column in versioned(dimension) if column in versioned(self.model["dimensions"][name])]
+        tracked = [column for column in versioned(dimension) if column in attributes(self.model["dimensions"][name])]
         if any("dimension" in attributes(dimension)[column] for column in tracked):
             return  # the row shows the other dimension's key, not the value that versions it
 
