@@ -39,6 +39,8 @@ class Trial:
         """A refusal, or shrinking, can take away what a later step was meant for."""
         if isinstance(step, Undo):
             return any(record.file.name == step.name for record in self.state.ledger.standing())
+        if isinstance(step, Restore):
+            return self.state.ledger.count > 0  # or else there is no archive
         return self.is_built or isinstance(step, Load | Migrate)
 
     def take(self, step):
