@@ -89,7 +89,7 @@ class Warehouse:
             allow_future=allow_future,
         )
         with session(self._project(), "load", self._progress) as opened:
-            load(opened, request)
+            opened.perform(lambda session: load(session, request))
         return opened.report
 
     def plan(
@@ -113,7 +113,7 @@ class Warehouse:
             allow_future=allow_future,
         )
         with session(self._project(), "plan", self._progress, recorded=False) as opened:
-            load(opened, request)
+            opened.perform(lambda session: load(session, request))
         return opened.report
 
     def watch(
@@ -165,7 +165,7 @@ class Warehouse:
     def migrate(self, *, drop: Sequence[str] = ()) -> Report:
         """Apply a changed model. `drop` names history to remove: `source` or `source.column`."""
         with session(self._project(), "migrate", self._progress, drop=tuple(drop)) as opened:
-            migrate(opened)
+            opened.perform(migrate)
         return opened.report
 
     def rebuild(self) -> Report:

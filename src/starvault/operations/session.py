@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,7 +26,7 @@ from starvault.operations.migration import Migration
 from starvault.operations.project import Project
 from starvault.operations.shapes import Shapes, retired_source
 from starvault.timeline import values
-from starvault.timeline.run import Progress, Run
+from starvault.timeline.run import Progress, Run, TableFailed
 
 if TYPE_CHECKING:
     from starvault.operations.format_1 import Upgrade
@@ -42,6 +42,7 @@ class Session:
         self.project, self.engine, self.progress, self.folders = project, engine, progress, project.folders
         self.report, self.drop = blank, drop
         self.allow_future = False
+        self.failure: TableFailed | None = None  # while the command is repeated to find its column
         self.carried = Report(command="", run_id=0, started_at=blank.started_at)  # from an upgrade before the command
         self.read_warehouse()
 
@@ -171,6 +172,7 @@ class Session:
     def run(self, *, rehearse: bool = False) -> Iterator[Run]:
         """Bring the tables to the model's layout, let the caller revise history, and record the run."""
         run = Run(self.engine, self.model, self.report, self.state.get("last_keys", dict[str, int], {}), self.progress)
+        run.failure = self.failure
         run.deep = self.state.get("deep", set[str], set())
         with self.engine.transaction(rehearse=rehearse):
             self._begin(run)
@@ -190,6 +192,17 @@ class Session:
                 f"The archive's record could not be written, so `restore` would miss this run: {error.filename}:"
                 f" {error.strerror}. Fix that, and the next load writes it."
             )
+
+    def perform(self, command: Callable[["Session"], None]) -> None:
+        """If the engine fails on a derived table, repeat the command to name the column. That publishes nothing."""
+        try:
+            command(self)
+        except TableFailed as failure:
+            if failure.needs_probing:
+                self.failure = failure
+                self.read_warehouse()
+                command(self)
+            raise
 
     def _begin(self, run: Run) -> None:
         migration = self.migration

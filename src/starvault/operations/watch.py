@@ -87,7 +87,7 @@ def watch(
 def _load(project: Project, progress: Progress, is_ready: Callable[[Landed], bool]) -> Report:
     project.lock_timeout = min(project.lock_timeout, LOCK_TIMEOUT)
     with session(project, "load", progress) as opened:
-        load(opened, Request(keep_going=True, is_ready=is_ready))
+        opened.perform(lambda session: load(session, Request(keep_going=True, is_ready=is_ready)))
     return opened.report
 
 
