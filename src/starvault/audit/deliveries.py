@@ -1,6 +1,7 @@
 """Deliveries, as audit.deliveries and audit.repeats record them."""
 
 import datetime as dt
+import re
 from collections.abc import Iterable, Sequence
 
 import msgspec
@@ -11,6 +12,8 @@ from starvault.engines import Engine
 from starvault.model.design import Source
 from starvault.model.reading import Reading
 from starvault.model.sources import Control, with_rules
+
+_NUMBER = re.compile(r"[0-9]+")
 
 
 class Delivery(msgspec.Struct, eq=False, kw_only=True):
@@ -43,6 +46,7 @@ class Delivery(msgspec.Struct, eq=False, kw_only=True):
     parts: int = 1  # how many files its dump needed when it came
     replaced_by: int | None = None
     is_terminated: bool | None = None  # whether a text file ends with a line end
+    as_of_format: str | None = None  # by which its name was read
     spellings: str = "{}"  # by column: the `decimal` or `format` that its cells showed
 
     @property
@@ -54,8 +58,9 @@ class Delivery(msgspec.Struct, eq=False, kw_only=True):
         return self.rows_read if self.is_plain else None
 
     @property
-    def order(self) -> tuple[dt.datetime, str]:
-        return self.as_of, self.file_name
+    def order(self) -> tuple[dt.datetime, str, str]:
+        """By as-of and name. Numbers in names count by their size, so that part 9 comes before part 10."""
+        return self.as_of, _NUMBER.sub(lambda digits: digits[0].zfill(20), self.file_name), self.file_name
 
     @property
     def content(self) -> str:

@@ -65,6 +65,7 @@ DELIVERIES = _table(
     parts="integer",
     replaced_by="integer",
     is_terminated="boolean",
+    as_of_format="text",
     spellings="text",
 )
 REPEATS = dataclasses.replace(DELIVERIES, name="repeats")

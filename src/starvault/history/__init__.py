@@ -15,6 +15,7 @@ from starvault.intake.reader import Reader
 from starvault.model.design import Source
 from starvault.model.sources import is_mixed, side_tables
 from starvault.timeline.run import Run, Scope
+from starvault.timeline.windows import Along
 
 __all__ = ["Revision", "blank", "revise"]
 
@@ -32,6 +33,7 @@ def revise(run: Run, reader: Reader, revision: Revision) -> None:
         revise_mode = _revise_eras if is_mixed(source) else MODES[source.mode]
         run.touched[source.table.label] = revise_mode(run, reader, revision)
         _note_depth(run, source)
+        _warn_of_postponements(run, revision)
         step.read += sum(delivery.rows_read for delivery in revision.fresh)
         step.rejected += sum(delivery.rows_rejected for delivery in revision.fresh)
 
@@ -99,6 +101,26 @@ def _replay(run: Run, reader: Reader, revision: Revision, eras: list[list[Delive
     engine.drop(scratch)
     run.dumps[source.name] = {delivery.as_of for delivery in (*revision.in_force, *revision.withdrawn)}
     return scopes
+
+
+def _warn_of_postponements(run: Run, revision: Revision) -> None:
+    """A row that was dated in the future, and then only dated later, still holds from its first date."""
+    source, column = revision.source, revision.source.settings.effective_at
+    new = [delivery for delivery in revision.fresh if delivery.run_id == run.id]
+    if not (source.settings.business_dates and new and (source.mode == "snapshot" or source.settings.connection)):
+        return
+    along, others = Along(source.key, "_as_of, _row"), [name for name in source.origin.columns if name != column]
+    was = f"{along.previous('_valid_from')} > _as_of AND {along.previous('_valid_from')} < _valid_from"
+    is_postponed = f"{was} AND {along.previous('_as_of')} < _as_of AND NOT {along.changed(others)}"
+    for scope in run.touched[source.table.label]:
+        marked = f"SELECT _as_of, _delivery_id, {is_postponed} AS _is_postponed FROM {scope.rows} j"
+        if count := run.engine.value(
+            f"SELECT count(*) FROM ({marked}) j WHERE _is_postponed AND {journal.brought_by(run.engine, new)}"
+        ):
+            run.report.warnings.append(
+                f"{source.name}: {count:,} rows that had not begun got a later {column} and no other change. They still"
+                " hold from their first date. To postpone one, `undo` the delivery that announced it."
+            )
 
 
 def _note_depth(run: Run, source: Source) -> None:

@@ -1,6 +1,9 @@
 """Events that never change: the journal holds each one's earliest copy, and later copies are noted beside it."""
 
+from collections import Counter
+
 from starvault import sql
+from starvault.audit.deliveries import Delivery
 from starvault.engines import Work
 from starvault.history import journal
 from starvault.history.journal import Revision
@@ -8,6 +11,7 @@ from starvault.intake.reader import Reader
 from starvault.model.design import Source
 from starvault.model.sources import side_tables
 from starvault.sql import MAX
+from starvault.timeline import values
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.sync import insert
 
@@ -36,12 +40,41 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
     )
     if revision.fresh and insert(run, source.table, unseen):
         brought = tuple(delivery.delivery_id for delivery in revision.fresh)
+        brought = brought if revision.is_first or not revision.superseded(run) else ()  # or some rows are old
         everything = revision.is_first and not keys
         scopes.insert(
             0, Scope(None if everything else unseen, unseen, new=True, single=True, added=unseen, deliveries=brought)
         )
+    if not source.key:
+        _warn_of_equal_rows(run, revision)
     journal.reconcile_events(run, revision, source.table, *side_tables(source))
     return scopes
+
+
+def _warn_of_equal_rows(run: Run, revision: Revision) -> None:
+    """A file that was saved again, say with other line ends, has other bytes, and without a key it counts twice."""
+    source, new = revision.source, [delivery for delivery in revision.fresh if delivery.run_id == run.id]
+    if not new or source.settings.identical_files or source.settings.connection:
+        return
+    since = max((one.as_of for one in revision.in_force if one.as_of < new[0].as_of), default=new[0].as_of)
+    near = [one for one in revision.in_force if since <= one.as_of <= new[-1].as_of and one.rows_kept]
+    sizes = Counter(one.rows_kept for one in near)
+    if not (suspects := {one.delivery_id: one for one in near if sizes[one.rows_kept] > 1}):
+        return
+    hashed = f"""
+        SELECT _delivery_id, {values.row_hash(run.engine, source.origin.columns)} AS _hash
+        FROM {source.table} WHERE {journal.brought_by(run.engine, list(suspects.values()))}"""
+    first: dict[object, Delivery] = {}
+    for number, *ends in run.engine.rows(
+        f"SELECT _delivery_id, min(_hash), max(_hash) FROM ({hashed}) h GROUP BY 1 ORDER BY 1"
+    ):
+        file = suspects[number]
+        other = first.setdefault((file.rows_kept, *ends), file)
+        if other is not file and file.run_id == run.id and "=" not in file.file_name:
+            run.report.warnings.append(
+                f"{file.file_name} seems to hold the rows of {other.file_name}, and they count twice."
+                " If it is a copy, `undo` it. If the same rows can come again, set `identical_files: true`."
+            )
 
 
 def _without_deletions(run: Run, revision: Revision, staged: str) -> str:

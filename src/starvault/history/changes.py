@@ -56,14 +56,12 @@ class Feed:
         self.columns = sql.names([*self.source.stored, "_delivery_id", "_row", "_as_of"])
         self.versions = [f"_version_{number}" for number in range(len(self.source.version))]
         self.is_extracted = bool(self.settings.connection)
-        self.has_lives = bool(
-            self.versions and self.settings.effective_at and self.source.deleted_when and not self.is_extracted
-        )
+        self.placed_by: list[str] = []  # columns that later steps add to the events, and that lead the order
         self.by_version = sql.listed(f"{version} NULLS FIRST" for version in self.versions)
         if self.is_extracted:  # a later extraction saw a later state, whatever its version says
             self.order = sql.listed("_as_of", self.by_version, "_effective, _part, _row")
         else:
-            self.order = sql.listed("_life" if self.has_lives else "", self.by_version or "_effective", DELIVERY_ORDER)
+            self.order = sql.listed(self.by_version or "_effective", DELIVERY_ORDER)
 
     def timed(self, events: str) -> str:
         """The events with what orders them: `_effective`, `_part` and their versions."""
@@ -74,24 +72,37 @@ class Feed:
         )
 
     def without_copies(self, events: str) -> str:
-        """The events in their lives, without those that came before. The copies are kept beside the journal."""
+        """The events in their order, without those that came before. The copies are kept beside the journal."""
         events, compared = self.timed(events), [*self.source.origin.columns, "_is_deletion"]
-        if self.is_extracted:
-            return self._overridden(events) if self.settings.business_dates else events
-        if self.versions:
-            is_copy = f"row_number() OVER (PARTITION BY {sql.names(compared)} ORDER BY {DELIVERY_ORDER}) > 1"
-        elif self.settings.effective_at:
-            is_copy = f"{quote(self.settings.effective_at)} IS NOT NULL AND NOT {self._along().changed(compared)}"
-        else:
+        if not (self.versions or self.settings.effective_at):
             return events
+        if self.is_extracted:
+            events = self._overridden(events) if self.settings.business_dates else self._late_rows_placed(events)
+            is_copy = f"_follows_late_row AND NOT {self._along().changed(compared)}"
+        elif self.versions:
+            is_copy = f"row_number() OVER (PARTITION BY {sql.names(compared)} ORDER BY {DELIVERY_ORDER}) > 1"
+        else:
+            is_copy = f"{quote(str(self.settings.effective_at))} IS NOT NULL AND NOT {self._along().changed(compared)}"
         marked = self.engine.work("events", f"SELECT e.*, {is_copy} AS _is_copy FROM {events} e")
-        if self.engine.rows(f"SELECT 1 FROM {marked} WHERE _is_copy LIMIT 1"):
+        [(has_copies, has_deletions)] = self.engine.rows(
+            f"SELECT bool_or(_is_copy), bool_or(_is_deletion) FROM {marked}"
+        )
+        if has_copies:
             count = self.engine.insert(self.source.aside, f"(SELECT * FROM {marked} WHERE _is_copy)")
             self.engine.tune(self.source.aside, count)
         events = f"(SELECT * FROM {marked} WHERE NOT _is_copy)"
-        if self.versions and self.source.deleted_when:
-            self._warn_of_unversioned_deletions(events)
-        return self._in_lives(events) if self.has_lives else events
+        if self.is_extracted:
+            return events
+        if self.versions and self.settings.effective_at and has_deletions:
+            events = self._in_lives(events)
+        if self.versions and self.settings.business_dates:
+            events = self._corrections_placed(events)
+        if has_deletions and not self.settings.business_dates:
+            self._warn_of_lost_deletions(events)
+        return events
+
+    def _order_first_by(self, column: str) -> None:
+        self.order, self.placed_by = f"{column}, {self.order}", [*self.placed_by, column]
 
     def _along(self, *, single: bool = False) -> Along:
         return Along(self.key, self.order, single=single)
@@ -122,47 +133,93 @@ class Feed:
             WHERE e._rank <= e._reached AND d._is_deletion AND e._rank <= d._rank""",
         )
         if not starts:
-            return f"(SELECT e.*, {MIN} AS _life FROM {events} e)"
+            return events
+        self._order_first_by("_life")
         latest = f"max(s._effective) OVER (PARTITION BY {sql.names(self.key, 'e')} ORDER BY e._effective)"
         return f"""(
             SELECT e.*, coalesce({latest}, {MIN}) AS _life
             FROM {events} e LEFT JOIN {starts} s ON {sql.equal([*self.key, "_effective"], "e", "s")})"""
+
+    def _corrections_placed(self, events: str) -> str:
+        """With business dates, a version with the date of an earlier one corrects that one, and so takes its place."""
+        numbered = (
+            f"SELECT e.*, row_number() OVER ({self._along().partition} ORDER BY {self.order}) AS _place FROM {events} e"
+        )
+        same_date = f"PARTITION BY {sql.names([*self.key, '_effective'])}"
+        self._order_first_by("_first_place")
+        return f"(SELECT e.*, min(_place) OVER ({same_date}) AS _first_place FROM ({numbered}) e)"
+
+    def _with_last_rows(self, events: str) -> str:
+        """Marks a key's last row in each extraction. A table that is a log may give it several."""
+        along = self._along()
+        return f"""(
+            SELECT e.*, {along.following("_as_of")} IS DISTINCT FROM _as_of AS _is_last,
+                   coalesce({along.previous("_as_of")} = _as_of, FALSE) AS _follows_late_row
+            FROM {events} e)"""
+
+    def _late_rows_placed(self, events: str) -> str:
+        """A log's late row takes its place among the rows that earlier extractions saw.
+
+        The extraction brings the key's last row again after it, which is then a copy.
+        """
+        marked, by_time = (
+            self._with_last_rows(events),
+            Along(self.key, sql.listed(self.by_version, "_effective, _as_of")),
+        )
+        self.order = sql.listed(self.by_version, "_effective", DELIVERY_ORDER)
+        self._order_first_by("_seen_at")
+        first_seen = journal.lowest_from_here(by_time, "_as_of")
+        return f"(SELECT e.*, CASE WHEN _is_last THEN _as_of ELSE {first_seen} END AS _seen_at FROM {marked} e)"
 
     def _overridden(self, events: str) -> str:
         """Business dates in a table: a key's last row in an extraction overrides all that earlier ones dated after it.
 
         Its other rows, which a table of rates has, take their places by their dates.
         """
-        is_last = f"{self._along().following('_as_of')} IS DISTINCT FROM _as_of"
         limit = journal.lowest_from_here(self._along(), "CASE WHEN _is_last THEN _effective END")
-        kept = sql.listed(self.columns, "_is_deletion, _part", self.versions)
-        overridden = f"""(
-            SELECT {kept}, least(_effective, {limit}) AS _effective
-            FROM (SELECT e.*, {is_last} AS _is_last FROM {events} e) e)"""
+        kept = sql.listed(self.columns, "_is_deletion, _part, _follows_late_row", self.versions)
+        overridden = f"(SELECT {kept}, least(_effective, {limit}) AS _effective FROM {self._with_last_rows(events)} e)"
         self.order = sql.listed("_effective, _as_of", self.by_version, "_part, _row")
         return overridden
 
-    def _warn_of_unversioned_deletions(self, events: str) -> None:
-        """NULL is the lowest version, so such a deletion takes no effect."""
-        unversioned, key = f"{self.versions[0]} IS NULL", sql.names(self.key)
+    def _warn_of_lost_deletions(self, events: str) -> None:
+        """A deletion that was delivered last, but whose missing or repeated time or version sorts it earlier."""
+        along, by_delivery, key = self._along(), Along(self.key, DELIVERY_ORDER), sql.names(self.key)
         new = journal.brought_by(self.engine, [one for one in self.revision.fresh if one.run_id == self.run.id])
-        versioned = f"(SELECT {key} FROM {events} e WHERE NOT {unversioned})"
-        lost = f"_is_deletion AND {unversioned} AND {new} AND {sql.among(self.key, 'e', versioned)}"
-        if count := self.engine.value(f"SELECT count(*) FROM {events} e WHERE {lost}"):
+        suspect = [f"{along.previous('_row')} IS NULL"]
+        if self.settings.effective_at:
+            suspect += [f"{quote(self.settings.effective_at)} IS NULL"] if not self.versions else []
+            suspect += [f"count(*) OVER (PARTITION BY {key}, _effective) > 1"]
+        deleted = f"(SELECT {key} FROM {events} e WHERE _is_deletion)"
+        for *parts, count in self.engine.rows(f"""
+            SELECT {key}, count(*) OVER () FROM (
+                SELECT {key}, _is_deletion AND {by_delivery.following("_row")} IS NULL AND {sql.any_of(suspect)}
+                              AND NOT {along.last("_is_deletion")}
+                              AND bool_or({new}) OVER ({along.partition}) AS _is_lost
+                FROM {events} e WHERE {sql.among(self.key, "e", deleted)}) e
+            WHERE _is_lost ORDER BY {key} LIMIT 1"""):
+            column = ", ".join(self.source.version) or self.settings.effective_at
+            which = ", ".join(f"{name} = {part}" for name, part in zip(self.key, parts, strict=True))
             self.run.report.warnings.append(
-                f"{self.source.name}: {count:,} deletions have no {self.source.version[0]}, so they count as older than"
-                " their keys' other events and delete nothing. Give them one, or order the feed by `effective_at`."
+                f"{self.source.name}: {count:,} deletions came last, but by {column} they are older than other events"
+                f" of their keys, and so delete nothing. The first is of {which}. Give a deletion its own {column}."
             )
 
     def after_earlier_eras(self, events: str, stored: str) -> str:
         """Put each key's last row of the earlier eras before its events, so that they are judged against it."""
         if self.revision.after is None:
             return events
-        kept = sql.listed(self.columns, "_is_deletion, _effective, _part", self.versions, "_life" * self.has_lives)
+        after, kept = (
+            self.engine.literal(self.revision.after),
+            sql.listed(self.columns, "_is_deletion, _part", self.versions),
+        )
         last = f"(SELECT j.*, _op = 'D' AS _is_deletion FROM {self.revision.last_before(stored)} j)"
-        cells = sql.listed(self.columns, "_is_deletion, _valid_from, _part", self.versions, MIN * self.has_lives)
-        self.order = f"_as_of > {self.engine.literal(self.revision.after)}, {self.order}"
-        return f"(SELECT {kept} FROM {events} e UNION ALL SELECT {cells} FROM {self.timed(last)} j)"
+        held_until = "_valid_from" if self.settings.business_dates else f"greatest(_valid_from, {after})"
+        self.order = f"_as_of > {after}, {self.order}"
+        return f"""(
+            SELECT {sql.listed(kept, "_effective", self.placed_by)} FROM {events} e
+            UNION ALL
+            SELECT {sql.listed(kept, held_until, ["NULL"] * len(self.placed_by))} FROM {self.timed(last)} j)"""
 
     def as_journal(self, events: str, *, single: bool = False) -> str:
         """Events as journal rows. One starts at its own time, and never before its predecessor."""

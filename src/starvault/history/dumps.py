@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from starvault import sql
@@ -102,6 +102,28 @@ def guard(run: Run, source: Source, chain: Chain) -> None:
     run.reconcile(f"history.{source.name} keys", sum(sizes[dump.as_of] for dump in judged), implied)
 
 
+def warn_of_doubtful_dumps(run: Run, revision: Revision, chain: Chain) -> None:
+    """What no rule refuses, but a sender hardly means."""
+    for before, dump in pairwise(chain.dumps):
+        is_new = any(part.run_id == run.id for part in (*before.parts, *dump.parts))
+        if is_new and dump.as_of < before.parts[0].read_at and not dump.parts[0].whole_day:
+            run.report.warnings.append(
+                f"{before.parts[0].file_name} has no time of day, so it counts as earlier than"
+                f" {dump.parts[0].file_name}. If it is the later one, `undo` it and land it again with its time in"
+                " its name."
+            )
+    for first in (dump for dump in chain.fresh[:1] if dump.previous is None and not run.allow_deletes):
+        replaced = sum(
+            old.rows_read for old in revision.withdrawn if (old.as_of, old.status) == (first.as_of, "replaced")
+        )
+        new = [part for part in first.parts if part.run_id == run.id]
+        lost = replaced - sum(part.rows_read for part in new)
+        if new and mass_deletion(revision.source, replaced, lost, is_empty=False):
+            run.report.warnings.append(
+                f"{new[0].file_name} has {lost:,} rows fewer than what it replaces. If it is not whole, `undo` it."
+            )
+
+
 def _incompleteness(source: Source, dump: Dump, previous: Dump, before: int, deleted: int) -> str | None:
     """Why a dump that deletes so many of the keys before it seems not to be whole."""
     if problem := mass_deletion(source, before, deleted, is_empty=dump.is_fresh and not _rows(dump)):
@@ -173,9 +195,11 @@ def refuse_second_versions(run: Run, reader: Reader, source: Source, chain: Chai
                 remedy = "If one is a second version, remove the other; --replace replaces only a loaded dump."
                 refusals.setdefault(newer.as_of, RefusedFile(newer.file_name, f"{problem} {remedy}"))
             elif newer in reader.landed:
-                remedy = "If this is a second version of the dump, load with --replace."
+                remedy = (
+                    "If it is a second version, load with --replace, which replaces all of the dump's loaded files."
+                )
                 refusals.setdefault(newer.as_of, SecondVersion(newer.file_name, f"{problem} {remedy}"))
-            elif reader.is_upgrade:
+            elif reader.is_upgrade or run.report.command == "undo":
                 run.report.warnings.append(f"{newer.file_name}: {problem} If one is outdated, `undo` it.")
     run.report.warnings[:] = dict.fromkeys(run.report.warnings)
     refuse_all(refusals.values())

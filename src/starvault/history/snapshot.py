@@ -13,7 +13,7 @@ A key whose row was rejected is not sighted in that dump.
 from starvault import sql
 from starvault.engines import Work
 from starvault.history import journal
-from starvault.history.dumps import Chain, at_any, guard, refuse_second_versions
+from starvault.history.dumps import Chain, at_any, guard, refuse_second_versions, warn_of_doubtful_dumps
 from starvault.history.journal import DELIVERY_ORDER, Revision
 from starvault.intake.reader import Intake, Reader
 from starvault.sql import MAX, MIN, quote
@@ -26,6 +26,7 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
     revision.fresh[:] = [part for dump in chain.fresh for part in dump.parts]  # a dump is read whole
     scopes = Snapshots(run, reader, revision, chain).revise()
     guard(run, revision.source, chain)
+    warn_of_doubtful_dumps(run, revision, chain)
     run.dumps[revision.source.name] = chain.changed
     return scopes
 

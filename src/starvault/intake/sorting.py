@@ -3,7 +3,8 @@
 import datetime as dt
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import groupby
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from starvault.audit.report import FileOutcome
 from starvault.engines.workbench import Workbench
 from starvault.errors import RefusedFile
 from starvault.intake import archive, files
-from starvault.intake.as_of import AsOf, of_file
+from starvault.intake.as_of import AsOf, in_name, of_file
 from starvault.intake.contents import Contents
 from starvault.intake.landing import Folders, Landed
 from starvault.intake.refusals import FUTURE
@@ -53,11 +54,21 @@ def twin_key(delivery: Delivery) -> object:
 def settle(source: Source, standing: Sequence[Delivery]) -> None:
     """Give a status to each file of one as-of that is neither replaced nor undone. Of twins, the first counts."""
     firsts: dict[object, Delivery] = {}
-    for delivery in sorted(standing, key=lambda delivery: delivery.delivery_id):
+    by_name = bool(_separated_twins(source, standing))  # there the order of arrival must not decide
+    for delivery in sorted(standing, key=lambda delivery: delivery.order if by_name else delivery.delivery_id):
         firsts.setdefault(twin_key(delivery), delivery)
     status = "loaded" if len(firsts) >= _parts_needed(source, standing) else "waiting"
     for delivery in standing:
         delivery.status = status if firsts[twin_key(delivery)] is delivery else "repeat"
+
+
+def _separated_twins(source: Source, standing: Iterable[Delivery]) -> list[Delivery]:
+    """The files of a feed that repeat an earlier one with another between them, so that their place matters."""
+    if source.mode != "changes" or source.version:
+        return []
+    runs = [(key, next(run)) for key, run in groupby(sorted(standing, key=lambda one: one.order), key=twin_key)]
+    firsts = dict(reversed(runs))
+    return [delivery for key, delivery in runs if firsts[key] is not delivery]
 
 
 def _parts_needed(source: Source, standing: Iterable[Delivery]) -> int:
@@ -82,6 +93,7 @@ class DeliveryClassifier:
         self.arrivals: list[Arrival] = []
         self.new: dict[Delivery, Landed] = {}
         self.outcomes: list[FileOutcome] = []
+        self.warnings: list[str] = []
         self.refusals: list[RefusedFile] = []
         self.written_as_of: dict[str, dt.datetime] = {}  # by file
         self._encoded_reading = encoded(reading)
@@ -90,6 +102,7 @@ class DeliveryClassifier:
         self._at: defaultdict[dt.datetime, dict[str, Delivery]] = defaultdict(dict)
         for delivery in standing:
             self._at[delivery.written_as_of][delivery.file_name] = delivery
+        self._extracted_at = [delivery.as_of for delivery in standing if delivery.is_extraction]
         self._latest = {delivery.file_name: delivery for delivery in standing}
         self._by_content = {delivery.content: delivery for delivery in standing if delivery.status == "loaded"}
         self._has_rows = {content: delivery.rows_read > 0 for content, delivery in self._by_content.items()}
@@ -105,11 +118,33 @@ class DeliveryClassifier:
                     dated[as_of.time].append((file, as_of))
             except RefusedFile as refusal:
                 self.refusals.append(refusal)
+        self._warn_of_another_format(landed)
         for time, group in sorted(dated.items()):
             try:
                 self._classify_as_of(time, group, first_id + len(self.new))
             except RefusedFile as refusal:
                 self.refusals.append(refusal)
+
+    def _is_misdated(self, delivery: Delivery) -> bool:
+        """Whether a changed `as_of_format` reads another time in a loaded file's name."""
+        if delivery.is_extraction or delivery.as_of_format == self.source.settings.as_of_format:
+            return False
+        with suppress(RefusedFile):
+            as_of = in_name(delivery.file_name, self.source.settings)
+            return as_of is not None and as_of.time != delivery.written_as_of
+        return False
+
+    def _warn_of_another_format(self, landed: Sequence[Landed]) -> None:
+        """Once, in the first load after it changed."""
+        loaded, again = list(self._latest.values()), {file.name for file in landed}
+        if not loaded or max(loaded, key=lambda one: one.delivery_id).as_of_format == self.source.settings.as_of_format:
+            return
+        if misdated := [one.file_name for one in loaded if one.file_name not in again and self._is_misdated(one)]:
+            self.warnings.append(
+                f"{self.source.name}: today's `as_of_format` reads another time in the names of {len(misdated):,}"
+                f" loaded files, {misdated[0]} first. They keep their as-ofs. If those are wrong, land the files"
+                " again, and load with --replace."
+            )
 
     def _as_of(self, file: Landed) -> AsOf:
         if len(file.sources) > 1:
@@ -121,6 +156,13 @@ class DeliveryClassifier:
                 file.name,
                 f"it is dated {as_of.time:%Y-%m-%d}, which lies in the future, and would outrank every delivery until"
                 " then. Correct its name, or load with --allow-future.",
+            )
+        first, last = as_of.instant(self.source.settings.timezone), as_of.last_instant(self.source.settings.timezone)
+        if any(first < time < last for time in self._extracted_at):
+            raise RefusedFile(
+                file.name,
+                "the source was still extracted from its database on that day, so it is not clear which came first."
+                " Put the time of day in its name, as in 2026-01-31T1830.",
             )
         return as_of
 
@@ -139,17 +181,23 @@ class DeliveryClassifier:
         return True
 
     def _classify_as_of(self, time: dt.datetime, group: Sequence[tuple[Landed, AsOf]], first_id: int) -> None:
-        before, name = self._at[time], self.source.name
+        before, name = dict(self._at[time]), self.source.name
         standing = {} if (name, time) in self.permissions.second_versions else dict(before)
         new: dict[Delivery, Landed] = {}
         again: dict[Landed, Delivery] = {}
+        corrections: dict[Delivery, Delivery] = {}  # by the file that each corrects
         for file, as_of in group:
-            if same := self._same_delivery(file, standing.get(file.name)):
+            namesake = self._namesake(file, before)
+            is_standing = namesake is not None and standing.get(namesake.file_name) is namesake
+            if same := self._same_delivery(file, namesake if is_standing else None):
                 again[file] = same
                 continue
-            self._refuse_second_batch(file, before.get(file.name))
-            standing[file.name] = self._delivery(file, as_of, first_id + len(new))
-            new[standing[file.name]] = file
+            self._refuse_second_batch(file, namesake)
+            delivery = self._delivery(file, as_of, first_id + len(new))
+            if namesake:
+                corrections[namesake] = delivery
+                standing.pop(namesake.file_name, None)
+            standing[file.name], new[delivery] = delivery, file
         if len(standing) > 1:
             self._mark_distinct(standing.values(), new)
         count, needed = len(set(map(twin_key, standing.values()))), _parts_needed(self.source, standing.values())
@@ -157,18 +205,27 @@ class DeliveryClassifier:
             reason = f"{count} of {needed} parts have landed"
             self.outcomes += [FileOutcome(file.name, "waiting", name, time, reason) for file, _ in group]
             return
-        replaced = [old for old in before.values() if standing.get(old.file_name) is not old]
+        replaced = [*corrections, *(old for old in before.values() if standing.get(old.file_name) is not old)]
         repeats = [old for old in standing.values() if old.status == "repeat"]
         if kept := next((old for old in standing.values() if old not in new), None):  # `timezone` may have changed
             for delivery in new:
                 delivery.as_of, delivery.read_at = kept.as_of, kept.as_of + (delivery.read_at - delivery.as_of)
         settle(self.source, list(standing.values()))
-        for old in replaced:
-            correction = standing.get(old.file_name) or next(iter(new))
+        for old in dict.fromkeys(replaced):
+            correction = corrections.get(old) or next(iter(new))
+            self._at[old.written_as_of].pop(old.file_name, None)
+            if old not in corrections:
+                self.outcomes.append(FileOutcome(old.file_name, "replaced", name, old.as_of, "by a second version"))
             old.status, old.replaced_by = "replaced", correction.delivery_id
             for repeat in (one for one in repeats if one.status == "loaded" and twin_key(one) == twin_key(old)):
                 self._refuse_overlap(repeat, correction, new[correction])
-        self._accept(new, again, standing.values(), before)
+        self._accept(new, again, standing.values(), corrections.values())
+
+    def _namesake(self, file: Landed, before: dict[str, Delivery]) -> Delivery | None:
+        """The loaded file with this one's identity. It may have been packed otherwise, or dated by a wrong format."""
+        plain, latest = file.name.removesuffix(".gz"), self._latest.get(file.name)
+        misdated = latest if latest and self._is_misdated(latest) else None
+        return before.get(file.name) or before.get(plain) or before.get(f"{plain}.gz") or misdated
 
     def _same_delivery(self, file: Landed, namesake: Delivery | None) -> Delivery | None:
         """The delivery that a file merely sends again."""
@@ -209,6 +266,7 @@ class DeliveryClassifier:
             read_at=as_of.last_instant(settings.timezone),
             whole_day=as_of.whole_day,
             mode=settings.mode,
+            as_of_format=settings.as_of_format,
             parts=settings.parts or 1,
             is_distinct=settings.identical_files,
             archive_stamp=file.stamp,
@@ -248,26 +306,41 @@ class DeliveryClassifier:
         new: dict[Delivery, Landed],
         again: dict[Landed, Delivery],
         standing: Iterable[Delivery],
-        before: Collection[str],
+        corrections: Iterable[Delivery],
     ) -> None:
-        name = self.source.name
+        name, corrected, standing = self.source.name, set(corrections), list(standing)
         firsts = {twin_key(delivery): delivery for delivery in standing if delivery.status != "repeat"}
         for delivery, file in new.items():
             delivery.archive_path = self._free_path(file)
             self.arrivals.append(Arrival(file, name, delivery.archive_path, delivery))
-            outcome = "correction" if file.name in before else delivery.status
+            outcome = "correction" if delivery in corrected else delivery.status
             reason = f"as {firsts[twin_key(delivery)].file_name}" if delivery.status == "repeat" else None
             self.outcomes.append(FileOutcome(file.name, outcome, name, delivery.as_of, reason))
         for file, delivery in again.items():
             self.arrivals.append(Arrival(file, name, self._free_path(file), None))
             self.outcomes.append(FileOutcome(file.name, "repeat", name, delivery.as_of, f"as {delivery.file_name}"))
         self.new |= new
+        doubtful = _separated_twins(self.source, standing) if new else []
+        doubtful += [  # two shops may have had the same day
+            delivery
+            for delivery in new
+            if not self.source.key and _folder(delivery) != _folder(firsts[twin_key(delivery)])
+        ]
+        self.warnings += [
+            f"{repeat.file_name} has the bytes of {firsts[twin_key(repeat)].file_name}, and does not count."
+            " If it is a batch of its own, `undo` it, set `identical_files: true` and land it again."
+            for repeat in doubtful
+        ]
 
     def _free_path(self, file: Landed) -> str:
         time = self.written_as_of[file.name]
         path = archive.free_path(self.folders.archive, self.source.name, time, file.name, self._taken)
         self._taken.add(path)
         return path
+
+
+def _folder(delivery: Delivery) -> str:
+    return delivery.file_name.rpartition("/")[0]
 
 
 def _reads_alike(delivery: Delivery, today: Reading) -> bool:

@@ -95,6 +95,7 @@ class Arrivals:
             self._dumps |= {file: (name, time) for file, time in classifier.written_as_of.items()}
             self.accepted += classifier.arrivals
             report.files += classifier.outcomes
+            report.warnings += classifier.warnings
             refusals += classifier.refusals
         refuse_all(refusals)
         batch.deliveries.extend(batch.landed)

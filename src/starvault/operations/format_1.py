@@ -111,6 +111,8 @@ class Upgrade:
         delivery.is_extraction = "_deleted" in reading.fields
         if source and not delivery.is_extraction:
             named = _in_name(delivery, source)
+            if named and named.time == delivery.as_of:
+                delivery.as_of_format = source.settings.as_of_format
             is_utc = not named and not delivery.whole_day and source.settings.as_of == "modified"
             as_of = AsOf(delivery.as_of, delivery.whole_day, is_utc)
             if delivery.status == "loaded":  # the parts of a dump stay together

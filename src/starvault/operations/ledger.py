@@ -5,7 +5,7 @@ which warehouse wrote them and how far it had come. They are written after the c
 that warehouse. If they are behind it, its next command writes them again.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +17,7 @@ from starvault.audit.state import FORMAT_VERSION, State
 from starvault.audit.tables import ERASURES
 from starvault.errors import StarvaultError
 from starvault.intake import archive
+from starvault.intake.landing import checksum_of
 from starvault.operations.shapes import Shape, Shapes
 
 T = TypeVar("T")
@@ -63,6 +64,13 @@ class Ledger:
     def is_ahead_of(self, position: Position) -> bool:
         own = self.head.position if self.head else position
         return own.warehouse_id != position.warehouse_id or own.serial > position.serial
+
+    def missed_by(self, state: State) -> str | None:
+        """For a command that only reads: what to say if the warehouse is an old copy of the one that wrote this."""
+        position = state.get("position", Position, Position())
+        if self.head and self.head.position.warehouse_id == position.warehouse_id and self.is_ahead_of(position):
+            return "The archive has deliveries or erasures that this warehouse lacks. Run `starvault restore`."
+        return None
 
     def is_behind(self, position: Position) -> bool:
         return position.serial > (self.head.position.serial if self.head else 0)
@@ -126,6 +134,15 @@ class Ledger:
                 f"{path} is damaged: {error}. If the warehouse is up to date, delete {self.folder}, and the next"
                 " load writes it again. Otherwise put it back from a backup."
             ) from None
+
+
+def unrecorded_files(folder: Path, known: Sequence[Delivery]) -> list[Path]:
+    """The archived files that are neither a delivery nor a copy of one."""
+    paths = {folder / delivery.archive_path for delivery in known}
+    checksums = {checksum for delivery in known for checksum in (delivery.checksum, delivery.archive_checksum)}
+    sources = {folder / delivery.archive_path.partition("/")[0] for delivery in known}
+    others = (path for source in sources for path in source.rglob("[!.]*") if path not in paths and path.is_file())
+    return sorted(path for path in others if checksum_of(path) not in checksums)
 
 
 def shapes_of(records: Mapping[str, SourceRecord]) -> Shapes:

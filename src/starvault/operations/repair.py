@@ -30,10 +30,12 @@ def undo(session: Session, name: str, as_of: AsOf | None) -> None:
         if archive.find(session.folders, file) == left:  # or the next load would take it again
             archive.move(left, session.folders.archive / file.archive_path)
         file.status = "undone"
-    successors = [one for file in withdrawn for one in _bring_back(file, same_time)]
-    if standing := [one for one in same_time if not one.is_withdrawn]:
-        settle(session.model.sources[delivery.source], standing)
-    for file in (one for one in same_time if one.status != before[one]):
+    own = [one for one in known if one.source == delivery.source]
+    successors = [one for file in withdrawn for one in _bring_back(file, own)]
+    for time in {one.written_as_of for one in (delivery, *successors)}:
+        if standing := [one for one in own if one.written_as_of == time and not one.is_withdrawn]:
+            settle(session.model.sources[delivery.source], standing)
+    for file in (one for one in own if one.status != before[one]):
         reason = {"loaded": "it is in force again", "waiting": "its dump now lacks a part"}.get(file.status)
         session.report.files.append(FileOutcome(file.file_name, file.status, file.source, file.as_of, reason))
     with session.run() as run:
@@ -44,14 +46,18 @@ def undo(session: Session, name: str, as_of: AsOf | None) -> None:
         session.derive(run)
 
 
-def _bring_back(correction: Delivery, same_time: list[Delivery]) -> list[Delivery]:
+def _bring_back(correction: Delivery, own: list[Delivery]) -> list[Delivery]:
     """Revive the files that a correction replaced, and give them.
 
     If a second version of a dump had several files, the first comes back when the last of those is undone.
     """
-    standing = {one.file_name: one for one in same_time if not one.is_withdrawn}
-    replaced = [one for one in same_time if one.status == "replaced" and one.replaced_by == correction.delivery_id]
-    is_second_version = any(old.file_name != correction.file_name for old in replaced)
+    standing = {
+        one.file_name: one for one in own if one.written_as_of == correction.written_as_of and not one.is_withdrawn
+    }
+    replaced = [one for one in own if one.status == "replaced" and one.replaced_by == correction.delivery_id]
+    is_second_version = any(
+        old.file_name.removesuffix(".gz") != correction.file_name.removesuffix(".gz") for old in replaced
+    )
     sibling = next((one for one in standing.values() if one.run_id == correction.run_id), None)
     for old in replaced:
         if is_second_version and sibling:

@@ -36,7 +36,6 @@ def reshape(run: Run, old: Shape, new: Shape) -> None:
         return
     if not (rekeyed or identity & set(added) or new.kind == "memo"):
         _alter(run, old.table, new.table, lost, added)
-        run.redefined[new.table.label] = (*added, *(part.removeprefix("column ") for part in old.changed_parts(new)))
         return
     drop(run, old.table)
     create(run, new.table)

@@ -8,7 +8,6 @@ from starvault import history, sql
 from starvault.audit.deliveries import Delivery, encoded, in_force
 from starvault.history import Revision
 from starvault.intake.reader import Reader
-from starvault.model import types
 from starvault.model.design import Source
 from starvault.model.reading import Field, Reading
 from starvault.model.sources import side_tables
@@ -98,12 +97,11 @@ def _updated(old: Reading, today: Reading) -> Reading:
 
 
 def _retyped(old: Field, new: Field) -> Field:
-    """A wider type changes no value, so there the file's own spelling goes first."""
-    first, second = (old, new) if types.widens(old.type, new.type) else (new, old)
+    """The file keeps its own spelling where today's model gives none."""
     return replace(
         new,
         headers=tuple(dict.fromkeys(old.headers + new.headers)),
         optional=old.optional,
-        format=first.format or second.format,
-        decimal=first.decimal or second.decimal,
+        format=new.format or old.format,
+        decimal=new.decimal or old.decimal,
     )

@@ -21,7 +21,7 @@ from starvault.intake.reader import Reader
 from starvault.model.design import Source
 from starvault.model.table import Table
 from starvault.operations import hooks, renaming
-from starvault.operations.ledger import Ledger, Position, SourceRecord, shapes_of, sources_of
+from starvault.operations.ledger import Ledger, Position, SourceRecord, shapes_of, sources_of, unrecorded_files
 from starvault.operations.migration import Migration
 from starvault.operations.project import Project
 from starvault.operations.shapes import Shapes, retired_source
@@ -225,6 +225,9 @@ class Session:
             changed = set(sources_of(shapes))
         if not changed:
             return {}
+        changed |= set(sources_of(shapes)) - set(self.ledger.head.sources if self.ledger.head else ())
+        if not self.ledger.head:
+            self._warn_of_unknown_files(shapes)
         position = Position(self.position.warehouse_id or os.urandom(8).hex(), self.position.serial + 1)
         entry = self.ledger.entry(self.state, position, self.report.run_id, shapes, changed)
         # A restore must not leave the warehouse that wrote the archive behind it.
@@ -232,6 +235,15 @@ class Session:
             position, entry = self.position, {}
         self.state.save({"position": position, "archive": str(self.folders.archive)})
         return entry
+
+    def _warn_of_unknown_files(self, shapes: Shapes) -> None:
+        """An archive without its record cannot say that the warehouse comes from an old backup, but its files can."""
+        known = deliveries.recorded(self.engine, sources_of(shapes))
+        if unknown := unrecorded_files(self.folders.archive, known):
+            self.report.warnings.append(
+                f"The archive has {len(unknown):,} files that this warehouse never loaded, {unknown[0]} first."
+                " If the warehouse comes from a backup, copy them to the landing folder, and load them."
+            )
 
     def derive(self, run: Run) -> None:
         """Carry what changed in history through the vault and the marts."""

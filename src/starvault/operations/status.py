@@ -11,6 +11,7 @@ from starvault.audit.tables import DELIVERIES, INFERRED, RUNS
 from starvault.engines import Engine
 from starvault.errors import NoWarehouse
 from starvault.intake import erasures, landing
+from starvault.operations.ledger import Ledger
 from starvault.operations.migration import Migration
 from starvault.operations.project import Project
 from starvault.operations.shapes import stored_shapes
@@ -29,6 +30,7 @@ def status(project: Project, runs: int) -> Status:
     files = landing.scan(project.folders, project.settings.sources)
     overview = Status([FileOutcome(file.name, "waiting", file.sources[0]) for file in files if file.sources])
     overview.waiting += [FileOutcome(file.name, "unmatched") for file in files if not file.sources]
+    ledger = Ledger(project.folders.archive)  # first, for a load may end meanwhile
     try:
         with project.open(write=False) as engine:
             state = State(engine)
@@ -41,6 +43,7 @@ def status(project: Project, runs: int) -> Status:
                 f"An erasure in {name} is not finished. Run `starvault load` to finish it."
                 for name in sorted(unfinished & {shape.source for shape in stored.values() if shape.kind == "journal"})
             ]
+            overview.warnings += filter(None, [ledger.missed_by(state)])
             latest = {name: sql.quote(name) for name in RUNS.columns}
             overview.runs = _named(engine, latest, f"{RUNS} ORDER BY run_id DESC LIMIT {runs:d}")
             counts = {"source": '"source"', "deliveries": "count(*)", "latest_as_of": "max(as_of)"}

@@ -8,9 +8,10 @@ import msgspec
 from starvault import sql
 from starvault.audit.state import State
 from starvault.engines import Engine
-from starvault.errors import EngineError, ModelError, NoWarehouse
+from starvault.errors import EngineError, ModelError, NoWarehouse, StarvaultError
 from starvault.model.table import Table
 from starvault.model.types import Types, in_duckdb
+from starvault.operations.ledger import Ledger
 from starvault.operations.project import Project
 from starvault.operations.shapes import Shapes, stored_shapes
 from starvault.report import dbt, views
@@ -29,9 +30,12 @@ def export(project: Project, folder: Path, form: str, names: Sequence[str], *, v
         return [Exported(folder / dbt.FILE)]
     if form not in ("parquet", "csv"):
         raise ModelError(f"There is no format `{form}`. Choose parquet, csv or dbt.")
+    ledger = Ledger(project.folders.archive)  # first, for a load may end meanwhile
     with project.open(write=False) as engine, engine.transaction():
-        if not (stored := stored_shapes(State(engine))):
+        if not (stored := stored_shapes(state := State(engine))):
             raise NoWarehouse("The warehouse holds no tables yet. Run `starvault load` first.")
+        if missed := ledger.missed_by(state):
+            raise StarvaultError(missed)
         exported, mart = [], _mart(stored)
         with written_together(folder) as path_of:
             for table in map(mart.__getitem__, views.chosen(names, list(mart))):

@@ -68,7 +68,6 @@ class Run:
         self.renumbered: set[str] = set()  # those of them that are so only because a sequence key is gone
         self.deep: set[str] = set()  # journals in which a key has ever had very many versions
         self.created: set[str] = set()
-        self.redefined: dict[str, Columns] = {}  # by table: columns whose stored values a changed model outdates
         self.replayed: set[str] = set()  # sources whose archive is read again for a changed model
         self.is_erasing = False  # values of past states are blanked
         self.allow_deletes = False
