@@ -103,3 +103,11 @@ def test_a_table_of_rates(lite):
     lite.warehouse.verify(archive=True, source=True)
     lite.run("DELETE FROM log WHERE name = 'mild'")
     assert "1 dated rows have left the database" in lite.load().warnings[0]
+
+
+def test_a_late_row_of_a_log_takes_its_place_by_its_time(lite):
+    columns = "n integer PRIMARY KEY, id integer, name text, at timestamp"
+    log(lite, columns, "(1, 1, 'pen', '2026-01-01'), (2, 1, 'pad', '2026-03-01')", "table: log, effective_at: at")
+    lite.extract("INSERT INTO log VALUES (3, 1, 'ink', '2026-02-01')")
+    versions = lite.rows("SELECT valid_from, name FROM mart.dim_item WHERE id = 1 AND NOT is_inferred")
+    assert versions == ["2026-01-01 pen", "2026-02-01 ink", "2026-03-01 pad"]

@@ -91,3 +91,18 @@ def test_after_a_restore_only_true_changes_are_found(lite, tmp_path):
     assert lite.extract() == 0
     assert lite.extract("DELETE FROM items WHERE id = 3") == 1
     assert lite.rows("SELECT DISTINCT _op FROM history.stores") == ["I", "U"]
+
+
+def test_a_stale_time_in_a_database_does_not_rewrite_what_files_said(lite):
+    lite.run("CREATE TABLE c (id integer PRIMARY KEY, city text, at timestamp)")
+    lite.run("INSERT INTO c VALUES (1, 'Rome', '2025-06-01')")
+    model = """
+        connections: {shop: "${SHOP_URL}"}
+        sources: {c: {%s, key: id, effective_at: at, columns: {id: integer, city: text, at: timestamp}}}"""
+    lite.model(model % "files: c_*, mode: snapshot")
+    lite.load({"c_2026-01-01.csv": "id,city,at\n1,Oslo,2025-01-01\n"})
+    lite.model(model % "connection: shop, table: c, mode: changes")
+    lite.warehouse.migrate()
+    lite.load()
+    assert lite.rows("SELECT city FROM history.c WHERE _valid_from < '2026-01-01'") == ["Oslo"]
+    assert lite.rows("SELECT city FROM history.c WHERE _valid_to > '9000-01-01'") == ["Rome"]
