@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from starvault import sql
-from starvault.engines.workbench import Workbench
-from starvault.intake import files
-from starvault.model.reading import Field, Reading
+from starvault.engines.local import LocalDuckDB
+from starvault.model.read_options import Field, ReadOptions
 from starvault.model.types import in_duckdb
+from starvault.sources import files
 
 ROWS = 1_000_000
 TYPES = {f"text_{n}": "text" for n in range(8)}
 TYPES |= {"amount": "decimal(12,2)", "born": "date", "active": "boolean", "seen": "timestamp"}
-READING = Reading(fields={name: Field(type=kind) for name, kind in TYPES.items()}, key=("text_0",), max_rejects=1)
+READING = ReadOptions(fields={name: Field(type=kind) for name, kind in TYPES.items()}, key=("text_0",), max_rejects=1)
 
 
 def dump(day):
@@ -30,7 +30,7 @@ def dump(day):
 def report(label, work):
     seconds = []
     for _ in range(3):
-        bench, start = Workbench(), time.process_time()
+        bench, start = LocalDuckDB(), time.process_time()
         assert work(bench)
         seconds.append(time.process_time() - start)
         bench.close()
@@ -39,7 +39,7 @@ def report(label, work):
 
 def main(folder):
     def written(name, select, options="", ending=""):
-        Workbench().rows(f"COPY ({select}) TO {sql.string(folder / name)} {options}")
+        LocalDuckDB().rows(f"COPY ({select}) TO {sql.string(folder / name)} {options}")
         with (folder / name).open("a") as file:
             file.write(ending)
         return files.File(1, folder / name, name, READING)

@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from starvault.audit.report import Report
+from starvault.commands import checks
+from starvault.commands.load import Request, load
+from starvault.commands.project import Project
+from starvault.commands.repair import migrate, rebuild, undo, upgrade
+from starvault.commands.session import session
 from starvault.engines import Result
 from starvault.engines.addresses import local_path
 from starvault.errors import StarvaultError
-from starvault.intake.as_of import given
-from starvault.operations import checks
-from starvault.operations.load import Request, load
-from starvault.operations.project import Project
-from starvault.operations.repair import migrate, rebuild, undo, upgrade
-from starvault.operations.session import session
+from starvault.storage.as_of import given
 
 if TYPE_CHECKING:
-    from starvault.draft import Draft
-    from starvault.operations.status import Status
-    from starvault.report.docs import Docs
-    from starvault.report.export import Exported
+    from starvault.commands.status import Status
+    from starvault.docs.docs import Docs
+    from starvault.docs.export import Exported
+    from starvault.init import Draft
 
 Location = str | os.PathLike[str]
 Time = str | dt.date | None
@@ -59,7 +59,7 @@ class Warehouse:
     @staticmethod
     def init(*files: Location, database: str | None = None, model: Location = "starvault.yml") -> "Draft":
         """Draft a new model from files and folders, or from a database's URL. Files are copied, never moved."""
-        from starvault.draft import init
+        from starvault.init import init
 
         return init(local_path(model, "The model").absolute(), [Path(file) for file in files], database)
 
@@ -123,7 +123,7 @@ class Warehouse:
 
         Database sources are extracted `every` so many seconds.
         """
-        from starvault.operations.watch import watch
+        from starvault.commands.watch import watch
 
         return watch(self._project, stop or threading.Event(), settle, every, self._progress)
 
@@ -147,7 +147,7 @@ class Warehouse:
 
     def status(self, *, runs: int = 10) -> "Status":
         """Recent runs, and what is waiting."""
-        from starvault.operations.status import status
+        from starvault.commands.status import status
 
         return status(self._project(), runs)
 
@@ -156,7 +156,7 @@ class Warehouse:
 
         With `source`, history must also be what the source databases hold.
         """
-        from starvault.operations.verify import verify
+        from starvault.commands.verify import verify
 
         with session(self._project(), "verify", self._progress, recorded=False) as opened:
             verify(opened, against_archive=archive, against_source=source)
@@ -177,7 +177,7 @@ class Warehouse:
 
     def restore(self) -> Report:
         """Bring a new or outdated warehouse up to the archive."""
-        from starvault.operations.restore import restore
+        from starvault.commands.restore import restore
 
         with session(self._project(), "restore", self._progress) as opened:
             restore(opened)
@@ -185,7 +185,7 @@ class Warehouse:
 
     def erase(self, source: str, *key: object) -> Report:
         """Blank a key's personal columns for good. The report's warnings and notes list copies out of reach."""
-        from starvault.operations.erase import erase
+        from starvault.commands.erase import erase
 
         with session(self._project(), "erase", self._progress) as opened:
             upgrade(opened)
@@ -194,7 +194,7 @@ class Warehouse:
 
     def docs(self, folder: Location | None = None, *, values: bool = True) -> "Docs":
         """Write the mapping workbook and the HTML page. Without `values`, the page quotes no delivered value."""
-        from starvault.report.docs import docs
+        from starvault.docs.docs import docs
 
         return docs(self._project(), self._folder(folder, "docs"), values=values)
 
@@ -207,7 +207,7 @@ class Warehouse:
         verbatim: bool = False,
     ) -> "list[Exported]":
         """Write the mart as `parquet` or `csv` files, or as `dbt` sources. `verbatim` CSV has no formula guard."""
-        from starvault.report.export import export
+        from starvault.docs.export import export
 
         return export(self._project(), self._folder(folder, "export"), format, tables, verbatim=verbatim)
 

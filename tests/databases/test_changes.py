@@ -115,7 +115,7 @@ def test_a_row_marked_deleted_is_deleted_once(lite):
 
 def test_a_clock_that_is_set_back(lite, monkeypatch):
     lite.load()
-    monkeypatch.setattr("starvault.intake.databases.database.now", lambda: dt.datetime(2001, 1, 1))
+    monkeypatch.setattr("starvault.sources.databases.database.now", lambda: dt.datetime(2001, 1, 1))
     lite.extract("UPDATE items SET name = 'nib' WHERE id = 1")
     assert lite.items() == ["1 nib", "2 ink", "3 pad"]
 

@@ -8,7 +8,7 @@ import pytest
 
 from starvault import Warehouse
 from starvault.errors import SourceError
-from starvault.intake.databases.postgres import Postgres
+from starvault.sources.databases.postgres import Postgres
 
 pytestmark = pytest.mark.only("postgres")
 

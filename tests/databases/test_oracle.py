@@ -3,8 +3,8 @@
 import pytest
 from sqlalchemy.dialects import oracle, postgresql
 
-from starvault.intake.databases import kinds
-from starvault.intake.databases.database import stored_name
+from starvault.sources.databases import kinds
+from starvault.sources.databases.database import stored_name
 
 
 @pytest.mark.parametrize("name", ["CUSTOMERS", "customers", "Customers", "LEVEL", "ORDER LINES"])

@@ -8,12 +8,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from starvault.engines.workbench import Workbench
+from starvault.engines.local import LocalDuckDB
 
 COMMAND = """
 import sys
-from starvault.engines.workbench import Workbench
-bench = Workbench()
+from starvault.engines.workbench import LocalDuckDB
+bench = LocalDuckDB()
 (bench.scratch / sys.argv[1]).write_text("Zacharias")
 print(flush=True)
 input()
@@ -47,9 +47,9 @@ def copies(top):
 
 
 def test_the_next_command_removes_what_a_killed_one_left(top, killed_and_live):
-    first = Workbench()
+    first = LocalDuckDB()
     (first.scratch / "own.csv").touch()
-    Workbench().close()
+    LocalDuckDB().close()
     assert copies(top) == ["live.csv", "own.csv"]
     first.close()
     assert len(list(top.iterdir())) == 1

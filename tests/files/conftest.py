@@ -2,10 +2,10 @@ import gzip
 
 import pytest
 
-from starvault.engines.workbench import Workbench
+from starvault.engines.local import LocalDuckDB
 from starvault.errors import RefusedFile
-from starvault.intake import files
-from starvault.model.reading import Field, Reading
+from starvault.model.read_options import Field, ReadOptions
+from starvault.sources import files
 
 
 class Reader:
@@ -26,7 +26,7 @@ class Reader:
         fields = {
             column: Field(**spec) if isinstance(spec, dict) else Field(type=spec) for column, spec in columns.items()
         }
-        return files.File(self.count, path, name, Reading(fields=fields, **settings))
+        return files.File(self.count, path, name, ReadOptions(fields=fields, **settings))
 
     def types(self, file):
         return {column: field.type for column, field in file.reading.fields.items()}
@@ -93,7 +93,7 @@ class Reader:
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
     """Everything is read inside an open transaction, which no dirty file may abort."""
-    bench = Workbench()
+    bench = LocalDuckDB()
     bench.rows("BEGIN; CREATE TABLE witness AS SELECT 1")
     yield Reader(bench, tmp_path_factory.mktemp("files"))
     assert bench.rows("FROM witness") == [(1,)]

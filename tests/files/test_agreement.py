@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from starvault.errors import RefusedFile
-from starvault.intake import files
-from starvault.intake.files import numbers, times
-from starvault.intake.files.delimited import Delimited
+from starvault.sources import files
+from starvault.sources.files import numbers, times
+from starvault.sources.files.delimited import Delimited
 
 COLUMNS = {"id": "integer", "name": "text", "amount": "decimal(8,3)", "seen": "timestamp"}
 NAMES = st.sampled_from(["", "a", " b ", '"c,;d"', '"e""f"', 'g"h', ' "i"', "é", "NA"])

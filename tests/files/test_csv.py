@@ -5,9 +5,9 @@ from decimal import Decimal
 import pytest
 
 from starvault.errors import RefusedFile
-from starvault.intake import files
-from starvault.intake.files import limits
 from starvault.model.settings import Trailer
+from starvault.sources import files
+from starvault.sources.files import limits
 
 COLUMNS = {"id": "integer", "full_name": "text"}
 CLEAN = [(1, "Zoë", 1), (2, "O'Neil, Pat", 2)]
@@ -160,10 +160,10 @@ def test_a_clean_file_imports_nothing_heavy(tmp_path):
     (tmp_path / "a.csv").write_text("id\n1\n")
     script = """
 import pathlib, sys
-from starvault.engines.workbench import Workbench
+from starvault.engines.workbench import LocalDuckDB
 from starvault.intake import files
-from starvault.model.reading import Field, Reading
-file = files.File(1, pathlib.Path("a.csv"), "a.csv", Reading(fields={"id": Field(type="integer")}))
-print(files.stage(Workbench(), {"id": "integer"}, [file]).plain_rows)
+from starvault.model.reading import Field, ReadOptions
+file = files.File(1, pathlib.Path("a.csv"), "a.csv", ReadOptions(fields={"id": Field(type="integer")}))
+print(files.stage(LocalDuckDB(), {"id": "integer"}, [file]).plain_rows)
 print({"pandas", "numpy", "pyarrow", "sqlglot", "python_calamine"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "{1: 1}\nset()\n"

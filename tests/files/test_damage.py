@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from starvault.errors import RefusedFile
-from starvault.intake import files
-from starvault.intake.files import limits
+from starvault.sources import files
+from starvault.sources.files import limits
 
 
 def test_a_column_may_have_its_own_nulls_and_zone(read):

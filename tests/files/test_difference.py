@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from starvault.intake import files
+from starvault.sources import files
 
 COLUMNS = {"id": "integer", "name": "text", "day": "date"}
 SAME = "".join(f'{n},"a, b",2026-01-31\n' for n in range(10, 30))

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from starvault.errors import RefusedFile
-from starvault.intake.files import limits
+from starvault.sources.files import limits
 
 COLUMNS = {
     "id": "text",

@@ -1,7 +1,7 @@
 import pytest
 
-from starvault.intake import files
-from starvault.model.reading import Field
+from starvault.model.read_options import Field
+from starvault.sources import files
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet", "a.xlsx"])

@@ -19,7 +19,7 @@ STATE = """SELECT (SELECT count(*) FROM history.customers) AS a, (SELECT count(*
 
 def day(number):
     """Each day one more customer moves. The sales have no key, so a file that was loaded twice would show."""
-    name = f"{2000 + number}-01-01.csv"
+    name = f"{1950 + number}-01-01.csv"
     return {
         f"customers_{name}": customers(*(f"{key},N,{'Rome' if key < number else 'Oslo'}" for key in range(ROWS))),
         f"sales_{name}": sales(*(f"{number},{key},,1" for key in range(ROWS))),

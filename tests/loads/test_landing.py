@@ -6,8 +6,8 @@ from support.folder import VERSIONS, customers, sales
 from support.users import as_ordinary_user
 
 from starvault import RefusedFile, StarvaultError
-from starvault.intake.as_of import given, in_name, of_file
 from starvault.model.settings import Source
+from starvault.storage.as_of import given, in_name, of_file
 
 ANA = customers("1,Ana,Oslo")
 SALES = "SELECT sale_id FROM mart.fact_sale"

@@ -3,7 +3,7 @@
 from rules.oracle import hubs
 from rules.oracle.dimensions import UNKNOWN, Version, business_key, referring
 from rules.oracle.timelines import names, pick
-from starvault.operations.project import Project
+from starvault.commands.project import Project
 
 UNFORESEEABLE = {"loaded_at", "inserted_run_id", "updated_run_id", "created_run_id", "resolved_run_id"}
 JOURNAL = {"_op", "_valid_from", "_as_of", "_file", "_row"}

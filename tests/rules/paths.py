@@ -3,9 +3,9 @@
 from starvault import history
 from starvault.history import journal
 from starvault.history.snapshot import Snapshots
-from starvault.intake import reader
-from starvault.intake.reader import Reader
 from starvault.mart import facts
+from starvault.sources import reader
+from starvault.sources.reader import Reader
 from starvault.vault import mentions
 
 FOR_SOURCES = {

@@ -14,8 +14,8 @@ from click.testing import CliRunner
 from starvault import Warehouse, sql
 from starvault.audit.state import State
 from starvault.cli import app
-from starvault.operations.project import Project
-from starvault.operations.shapes import stored_shapes
+from starvault.commands.project import Project
+from starvault.commands.table_states import stored_shapes
 from starvault.sql import MAX_TIME, MIN_TIME
 
 STAR = """

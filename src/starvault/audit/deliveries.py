@@ -10,7 +10,7 @@ from starvault import sql
 from starvault.audit.tables import DELIVERIES, REPEATS
 from starvault.engines import Engine
 from starvault.model.design import Source
-from starvault.model.reading import Reading
+from starvault.model.read_options import ReadOptions
 from starvault.model.sources import Control, with_rules
 
 _NUMBER = re.compile(r"[0-9]+")
@@ -71,8 +71,8 @@ class Delivery(msgspec.Struct, eq=False, kw_only=True):
     def is_withdrawn(self) -> bool:
         return self.status in ("replaced", "undone")
 
-    def settings(self) -> Reading:
-        return msgspec.json.decode(self.reading, type=Reading)
+    def settings(self) -> ReadOptions:
+        return msgspec.json.decode(self.reading, type=ReadOptions)
 
     def rules(self, source: Source) -> tuple[str, bool, Control]:
         """The mode by which history reads it, whether it is an extraction, and its control columns.

@@ -1,10 +1,10 @@
 """Engines connect, lock, commit and move rows. They hold no warehouse rule."""
 
 from starvault.engines.addresses import engine_of
-from starvault.engines.base import Engine, Options, Result, Row, Work
+from starvault.engines.base import Engine, Options, Result, Row, WorkTable
 from starvault.errors import ModelError
 
-__all__ = ["Engine", "Options", "Result", "Row", "Work", "connect"]
+__all__ = ["Engine", "Options", "Result", "Row", "WorkTable", "connect"]
 
 
 def connect(options: Options, *, write: bool) -> Engine:
@@ -21,6 +21,6 @@ def connect(options: Options, *, write: bool) -> Engine:
             return Spark(options, write=write)
     except ModuleNotFoundError as error:
         raise ModelError(f"This warehouse needs {error.name}. Install starvault with its `{extra}` extra.") from None
-    from starvault.engines.duck import DuckDB
+    from starvault.engines.duckdb import DuckDB
 
     return DuckDB(options, write=write)

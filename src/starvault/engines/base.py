@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from starvault import sql
 from starvault.engines import temporary
-from starvault.engines.workbench import Workbench
+from starvault.engines.local import LocalDuckDB
 from starvault.errors import EngineError
 from starvault.model.settings import Spark
 from starvault.model.table import Columns, Table
@@ -34,7 +34,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Work:
+class WorkTable:
     """A work table. It lasts until the transaction ends, and no later write changes it."""
 
     name: str
@@ -89,9 +89,9 @@ class Engine(ABC):
         self._serial = count(1)
 
     @cached_property
-    def workbench(self) -> Workbench:
+    def workbench(self) -> LocalDuckDB:
         """The local DuckDB in which files are read."""
-        return Workbench(self.options.memory_limit)
+        return LocalDuckDB(self.options.memory_limit)
 
     def close(self) -> None:
         if "workbench" in vars(self):
@@ -146,7 +146,7 @@ class Engine(ABC):
         return f"_{purpose}_{next(self._serial)}"
 
     @abstractmethod
-    def work(self, purpose: str, select: str) -> Work:
+    def work(self, purpose: str, select: str) -> WorkTable:
         """Keep a query's rows for later statements."""
 
     @abstractmethod
@@ -164,7 +164,10 @@ class Engine(ABC):
         return self.take(self.workbench.table_of(made, result), result)
 
     def spread(
-        self, function: Callable[[Workbench, Sequence[Item]], tuple[str, Outcome]], items: Sequence[Item], types: Types
+        self,
+        function: Callable[[LocalDuckDB, Sequence[Item]], tuple[str, Outcome]],
+        items: Sequence[Item],
+        types: Types,
     ) -> tuple[str, list[Outcome]]:
         """Name the rows that `function` makes of the items in a workbench, and give each call's outcome, in order.
 
@@ -195,7 +198,7 @@ class Engine(ABC):
     def delete(self, table: Table, relation: str, by: Columns) -> None:
         """Remove the rows whose `by` columns are in the relation."""
 
-    def apply(self, table: Table, changes: Work, actions: Iterable[str], columns: Columns) -> None:
+    def apply(self, table: Table, changes: WorkTable, actions: Iterable[str], columns: Columns) -> None:
         """Write rows marked I, U or D in `_action`. Only `actions` occur, and updates change only `columns`."""
         marked = {action: f"(SELECT * FROM {changes} WHERE _action = '{action}')" for action in actions}
         if "D" in marked:
@@ -286,6 +289,13 @@ class Engine(ABC):
     @abstractmethod
     def utc_time(self, time: str, zone: str) -> str:
         """The UTC timestamp at which the clock of a time zone shows a time. Of two it is the later, as in files."""
+
+    @abstractmethod
+    def days_between(self, first: str, last: str) -> str:
+        """For a select list: a row for each date from the first to the last."""
+
+    def date_part(self, unit: str, day: str) -> str:
+        return f"date_part('{unit}', {day})"
 
     @abstractmethod
     def expression(self, duckdb_sql: str, types: Types) -> str:

@@ -7,15 +7,15 @@ from msgspec.structs import replace
 
 from starvault import sql
 from starvault.audit.deliveries import Delivery, encoded
-from starvault.engines import Work
+from starvault.engines import WorkTable
 from starvault.history import append, changes, journal, snapshot
 from starvault.history.journal import Revision
-from starvault.intake.blanking import personal_columns
-from starvault.intake.reader import Reader
 from starvault.model.design import Source
 from starvault.model.sources import is_mixed, side_tables
+from starvault.sources.blanking import personal_columns
+from starvault.sources.reader import Reader
 from starvault.timeline.run import Run, Scope
-from starvault.timeline.windows import Along
+from starvault.timeline.windows import KeyWindow
 
 __all__ = ["Revision", "blank", "revise"]
 
@@ -38,7 +38,7 @@ def revise(run: Run, reader: Reader, revision: Revision) -> None:
         step.rejected += sum(delivery.rows_rejected for delivery in revision.fresh)
 
 
-def blank(run: Run, reader: Reader, revision: Revision, keys: Work) -> None:
+def blank(run: Run, reader: Reader, revision: Revision, keys: WorkTable) -> None:
     """Give the keys the journal that they would have had if their personal columns had always been empty."""
     revise(run, reader, revision._replace(revisited=keys.name, is_erasure=True))
 
@@ -109,7 +109,7 @@ def _warn_of_postponements(run: Run, revision: Revision) -> None:
     new = [delivery for delivery in revision.fresh if delivery.run_id == run.id]
     if not (source.settings.business_dates and new and (source.mode == "snapshot" or source.settings.connection)):
         return
-    along, others = Along(source.key, "_as_of, _row"), [name for name in source.origin.columns if name != column]
+    along, others = KeyWindow(source.key, "_as_of, _row"), [name for name in source.origin.columns if name != column]
     was = f"{along.previous('_valid_from')} > _as_of AND {along.previous('_valid_from')} < _valid_from"
     is_postponed = f"{was} AND {along.previous('_as_of')} < _as_of AND NOT {along.changed(others)}"
     for scope in run.touched[source.table.label]:

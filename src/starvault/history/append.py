@@ -4,12 +4,12 @@ from collections import Counter
 
 from starvault import sql
 from starvault.audit.deliveries import Delivery
-from starvault.engines import Work
+from starvault.engines import WorkTable
 from starvault.history import journal
 from starvault.history.journal import Revision
-from starvault.intake.reader import Reader
 from starvault.model.design import Source
 from starvault.model.sources import side_tables
+from starvault.sources.reader import Reader
 from starvault.sql import MAX
 from starvault.timeline import values
 from starvault.timeline.run import Run, Scope
@@ -93,7 +93,7 @@ def as_events(run: Run, source: Source, rows: str) -> str:
         FROM {rows} e)"""
 
 
-def _settle(run: Run, reader: Reader, revision: Revision, staged: str, keys: Work) -> list[Scope]:
+def _settle(run: Run, reader: Reader, revision: Revision, staged: str, keys: WorkTable) -> list[Scope]:
     """Keys with several copies, or whose copy was withdrawn: the earliest copy in force counts."""
     source, engine, key = revision.source, run.engine, revision.source.origin.key
     stored, columns = journal.stored_rows(run, source, keys), sql.names([*source.stored, *PLACE])

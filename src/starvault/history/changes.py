@@ -9,12 +9,12 @@ from starvault import sql
 from starvault.errors import RefusedFile
 from starvault.history import journal
 from starvault.history.journal import DELIVERY_ORDER, Revision
-from starvault.intake.reader import Reader
-from starvault.intake.refusals import FUTURE, refuse_all
+from starvault.sources.reader import Reader
+from starvault.sources.refusals import FUTURE, refuse_all
 from starvault.sql import MAX, MIN, quote
 from starvault.timeline import values
 from starvault.timeline.run import Run, Scope
-from starvault.timeline.windows import Along
+from starvault.timeline.windows import KeyWindow
 
 
 def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
@@ -104,15 +104,15 @@ class Feed:
     def _order_first_by(self, column: str) -> None:
         self.order, self.placed_by = f"{column}, {self.order}", [*self.placed_by, column]
 
-    def _along(self, *, single: bool = False) -> Along:
-        return Along(self.key, self.order, single=single)
+    def _along(self, *, single: bool = False) -> KeyWindow:
+        return KeyWindow(self.key, self.order, single=single)
 
     def _in_lives(self, events: str) -> str:
         """The events with `_life`: when their key's counter of versions last started again.
 
         An event starts a life if it follows a deletion in time and in delivery, with a version that is no higher.
         """
-        key, by_time = sql.names(self.key), Along(self.key, "_effective")
+        key, by_time = sql.names(self.key), KeyWindow(self.key, "_effective")
         deleted = f"(SELECT {key} FROM {events} e WHERE _is_deletion)"
         ranked = f"""
             SELECT {key}, _effective, _is_deletion,
@@ -164,7 +164,7 @@ class Feed:
         """
         marked, by_time = (
             self._with_last_rows(events),
-            Along(self.key, sql.listed(self.by_version, "_effective, _as_of")),
+            KeyWindow(self.key, sql.listed(self.by_version, "_effective, _as_of")),
         )
         self.order = sql.listed(self.by_version, "_effective", DELIVERY_ORDER)
         self._order_first_by("_seen_at")
@@ -184,7 +184,7 @@ class Feed:
 
     def _warn_of_lost_deletions(self, events: str) -> None:
         """A deletion that was delivered last, but whose missing or repeated time or version sorts it earlier."""
-        along, by_delivery, key = self._along(), Along(self.key, DELIVERY_ORDER), sql.names(self.key)
+        along, by_delivery, key = self._along(), KeyWindow(self.key, DELIVERY_ORDER), sql.names(self.key)
         new = journal.brought_by(self.engine, [one for one in self.revision.fresh if one.run_id == self.run.id])
         suspect = [f"{along.previous('_row')} IS NULL"]
         if self.settings.effective_at:

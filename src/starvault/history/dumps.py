@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from starvault import sql
 from starvault.audit.deliveries import Delivery
-from starvault.engines import Engine, Work
+from starvault.engines import Engine, WorkTable
 from starvault.errors import RefusedFile
 from starvault.history.journal import Revision
-from starvault.intake.reader import Reader
-from starvault.intake.refusals import IncompleteDump, SecondVersion, refuse_all
 from starvault.model.design import Source
+from starvault.sources.reader import Reader
+from starvault.sources.refusals import IncompleteDump, SecondVersion, refuse_all
 from starvault.timeline.run import Run
 
 FEW_DELETES = 10
@@ -162,7 +162,7 @@ def _held(run: Run, source: Source) -> list[tuple[dt.datetime, int]]:
         WHERE j._op <> 'D' GROUP BY r._as_of""")
 
 
-def refuse_second_versions(run: Run, reader: Reader, source: Source, chain: Chain, copies: Work) -> None:
+def refuse_second_versions(run: Run, reader: Reader, source: Source, chain: Chain, copies: WorkTable) -> None:
     """Two files that share most keys are not parts of one dump. `copies` holds the rows whose keys stand twice."""
     files = {part.delivery_id: part for dump in chain.fresh if len(dump.parts) > 1 for part in dump.parts}
     if not files:

@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 from starvault import sql
 from starvault.audit.deliveries import Delivery
-from starvault.engines import Engine, Work
+from starvault.engines import Engine, WorkTable
 from starvault.errors import RefusedFile
-from starvault.intake.blanking import personal_columns
-from starvault.intake.reader import Reader
-from starvault.intake.refusals import refuse_all
 from starvault.model.design import Source
 from starvault.model.sources import is_mixed
 from starvault.model.table import Columns
+from starvault.sources.blanking import personal_columns
+from starvault.sources.reader import Reader
+from starvault.sources.refusals import refuse_all
 from starvault.sql import MAX, quote
 from starvault.timeline import values
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.sync import insert, sync
-from starvault.timeline.windows import Along
+from starvault.timeline.windows import KeyWindow
 
 DELIVERY_ORDER = "_as_of, _part, _row"
 
@@ -99,7 +99,7 @@ def event_start(engine: Engine, source: Source) -> str:
     return sql.clamped(f"coalesce({effective}, _as_of)") if effective else "_as_of"
 
 
-def lowest_from_here(along: Along, value: str) -> str:
+def lowest_from_here(along: KeyWindow, value: str) -> str:
     """The lowest value of this row and the later ones. The order is turned round, as engines keep a running
     minimum cheaply only from the start."""
     turned = sql.listed(
@@ -111,12 +111,12 @@ def lowest_from_here(along: Along, value: str) -> str:
     )
 
 
-def twins(engine: Engine, rows: str, key: Iterable[str]) -> Work:
+def twins(engine: Engine, rows: str, key: Iterable[str]) -> WorkTable:
     """The keys that stand more than once."""
     return engine.work("twins", f"SELECT {sql.names(key)} FROM {rows} s GROUP BY {sql.names(key)} HAVING count(*) > 1")
 
 
-def numbered_copies(run: Run, revision: Revision, rows: str, key: Columns) -> Work:
+def numbered_copies(run: Run, revision: Revision, rows: str, key: Columns) -> WorkTable:
     """Rows that share keys, with `_copy` counting from each key's earliest."""
     window = f"OVER (PARTITION BY {sql.names(key)} ORDER BY {DELIVERY_ORDER})"
     return run.engine.work(
@@ -172,7 +172,7 @@ def _conflict(
     )
 
 
-def stored_rows(run: Run, source: Source, keys: Work) -> Work:
+def stored_rows(run: Run, source: Source, keys: WorkTable) -> WorkTable:
     return run.engine.work("stored", f"SELECT * FROM {Scope(keys.name).within(source.table, source.origin.key)} j")
 
 
@@ -184,7 +184,7 @@ def begin(run: Run, revision: Revision, wanted: str, *, single: bool) -> list[Sc
     return [Scope(None, rows, new=True, single=single, added=rows, deliveries=brought)]
 
 
-def rewrite(run: Run, revision: Revision, keys: Work, wanted: str, stored: Work) -> list[Scope]:
+def rewrite(run: Run, revision: Revision, keys: WorkTable, wanted: str, stored: WorkTable) -> list[Scope]:
     """Give the touched keys the rows that their deliveries of this era give."""
     if is_mixed(revision.source):
         wanted = _after_earlier_eras(run, revision, wanted, stored) if revision.after else wanted
@@ -193,7 +193,7 @@ def rewrite(run: Run, revision: Revision, keys: Work, wanted: str, stored: Work)
     return write(run, revision.source, keys, wanted, stored, reread=reread)
 
 
-def _after_earlier_eras(run: Run, revision: Revision, wanted: str, stored: Work) -> str:
+def _after_earlier_eras(run: Run, revision: Revision, wanted: str, stored: WorkTable) -> str:
     """The earlier eras' rows stay as they are, but for the end of each key's last. No new row starts before that."""
     key, last = revision.source.key, revision.last_before(stored)
     columns = [name for name in revision.source.table.columns if name != "_event"]
@@ -215,7 +215,7 @@ def _after_earlier_eras(run: Run, revision: Revision, wanted: str, stored: Work)
         SELECT {sql.names(columns)} FROM {own})"""
 
 
-def write(run: Run, source: Source, keys: Work, wanted: str, stored: Work, *, reread: bool) -> list[Scope]:
+def write(run: Run, source: Source, keys: WorkTable, wanted: str, stored: WorkTable, *, reread: bool) -> list[Scope]:
     """Give the touched keys their wanted rows. Unless a stored row's file was `reread`, its values cannot differ."""
     rows = run.engine.work("journal", f"SELECT * FROM {wanted} w")
     settled = () if reread else tuple(name for name in source.stored if name not in source.key)
@@ -228,7 +228,7 @@ def write(run: Run, source: Source, keys: Work, wanted: str, stored: Work, *, re
     return [Scope(keys.name, rows.name, stored.name, added=added, extended=extended)]
 
 
-def _any_early(run: Run, source: Source, added: str, stored: Work) -> bool:
+def _any_early(run: Run, source: Source, added: str, stored: WorkTable) -> bool:
     key = source.origin.key
     last = f"(SELECT {sql.names(key)}, max(_valid_from) AS _last FROM {stored} GROUP BY {sql.names(key)})"
     early = (

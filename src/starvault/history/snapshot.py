@@ -11,14 +11,14 @@ A key whose row was rejected is not sighted in that dump.
 """
 
 from starvault import sql
-from starvault.engines import Work
+from starvault.engines import WorkTable
 from starvault.history import journal
 from starvault.history.dumps import Chain, at_any, guard, refuse_second_versions, warn_of_doubtful_dumps
 from starvault.history.journal import DELIVERY_ORDER, Revision
-from starvault.intake.reader import Intake, Reader
+from starvault.sources.reader import Intake, Reader
 from starvault.sql import MAX, MIN, quote
 from starvault.timeline.run import Run, Scope
-from starvault.timeline.windows import Along
+from starvault.timeline.windows import KeyWindow
 
 
 def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
@@ -60,7 +60,7 @@ class Snapshots:
         wanted = self.located(wanted) if self.chain.successors else wanted
         return journal.rewrite(self.run, self.revision, keys, wanted, stored)
 
-    def with_stored(self, changes: str) -> tuple[str, Work, Work]:
+    def with_stored(self, changes: str) -> tuple[str, WorkTable, WorkTable]:
         """The fresh sightings, the touched keys and their stored rows. A successor's dates may move too."""
         engine, key = self.engine, sql.names(self.key)
         redated = [dump.as_of for dump in self.chain.successors if self.source.settings.effective_at]
@@ -105,7 +105,7 @@ class Snapshots:
                 WHERE n._row IS NULL OR p._as_of IS NULL OR p._is_unknown OR {sql.differ(self.compared, "n", "p")}) c
             WHERE NOT {self.rejected("c", "c._as_of")})"""
 
-    def read_changed_lines(self) -> tuple[str, Work, Work] | None:
+    def read_changed_lines(self) -> tuple[str, WorkTable, WorkTable] | None:
         """The same from the lines that differ, where one file follows one file and that proves enough."""
         engine, source, fresh = self.engine, self.source, self.revision.fresh
         previous = self.chain.fresh[0].previous if len(fresh) == 1 and not source.deleted_when else None
@@ -169,7 +169,7 @@ class Snapshots:
     def nulls(self, *more: str) -> list[str]:
         return [self.engine.cast("NULL", kind) for kind in (*self.values.values(), *more)]
 
-    def implied(self, keys: Work, stored: Work) -> str:
+    def implied(self, keys: WorkTable, stored: WorkTable) -> str:
         """The touched keys' stored states at each successor or, where it rejected them, at the dump after."""
         places = (
             f"SELECT {sql.names(self.key, 'k')}, d.as_of FROM {keys} k CROSS JOIN {self.dumps} d WHERE d.is_successor"
@@ -190,7 +190,7 @@ class Snapshots:
 
     def as_journal(self, sightings: str, *, single: bool = False) -> str:
         """Keep the sightings that are changes, and date them."""
-        along, start = Along(self.key, "_as_of", single=single), "c._as_of"
+        along, start = KeyWindow(self.key, "_as_of", single=single), "c._as_of"
         was_present = f"coalesce({along.previous('_is_present')}, FALSE)"
         marks = {"_was_present": was_present, "_differs": along.changed(self.compared)}
         effective = journal.effective_at(self.engine, self.source)

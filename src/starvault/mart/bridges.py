@@ -10,7 +10,7 @@ from starvault.timeline import sync
 from starvault.timeline.derive import derive, own_states
 from starvault.timeline.lookups import Joiner, Rows
 from starvault.timeline.run import Run, Scope
-from starvault.timeline.windows import Along, merged
+from starvault.timeline.windows import KeyWindow, merged
 
 
 def update(run: Run, bridge: Bridge) -> None:
@@ -87,7 +87,7 @@ def _backdated(run: Run, first: Role, rows: Rows) -> Rows:
             SELECT r.*, h._since FROM {rows.relation} r
             JOIN (SELECT {as_named_by(first, dimension)}, _since, _until FROM {dimension.rows.origin.table}) h
               ON {sql.equal(first.by, "r", "h")} AND h._since <= r._valid_from AND r._valid_from < h._until"""
-    earliest = Along([*first.by, "_since"]).first("_valid_from")
+    earliest = KeyWindow([*first.by, "_since"]).first("_valid_from")
     start = f"CASE WHEN _valid_from = {earliest} THEN _since ELSE _valid_from END"
     return Rows(f"(SELECT {sql.names(rows.columns)}, {start} AS _valid_from, _valid_to FROM ({born}) b)", rows.columns)
 
@@ -98,7 +98,7 @@ def _weighted(run: Run, bridge: Bridge, relations: str) -> str:
     keys, parts, whole = [role.column for role in bridge.roles.values()], list(bridge.rows.values), 10**WEIGHT_PLACES
     owner = quote(first.column)
     cuts = f"SELECT {owner}, _valid_from FROM {relations} UNION SELECT {owner}, _valid_to FROM {relations}"
-    stretches = f"SELECT c.*, {Along([first.column]).following('_valid_from')} AS _valid_to FROM ({cuts}) c"
+    stretches = f"SELECT c.*, {KeyWindow([first.column]).following('_valid_from')} AS _valid_to FROM ({cuts}) c"
     together = f"PARTITION BY {owner}, _valid_from"
     by_business_key = sql.listed(f"{quote(part)} NULLS LAST" for part in parts)
     counted = f"""
@@ -112,4 +112,4 @@ def _weighted(run: Run, bridge: Bridge, relations: str) -> str:
     weight = engine.cast(f"{units} * {1 / whole:.{WEIGHT_PLACES}f}", bridge.table.columns["weight"])
     grouped = sql.names([*keys, *first.by, "_valid_from", "_valid_to"])
     weighted = f"(SELECT {grouped}, {weight} AS weight FROM ({counted}) c GROUP BY {grouped})"
-    return merged(weighted, Along(keys), ["weight"], [*keys, *first.by, "weight"], keep_last=False)
+    return merged(weighted, KeyWindow(keys), ["weight"], [*keys, *first.by, "weight"], keep_last=False)

@@ -10,7 +10,7 @@ from starvault.timeline import sync
 from starvault.timeline.derive import derive, own_states
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.scope import scopes
-from starvault.timeline.windows import Along, last_of, merged
+from starvault.timeline.windows import KeyWindow, last_of, merged
 
 
 def update(run: Run, dimension: Dimension) -> Moves:
@@ -53,7 +53,7 @@ def real_rows(run: Run, dimension: Dimension, scope: Scope, extra: Columns) -> s
     """The rows that the scope's members should have, with `extra` columns of the origin but no surrogate keys."""
     rows, lifespan = dimension.rows, ("_since", "_until") if dimension.reused else ()
     birth, end = lifespan or (MIN, MAX)
-    along = Along((*dimension.key, *lifespan[:1]), single=scope.single and not rows.lookups)
+    along = KeyWindow((*dimension.key, *lifespan[:1]), single=scope.single and not rows.lookups)
     fixed = (*dimension.key, *lifespan, *extra)
     states = derive(run, rows, scope, own_states(rows, scope, *fixed), fixed)
     shown, columns = _as_shown(dimension, states, along, fixed)
@@ -71,7 +71,7 @@ def real_rows(run: Run, dimension: Dimension, scope: Scope, extra: Columns) -> s
     return f"(SELECT {cells} FROM {versions} v)"
 
 
-def _as_shown(dimension: Dimension, states: str, along: Along, fixed: Columns) -> tuple[str, list[str]]:
+def _as_shown(dimension: Dimension, states: str, along: KeyWindow, fixed: Columns) -> tuple[str, list[str]]:
     """Each state with what its attributes show, by their types, and the names of those columns."""
     marks, cells = {}, {}
     for number, (name, kind) in enumerate(dimension.scd.items()):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from starvault import sql
 from starvault.audit.tables import DELIVERIES
-from starvault.engines import Work
+from starvault.engines import WorkTable
 from starvault.history.dumps import at_any
 from starvault.mart.members import UNKNOWN, Moves, as_named_by, is_deep
 from starvault.model.design import Dimension, Fact, Role
@@ -17,7 +17,7 @@ from starvault.timeline.derive import derive
 from starvault.timeline.lookups import Rows
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.scope import scopes
-from starvault.timeline.windows import Along, last_of, point_join
+from starvault.timeline.windows import KeyWindow, last_of, point_join
 from starvault.vault.keys import with_link_key
 
 
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     scope: Scope
     stored: str  # the table's rows that these replace
     read: str  # as derived from history
-    keyed: Work  # with the keys of real dimension rows; NULL where there is none
+    keyed: WorkTable  # with the keys of real dimension rows; NULL where there is none
 
 
 def prepare(run: Run, fact: Fact, moves: Mapping[str, Moves]) -> list[Batch]:
@@ -89,7 +89,7 @@ def _rows(run: Run, fact: Fact, scope: Scope, dumps: str) -> str:
     carry = [name for name in base.columns if name in fact.table.columns and name not in made]
     rows = derive(run, fact.rows, scope, base, carry)
     if fact.keep_deleted:
-        rows = last_of(rows, Along(origin.key, single=scope.single))
+        rows = last_of(rows, KeyWindow(origin.key, single=scope.single))
     return f"(SELECT {sql.listed(sql.names([*carry, *fact.rows.values]), sql.aliased(added))} FROM {rows} r)"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from starvault import sql
 from starvault.audit.tables import INFERRED
-from starvault.engines import Work
+from starvault.engines import WorkTable
 from starvault.mart import members
 from starvault.mart.members import UNKNOWN, Moves
 from starvault.model.design import Dimension
@@ -12,14 +12,14 @@ from starvault.sql import MAX, MIN, quote
 from starvault.timeline import sync, values
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.sync import Changes
-from starvault.timeline.windows import Along
+from starvault.timeline.windows import KeyWindow
 
 MANY_BEFORE = 10
 
 
 def holes(run: Run, dimension: Dimension, who: str) -> str:
     """The inferred row that each hole of the members in `who` would get."""
-    key, along = dimension.key, Along(dimension.key, "valid_from")
+    key, along = dimension.key, KeyWindow(dimension.key, "valid_from")
     copied = sql.names([*key, *members.attributes(dimension)])
     nothing = sql.listed(sql.names(key), members.defaults(run.engine, dimension).values())
     return f"""(
@@ -37,7 +37,7 @@ def holes(run: Run, dimension: Dimension, who: str) -> str:
             WHERE NOT {sql.among(key, "w", "known_rows")}) h)"""
 
 
-def shaken(run: Run, dimension: Dimension, changes: Changes) -> Work | None:
+def shaken(run: Run, dimension: Dimension, changes: Changes) -> WorkTable | None:
     """The inferred rows of the members whose real rows change."""
     everything = dimension.table.label in run.stale
     if not (changes or everything):
@@ -54,7 +54,7 @@ def _stands_in(dimension: Dimension, row: str, others: str) -> str:
     return f"EXISTS (SELECT 1 FROM {others} o WHERE {place} AND NOT {differs})"
 
 
-def hand_over(run: Run, dimension: Dimension, changes: Changes, shaken: Work) -> Work | None:
+def hand_over(run: Run, dimension: Dimension, changes: Changes, shaken: WorkTable) -> WorkTable | None:
     """Remove each `missing` row whose facts all lie in one new row, and name the row that takes its key."""
     missing = f"(SELECT * FROM {shaken} WHERE valid_from = {MIN} AND valid_to = {MAX})"
     facts = [
@@ -77,7 +77,7 @@ def hand_over(run: Run, dimension: Dimension, changes: Changes, shaken: Work) ->
     return takeovers
 
 
-def vacate(run: Run, dimension: Dimension, shaken: Work, takeovers: Work | None, moves: Moves) -> None:
+def vacate(run: Run, dimension: Dimension, shaken: WorkTable, takeovers: WorkTable | None, moves: Moves) -> None:
     """The facts of an inferred row that its hole would no longer get must be placed again."""
     moves.inferred_changed |= bool(takeovers)
     if takeovers:
@@ -145,7 +145,7 @@ def resolve_all(run: Run, dimension: str) -> None:
     run.engine.update(INFERRED, run.engine.work("resolved", resolved).name, ("resolved_run_id",))
 
 
-def _remove(run: Run, dimension: Dimension, rows: Work) -> None:
+def _remove(run: Run, dimension: Dimension, rows: WorkTable) -> None:
     table = dimension.table
     run.engine.delete(table, f"(SELECT _key AS {quote(dimension.surrogate)} FROM {rows})", table.key)
     run.tally(table.label).deleted += rows.rows

@@ -1,7 +1,7 @@
 """Writes a dimension's rows so that surrogate keys survive."""
 
 from starvault import sql
-from starvault.engines import Engine, Work
+from starvault.engines import Engine, WorkTable
 from starvault.model.design import Dimension, Fact, Role
 from starvault.model.dimensions import COMPANION, FLAGS
 from starvault.model.naming import INTERVAL
@@ -19,7 +19,7 @@ class Moves:
 
     def __init__(self) -> None:
         self.vacated: list[str] = []  # selects of `_key`, `valid_from`, `valid_to`: times that a row no longer covers
-        self.shaken: list[Work] = []  # inferred rows whose member's real rows changed
+        self.shaken: list[WorkTable] = []  # inferred rows whose member's real rows changed
         self.released: list[str] = []  # selects of `_key`: rows that lost a fact
         self.inferred_changed = False
 
@@ -84,7 +84,7 @@ def compare(run: Run, dimension: Dimension, wanted: str, stored: str, *, extende
     )
 
 
-def write(run: Run, dimension: Dimension, changes: Changes, takeovers: Work | None = None) -> None:
+def write(run: Run, dimension: Dimension, changes: Changes, takeovers: WorkTable | None = None) -> None:
     """A new row takes the surrogate key of a deleted one that it overlaps, or the one that `takeovers` gives it."""
     if not changes:
         return
@@ -93,7 +93,7 @@ def write(run: Run, dimension: Dimension, changes: Changes, takeovers: Work | No
     heirs.write(run, dimension.table, changes, (*dimension.key, "valid_from"), inheriting)
 
 
-def _heirs(run: Run, dimension: Dimension, changes: Changes) -> list[Work]:
+def _heirs(run: Run, dimension: Dimension, changes: Changes) -> list[WorkTable]:
     """Pair new and deleted rows with equal type 2 values. If stored values may be outdated, then pair the rest."""
     if not (changes.has("I") and changes.has("D")):
         return []

@@ -9,7 +9,7 @@ from starvault.sql import quote
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.scope import touched_keys
 from starvault.timeline.sync import sync
-from starvault.timeline.windows import Along, last_of
+from starvault.timeline.windows import KeyWindow, last_of
 
 
 def update(run: Run) -> None:
@@ -38,7 +38,7 @@ def _point(run: Run, dimension: Dimension, role: Role, target: Dimension, concer
     members = f"""(
         SELECT {as_named_by(role, target)}, {quote(target.surrogate)} AS _key, valid_from
         FROM {target.table} WHERE NOT is_inferred)"""
-    latest = last_of(Scope(stored.name).within(members, role.by), Along(role.by, "valid_from"))
+    latest = last_of(Scope(stored.name).within(members, role.by), KeyWindow(role.by, "valid_from"))
     cells = {name: quote(name, "s") for name in columns} | {role.column: f"coalesce(t._key, {UNKNOWN})"}
     wanted = f"(SELECT {sql.aliased(cells)} FROM {stored} s LEFT JOIN {latest} t ON {sql.equal(role.by, 's', 't')})"
     if changes := sync(run, dataclasses.replace(dimension.table, columns=columns), wanted, stored.name):

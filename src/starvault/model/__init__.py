@@ -7,11 +7,11 @@ from starvault.model.calendars import build_calendar
 from starvault.model.derivations import Context
 from starvault.model.design import Frozen, Mart, Source, Target, Vault
 from starvault.model.dimensions import build_dimension, masters_of, members_of
-from starvault.model.document import Place
+from starvault.model.document import YamlPath
 from starvault.model.facts import build_aggregate, build_bridge, build_fact
 from starvault.model.functions import Modules
 from starvault.model.naming import check_names
-from starvault.model.reading import Reading
+from starvault.model.read_options import ReadOptions
 from starvault.model.roles import Roles
 from starvault.model.settings import Settings
 from starvault.model.sources import build_reading, build_source, check_zone
@@ -22,10 +22,10 @@ from starvault.model.vault import VaultBuilder
 
 class Model(Frozen, frozen=True, kw_only=True):
     settings: Settings
-    place: Place
+    place: YamlPath
     modules: Modules
     sources: dict[str, Source]
-    readings: dict[str, Reading]
+    readings: dict[str, ReadOptions]
     vault: Vault
     mart: Mart
 
@@ -42,7 +42,7 @@ class Model(Frozen, frozen=True, kw_only=True):
         return {table.label: table for table in (*(target.table for target in self.targets()), *effectivity)}
 
 
-def build_model(asked: Settings, top: Place, modules: Modules, kept: Mapping[str, Types] | None = None) -> Model:
+def build_model(asked: Settings, top: YamlPath, modules: Modules, kept: Mapping[str, Types] | None = None) -> Model:
     """Validate the settings. `kept` holds, by source, the columns that history has from earlier models."""
     for section in ("sources", "dimensions", "facts", "bridges", "aggregates", "views"):
         check_names(getattr(asked, section), top / section, of_tables=True)
@@ -64,7 +64,7 @@ def build_model(asked: Settings, top: Place, modules: Modules, kept: Mapping[str
     return model
 
 
-def _build_mart(asked: Settings, context: Context, vault: Vault, top: Place) -> Mart:
+def _build_mart(asked: Settings, context: Context, vault: Vault, top: YamlPath) -> Mart:
     dates = asked.dates or settings.Dates()
     check_zone(dates.timezone, top / "dates" / "timezone")
     dimensions = [(name, dimension, top / "dimensions" / name) for name, dimension in asked.dimensions.items()]

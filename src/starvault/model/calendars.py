@@ -5,7 +5,7 @@ import datetime as dt
 from starvault.model import settings
 from starvault.model.derivations import Builder, Context, spelled_out, types_of
 from starvault.model.design import Calendar, Origin
-from starvault.model.document import Place
+from starvault.model.document import YamlPath
 from starvault.model.naming import layout
 from starvault.model.table import Table
 from starvault.model.types import Types
@@ -18,7 +18,7 @@ HOLIDAY = {"is_holiday": "boolean", "holiday_name": "text"}
 TIME = {"time_key": "integer", "time": "text", "hour": "integer", "minute": "integer", "second": "integer"}
 
 
-def build_calendar(name: str, asked: settings.Times, context: Context, place: Place) -> Calendar:
+def build_calendar(name: str, asked: settings.Times, context: Context, place: YamlPath) -> Calendar:
     own, definition = _dates(asked, place) if isinstance(asked, settings.Dates) else (TIME, {})
     key = (f"{name}_key",)
     builder = Builder(context, Origin(table=Table("mart", f"dim_{name}", own, key), key=key, columns=own), place)
@@ -34,7 +34,7 @@ def build_calendar(name: str, asked: settings.Times, context: Context, place: Pl
     )
 
 
-def _dates(asked: settings.Dates, place: Place) -> tuple[Types, dict[str, str]]:
+def _dates(asked: settings.Dates, place: YamlPath) -> tuple[Types, dict[str, str]]:
     try:
         bounds = [dt.date.fromisoformat(day) for day in (asked.from_, asked.to) if day]
     except ValueError:

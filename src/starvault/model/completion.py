@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from msgspec.structs import replace
 
 from starvault.model import settings
-from starvault.model.document import Place
+from starvault.model.document import YamlPath
 from starvault.model.naming import columns_of
 from starvault.model.reflected import Reflected
 from starvault.model.relationships import Relationships
@@ -14,7 +14,7 @@ from starvault.model.settings import Settings, as_tuple
 from starvault.model.types import is_exact_number
 
 
-def check_connections(asked: Settings, top: Place) -> None:
+def check_connections(asked: Settings, top: YamlPath) -> None:
     """What can be refused without asking a database."""
     for name, source in asked.sources.items():
         place, named = top / "sources" / name, sum(map(bool, (source.table, source.query, source.orm)))
@@ -29,7 +29,7 @@ def check_connections(asked: Settings, top: Place) -> None:
                 raise (place / "purged").error("a key that a dump lacks is deleted. Use `mode: changes` or `append`.")
 
 
-def completed(asked: Settings, top: Place, reflect: Callable[[str, settings.Source], Reflected]) -> Settings:
+def completed(asked: Settings, top: YamlPath, reflect: Callable[[str, settings.Source], Reflected]) -> Settings:
     asked = Relationships(asked, reflect).as_lookups()
     sources = {
         name: _source(source, reflect(name, source), top / "sources" / name) if source.connection else source
@@ -38,7 +38,7 @@ def completed(asked: Settings, top: Place, reflect: Callable[[str, settings.Sour
     return replace(asked, sources=sources)
 
 
-def _source(asked: settings.Source, found: Reflected, place: Place) -> settings.Source:
+def _source(asked: settings.Source, found: Reflected, place: YamlPath) -> settings.Source:
     """Each column's `header` becomes its name in the database."""
     plain = _plain_names(found.columns)
     spelled = {name.casefold(): own for own, name in plain.items()} | {name: name for name in found.columns}
@@ -48,7 +48,7 @@ def _source(asked: settings.Source, found: Reflected, place: Place) -> settings.
     columns: dict[str, str | settings.Column | None] = {}
     named: dict[str, str] = {}
 
-    def add(name: str, column: str | settings.Column | None, at: Place) -> None:
+    def add(name: str, column: str | settings.Column | None, at: YamlPath) -> None:
         column = settings.Column(type=column) if isinstance(column, str) else column
         spellings = (*as_tuple(column.header if column else None), name)
         own = next(filter(None, (spelled.get(one) or spelled.get(one.casefold()) for one in spellings)), None)

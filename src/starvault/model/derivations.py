@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from starvault import sql
 from starvault.model import settings, types
 from starvault.model.design import Definition, Derivation, Expression, Function, Lookup, Origin, Source, Value
-from starvault.model.document import Place
+from starvault.model.document import YamlPath
 from starvault.model.expressions import Namespace, column, meaning, owner
 from starvault.model.functions import Modules
 from starvault.model.naming import check_names, columns_of
@@ -40,7 +40,7 @@ def copied(columns: Types, names: Sequence[str]) -> dict[str, Value]:
     return {name: plain(column(name, columns[name])) for name in names}
 
 
-def spelled_out(asked: Sequence[str] | Mapping[str, object], shape: type[V], place: Place) -> dict[str, V]:
+def spelled_out(asked: Sequence[str] | Mapping[str, object], shape: type[V], place: YamlPath) -> dict[str, V]:
     """A list of names, or a mapping with shorthands, as full settings."""
     entries = asked if isinstance(asked, Mapping) else dict.fromkeys(asked)
     check_names(asked, place)
@@ -53,7 +53,7 @@ def spelled_out(asked: Sequence[str] | Mapping[str, object], shape: type[V], pla
 class Builder:
     """Collects one table's lookups and values."""
 
-    def __init__(self, context: Context, origin: Origin, place: Place) -> None:
+    def __init__(self, context: Context, origin: Origin, place: YamlPath) -> None:
         self.context, self.origin, self.place = context, origin, place
         self.lookups: dict[str, Lookup] = {}
         self.values: dict[str, Value] = {}
@@ -104,7 +104,7 @@ class Builder:
                 backdate and "backdated",
             )
 
-    def reference(self, by: Sequence[str], kinds: Sequence[str], place: Place) -> tuple[Value, ...]:
+    def reference(self, by: Sequence[str], kinds: Sequence[str], place: YamlPath) -> tuple[Value, ...]:
         """Expressions that name a key, each in the type of its part of that key."""
         if len(by) != len(kinds):
             raise place.error(f"it gives {len(by)} columns for a key of {len(kinds)}. Name one for each part.")
@@ -119,7 +119,7 @@ class Builder:
             parts.append(Value(type=kind, expression=found, form="text" if kind == "text" else "plain"))
         return tuple(parts)
 
-    def value(self, name: str, asked: settings.Value, place: Place) -> Value:
+    def value(self, name: str, asked: settings.Value, place: YamlPath) -> Value:
         kind = declared_type(asked.type, place / "type") if asked.type else None
         if asked.python:
             if asked.from_ or not kind:

@@ -6,7 +6,7 @@ from starvault import sql
 from starvault.model import settings
 from starvault.model.derivations import Builder, Context, copied, phrase, spelled_out
 from starvault.model.design import Dimension, Expression, Hub, Lookup, Origin, SameAs, Vault
-from starvault.model.document import Place
+from starvault.model.document import YamlPath
 from starvault.model.expressions import owner
 from starvault.model.naming import INTERVAL, layout, mart_table
 from starvault.model.roles import CALENDARS, Roles
@@ -17,7 +17,7 @@ FLAGS = {"is_current": "boolean", "is_deleted": "boolean", "is_inferred": "boole
 COMPANION = {3: "previous_", 6: "current_"}
 
 
-def members_of(name: str, asked: settings.Dimension, context: Context, vault: Vault, place: Place) -> Origin:
+def members_of(name: str, asked: settings.Dimension, context: Context, vault: Vault, place: YamlPath) -> Origin:
     if name in CALENDARS:
         raise place.error(f"`{name}` is built in. Set it up under `{name}s`, or give this dimension another name.")
     if bool(asked.source) == bool(asked.hub):
@@ -30,14 +30,14 @@ def members_of(name: str, asked: settings.Dimension, context: Context, vault: Va
     return source.origin
 
 
-def masters_of(asked: settings.Dimension, vault: Vault, place: Place) -> SameAs:
+def masters_of(asked: settings.Dimension, vault: Vault, place: YamlPath) -> SameAs:
     if asked.hub not in vault.same_as:
         raise (place / "same_as").error("it needs a `hub` that has an entry under the vault's `same_as`.")
     return vault.same_as[asked.hub]
 
 
 def build_dimension(
-    name: str, asked: settings.Dimension, context: Context, vault: Vault, roles: Roles, place: Place
+    name: str, asked: settings.Dimension, context: Context, vault: Vault, roles: Roles, place: YamlPath
 ) -> Dimension:
     origin, hub = roles.members[name], vault.hubs.get(asked.hub or "")
     builder = Builder(context, origin, place)

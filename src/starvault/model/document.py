@@ -20,14 +20,14 @@ Entries = dict[str, tuple[yaml.Node, yaml.Node]]  # a mapping's keys and values,
 MAX_NODES = 500_000  # aliases can make a small file stand for an enormous one
 
 
-class Place:
+class YamlPath:
     """A path of settings in the model file."""
 
     def __init__(self, file: Path, root: yaml.Node | None, path: tuple[Step, ...] = ()) -> None:
         self.file, self.root, self.path = file, root, path
 
-    def __truediv__(self, step: Step) -> "Place":
-        return Place(self.file, self.root, (*self.path, step))
+    def __truediv__(self, step: Step) -> "YamlPath":
+        return YamlPath(self.file, self.root, (*self.path, step))
 
     def line(self) -> int:
         node, line = self.root, 0
@@ -74,7 +74,7 @@ class Place:
         return re.sub(r"\$\{(\w+)\}", variable, text)
 
 
-def read_settings(file: Path) -> tuple[Settings, Place]:
+def read_settings(file: Path) -> tuple[Settings, YamlPath]:
     try:
         root = yaml.compose(file.read_bytes(), yaml.CSafeLoader)
     except FileNotFoundError:
@@ -84,7 +84,7 @@ def read_settings(file: Path) -> tuple[Settings, Place]:
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<byte string>",', "at").split())
         raise ModelError(f"{file.name} is not valid YAML: {problem}") from None
-    top = Place(file, root)
+    top = YamlPath(file, root)
     try:
         data = _plain(root, top, iter(range(MAX_NODES))) if root else {}
     except (RecursionError, StopIteration):
@@ -123,7 +123,7 @@ def _merged(node: yaml.MappingNode) -> list[yaml.Node]:
     ]
 
 
-def _plain(node: yaml.Node, place: Place, budget: Iterator[int]) -> Any:
+def _plain(node: yaml.Node, place: YamlPath, budget: Iterator[int]) -> Any:
     """YAML as data, without its guesses: a column named `on`, the code `007` and a date all stay text."""
     next(budget)
     if isinstance(node, yaml.MappingNode):

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from starvault import sql
 from starvault.model import aggregates, types
 from starvault.model.design import Expression, Operand, Total
-from starvault.model.document import Place
+from starvault.model.document import YamlPath
 from starvault.model.types import Types
 from starvault.sql import string
 
@@ -100,20 +100,20 @@ class Namespace:
         spellings = (aliases or {}) | {name: name for name in columns}
         self._names = {spelling.casefold(): name for spelling, name in spellings.items()}
 
-    def resolve(self, spelling: str, place: Place) -> str:
+    def resolve(self, spelling: str, place: YamlPath) -> str:
         if spelling.casefold() not in self._names:
             if CHANGEABLE.fullmatch(spelling.lower()) and spelling.lower().startswith(("current_", "localtime")):
                 raise _changeable(spelling, place)
             raise place.unknown("column", spelling, self.columns)
         return self._names[spelling.casefold()]
 
-    def condition(self, text: str, place: Place) -> Expression:
+    def condition(self, text: str, place: YamlPath) -> Expression:
         found = self.expression(text, place)
         if found.type != "boolean":
             raise place.error(f"`{text}` gives {found.type}. Write a condition, which is true or false.")
         return found
 
-    def expression(self, text: str, place: Place, *, ties: Types | None = None) -> Expression:
+    def expression(self, text: str, place: YamlPath, *, ties: Types | None = None) -> Expression:
         """With `ties`, it must be an aggregate of all rows, among which ties go by those columns."""
         name = self._names.get(text.casefold())
         if name and ties is None and owner(name) not in self.many:
@@ -131,7 +131,7 @@ class Namespace:
             raise place.error(f"`{text}` cannot be computed: {problem}") from None
 
     def _rewrite(
-        self, source: bytes, span: Span, tree: Node, place: Place, written: str, ties: Types | None
+        self, source: bytes, span: Span, tree: Node, place: YamlPath, written: str, ties: Types | None
     ) -> Expression:
         """The text in `span` with its columns quoted. Without `ties`, its aggregates become totals."""
         edits: dict[Span, Expression] = {}
@@ -156,11 +156,11 @@ class Namespace:
                     raise place.error(f"`{name}` has many rows. Use an aggregate, or `one: true` on the lookup.")
         return _edited(source, span, edits, written)
 
-    def _column(self, node: Node, place: Place) -> Expression:
+    def _column(self, node: Node, place: YamlPath) -> Expression:
         name = self.resolve(".".join(node["column_names"]), place)
         return column(name, self.columns[name])
 
-    def _resolved(self, source: bytes, call: Node, place: Place, written: str) -> Expression:
+    def _resolved(self, source: bytes, call: Node, place: YamlPath, written: str) -> Expression:
         """A call of an aggregate, with its columns quoted."""
         edits = {}
         for node in _walk(call, lambda node: True, frozenset()):
@@ -171,7 +171,7 @@ class Namespace:
         _ask(f"DESCRIBE SELECT {resolved.sql} FROM {_empty(resolved.inputs)}")  # a mistake is shown in the user's words
         return resolved
 
-    def _total(self, written: Expression, place: Place) -> Expression:
+    def _total(self, written: Expression, place: YamlPath) -> Expression:
         """What stands for an aggregate over a lookup's rows."""
         lookups = {owner(name) for name in written.inputs} & set(self.many) or set(self.many)
         if len(lookups) != 1:
@@ -239,7 +239,7 @@ def _edited(source: bytes, span: Span, edits: dict[Span, Expression], written: s
     )
 
 
-def _parse(source: bytes, text: str, place: Place) -> Node:
+def _parse(source: bytes, text: str, place: YamlPath) -> Node:
     parsed = msgspec.json.decode(_ask(f"SELECT json_serialize_sql({sql.string(source.decode())})")[0][0])
     if parsed["error"]:
         raise place.error(
@@ -268,7 +268,7 @@ def _walk(part: Any, enter: Any, bound: frozenset[str]) -> Iterator[Node]:
         yield from _walk(inner, enter, bound)
 
 
-def _refuse_changeable(node: Node, place: Place) -> None:
+def _refuse_changeable(node: Node, place: YamlPath) -> None:
     name = node.get("function_name", "").lower()
     if node["class"] in NOT_IN_A_ROW:
         raise place.error(f"an expression reads one row, and cannot hold {NOT_IN_A_ROW[node['class']]}. Use a lookup.")
@@ -278,7 +278,7 @@ def _refuse_changeable(node: Node, place: Place) -> None:
         raise place.error(f"{name}() is not deterministic as it stands. Add ORDER BY inside its brackets.")
 
 
-def _changeable(name: str, place: Place) -> Exception:
+def _changeable(name: str, place: YamlPath) -> Exception:
     return place.error(f"{name} is not deterministic, and the same files must give the same warehouse. Use a view.")
 
 
@@ -287,7 +287,7 @@ def _empty(columns: Types) -> str:
     return f"(SELECT {sql.aliased(cells) or 1} WHERE FALSE)"
 
 
-def _type_of(select: str, text: str, place: Place) -> str:
+def _type_of(select: str, text: str, place: YamlPath) -> str:
     name = _ask(f"DESCRIBE {select}")[0][1]
     if kind := types.from_duckdb(name):
         return kind

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from starvault.model import settings
 from starvault.model.derivations import Builder, Context, copied, phrase, spelled_out, types_of
 from starvault.model.design import Aggregate, Bridge, Fact, Link, Mart, Vault
-from starvault.model.document import Place
+from starvault.model.document import YamlPath
 from starvault.model.expressions import Namespace, meaning
 from starvault.model.naming import INTERVAL, check_names, columns_of, layout, mart_table
 from starvault.model.roles import Roles, spelled_out_roles
@@ -14,7 +14,7 @@ from starvault.model.settings import as_tuple
 WEIGHT_PLACES = 12
 
 
-def build_fact(name: str, asked: settings.Fact, context: Context, vault: Vault, roles: Roles, place: Place) -> Fact:
+def build_fact(name: str, asked: settings.Fact, context: Context, vault: Vault, roles: Roles, place: YamlPath) -> Fact:
     if bool(asked.source) == bool(asked.link):
         raise place.error("a fact needs either a `source` or a `link`.")
     link = (place / "link").pick("link", asked.link, vault.links) if asked.link else None
@@ -101,7 +101,9 @@ def _on_link(name: str, asked: settings.Role, link: Link | None) -> settings.Rol
     return replace(asked, by=[part.expression.written for part in reference.by if part.expression])
 
 
-def build_bridge(name: str, asked: settings.Bridge, context: Context, roles: Roles, mart: Mart, place: Place) -> Bridge:
+def build_bridge(
+    name: str, asked: settings.Bridge, context: Context, roles: Roles, mart: Mart, place: YamlPath
+) -> Bridge:
     builder = Builder(context, (place / "source").pick("source", asked.source, context.sources).origin, place)
     references = {
         role: roles.add(builder, role, entry, place / "dimensions" / role)
@@ -130,7 +132,7 @@ def build_bridge(name: str, asked: settings.Bridge, context: Context, roles: Rol
     )
 
 
-def build_aggregate(name: str, asked: settings.Aggregate, mart: Mart, place: Place) -> Aggregate:
+def build_aggregate(name: str, asked: settings.Aggregate, mart: Mart, place: YamlPath) -> Aggregate:
     fact = (place / "fact").pick("fact", asked.fact, mart.facts)
     if bool(asked.measures) == bool(asked.columns) or (asked.by and asked.columns):
         raise place.error("an aggregate needs either `measures`, with any `by`, or `columns`.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from starvault.model.document import Place
+from starvault.model.document import YamlPath
 
 _imported_for_models: set[str] = set()  # from beside a model. A long-lived process must not keep an old edition
 
@@ -22,7 +22,7 @@ class Modules:
         self.folder = folder
         self._loaded: dict[str, ModuleType] = {}
 
-    def find(self, reference: str, place: Place) -> Any:
+    def find(self, reference: str, place: YamlPath) -> Any:
         module, _, name = reference.partition(":")
         if not name:
             raise place.error(f"write `{reference}` as module:name, such as rules:label for `label` in rules.py.")

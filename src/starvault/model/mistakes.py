@@ -7,13 +7,13 @@ from typing import Any, Literal, Union, get_args, get_origin
 import msgspec
 
 from starvault.errors import ModelError
-from starvault.model.document import Place
+from starvault.model.document import YamlPath
 
 WORDS = {"object": "a mapping", "array": "a list", "str": "text", "int": "a whole number", "float": "a number"}
 WORDS |= {"bool": "true or false", "null": "nothing"}
 
 
-def first_mistake(data: Any, shape: Any, place: Place) -> ModelError:
+def first_mistake(data: Any, shape: Any, place: YamlPath) -> ModelError:
     problem = _problem(data, shape) or ""
     for option in get_args(shape) if get_origin(shape) in (Union, types.UnionType) else [shape]:
         if get_origin(option) is Literal:
@@ -37,7 +37,7 @@ def _problem(data: Any, shape: Any) -> str | None:
     return None
 
 
-def _parts(data: Any, shape: Any, place: Place) -> dict[Any, tuple[Any, Any]]:
+def _parts(data: Any, shape: Any, place: YamlPath) -> dict[Any, tuple[Any, Any]]:
     """The values inside `data`, each with the shape that it should have."""
     if isinstance(data, list) and get_origin(shape) is list:
         return {number: (item, get_args(shape)[0]) for number, item in enumerate(data)}

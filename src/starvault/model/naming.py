@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from starvault.model import settings
-from starvault.model.document import Place
+from starvault.model.document import YamlPath
 from starvault.model.settings import as_tuple
 from starvault.model.table import Columns, Table
 from starvault.model.types import Types
@@ -12,7 +12,7 @@ from starvault.model.types import Types
 INTERVAL = {"valid_from": "timestamp", "valid_to": "timestamp"}
 
 
-def check_names(names: Iterable[str], place: Place, *, of_tables: bool = False) -> None:
+def check_names(names: Iterable[str], place: YamlPath, *, of_tables: bool = False) -> None:
     seen: set[str] = set()
     for name in names:
         if of_tables and not re.fullmatch(r"[^\W_][\w -]*", name):
@@ -27,7 +27,7 @@ def check_names(names: Iterable[str], place: Place, *, of_tables: bool = False) 
         seen.add(name.casefold())
 
 
-def layout(place: Place, *groups: Types) -> Types:
+def layout(place: YamlPath, *groups: Types) -> Types:
     """The groups' columns in order. No two may have one name."""
     columns: Types = {}
     seen = set()
@@ -40,7 +40,7 @@ def layout(place: Place, *groups: Types) -> Types:
     return columns
 
 
-def columns_of(names: settings.Names | None, known: Types, place: Place) -> Columns:
+def columns_of(names: settings.Names | None, known: Types, place: YamlPath) -> Columns:
     chosen = as_tuple(names)
     for name in chosen:
         (place / name).pick("column", name, known)
@@ -50,7 +50,7 @@ def columns_of(names: settings.Names | None, known: Types, place: Place) -> Colu
 
 
 def mart_table(
-    name: str, columns: Types, key: Columns, indexes: Iterable[Columns], asked: settings.Stored, place: Place
+    name: str, columns: Types, key: Columns, indexes: Iterable[Columns], asked: settings.Stored, place: YamlPath
 ) -> Table:
     """A table of the mart, with the indexes that starvault needs and those that the model asks for."""
     declared = [

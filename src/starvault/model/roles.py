@@ -7,14 +7,14 @@ from msgspec.structs import replace
 from starvault.model import settings
 from starvault.model.derivations import Builder, phrase, summaries
 from starvault.model.design import Lookup, Origin, Role, SameAs, Value
-from starvault.model.document import Place
+from starvault.model.document import YamlPath
 from starvault.model.naming import check_names
 from starvault.model.settings import as_tuple
 
 CALENDARS = ("date", "time")
 
 
-def spelled_out_roles(asked: Mapping[str, object], place: Place) -> dict[str, settings.Role]:
+def spelled_out_roles(asked: Mapping[str, object], place: YamlPath) -> dict[str, settings.Role]:
     check_names(asked, place, of_tables=True)
     return {
         name: entry
@@ -31,7 +31,7 @@ class Roles:
         self.members, self.masters, self.zone = members, masters, zone
         self.calendars: set[str] = set()  # those that some role uses
 
-    def add(self, builder: Builder, name: str, asked: settings.Role, place: Place, *traits: object) -> Role:
+    def add(self, builder: Builder, name: str, asked: settings.Role, place: YamlPath, *traits: object) -> Role:
         """Give the builder the values that a role needs. A date or time key is itself such a value."""
         dimension, column = asked.dimension or name, f"{name}_key"
         if dimension in CALENDARS:
@@ -51,7 +51,7 @@ class Roles:
         builder.definition[f"column {column}"] = phrase(f"the key of dim_{dimension} for {summaries(parts)}", *traits)
         return Role(column=column, dimension=dimension, by=tuple(by))
 
-    def _calendar_key(self, builder: Builder, dimension: str, asked: settings.Role, place: Place) -> Value:
+    def _calendar_key(self, builder: Builder, dimension: str, asked: settings.Role, place: YamlPath) -> Value:
         kinds = ("date", "timestamp") if dimension == "date" else ("timestamp",)
         by = [builder.namespace.expression(text, place / "by") for text in as_tuple(asked.by)]
         if len(by) != 1 or by[0].type not in kinds:

@@ -9,10 +9,10 @@ from msgspec.structs import asdict, replace
 
 from starvault.model import settings, types
 from starvault.model.design import Expression, Origin, Source
-from starvault.model.document import Place
+from starvault.model.document import YamlPath
 from starvault.model.expressions import Namespace, canonical
 from starvault.model.naming import check_names, columns_of
-from starvault.model.reading import Field, Reading
+from starvault.model.read_options import Field, ReadOptions
 from starvault.model.settings import as_tuple
 from starvault.model.table import Table
 from starvault.model.types import Types
@@ -23,7 +23,7 @@ BY_MODE = {"snapshot": {"_next_as_of": "timestamp"}, "changes": {}, "append": {}
 MIXED = {"_event": "integer"}  # tells a key's rows of one delivery apart, where dumps and changes share a journal
 
 
-def declared_columns(asked: settings.Source, place: Place) -> dict[str, settings.Column]:
+def declared_columns(asked: settings.Source, place: YamlPath) -> dict[str, settings.Column]:
     declared = {}
     for name, column in (dict.fromkeys(asked.columns) if isinstance(asked.columns, list) else asked.columns).items():
         if column is None:
@@ -34,7 +34,7 @@ def declared_columns(asked: settings.Source, place: Place) -> dict[str, settings
     return declared
 
 
-def declared_type(spelling: str, place: Place) -> str:
+def declared_type(spelling: str, place: YamlPath) -> str:
     if kind := types.parse(spelling):
         return kind
     if spelling.lower().startswith("decimal"):
@@ -42,14 +42,14 @@ def declared_type(spelling: str, place: Place) -> str:
     raise place.unknown("type", spelling, [*types.SIMPLE, "decimal(p,s)"])
 
 
-def typed_default(default: object, kind: str, place: Place) -> object:
+def typed_default(default: object, kind: str, place: YamlPath) -> object:
     try:
         return types.coerce(default, kind)
     except ValueError:
         raise (place / "default").error(f"the type {kind} cannot hold `{default}`. Change one of them.") from None
 
 
-def check_zone(zone: str, place: Place) -> None:
+def check_zone(zone: str, place: YamlPath) -> None:
     if zone != "UTC":
         import zoneinfo
 
@@ -72,7 +72,7 @@ class Control(Struct, frozen=True, omit_defaults=True):
         return cls(source.effective_at, source.business_dates, as_tuple(source.version), source.deleted_when)
 
 
-def build_source(name: str, asked: settings.Source, kept: Types, place: Place) -> Source:
+def build_source(name: str, asked: settings.Source, kept: Types, place: YamlPath) -> Source:
     """`kept` holds the columns that its history has from earlier models, and `MIXED` if its journal needs those."""
     declared = declared_columns(asked, place)
     check_names(declared, place / "columns")
@@ -157,7 +157,7 @@ def with_rules(source: Source, mode: str, is_extraction: bool, control: Control)
     mode = "append" if source.mode == "append" else "changes" if mode == "append" else mode
     if (mode, is_extraction, control) == (source.mode, bool(own.connection), Control.of(own)):
         return source
-    place = Place(Path(f"an earlier model of {source.name}"), None)
+    place = YamlPath(Path(f"an earlier model of {source.name}"), None)
     columns_of([name for name in (control.effective_at, *control.version) if name], source.stored, place)
     deleted_when = Namespace(source.stored).condition(control.deleted_when, place) if control.deleted_when else None
     columns = _control_columns(control, deleted_when)
@@ -176,7 +176,7 @@ def with_rules(source: Source, mode: str, is_extraction: bool, control: Control)
     )
 
 
-def _check(asked: settings.Source, columns: Types, place: Place) -> None:
+def _check(asked: settings.Source, columns: Types, place: YamlPath) -> None:
     if bool(asked.files) == bool(asked.connection):
         raise place.error("a source needs either `files` or `connection`.")
     if not columns:
@@ -211,7 +211,7 @@ def _check(asked: settings.Source, columns: Types, place: Place) -> None:
             cells.expression(text, place / "trailer")
 
 
-def build_reading(source: Source, references: Collection[str], place: Place) -> Reading:
+def build_reading(source: Source, references: Collection[str], place: YamlPath) -> ReadOptions:
     """How to read the source's next file, given the columns of it that refer to keys."""
     asked, fields = source.settings, {}
     for name, column in declared_columns(asked, place).items():
@@ -227,7 +227,7 @@ def build_reading(source: Source, references: Collection[str], place: Place) -> 
             default=None if default is None else str(types.coerce(default, "text")),
             trim=kind == "text" and (name in source.key or name in references),
         )
-    return Reading(
+    return ReadOptions(
         fields=fields,
         key=source.key,
         max_rejects=asked.max_rejects,

@@ -7,7 +7,7 @@ from starvault import sql
 from starvault.model import settings
 from starvault.model.derivations import Builder, Context, copied, phrase, spelled_out, summaries, summary, types_of
 from starvault.model.design import Feed, Hub, Link, Origin, Reference, Rule, SameAs, Satellite, Source, Vault
-from starvault.model.document import Place
+from starvault.model.document import YamlPath
 from starvault.model.expressions import Namespace, meaning
 from starvault.model.naming import INTERVAL, check_names, columns_of, layout
 from starvault.model.settings import as_tuple
@@ -45,7 +45,7 @@ class VaultBuilder:
         self.hashed: Types = {"_hash": "text"} if self.vault.sequence else {}
         self.hash_index = (("_hash",),) if self.vault.sequence else ()
 
-    def build(self, asked: settings.Vault, place: Place) -> Vault:
+    def build(self, asked: settings.Vault, place: YamlPath) -> Vault:
         vault = self.vault
         check_names([*asked.hubs, *asked.links], place / "links", of_tables=True)
         check_names([*asked.satellites, *asked.rules], place / "rules", of_tables=True)
@@ -63,14 +63,14 @@ class VaultBuilder:
             vault.same_as[name] = self.same_as(name, same_as, place / "same_as" / name)
         return vault
 
-    def source(self, name: str, place: Place) -> Source:
+    def source(self, name: str, place: YamlPath) -> Source:
         return place.pick("source", name, self.context.sources)
 
     def inherit_dates(self, table: Table, origin: Table) -> None:
         if origin.label in self.context.business_dated:
             self.context.business_dated.add(table.label)
 
-    def feed(self, hub: Hub, source: Source, by: settings.Names, where: str | None, place: Place) -> Reference:
+    def feed(self, hub: Hub, source: Source, by: settings.Names, where: str | None, place: YamlPath) -> Reference:
         """A source's reference to a hub, which also feeds it."""
         builder = Builder(self.context, source.origin, place)
         parts = builder.reference(as_tuple(by), ["text"] * len(hub.key), place)
@@ -79,7 +79,7 @@ class VaultBuilder:
         hub.feeds.append(feed)
         return Reference(hub=hub, by=parts)
 
-    def hub(self, name: str, asked: settings.Hub, place: Place) -> Hub:
+    def hub(self, name: str, asked: settings.Hub, place: YamlPath) -> Hub:
         key, hk = as_tuple(asked.key), f"{name}_hk"
         check_names(key, place / "key")
         absence = self.absence(asked.reused_after, place / "reused_after") if asked.reused_after else None
@@ -109,7 +109,7 @@ class VaultBuilder:
             self.feed(hub, self.source(source, place / "from" / source), by, None, place / "from" / source)
         return hub
 
-    def absence(self, text: str, place: Place) -> dt.timedelta:
+    def absence(self, text: str, place: YamlPath) -> dt.timedelta:
         found = re.fullmatch(r"([1-9]\d{0,4}) *(hour|day|week)s?", text)
         if not found:
             raise place.error("write a number of hours, days or weeks, such as `365 days`.")
@@ -117,7 +117,7 @@ class VaultBuilder:
             raise place.error("a hash cannot tell two uses of one key apart. Set `keys: sequence` on the vault.")
         return dt.timedelta(**{f"{found[2]}s": int(found[1])})
 
-    def link(self, name: str, asked: settings.Link, place: Place) -> Link:
+    def link(self, name: str, asked: settings.Link, place: YamlPath) -> Link:
         source, hk = self.source(asked.source, place / "source"), f"{name}_hk"
         check_names(asked.hubs, place / "hubs", of_tables=True)
         builder = Builder(self.context, source.origin, place)
@@ -153,7 +153,7 @@ class VaultBuilder:
             effectivity=None if events else vault_table(f"eff_{name}", valid, (hk, "valid_from")),
         )
 
-    def satellite(self, name: str, asked: settings.Satellite, vault: settings.Vault, place: Place) -> Satellite:
+    def satellite(self, name: str, asked: settings.Satellite, vault: settings.Vault, place: YamlPath) -> Satellite:
         source, where = self.source(asked.source, place / "source"), asked.where
         parent: Reference | Link
         if asked.hub and not asked.link:
@@ -203,7 +203,7 @@ class VaultBuilder:
             rows=rows,
         )
 
-    def rule(self, name: str, asked: settings.Rule, place: Place) -> Rule:
+    def rule(self, name: str, asked: settings.Rule, place: YamlPath) -> Rule:
         satellite = (place / "satellite").pick("satellite", asked.satellite, self.vault.satellites)
         origin = satellite.origin
         builder = Builder(self.context, origin, place)
@@ -243,7 +243,7 @@ class VaultBuilder:
             virtual=asked.virtual,
         )
 
-    def same_as(self, name: str, asked: settings.SameAs, place: Place) -> SameAs:
+    def same_as(self, name: str, asked: settings.SameAs, place: YamlPath) -> SameAs:
         hub = place.pick("hub", name, self.vault.hubs)
         single = {name: origin for name, origin in origins(self.vault).items() if origin.key == (hub.hk,)}
         builder = Builder(self.context, (place / "satellite").pick("satellite", asked.satellite, single), place)

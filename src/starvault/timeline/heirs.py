@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from starvault import sql
-from starvault.engines import Engine, Work
+from starvault.engines import Engine, WorkTable
 from starvault.model.table import Columns, Table
 from starvault.sql import quote
 from starvault.timeline import sync
@@ -12,7 +12,7 @@ from starvault.timeline.sync import Changes
 from starvault.timeline.windows import point_join
 
 
-def overlaps(engine: Engine, new: str, old: str, key: Columns, same: Columns = (), *, deep: bool = False) -> Work:
+def overlaps(engine: Engine, new: str, old: str, key: Columns, same: Columns = (), *, deep: bool = False) -> WorkTable:
     """The pairs of a new and an old row that have one key and share an instant.
 
     Both relations are timelines, and old rows have their surrogate `_key`. A pair has the new row's `_new_from`, the
@@ -32,7 +32,9 @@ def overlaps(engine: Engine, new: str, old: str, key: Columns, same: Columns = (
     )
 
 
-def choose(engine: Engine, pairs: Work, key: Columns, start: str, preferences: Sequence[str] = ("TRUE",)) -> list[Work]:
+def choose(
+    engine: Engine, pairs: WorkTable, key: Columns, start: str, preferences: Sequence[str] = ("TRUE",)
+) -> list[WorkTable]:
     """Give each row at most one partner, the earliest rows first, among the pairs that meet each preference in turn.
 
     The results hold the heirs' `key` and `start` columns, and the `_key` that each inherits.
@@ -60,7 +62,7 @@ def choose(engine: Engine, pairs: Work, key: Columns, start: str, preferences: S
     return rounds
 
 
-def write(run: Run, table: Table, changes: Changes, identity: Columns, heirs: Sequence[Work]) -> None:
+def write(run: Run, table: Table, changes: Changes, identity: Columns, heirs: Sequence[WorkTable]) -> None:
     """Apply the changes. A new row takes the `_key` that `heirs` holds for its `identity`, or else a new one."""
     if not heirs:
         sync.write(run, table, changes, numbered=True)

@@ -13,7 +13,7 @@ from starvault.sql import quote
 from starvault.timeline import values
 from starvault.timeline.run import Run
 from starvault.timeline.totals import LAST_HOLDS, Totals
-from starvault.timeline.windows import Along, gapless, last_of, point_join
+from starvault.timeline.windows import KeyWindow, gapless, last_of, point_join
 
 
 def states(origin: Origin, rows: object, columns: Sequence[str], where: str = "TRUE") -> str:
@@ -66,7 +66,7 @@ class Joiner:
         """Give all of a member's rows the totals of its last instant. No row is cut."""
         member = (*self.identity, *(["_since"] if "_since" in rows.columns else []))
         kept = self.keep("states", f"SELECT * FROM {rows.relation} r")
-        last, children, on = self._read(last_of(kept, Along(member)), name, lookup, _own_columns(totals))
+        last, children, on = self._read(last_of(kept, KeyWindow(member)), name, lookup, _own_columns(totals))
         points = f"(SELECT p.*, _valid_to AS _time FROM {last} p)"
         result = Totals(self.run, self.keep, points, member, children, on).joined(totals, LAST_HOLDS)
         return _with_totals(Rows(kept, rows.columns), member, [(result, totals)])
@@ -130,7 +130,7 @@ class Joiner:
             FROM {cuts} c {point_join(cuts, "c", rows.relation, "r", key, deep=self.is_cut)}
             WHERE r._valid_from < c._at"""
         self.is_cut = True
-        end = f"least(_valid_to, coalesce({Along(self.identity).following('_valid_from')}, {sql.MAX}))"
+        end = f"least(_valid_to, coalesce({KeyWindow(self.identity).following('_valid_from')}, {sql.MAX}))"
         return self.keep(
             "pieces", f"SELECT {sql.names(rows.columns)}, _valid_from, {end} AS _valid_to FROM ({pieces}) p"
         )
@@ -138,7 +138,7 @@ class Joiner:
     def _refuse_several(self, found: str, on: Columns, name: str, lookup: Lookup) -> None:
         overlaps = self.engine.rows(f"""
             SELECT {sql.names(on)}, _valid_from
-            FROM (SELECT f.*, {Along(on).previous("_valid_to")} AS _reached FROM {found} f) o
+            FROM (SELECT f.*, {KeyWindow(on).previous("_valid_to")} AS _reached FROM {found} f) o
             WHERE _reached > _valid_from LIMIT 1""")
         for *key, time in overlaps:
             which = ", ".join(f"{column} = {value}" for column, value in zip(lookup.to, key, strict=True))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from starvault import sql
-from starvault.engines import Work
+from starvault.engines import WorkTable
 from starvault.model.table import Columns, Table
 from starvault.sql import quote
 from starvault.timeline.run import Run
@@ -14,7 +14,7 @@ BITS = 62  # which columns changed is kept in one integer; in a wider table some
 class Changes(NamedTuple):
     """Rows marked I, U or D in `_action`. A deleted row has only its identity, its key and `_old_` columns."""
 
-    rows: Work | None  # None: there was nothing to compare with, and every row was inserted
+    rows: WorkTable | None  # None: there was nothing to compare with, and every row was inserted
     counts: dict[str, int]
     columns: Columns = ()  # that some update changes
 

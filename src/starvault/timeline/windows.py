@@ -8,7 +8,7 @@ from starvault.model.types import Types
 from starvault.sql import MAX, MIN
 
 
-class Along:
+class KeyWindow:
     """Window functions along each key's rows. If each key is known to have a `single` row, none needs a sort."""
 
     def __init__(self, key: Iterable[str], order: str = "_valid_from", *, single: bool = False) -> None:
@@ -44,7 +44,7 @@ def _no(value: str) -> str:
     return f"CASE WHEN FALSE THEN {value} END"
 
 
-def last_of(rows: str, along: Along) -> str:
+def last_of(rows: str, along: KeyWindow) -> str:
     """Each key's last row."""
     return f"(SELECT * FROM (SELECT r.*, {along.following(along.order)} AS _next FROM {rows} r) r WHERE _next IS NULL)"
 
@@ -57,7 +57,7 @@ def point_join(points: str, point: str, rows: str, row: str, key: Sequence[str],
     holds = f"{sql.equal(key, point, row)} AND {row}._valid_from <= {point}._at AND {point}._at < {row}._valid_to"
     if not deep:
         return f"LEFT JOIN {rows} {row} ON {holds}"
-    start = Along(key, "_at, _is_point").highest_so_far("CASE WHEN NOT _is_point THEN _at END")
+    start = KeyWindow(key, "_at, _is_point").highest_so_far("CASE WHEN NOT _is_point THEN _at END")
     times = f"""
         SELECT DISTINCT {sql.names(key)}, _at, TRUE AS _is_point FROM {points} p
         UNION ALL SELECT {sql.names(key)}, _valid_from, FALSE FROM {rows} r"""
@@ -67,7 +67,7 @@ def point_join(points: str, point: str, rows: str, row: str, key: Sequence[str],
     return f"LEFT JOIN {candidates} {row} ON {row}._candidate_at = {point}._at AND {holds}"
 
 
-def merged(rows: str, along: Along, same: Sequence[str], carry: Sequence[str], *, keep_last: bool) -> str:
+def merged(rows: str, along: KeyWindow, same: Sequence[str], carry: Sequence[str], *, keep_last: bool) -> str:
     """One row for each run of touching rows that are the `same`, with `valid_from`, `valid_to` and its flags.
 
     The columns to `carry` are those of the run's first row or its last. `_is_first` marks a key's first run.
@@ -102,9 +102,9 @@ def covered(rows: str, key: Sequence[str], *, bridging: str | None = None, singl
 
     Rows may overlap. `bridging` gives, from `_reached` (the end so far), the last start that still continues it.
     """
-    along = Along(key, "_valid_from, _valid_to", single=single)
+    along = KeyWindow(key, "_valid_from, _valid_to", single=single)
     reached = _no("_valid_to") if single else along.highest_so_far("_valid_to", until="1 PRECEDING")
-    starts = Along(key, single=single)
+    starts = KeyWindow(key, single=single)
     return f"""(
         SELECT {sql.names(key)}, _valid_from, coalesce({starts.following("_reached")}, _end) AS _valid_to
         FROM (SELECT {sql.names(key)}, _valid_from, {reached} AS _reached,
@@ -115,7 +115,7 @@ def covered(rows: str, key: Sequence[str], *, bridging: str | None = None, singl
 
 def gapless(engine: Engine, rows: str, key: Sequence[str], values: Types, *, backdate: bool) -> str:
     """Each key's rows, and rows of NULLs between them, from MIN to MAX. With `backdate` the first starts at MIN."""
-    along = Along(key)
+    along = KeyWindow(key)
     held = sql.listed(sql.names(key), sql.names(values))
     nothing = sql.listed(sql.names(key), (engine.cast("NULL", kind) for kind in values.values()))
     start = f"CASE WHEN _is_first THEN {MIN} ELSE _valid_from END" if backdate else "_valid_from"

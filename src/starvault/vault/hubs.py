@@ -11,7 +11,7 @@ from starvault.timeline.lookups import states
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.sync import Changes
 from starvault.timeline.values import GHOST
-from starvault.timeline.windows import Along, covered
+from starvault.timeline.windows import KeyWindow, covered
 from starvault.vault import mentions
 from starvault.vault.keys import hash_column
 from starvault.vault.mentions import Mentions
@@ -72,7 +72,7 @@ def _among_members(run: Run, hub: Hub, absence: dt.timedelta, named: str, scope:
         return f"(SELECT m.*, {MIN} AS _since, {MAX} AS _until FROM {named} m)"
     presence = f"({sql.union(f'SELECT {_hash(run, hub)}, _valid_from, _valid_to FROM {rows} o' for rows in owned)})"
     lives = covered(scope.within(presence, ("_hash",)), ["_hash"], bridging=f"_reached + INTERVAL '{hours}' HOUR")
-    along = Along(["_hash"])
+    along = KeyWindow(["_hash"])
     members = f"""(
         SELECT _hash, CASE WHEN {along.previous("_valid_from")} IS NULL THEN {MIN} ELSE _valid_from END AS _since,
                coalesce({along.following("_valid_from")}, {MAX}) AS _until

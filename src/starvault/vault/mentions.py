@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from starvault import sql
-from starvault.engines import Work
+from starvault.engines import WorkTable
 from starvault.model.design import Hub, Link, Source
 from starvault.model.table import Columns
 from starvault.sql import quote
@@ -80,7 +80,7 @@ def update(
     return changes
 
 
-def _heirs(run: Run, owner: Hub | Link, changes: Changes) -> list[Work]:
+def _heirs(run: Run, owner: Hub | Link, changes: Changes) -> list[WorkTable]:
     """The new rows that take over the sequence keys of deleted ones."""
     if not (changes.has("I") and changes.has("D")):
         return []

@@ -11,7 +11,7 @@ from starvault.timeline.derive import derive, own_states
 from starvault.timeline.lookups import Rows
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.scope import of_keys, own_scopes, scopes
-from starvault.timeline.windows import Along, merged
+from starvault.timeline.windows import KeyWindow, merged
 from starvault.vault import mentions
 from starvault.vault.keys import with_hub_key, with_link_key
 
@@ -33,7 +33,7 @@ def update(run: Run, satellite: Satellite) -> None:
                 run,
                 satellite.origin,
                 parents,
-                _versions(run, satellite.table, states, Along(key, single=scope.single), own),
+                _versions(run, satellite.table, states, KeyWindow(key, single=scope.single), own),
             )
 
 
@@ -55,7 +55,7 @@ def _states(run: Run, satellite: Satellite, scope: Scope) -> str:
     return f"(SELECT s.*, {source} AS record_source, _delivery_id AS delivery_id, _row AS source_row FROM {states} s)"
 
 
-def _versions(run: Run, table: Table, states: str, along: Along, own: Sequence[str], *, view: bool = False) -> str:
+def _versions(run: Run, table: Table, states: str, along: KeyWindow, own: Sequence[str], *, view: bool = False) -> str:
     """A version's lineage is that of its first state. So are a view's stamps."""
     carry = [*along.key, *own, *LINEAGE, *(STAMPS if view else ())]
     hashed = {name: table.columns[name] for name in table.hashdiff}
@@ -108,4 +108,4 @@ def rule_rows(run: Run, rule: Rule, scope: Scope) -> str:
     tested = (
         f"(SELECT s.*, {run.engine.cast(sql.balanced(bits, '+') or '0', 'integer')} AS error_bitmap FROM {states} s)"
     )
-    return _versions(run, rule.table, tested, Along(key), [*own, "error_bitmap"], view=rule.virtual)
+    return _versions(run, rule.table, tested, KeyWindow(key), [*own, "error_bitmap"], view=rule.virtual)

@@ -1,4 +1,4 @@
-"""Reading other sources and satellites at an instant."""
+"""ReadOptions other sources and satellites at an instant."""
 
 from rules.oracle.expressions import holds, reference
 from rules.oracle.timelines import MIN, Refused, names, pick, row_at

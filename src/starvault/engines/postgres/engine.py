@@ -5,12 +5,13 @@ from contextlib import contextmanager
 
 from starvault import sql
 from starvault.engines import dml
-from starvault.engines.base import Engine, Options, Result, Row, Work, name_taken
+from starvault.engines.base import Engine, Options, Result, Row, WorkTable, name_taken
 from starvault.engines.postgres import plans, privileges, transfer, upkeep
 from starvault.engines.postgres.session import NameTaken, Session
 from starvault.errors import EngineError
 from starvault.model.table import Columns, Table
 from starvault.model.types import Types, digits
+from starvault.sql.query import inlined
 
 TYPES = {"integer": "bigint", "float": "double precision"}
 BY_BYTES = 'COLLATE "C"'
@@ -62,6 +63,7 @@ class Postgres(Engine):
     # Reading
 
     def rows(self, select: str) -> list[Row]:
+        select = inlined(select)
         with plans.guarded(self.session, select, self._sizes):
             return self.session.rows(select)
 
@@ -69,6 +71,7 @@ class Postgres(Engine):
         return self.session.read(select)
 
     def fetch(self, select: str, types: Types) -> str:
+        select = inlined(select)
         with plans.guarded(self.session, select, self._sizes):
             return transfer.download(self.session, select, types, self.workbench)
 
@@ -91,11 +94,11 @@ class Postgres(Engine):
         finally:
             self.session.rollback()
 
-    def work(self, purpose: str, select: str) -> Work:
+    def work(self, purpose: str, select: str) -> WorkTable:
         name = self.fresh_name(purpose)
         with self._temporary(name) as life:
-            self._sizes[name] = self._run(f"CREATE TEMP TABLE {name} {life} AS {select}")
-        return Work(name, self._sizes[name])
+            self._sizes[name] = self._run(f"CREATE TEMP TABLE {name} {life} AS {inlined(select)}")
+        return WorkTable(name, self._sizes[name])
 
     def take(self, relation: str, types: Types) -> str:
         name = self.fresh_name("taken")
@@ -159,7 +162,7 @@ class Postgres(Engine):
         self._unindexed.pop(table.label, None)
 
     def create_view(self, view: Table, select: str) -> None:
-        self._create(view, f"CREATE VIEW {view} AS {select}")
+        self._create(view, f"CREATE VIEW {view} AS {inlined(select)}")
 
     def drop_view(self, view: Table) -> None:
         self._write(f"DROP VIEW IF EXISTS {view}")
@@ -206,6 +209,9 @@ class Postgres(Engine):
 
     def utc_time(self, time: str, zone: str) -> str:
         return f"timezone('UTC', timezone({sql.string(':' + zone)}, {time}))"
+
+    def days_between(self, first: str, last: str) -> str:
+        return f"{first} + generate_series(0, {last} - {first})"
 
     def expression(self, duckdb_sql: str, types: Types) -> str:
         from starvault.engines import translation

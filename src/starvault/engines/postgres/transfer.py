@@ -1,15 +1,15 @@
 """Rows cross between the workbench and the server by COPY, through a CSV file."""
 
 from starvault import sql
+from starvault.engines.local import LocalDuckDB
 from starvault.engines.postgres.session import Session
-from starvault.engines.workbench import Workbench
 from starvault.errors import EngineError
 from starvault.model.types import Types, in_duckdb
 
 BLOCK = 1 << 18
 
 
-def upload(workbench: Workbench, relation: str, types: Types, session: Session, table: str) -> int:
+def upload(workbench: LocalDuckDB, relation: str, types: Types, session: Session, table: str) -> int:
     """Fill a table, and count the rows."""
     path = workbench.scratch / f"{table}.csv"
     cells = sql.listed(f"CAST({sql.quote(name)} AS {in_duckdb(kind)})" for name, kind in types.items())
@@ -27,7 +27,7 @@ def upload(workbench: Workbench, relation: str, types: Types, session: Session, 
     return int(rows)
 
 
-def _nul(workbench: Workbench, relation: str, types: Types) -> EngineError:
+def _nul(workbench: LocalDuckDB, relation: str, types: Types) -> EngineError:
     texts = [name for name, kind in types.items() if kind == "text"]
     found = sql.listed(f"max({name}) FILTER (contains({name}, chr(0)))" for name in map(sql.quote, texts))
     name, value = next(
@@ -36,7 +36,7 @@ def _nul(workbench: Workbench, relation: str, types: Types) -> EngineError:
     return EngineError(f"PostgreSQL cannot store the NUL character in {name}: {value[:80]!r}.")
 
 
-def download(session: Session, select: str, types: Types, workbench: Workbench) -> str:
+def download(session: Session, select: str, types: Types, workbench: LocalDuckDB) -> str:
     name = workbench.fresh_name("fetched")
     path = workbench.scratch / f"{name}.csv"
     # A leading cell keeps a row of one NULL from being a blank line.

@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from starvault import sql
-from starvault.engines.base import Engine, Item, Options, Outcome, Result, Row, Work
+from starvault.engines.base import Engine, Item, Options, Outcome, Result, Row, WorkTable
+from starvault.engines.local import LocalDuckDB
 from starvault.engines.spark import dialect, executors, lock, names
 from starvault.engines.spark.catalog import OWN_FOLDER, Catalog, key_of
 from starvault.engines.spark.change import Change
@@ -14,10 +15,10 @@ from starvault.engines.spark.scratch import Rows, Scratch
 from starvault.engines.spark.session import Session, reported
 from starvault.engines.spark.store import Store
 from starvault.engines.spark.transaction import Transaction
-from starvault.engines.workbench import Workbench
 from starvault.errors import EngineError, StarvaultError
 from starvault.model.table import Columns, Table
 from starvault.model.types import Types
+from starvault.sql.query import render
 
 
 class Spark(Engine):
@@ -114,9 +115,9 @@ class Spark(Engine):
 
     # Work tables
 
-    def work(self, purpose: str, select: str) -> Work:
+    def work(self, purpose: str, select: str) -> WorkTable:
         kept = self._scratch.keep(self._state.resolved(select), purpose)
-        return Work(kept.name, kept.rows)
+        return WorkTable(kept.name, kept.rows)
 
     def take(self, relation: str, types: Types) -> str:
         with reported():
@@ -131,7 +132,7 @@ class Spark(Engine):
 
     def numbered(self, relation: str, column: str, after: int) -> str:
         """Rows are dealt to n partitions, and each takes every nth number. A row's id is its partition and place."""
-        self._state.resolved(relation)  # a large table among its sources scales the session up
+        self._alone(relation)  # a large table among its sources scales the session up
         n = self.session.partitions
         dealt = f"SELECT /*+ REPARTITION({n}) */ * FROM {relation} r"
         number = f"{after + 1} + (_row_id & {2**33 - 1}) * {n} + shiftright(_row_id, 33)"
@@ -140,7 +141,7 @@ class Spark(Engine):
             FROM (SELECT *, monotonically_increasing_id() AS _row_id FROM ({dealt}))"""
 
     def call(self, select: str, types: Types, function: Callable[[dict[str, Any]], Row], result: Types) -> str:
-        def task(bench: Workbench, rows: Iterator[dict[str, Any]]) -> tuple[str, None]:
+        def task(bench: LocalDuckDB, rows: Iterator[dict[str, Any]]) -> tuple[str, None]:
             return bench.table_of((function(dict(zip(types, row.values(), strict=True))) for row in rows), result), None
 
         # PySpark takes a point in a name, as in a lookup's columns, for a path. So the columns go by position.
@@ -149,11 +150,14 @@ class Spark(Engine):
         return self._on_executors(f"SELECT {numbered} FROM ({typed})", task, result)[0]
 
     def spread(
-        self, function: Callable[[Workbench, Sequence[Item]], tuple[str, Outcome]], items: Sequence[Item], types: Types
+        self,
+        function: Callable[[LocalDuckDB, Sequence[Item]], tuple[str, Outcome]],
+        items: Sequence[Item],
+        types: Types,
     ) -> tuple[str, list[Outcome]]:
         """If an executor fails, the driver takes over: it may be the only one that sees the files."""
 
-        def task(bench: Workbench, rows: Iterator[dict[str, Any]]) -> tuple[str, Outcome]:
+        def task(bench: LocalDuckDB, rows: Iterator[dict[str, Any]]) -> tuple[str, Outcome]:
             return function(bench, [items[row["id"]] for row in rows])
 
         if len(items) > 1 and not self.session.is_local:  # on one machine, the workbench already uses every core
@@ -185,7 +189,7 @@ class Spark(Engine):
     def delete(self, table: Table, relation: str, by: Columns) -> None:
         self._change(table, f"(SELECT DISTINCT {sql.names(by)}, 'D' AS _action FROM {relation} s)", {"D"}, by, ())
 
-    def apply(self, table: Table, changes: Work, actions: Iterable[str], columns: Columns) -> None:
+    def apply(self, table: Table, changes: WorkTable, actions: Iterable[str], columns: Columns) -> None:
         if (wanted := set(actions)) == {"I"}:
             self.insert(table, changes.name)
         elif wanted:
@@ -193,7 +197,12 @@ class Spark(Engine):
 
     def _change(self, table: Table, relation: str, actions: set[str], by: Columns, columns: Columns) -> None:
         with self._writing() as transaction:
-            transaction.change(Change(table, transaction.resolved(relation), frozenset(actions), by, columns))
+            transaction.change(Change(table, self._alone(relation), frozenset(actions), by, columns))
+
+    def _alone(self, relation: str) -> str:
+        """A relation in Spark's own names, with the steps that it reads."""
+        select = f"SELECT * FROM {relation} s"
+        return self._state.resolved(relation) if render(select) == select else f"({self._state.resolved(select)})"
 
     # Structure
 
@@ -222,7 +231,7 @@ class Spark(Engine):
     def create_view(self, view: Table, select: str) -> None:
         with self._writing() as transaction:
             self.session.stream(f"({transaction.resolved(select)})")  # refuses a query that names nothing
-            transaction.views[transaction.claim(view)] = select
+            transaction.views[transaction.claim(view)] = render(select)
 
     def drop_view(self, view: Table) -> None:
         with self._writing() as transaction:
@@ -262,6 +271,12 @@ class Spark(Engine):
         at_tomorrows_offset = f"(convert_timezone({name}, 'UTC', ({time}) + {day}) - {day})"
         return f"""CASE WHEN {self.local_time(at_tomorrows_offset, zone)} = {time} THEN {at_tomorrows_offset}
             ELSE convert_timezone({name}, 'UTC', {time}) END"""
+
+    def days_between(self, first: str, last: str) -> str:
+        return f"explode(sequence({first}, {last}))"
+
+    def date_part(self, unit: str, day: str) -> str:
+        return f"date_part('{ {'isodow': 'dow_iso', 'isoyear': 'yearofweek'}.get(unit, unit) }', {day})"
 
     def expression(self, duckdb_sql: str, types: Types) -> str:
         from starvault.engines import translation

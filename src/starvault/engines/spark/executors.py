@@ -14,19 +14,19 @@ from pyspark import TaskContext, cloudpickle
 from pyspark.sql import DataFrame
 
 from starvault import sql
+from starvault.engines.local import LocalDuckDB
 from starvault.engines.spark.session import reported
-from starvault.engines.workbench import Workbench
 from starvault.errors import EngineError, StarvaultError
 from starvault.model.types import Types, in_duckdb
 
 # From a partition's rows: a relation in the workbench, and a small result.
-Task = Callable[[Workbench, Iterator[dict[str, Any]]], tuple[str, Any]]
+Task = Callable[[LocalDuckDB, Iterator[dict[str, Any]]], tuple[str, Any]]
 
 _pickler: Any = cloudpickle
 _pickling = threading.Lock()
 
 
-def save(bench: Workbench, relation: str, types: Types, file: Path) -> None:
+def save(bench: LocalDuckDB, relation: str, types: Types, file: Path) -> None:
     """The file appears whole, so a task may be tried twice."""
     cells = sql.aliased({name: f"CAST({sql.quote(name)} AS {in_duckdb(kind)})" for name, kind in types.items()})
     file.parent.mkdir(exist_ok=True)
@@ -44,7 +44,7 @@ def run(frame: DataFrame, task: Task, types: Types, folder: Path, project: Path,
         number = context.partitionId() if context else 0
         rows = (row for batch in batches for row in batch.to_pylist())
         try:
-            with closing(Workbench(memory_limit)) as bench:
+            with closing(LocalDuckDB(memory_limit)) as bench:
                 relation, outcome = pickle.loads(packed)(bench, rows)
                 save(bench, relation, types, folder / f"{number}.parquet")
         except StarvaultError as error:

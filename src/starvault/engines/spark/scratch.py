@@ -12,7 +12,7 @@ import pyarrow.parquet
 from filelock import BaseFileLock, FileLock, Timeout
 from pyspark.sql.types import StructType
 
-from starvault.engines.base import Work
+from starvault.engines.base import WorkTable
 from starvault.engines.spark import dialect
 from starvault.engines.spark.catalog import OWN_FOLDER
 from starvault.engines.spark.session import Session, reported
@@ -23,7 +23,7 @@ FEW_ROWS = 10_000
 
 
 @dataclass(frozen=True)
-class Rows(Work):
+class Rows(WorkTable):
     """A relation that never changes, and the bytes that it takes."""
 
     size: int = 0

@@ -17,6 +17,7 @@ from starvault.engines.spark.scratch import Rows, Scratch
 from starvault.engines.spark.store import Store
 from starvault.errors import EngineError
 from starvault.model.table import Table
+from starvault.sql.query import render
 
 SMALL = 4 << 20  # up to these bytes, writing a table anew is quicker than a MERGE
 MOST_PARTS = 16
@@ -88,7 +89,7 @@ class Transaction:
         }
 
     def resolved(self, statement: str) -> str:
-        return names.resolved(statement, self._relation)
+        return names.resolved(render(statement), self._relation)
 
     def _relation(self, label: str) -> str | None:
         key = label.lower()

@@ -1,0 +1,189 @@
+"""A model's source databases, for one command: each is opened when it is first needed."""
+
+import re
+import zlib
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from starvault.audit.state import State
+from starvault.commands.reshaping import holds
+from starvault.engines import Row
+from starvault.errors import ModelError, SourceError
+from starvault.model import build_model, settings
+from starvault.model.completion import check_connections, completed
+from starvault.model.document import YamlPath
+from starvault.model.functions import Modules
+from starvault.model.reflected import Reflected
+from starvault.model.settings import Settings, as_tuple
+
+if TYPE_CHECKING:
+    from starvault.sources.databases import Database
+
+
+class Connections:
+    def __init__(self, asked: Settings, top: YamlPath, modules: Modules, folder: Path) -> None:
+        self.asked, self.top, self.modules, self.folder = asked, top, modules, folder
+        self.in_use: dict[str, Reflected] = {}  # what the model was completed with, for the warehouse to remember
+        self.has_recalled = False
+        self.follows_losses = True  # else the model keeps what a table has lost, and that source alone is refused
+        self.refused: dict[str, settings.Source] = {}  # the sources that this load goes on without
+        self.answers: dict[settings.Remote, list[Row]] = {}  # to the checks' queries, at the instant of extraction
+        self._unreachable: dict[str, SourceError] = {}
+        self._remembered: dict[str, Reflected] = {}
+        self._reflected: dict[str, tuple[Reflected, str]] = {}
+        self._open: dict[str, Database] = {}
+
+    def check(self) -> None:
+        check_connections(self.asked, self.top)
+
+    def database(self, name: str) -> "Database":
+        from starvault.sources.databases import connect
+
+        if name in self._unreachable:
+            raise self._unreachable[name]
+        if name not in self._open:
+            address = (self.top / "connections" / name).expand(self.asked.connections[name])
+            try:
+                self._open[name] = connect(name, address, self.folder)
+            except SourceError as error:
+                self._unreachable[name] = error
+                raise
+        return self._open[name]
+
+    def release(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+    # Columns
+
+    def recall(self, state: State) -> None:
+        self._remembered, self.has_recalled = state.get("reflected", dict[str, Reflected], {}), True
+
+    def completed(self, *, afresh: bool) -> Settings:
+        """The model's settings, completed from what is remembered unless that is to be learnt afresh."""
+        losses: list[str] = []
+
+        def reflect(name: str, source: settings.Source) -> Reflected:
+            identity = _identity(source)
+            if identity not in self.in_use:
+                reflected = self._remembered.get(identity)
+                if afresh and reflected:
+                    reflected = self._updated(name, source, reflected, losses)
+                self.in_use[identity] = reflected or self.reflect(name, source)[0]
+            return self.in_use[identity]
+
+        self.check()
+        try:
+            complete = completed(self.asked, self.top, reflect)
+            if losses:  # to name them as the cause, if the model needs what was lost
+                build_model(complete, self.top, self.modules)
+            return complete
+        except ModelError as error:
+            raise ModelError(" ".join([*losses, str(error)])) from None
+        finally:
+            self.release()
+
+    def _updated(self, name: str, source: settings.Source, remembered: Reflected, losses: list[str]) -> Reflected:
+        try:
+            current = self.reflect(name, source)[0]
+        except SourceError:  # the extraction meets it again
+            self.release()
+            return remembered
+        lost = _lost_columns(remembered, current)
+        unchanged = {own for own, column in current.columns.items() if column.is_guess}  # not with its values
+        if self.follows_losses:
+            unchanged |= lost.keys() & set(as_tuple(source.exclude))
+            losses += [f"The database of {name} {loss}." for own, loss in lost.items() if own not in unchanged]
+        else:
+            unchanged |= lost.keys()
+        names = [own for own in remembered.columns | current.columns if own in current.columns or own in unchanged]
+        columns = current.columns | {own: old for own, old in remembered.columns.items() if own in unchanged}
+        return replace(
+            current,
+            columns={own: columns[own] for own in names},
+            key=current.key if self.follows_losses or source.key else remembered.key,
+            log_keys=remembered.log_keys,
+        )
+
+    def reflect(self, name: str, source: settings.Source) -> tuple[Reflected, str]:
+        """What the database holds now, and the source's rows as a relation named q."""
+        from starvault.sources.databases import MissingTable, reflect
+
+        identity = _identity(source)
+        if identity not in self._reflected:
+            database = self.database(source.connection or "")
+            try:
+                self._reflected[identity] = reflect(database, source, self.modules, self.top / "sources" / name)
+            except MissingTable:
+                if identity not in self._remembered:
+                    raise
+                raise SourceError(
+                    f"The database of {name} no longer has the table `{source.table}`, or does not show it to this"
+                    " user. Put it back, or name its successor in `table`."
+                ) from None
+        return self._reflected[identity]
+
+    def refuse_losses(self, name: str, source: settings.Source, columns: Collection[str]) -> None:
+        """Refuse a source whose database has dropped or narrowed one of these columns, or changed its key."""
+        modelled, current = self.in_use[_identity(source)], self.reflect(name, source)[0]
+        declared = self.asked.sources.get(name) or settings.Source(mode=source.mode)
+        typed = {
+            own
+            for column, own in zip(source.columns, columns, strict=True)
+            if isinstance(declared.columns, dict) and declared.columns.get(column) and own in current.columns
+        }
+        losses = [loss for own, loss in _lost_columns(modelled, current).items() if own in set(columns) - typed]
+        if not declared.key and modelled.key != current.key:
+            losses.append(f"no longer has the primary key ({', '.join(modelled.key)})")
+        if losses:
+            raise SourceError(
+                f"The database of {name} {', and '.join(losses)}. Put that right, or follow the change with"
+                " `starvault plan` and `starvault migrate`, once the model no longer needs what was lost."
+            )
+
+    def is_log(self, source: settings.Source, key: tuple[str, ...]) -> bool:
+        return key in self.in_use[_identity(source)].log_keys
+
+    def note_log(self, source: settings.Source, key: tuple[str, ...]) -> None:
+        """Remember that a key has had several rows, for when a purge has left one or none."""
+        if not self.is_log(source, key):
+            reflected = self.in_use[_identity(source)]
+            self.in_use[_identity(source)] = replace(reflected, log_keys=(*reflected.log_keys, key))
+
+    # Checks
+
+    def answer(self, remote: settings.Remote) -> list[Row]:
+        """The first two rows of a check's query."""
+        from starvault.sources.databases import subquery
+
+        if remote not in self.answers:
+            database = self.database(remote.connection)
+            with database.reading(row_security=True):
+                self.answers[remote] = database.rows(f"SELECT * FROM {subquery(remote.query, 'c')}", limit=2)
+        return self.answers[remote]
+
+    def reads_refused(self, remote: settings.Remote) -> bool:
+        """Whether a check's query names a refused source's table, or all its connection's sources are refused."""
+        sources = {name for name, source in self.asked.sources.items() if source.connection == remote.connection}
+        refused = [source for source in self.refused.values() if source.connection == remote.connection]
+        tables = filter(None, (self.in_use[_identity(source)].table.rpartition(".")[2] for source in refused))
+        is_named = any(re.search(rf"(?i)(?<!\w){re.escape(table)}(?!\w)", remote.query) for table in tables)
+        return is_named or (bool(refused) and sources <= self.refused.keys())
+
+
+def _identity(source: settings.Source) -> str:
+    return f"{source.connection}: {source.table or source.orm or zlib.crc32(str(source.query).encode())}"
+
+
+def _lost_columns(earlier: Reflected, current: Reflected) -> dict[str, str]:
+    """The columns that are gone or narrowed, each with what has become of it."""
+    lost = {}
+    for name, old in earlier.columns.items():
+        if not (new := current.columns.get(name)):
+            lost[name] = f"no longer has the column `{name}`"
+        elif not new.is_guess and (not holds(old.type, new.type) or new.is_binary > old.is_binary):
+            lost[name] = f"has changed the column `{name}` from {old.type} to {'binary' if new.is_binary else new.type}"
+    return lost

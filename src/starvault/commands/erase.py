@@ -1,0 +1,219 @@
+"""`erase`: blanks one key's personal columns, wherever starvault has put them, for good."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from starvault import history, sql
+from starvault.audit import checks, deliveries, report, tables
+from starvault.audit.deliveries import Delivery
+from starvault.audit.report import Report
+from starvault.audit.state import State
+from starvault.commands.erase_files import FileErasure
+from starvault.commands.session import Session
+from starvault.engines import Engine, Row
+from starvault.errors import EngineError, ModelError, StarvaultError
+from starvault.history import Revision
+from starvault.model.design import Source
+from starvault.model.types import coerce
+from starvault.sources import erasures
+from starvault.sources.blanking import impersonal_columns, personal_columns
+from starvault.sources.reader import ERASED, business_key
+from starvault.timeline.run import Run
+
+UNFINISHED = "The erasure is not finished: old values may be left. The next `erase` or `load` finishes it."
+FLAG_WORDS = "insert|update|upsert|delete|create|read|remove|snapshot|active|inactive|true|false|yes|no"
+HARMLESS = re.compile(rf".?|[\d\W_TZ]+|(?:{FLAG_WORDS})(?:d|ed)?|ins|upd|del", re.IGNORECASE)  # time, number or flag
+
+
+def erase(session: Session, name: str, parts: Sequence[object]) -> None:
+    source = (session.model.place / "sources").pick("source", name, session.sources)
+    key = _typed(source, parts)
+    session.refuse_pending_changes()
+    session.erased = sorted({*session.erased, name})
+    _erase(session, dict.fromkeys(_pending(session, session.state)) | {name: key})
+
+
+def finish(session: Session) -> None:
+    """After any published run: finish an erasure that was cut short, or that a changed model lets go further."""
+    if session.report.command == "erase" or not (pending := _pending(session, State(session.engine))):
+        return
+    blank = Report(command="erase", run_id=0, started_at=checks.now())
+    try:
+        _erase(Session(session.project, session.engine, blank, session.progress, ()), dict.fromkeys(pending))
+    except (StarvaultError, OSError) as error:
+        blank.warnings.append(f"Erased values of {', '.join(pending)} may be left: {error}")
+    session.report.warnings += [warning for warning in blank.warnings if warning not in session.report.warnings]
+
+
+def _pending(session: Session, state: State) -> list[str]:
+    sources, kept = session.sources, erasures.kept_columns(state)
+    return [
+        name
+        for name in session.erased
+        if name in sources and (name not in kept or {*kept[name]} & {*personal_columns(sources[name])})
+    ]
+
+
+def _erase(session: Session, new_keys: Mapping[str, Row | None]) -> None:
+    """A source without a new key has all of its keys erased again. The run counts as failed until its last step."""
+    engine, outcome, sources = session.engine, session.report, session.sources
+    kept = {name: names for name, names in erasures.kept_columns(session.state).items() if name in session.erased}
+    kept = {name: names for name, names in kept.items() if name not in new_keys}
+    with session.run() as run:
+        run.is_erasing = True
+        rewritten = {name: _blank_source(session, run, sources[name], key) for name, key in new_keys.items()}
+        session.derive(run)
+        if any(new_keys.values()):
+            _blank_messages(engine)
+        _blank_inferred(run)
+        session.state.save({erasures.KEPT_COLUMNS: kept})
+        outcome.status = "failed"
+        outcome.warnings.append(UNFINISHED)
+    outcome.warnings.remove(UNFINISHED)
+    for name, files in rewritten.items():
+        if files.put_in_place():
+            kept[name] = list(impersonal_columns(sources[name]))
+    try:
+        purge(session)
+    except (EngineError, OSError) as error:
+        raise EngineError(f"{error}\n{UNFINISHED}") from None
+    outcome.status = "ok"
+    with engine.transaction():
+        State(engine).save({erasures.KEPT_COLUMNS: kept})
+        engine.delete(tables.RUNS, engine.values([(outcome.run_id,)], {"run_id": "integer"}), ("run_id",))
+        report.record(engine, replace(outcome, checks=[]), "\n".join(outcome.warnings) or None)
+    outcome.seconds = (checks.now() - outcome.started_at).total_seconds()
+
+
+def purge(session: Session) -> None:
+    """After the commit: destroy the old values in the engine, and warn of the copies that are out of reach."""
+    from starvault.audit.watermarks import FINGERPRINTS, WATERMARKS
+
+    stored = [shape.table for shape in session.migration.wanted.values() if not shape.is_view]
+    stored += [table for table in (WATERMARKS, FINGERPRINTS) if session.engine.exists(table)]
+    session.report.warnings += session.engine.purge([*stored, tables.REJECTS, tables.RUNS, tables.INFERRED])
+
+
+def _typed(source: Source, parts: Sequence[object]) -> Row:
+    try:
+        if source.key:
+            return tuple(
+                coerce(str(part).strip(), kind)
+                for part, kind in zip(parts, source.erased.columns.values(), strict=True)
+            )
+    except ValueError:
+        wanted = ", ".join(f"{name} ({kind})" for name, kind in source.erased.columns.items())
+        raise ModelError(f"The key of {source.name} is {wanted}. Give one value for each part.") from None
+    raise ModelError(f"{source.name} has no key, so no row of it can be named. Give it a `key`.")
+
+
+def _blank_source(session: Session, run: Run, source: Source, key: Row | None) -> FileErasure:
+    """Blank its history and its rejects, and write the copies of its files."""
+    engine, known = run.engine, session.deliveries(source.name)
+    if key:
+        erasures.register(engine, source, [key])
+        erasures.add(engine, source, [key])
+        run.report.warnings += _other_holders(session, source, key)
+    erased = [key] if key else erasures.erased_keys(engine, source)
+    keys = engine.work("keys", f"SELECT * FROM {engine.values(erased, source.erased.columns)} k")
+    if key and not _holds(engine, source, keys.name):
+        run.report.warnings.append(f"{source.table.label} has no such key. It will be blanked if it ever comes.")
+    texts = _texts(engine, source, keys.name)
+    personal = personal_columns(source)
+    run.report.warnings += [
+        f"{source.table.label} and its files keep the key's `{column}`, as history needs that column."
+        for column, values in texts.items()
+        if column not in personal and not all(_is_harmless(source, value) for value in values)
+    ]
+    history.blank(run, session.reader(), Revision(source, deliveries.in_force(known), [], [], is_first=False), keys)
+    session.rewind(source.name)
+    files = FileErasure(session, source, known, {value for column in personal for value in texts.get(column, ())})
+    files.write_copies()
+    deliveries.record(engine, changed=known)
+    _blank_rejects(engine, source, erased, files.deliveries)
+    return files
+
+
+def _holds(engine: Engine, source: Source, keys: str, condition: str = "TRUE") -> bool:
+    own = sql.among(source.key, "j", keys)
+    return bool(engine.rows(f"SELECT 1 FROM {source.table} j WHERE {own} AND {condition} LIMIT 1"))
+
+
+def _texts(engine: Engine, source: Source, keys: str) -> dict[str, set[str]]:
+    """The keys' values in each text column of history."""
+    columns = [name for name, kind in source.stored.items() if kind == "text" and name not in source.key]
+    own = sql.among(source.key, "j", keys)
+    rows = engine.rows(f"SELECT DISTINCT {sql.names(columns)} FROM {source.table} j WHERE {own}") if columns else []
+    return {name: {row[place] for row in rows if row[place]} for place, name in enumerate(columns)}
+
+
+def _is_harmless(source: Source, value: str) -> bool:
+    condition = source.deleted_when.sql.casefold() if source.deleted_when else ""
+    return bool(HARMLESS.fullmatch(value.strip())) or sql.string(value.strip().casefold()) in condition
+
+
+def _other_holders(session: Session, erased: Source, key: Row) -> list[str]:
+    """Warnings of sources that the model no longer names: any may be this one under a former name."""
+    engine, warnings = session.engine, []
+    for source in session.retired.values():
+        with suppress(ModelError):  # its key is of another kind
+            keys = engine.values([_typed(source, key)], source.erased.columns)
+            has_values = sql.any_of(f"{sql.quote(name)} IS NOT NULL" for name in personal_columns(source))
+            if source.name != erased.name and _holds(engine, source, keys, has_values):
+                warnings.append(
+                    f"{source.table.label}, which the model no longer names, holds the same key. If it is the same"
+                    f" person, run `starvault erase {source.name} {' '.join(map(str, key))}`."
+                )
+    names = {name for (name,) in engine.rows(f'SELECT DISTINCT "source" FROM {tables.DELIVERIES}')}
+    dropped = session.deliveries(*(names - session.sources.keys()))
+    folders = {session.folders.archive / delivery.archive_path.partition("/")[0] for delivery in dropped}
+    return warnings + [
+        f"{folder} holds the files of a dropped source, which were not searched. Delete them if they know the person."
+        for folder in sorted(folders)
+        if folder.exists()
+    ]
+
+
+def _blank_rejects(engine: Engine, source: Source, keys: Collection[Row], rewritten: Sequence[Delivery]) -> None:
+    """A ragged row's `business_key` may be another of its cells, and so may one that was read with another key."""
+
+    def among(chosen: Collection[Delivery]) -> str:
+        return f"delivery_id IN ({sql.listed(str(delivery.delivery_id) for delivery in chosen) or 'NULL'})"
+
+    def has_other_key(delivery: Delivery) -> bool:
+        reading = delivery.settings()
+        return {name: reading.fields[name].type for name in reading.key} != source.erased.columns
+
+    own = f"business_key IN ({sql.listed(engine.literal(business_key(key)) for key in keys) or 'NULL'})"
+    rekeyed = among([delivery for delivery in rewritten if has_other_key(delivery)])
+    blanked = f"""
+        SELECT delivery_id, "line", {engine.cast("NULL", "text")} AS "value",
+               CASE WHEN {own} OR {rekeyed} THEN {engine.literal(ERASED)} ELSE reason END AS reason,
+               CASE WHEN {own} THEN business_key END AS business_key
+        FROM {tables.REJECTS}
+        WHERE "source" = {engine.literal(source.name)}
+          AND ({own} OR {rekeyed} OR (column_name IS NULL AND {among(rewritten)}))"""
+    engine.update(tables.REJECTS, engine.work("rejects", blanked).name, ("value", "reason", "business_key"))
+
+
+def _blank_messages(engine: Engine) -> None:
+    """A run's message may quote a refused file of any source, so none is kept."""
+    messages = f"SELECT run_id, {engine.literal(ERASED)} AS message FROM {tables.RUNS} WHERE message IS NOT NULL"
+    engine.update(tables.RUNS, engine.work("messages", messages).name, ("message",))
+
+
+def _blank_inferred(run: Run) -> None:
+    """An erased value may have named an inferred member. Once that member is gone, audit.inferred forgets its key."""
+    engine, erased = run.engine, run.engine.literal(ERASED)
+    for (name,) in engine.rows(f'SELECT DISTINCT "dimension" FROM {tables.INFERRED} WHERE resolved_run_id IS NOT NULL'):
+        exists = "FALSE"
+        if dimension := run.model.mart.dimensions.get(name):
+            surrogate = sql.quote(dimension.table.key[0], "d")
+            exists = f"EXISTS (SELECT 1 FROM {dimension.table} d WHERE {surrogate} = i.surrogate_key)"
+        gone = f"""
+            SELECT "dimension", surrogate_key, {erased} AS business_key FROM {tables.INFERRED} i
+            WHERE "dimension" = {engine.literal(name)} AND resolved_run_id IS NOT NULL AND NOT {exists}"""
+        engine.update(tables.INFERRED, engine.work("inferred", gone).name, ("business_key",))

@@ -1,0 +1,292 @@
+"""Takes a warehouse of format 1 to format 2.
+
+Its records are converted, and its archive is read again by today's rules, as for a changed model. A file that is
+gone, or that today's reader cannot read, keeps the rows that it gave.
+"""
+
+import ast
+import datetime as dt
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from starvault import sql
+from starvault.audit import deliveries, tables
+from starvault.audit.deliveries import Delivery, encoded
+from starvault.commands.table_states import TableState, TableStates, control_of
+from starvault.engines import Engine
+from starvault.errors import RefusedFile
+from starvault.model import settings
+from starvault.model.design import Source
+from starvault.model.document import YamlPath
+from starvault.model.expressions import canonical
+from starvault.model.sources import Control, build_source
+from starvault.model.table import Table
+from starvault.sources import contents, erasures, files
+from starvault.sources.classifier import settle
+from starvault.sources.reader import Reader, unreadable
+from starvault.sources.refusals import FUTURE
+from starvault.storage import archive
+from starvault.storage.as_of import AsOf, in_name
+from starvault.storage.landing import Folders, checksum_of, stamp_of
+from starvault.timeline.run import Run
+
+COLUMNS = dict(list(tables.DELIVERIES.columns.items())[: list(tables.DELIVERIES.columns).index("reading") + 1])
+UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+
+
+def converted_shapes(engine: Engine, stored: TableStates) -> TableStates:
+    """The sources' definitions in today's words. Format 1 did not say whether a source was a database."""
+    is_extraction = f"reading LIKE {engine.literal('%' + chr(34) + '_deleted' + chr(34) + ':%')}"
+    origins: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for source, extracted, last in engine.rows(f"""
+        SELECT "source", {is_extraction}, max(delivery_id) FROM {tables.DELIVERIES} GROUP BY 1, 2"""):
+        origins[source]["database" if extracted else "files"] = last
+    shapes = dict(stored)
+    for label, shape in stored.items():
+        if shape.kind == "journal":
+            definition = {part: "" if text == "None" else text for part, text in shape.definition.items()}
+            definition["key"] = ", ".join(ast.literal_eval(definition["key"]))
+            definition["deleted_when"] = definition["deleted_when"] and canonical(definition["deleted_when"])
+            if seen := origins[shape.source]:
+                definition["origin"] = max(seen, key=seen.__getitem__)
+            shapes[label] = replace(shape, definition=definition, is_mixed=len(seen) > 1)
+    return shapes
+
+
+def with_todays_definitions(stored: TableStates, wanted: TableStates) -> TableStates:
+    """Every table is derived again, and its rows show whether anything has changed. So its definition need not."""
+    shapes = dict(stored)
+    for label, shape in stored.items():
+        if (today := wanted.get(label)) and shape.kind == "journal":
+            parts = {part: text for part, text in today.definition.items() if not part.startswith("column ")}
+            shapes[label] = replace(shape, definition=parts | shape.definition)
+        elif today and shape.kind != "memo":
+            shapes[label] = replace(shape, definition=today.definition)
+    return shapes
+
+
+class Upgrade:
+    """`sources` and `shapes` go by today's names, and `names` gives those for the names that the warehouse has."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        folders: Folders,
+        sources: Mapping[str, Source],
+        shapes: TableStates,
+        names: Mapping[str, str],
+    ) -> None:
+        self.engine, self.folders, self.sources, self.names = engine, folders, sources, names
+        self.must_keep_rows = False  # whether `changed_tables` will be asked
+        self.warnings: list[str] = []
+        self.status_before: dict[int, str] = {}
+        self._shifts: defaultdict[str, dict[dt.datetime, dt.datetime]] = defaultdict(dict)  # as-ofs, into their zones
+        self._redated: dict[int, dt.datetime] = {}  # by delivery: its as-of before its name was read anew
+        self._kept: set[int] = set()  # deliveries whose stored rows must serve
+        self._copies: dict[str, tuple[Table, str]] = {}
+        rows = engine.rows(f"SELECT {sql.names(COLUMNS)} FROM {tables.DELIVERIES} ORDER BY delivery_id")
+        self.records = [self._converted(dict(zip(COLUMNS, row, strict=True)), shapes) for row in rows]
+        self._ids = count(self.records[-1].delivery_id + 1 if self.records else 1)
+        corrections = {(one.source, one.as_of, one.file_name, one.run_id): one.delivery_id for one in self.records}
+        for old in (one for one in self.records if one.status == "replaced" and not one.is_extraction):
+            old.replaced_by = corrections.get((old.source, old.as_of, old.file_name, old.withdrawn_run_id or 0))
+        for source in sources.values():
+            self._convert_files(source, [one for one in self.records if one.source == source.name])
+
+    def deliveries(self, names: Sequence[str]) -> list[Delivery]:
+        return sorted((replace(one) for one in self.records if one.source in names), key=lambda one: one.order)
+
+    def _converted(self, row: dict[str, Any], shapes: TableStates) -> Delivery:
+        row["source"] = name = self.names.get(row["source"], row["source"])
+        shape, source = shapes.get(f"history.{name}"), self.sources.get(name)
+        delivery = Delivery(
+            **row,
+            written_as_of=row["as_of"],
+            read_at=row["as_of"],
+            mode=shape.definition["mode"] if shape else "changes",
+            control=encoded(control_of(shape) if shape else Control()),
+        )
+        self.status_before[delivery.delivery_id] = delivery.status
+        reading = delivery.settings()
+        delivery.is_extraction = "_deleted" in reading.fields
+        if source and not delivery.is_extraction:
+            named = _in_name(delivery, source)
+            if named and named.time == delivery.as_of:
+                delivery.as_of_format = source.settings.as_of_format
+            is_utc = not named and not delivery.whole_day and source.settings.as_of == "modified"
+            as_of = AsOf(delivery.as_of, delivery.whole_day, is_utc)
+            if delivery.status == "loaded":  # the parts of a dump stay together
+                self._shifts[name].setdefault(as_of.time, as_of.instant(reading.timezone))
+            delivery.as_of = self._shifts[name].get(as_of.time) or as_of.instant(reading.timezone)
+            delivery.read_at = max(delivery.as_of, as_of.last_instant(reading.timezone))
+        return delivery
+
+    def _convert_files(self, source: Source, own: list[Delivery]) -> None:
+        paths = {one: path for one in own if one.status != "undone" and (path := archive.find(self.folders, one))}
+        loaded = [one for one in own if one.status == "loaded"]
+        self._kept |= {one.delivery_id for one in loaded if one not in paths}
+        self._vouch({one: paths[one] for one in loaded if one in paths})
+        for delivery, path in paths.items():
+            if not delivery.is_extraction and delivery.delivery_id not in self._kept:
+                contents.describe_archived(delivery, path)
+        lost = {one.as_of for one in loaded if one.delivery_id in self._kept and source.mode == "snapshot"}
+        self._kept |= {one.delivery_id for one in loaded if one.as_of in lost}
+        landed = [one for one in own if not one.is_extraction]
+        repeats = list(self._repeats(landed))
+        self.records += repeats
+        groups: defaultdict[dt.datetime, list[Delivery]] = defaultdict(list)
+        for delivery in (*landed, *repeats):
+            if delivery.delivery_id not in self._kept:
+                self._read_name(source, delivery)
+            groups[delivery.written_as_of].append(delivery)
+        for group in groups.values():
+            standing = [one for one in group if not one.is_withdrawn]
+            for delivery in standing:
+                delivery.is_distinct = not delivery.rows_read and delivery.status == "loaded"
+                delivery.parts = min(source.settings.parts or 1, len({one.file_name for one in group}))
+            if not any(one.delivery_id in self._kept for one in standing):
+                settle(source, standing)
+
+    def _vouch(self, paths: Mapping[Delivery, Path]) -> None:
+        """A file that a new guard refuses stays in force, with a warning."""
+        limit = self.engine.options.memory_limit
+        by_name = {one.archive_path: one for one in paths}
+
+        def refused(candidates: Sequence[Delivery]) -> list[RefusedFile]:
+            return unreadable(
+                [files.File(one.delivery_id, paths[one], one.archive_path, one.settings()) for one in candidates], limit
+            )
+
+        for refusal in refused(list(paths)):
+            delivery = by_name[refusal.file_name]
+            reading = delivery.reading
+            delivery.reading = encoded(replace(delivery.settings(), is_vouched=True))
+            if refused([delivery]):
+                delivery.reading = reading
+                self._kept.add(delivery.delivery_id)
+            self.warnings.append(_would_be_refused(refusal))
+
+    def _repeats(self, own: Sequence[Delivery]) -> Iterator[Delivery]:
+        """Format 1 archived a repeat under another name beside its twin, and did not record it."""
+        recorded = {self.folders.archive / one.archive_path for one in self.records}
+        twins: defaultdict[Path, dict[str, Delivery]] = defaultdict(dict)
+        for delivery in (one for one in own if one.status == "loaded"):
+            source, moment = delivery.archive_path.split("/")[:2]
+            twins[self.folders.archive / source / re.sub(r"_v\d+$", "", moment)][delivery.checksum] = delivery
+        names = {(one.as_of, one.file_name) for one in own}
+        for folder, by_checksum in twins.items():
+            for path in sorted(path for path in folder.rglob("*") if path not in recorded and path.is_file()):
+                twin, name = by_checksum.get(checksum_of(path)), path.relative_to(folder).as_posix()
+                if twin and (twin.as_of, name) not in names and not path.name.startswith("."):
+                    yield replace(
+                        twin,
+                        delivery_id=next(self._ids),
+                        file_name=name,
+                        status="repeat" if twin.rows_read else "loaded",
+                        archive_path=path.relative_to(self.folders.archive).as_posix(),
+                        archive_checksum=twin.checksum,
+                        archive_stamp=stamp_of(path),
+                    )
+
+    def _read_name(self, source: Source, delivery: Delivery) -> None:
+        """Format 1 overlooked most times of day in names, and took digits of a UUID for a date."""
+        as_of, zone = _in_name(delivery, source), delivery.settings().timezone
+        if not as_of or (as_of.time, as_of.instant(zone)) == (delivery.written_as_of, delivery.as_of):
+            return
+        is_same_day = abs(as_of.time - delivery.written_as_of) < dt.timedelta(days=1)
+        if is_same_day or "=" in delivery.file_name or UUID.search(delivery.file_name):  # else its format has changed
+            self._redated[delivery.delivery_id] = delivery.as_of
+            delivery.written_as_of, delivery.whole_day = as_of.time, as_of.whole_day
+            delivery.as_of, delivery.read_at = as_of.instant(zone), as_of.last_instant(zone)
+
+    def begin(self, run: Run, stored: TableStates) -> None:
+        """`stored` has the tables as they are now, under the names that the warehouse has."""
+        for label, shape in reversed(stored.items()):
+            if shape.is_view:
+                self.engine.drop_view(shape.table)
+            elif self.must_keep_rows and shape.kind in ("journal", "derived"):
+                self._copies[label] = shape.table, self.engine.work("before", f"SELECT * FROM {shape.table}").name
+        self._convert_audit(stored)
+        run.report.warnings += self.warnings
+
+    def changed_tables(self, wanted: TableStates) -> Iterator[str]:
+        """Those in which a row that users can see has changed."""
+        for label, (old, copy) in reversed(self._copies.items()):
+            new = wanted[label].table
+            columns = sql.names(
+                name
+                for name, kind in old.columns.items()
+                if new.columns.get(name) == kind and name != "updated_run_id"
+                if old.schema == "history" or not name.startswith("_")
+            )
+            sides = [f"SELECT {columns} FROM {copy}", f"SELECT {columns} FROM {new}"]
+            if any(self.engine.rows(f"SELECT 1 FROM ({a} EXCEPT ALL {b}) d LIMIT 1") for a, b in (sides, sides[::-1])):
+                yield label
+
+    def _convert_audit(self, stored: TableStates) -> None:
+        engine = self.engine
+        engine.alter(tables.DELIVERIES, drop=(), add=tuple(tables.DELIVERIES.columns)[len(COLUMNS) :], widen=())
+        engine.create(tables.REPEATS)
+        engine.create(tables.ERASURES)
+        deliveries.record(engine, changed=self.records)
+        for shape in stored.values():
+            source = self.sources.get(self.names.get(shape.source, shape.source))
+            if shape.kind == "erased" and (keys := engine.rows(f"SELECT * FROM {shape.table}")):
+                erasures.register(engine, _as_erased(source, shape), keys)
+            if source and "_as_of" in shape.table.columns:
+                self._shift(shape.table, self._shifts[source.name])
+
+    def _shift(self, table: Table, times: Mapping[dt.datetime, dt.datetime]) -> None:
+        """Move a table's as-ofs from UTC to their source's time zone."""
+        engine, moved = self.engine, [pair for pair in times.items() if pair[0] != pair[1]]
+        if not moved:
+            return
+        shifts = engine.values(moved, {"_old": "timestamp", "_new": "timestamp"})
+        cells, joins = {name: sql.quote(name, "t") for name in table.columns}, []
+        for name in cells.keys() & {"_as_of", "_next_as_of"}:
+            cells[name] = f"coalesce(s{name}._new, t.{name})"
+            joins.append(f"LEFT JOIN {shifts} s{name} ON s{name}._old = t.{name}")
+        rows = engine.work("shifted", f"SELECT {sql.aliased(cells)} FROM {table} t {' '.join(joins)}")
+        engine.drop(table)
+        engine.create(table)
+        engine.insert(table, rows.name)
+
+    def to_read(self, again: list[Delivery]) -> list[Delivery]:
+        return [delivery for delivery in again if delivery.delivery_id not in self._kept]
+
+    def under_former_as_of(self, own: Sequence[Delivery]) -> list[Delivery]:
+        """The deliveries as their stored rows know them, where their names now give another as-of."""
+        return [replace(one, as_of=self._redated[one.delivery_id]) for one in own if one.delivery_id in self._redated]
+
+    def warn(self, run: Run, reader: Reader, source: Source, in_force: Sequence[Delivery]) -> None:
+        """Of what today's guards have against the files in force."""
+        old = {delivery for delivery in in_force if delivery not in reader.landed and not delivery.is_extraction}
+        refusals = [*contents.refusals(reader, source, in_force, old)]
+        ahead = [one for one in in_force if one in old and one.as_of > run.report.started_at + FUTURE]
+        refusals += [RefusedFile(one.file_name, "it is dated in the future.") for one in ahead]
+        run.report.warnings += map(_would_be_refused, refusals)
+
+
+def _would_be_refused(refusal: RefusedFile) -> str:
+    return f"A loaded file stays in force, but would now be refused; `undo` withdraws it. {refusal}"
+
+
+def _in_name(delivery: Delivery, source: Source) -> AsOf | None:
+    try:
+        return in_name(delivery.file_name, source.settings)
+    except RefusedFile:
+        return None
+
+
+def _as_erased(source: Source | None, shape: TableState) -> Source:
+    """The source with the key that it had when its keys were erased, as far as `register` asks."""
+    if source and source.erased.columns == shape.table.columns:
+        return source
+    keyed = settings.Source(mode="append", files="*", key=list(shape.table.key), columns=dict(shape.table.columns))
+    return build_source(source.name if source else shape.source, keyed, {}, YamlPath(Path(), None))

@@ -1,0 +1,153 @@
+"""The archive's own record of its deliveries and erasures, from which `restore` can build a warehouse.
+
+`_starvault/sources/<source>.json` describes each source, and `_starvault/head.json`, which is written last, says
+which warehouse wrote them and how far it had come. They are written after the commit, so they are never ahead of
+that warehouse. If they are behind it, its next command writes them again.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from starvault.audit import deliveries
+from starvault.audit.deliveries import Delivery
+from starvault.audit.state import FORMAT_VERSION, State
+from starvault.audit.tables import ERASURES
+from starvault.commands.table_states import TableState, TableStates
+from starvault.errors import StarvaultError
+from starvault.storage import archive
+from starvault.storage.landing import checksum_of
+
+T = TypeVar("T")
+
+
+class Position(msgspec.Struct, frozen=True):
+    """How far a warehouse has come. A restored one takes the archive's."""
+
+    warehouse_id: str = ""
+    serial: int = 0  # counts the runs that changed its deliveries, its erasures or its sources
+
+
+class Head(msgspec.Struct):
+    format_version: int
+    position: Position
+    run_id: int
+    sources: list[str]
+    reflected: str  # the columns of database sources, as audit.warehouse has them
+
+
+class SourceRecord(msgspec.Struct):
+    shapes: list[TableState]
+    erasures: list[str]
+    readings: list[str]  # each delivery's `reading` is a position in this list
+    deliveries: list[Delivery]
+
+    def substance(self) -> object:
+        """Without what a reading merely observes, such as counts of rows."""
+        files = [(one.delivery_id, one.status, one.archive_checksum, one.reading) for one in self.deliveries]
+        return self.shapes, self.erasures, self.readings, files
+
+
+class Ledger:
+    def __init__(self, archive_folder: Path) -> None:
+        self.folder = archive_folder / "_starvault"
+        self.head: Head | None = None
+        try:
+            self.head = self._read(self.folder / "head.json", Head)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        if self.head.format_version > FORMAT_VERSION:
+            raise StarvaultError(f"The archive has format {self.head.format_version}. Upgrade starvault.")
+
+    def is_ahead_of(self, position: Position) -> bool:
+        own = self.head.position if self.head else position
+        return own.warehouse_id != position.warehouse_id or own.serial > position.serial
+
+    def missed_by(self, state: State) -> str | None:
+        """For a command that only reads: what to say if the warehouse is an old copy of the one that wrote this."""
+        position = state.get("position", Position, Position())
+        if self.head and self.head.position.warehouse_id == position.warehouse_id and self.is_ahead_of(position):
+            return "The archive has deliveries or erasures that this warehouse lacks. Run `starvault restore`."
+        return None
+
+    def is_behind(self, position: Position) -> bool:
+        return position.serial > (self.head.position.serial if self.head else 0)
+
+    def sources(self) -> dict[str, SourceRecord]:
+        records = {name: self._read(self._path(name), SourceRecord) for name in self.head.sources} if self.head else {}
+        for record in records.values():
+            for delivery in record.deliveries:
+                delivery.reading = record.readings[int(delivery.reading)]
+        return records
+
+    def entry(
+        self, state: State, position: Position, run_id: int, shapes: TableStates, changed: Collection[str]
+    ) -> dict[Path, bytes]:
+        """The files that record the `changed` sources as the open transaction has them."""
+        engine, files = state.engine, {}
+        known = deliveries.recorded(engine, changed)
+        erasures = engine.rows(f'SELECT "source", "key" FROM {ERASURES} ORDER BY 1, 2')
+        for name in changed:
+            own, readings = [delivery for delivery in known if delivery.source == name], dict[str, int]()
+            for delivery in own:
+                delivery.reading = str(readings.setdefault(delivery.reading, len(readings)))
+            tables = [shape for shape in shapes.values() if shape.source == name]
+            record = SourceRecord(tables, [key for source, key in erasures if source == name], list(readings), own)
+            files[self._path(name)] = msgspec.json.encode(record)
+        head = Head(FORMAT_VERSION, position, run_id, sources_of(shapes), state.saved("reflected") or "{}")
+        return files | {self.folder / "head.json": msgspec.json.encode(head)}
+
+    def holds(self, files: dict[Path, bytes], shapes: TableStates) -> bool:
+        """Whether an entry would say nothing new of the sources."""
+        records = [(path, content) for path, content in files.items() if path.parent != self.folder]
+        has_sources = self.head is not None and self.head.sources == sources_of(shapes)
+        return has_sources and all(
+            path.exists()
+            and self._read(path, SourceRecord).substance()
+            == msgspec.json.decode(content, type=SourceRecord).substance()
+            for path, content in records
+        )
+
+    def write(self, files: dict[Path, bytes]) -> None:
+        if not files:
+            return
+        earlier = self.head.sources if self.head else []
+        for path, content in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            archive.partial(path).write_bytes(content)
+            archive.put_in_place(archive.partial(path), path)
+        self.head = self._read(self.folder / "head.json", Head)
+        for name in earlier:
+            if name.casefold() not in map(str.casefold, self.head.sources):
+                self._path(name).unlink(missing_ok=True)
+
+    def _path(self, source: str) -> Path:
+        return self.folder / "sources" / f"{source}.json"
+
+    def _read(self, path: Path, shape: type[T]) -> T:
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=shape)
+        except msgspec.DecodeError as error:
+            raise StarvaultError(
+                f"{path} is damaged: {error}. If the warehouse is up to date, delete {self.folder}, and the next"
+                " load writes it again. Otherwise put it back from a backup."
+            ) from None
+
+
+def unrecorded_files(folder: Path, known: Sequence[Delivery]) -> list[Path]:
+    """The archived files that are neither a delivery nor a copy of one."""
+    paths = {folder / delivery.archive_path for delivery in known}
+    checksums = {checksum for delivery in known for checksum in (delivery.checksum, delivery.archive_checksum)}
+    sources = {folder / delivery.archive_path.partition("/")[0] for delivery in known}
+    others = (path for source in sources for path in source.rglob("[!.]*") if path not in paths and path.is_file())
+    return sorted(path for path in others if checksum_of(path) not in checksums)
+
+
+def shapes_of(records: Mapping[str, SourceRecord]) -> TableStates:
+    return {shape.table.label: shape for record in records.values() for shape in record.shapes}
+
+
+def sources_of(shapes: TableStates) -> list[str]:
+    return sorted({shape.source for shape in shapes.values() if shape.source})

@@ -1,0 +1,122 @@
+"""A model file, and the warehouse and folders that it names."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from starvault.audit.state import State
+from starvault.engines import Engine, Options, connect
+from starvault.engines.addresses import engine_of, local_path
+from starvault.errors import NoWarehouse, StarvaultError
+from starvault.model import Model, build_model, settings
+from starvault.model.document import YamlPath, read_settings
+from starvault.model.functions import Modules
+from starvault.model.types import Types
+from starvault.storage.landing import Folders
+
+if TYPE_CHECKING:
+    from starvault.commands.connections import Connections
+
+
+class Project:
+    def __init__(self, file: Path, target: str | None = None, address: str | None = None) -> None:
+        self.folder = file.absolute().parent
+        self.settings, self.place = read_settings(file)
+        self.modules = Modules(self.folder)
+        self.lock_timeout = self.settings.lock_timeout
+        self._target, self._address = target, address
+        self._model: Model | None = None
+        self.has_databases = any(source.connection for source in self.settings.sources.values())
+
+    def _location(self, setting: str) -> tuple[str, YamlPath]:
+        """What the model or the target gives as `warehouse`, `landing` or `archive`, and where it says so."""
+        place, text = self.place / setting, getattr(self.settings, setting)
+        if self._target is not None:
+            target = (self.place / "targets").pick("target", self._target, self.settings.targets)
+            target = settings.Target(warehouse=target) if isinstance(target, str) else target
+            place, text = self.place / "targets" / self._target / setting, getattr(target, setting)
+            text = f"{self._target}/{getattr(settings.Settings(), setting)}" if text is None else text
+        return place.expand(text, allow_empty=False), place
+
+    def _folder(self, setting: str) -> Path:
+        text, place = self._location(setting)
+        with place.blamed():
+            return Path(os.path.normpath(self.folder / local_path(text, "this")))
+
+    def _warehouse(self) -> str:
+        overrides = {"`address`": self._address, "STARVAULT_WAREHOUSE": os.environ.get("STARVAULT_WAREHOUSE")}
+        for name, address in overrides.items():
+            if address is not None:
+                engine_of(address, name)
+                return address
+        address, place = self._location("warehouse")
+        with place.blamed():
+            engine_of(address, "this")
+        return address
+
+    @cached_property
+    def folders(self) -> Folders:
+        landing, archive = map(self._folder, Folders._fields)
+        if landing.is_relative_to(archive):
+            raise (self.place / "archive").error("the landing folder lies in the archive. Keep them apart.")
+        return Folders(landing, archive)
+
+    @cached_property
+    def connections(self) -> "Connections":
+        from starvault.commands.connections import Connections
+
+        return Connections(self.settings, self.place, self.modules, self.folder)
+
+    def validate(self) -> None:
+        """Refuse a wrong model before the warehouse is opened, as far as that needs no database's columns."""
+        if self.has_databases:
+            self.connections.check()
+        else:
+            self._model = build_model(self.settings, self.place, self.modules)
+
+    def model(self, stored: Mapping[str, Types], *, afresh: bool = False) -> Model:
+        """The model, given the columns that each source's history holds. Those that it no longer names are kept.
+
+        What it leaves to a database comes from what the warehouse remembers, or `afresh` from the database.
+        """
+        if self.has_databases:
+            if not self.connections.has_recalled:
+                with suppress(NoWarehouse), self.open(write=False):
+                    pass  # opening it recalls
+            return build_model(self.connections.completed(afresh=afresh), self.place, self.modules, stored)
+        sources = self._model.sources if self._model else {}
+        if self._model and all(stored.get(name, {}).keys() <= source.stored.keys() for name, source in sources.items()):
+            return self._model
+        return build_model(self.settings, self.place, self.modules, stored)
+
+    @contextmanager
+    def open(self, *, write: bool) -> Iterator[Engine]:
+        asked, place = self.settings, self.place / "spark"
+        address = self._warehouse()
+        if write:
+            _ = self.folders  # a wrong one is refused before the warehouse is made
+        spark = settings.Spark(
+            master=asked.spark.master and place.expand(asked.spark.master),
+            remote=asked.spark.remote and place.expand(asked.spark.remote),
+            conf={
+                name: place.expand(value) if isinstance(value, str) else value
+                for name, value in asked.spark.conf.items()
+            },
+        )
+        try:
+            with closing(
+                connect(Options(address, self.folder, self.lock_timeout, asked.memory_limit, spark), write=write)
+            ) as engine:
+                if self.has_databases:
+                    self.connections.recall(State(engine))
+                yield engine
+        except OSError as error:
+            raise StarvaultError(
+                f"{error.filename or address}: {error.strerror or error}. Fix that, and run again."
+            ) from None
+        finally:
+            if "connections" in vars(self):
+                self.connections.release()

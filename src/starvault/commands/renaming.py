@@ -1,0 +1,108 @@
+"""`renamed_from`: carries a source's, a dimension's or a fact's tables over to its new name."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from starvault import sql
+from starvault.audit import tables
+from starvault.commands.table_states import TableState, TableStates
+from starvault.model.document import YamlPath
+from starvault.model.settings import Settings
+from starvault.model.table import Columns, Table
+from starvault.timeline.run import Run
+
+PREFIXES = {"sources": "history.", "dimensions": "mart.dim_", "facts": "mart.fact_"}
+
+
+class Rename(NamedTuple):
+    section: str  # of the model
+    old: str
+    new: str
+
+    def __str__(self) -> str:
+        return f"{PREFIXES[self.section]}{self.old} is renamed to {self.new}"
+
+    def applied_to(self, shape: TableState) -> TableState:
+        table, old, new = shape.table, self.old, self.new
+        if self.section == "sources" and shape.source == old:
+            name = new if shape.kind == "journal" else f"_{new}{table.name.removeprefix(f'_{old}')}"
+            return replace(shape, table=dataclasses.replace(table, name=name), source=new, is_retired=False)
+        if self.section == "sources" or table.label != PREFIXES[self.section] + old:
+            return shape
+
+        def columns(names: Columns) -> Columns:
+            is_surrogate = self.section == "dimensions"
+            return tuple(f"{new}_key" if is_surrogate and name == f"{old}_key" else name for name in names)
+
+        return replace(
+            shape,
+            table=dataclasses.replace(
+                table,
+                name=table.name.removesuffix(old) + new,
+                columns=dict(zip(columns(tuple(table.columns)), table.columns.values(), strict=True)),
+                key=columns(table.key),
+                indexes=tuple(map(columns, table.indexes)),
+                unique=tuple(map(columns, table.unique)),
+                cluster_by=columns(table.cluster_by),
+            ),
+        )
+
+
+def pending(stored: TableStates, settings: Settings, top: YamlPath) -> Iterator[Rename]:
+    """Once it is carried out, and in a new warehouse, the setting says nothing."""
+    for section, prefix in PREFIXES.items():
+        entries, taken = getattr(settings, section), set()
+        for new, entry in entries.items():
+            old, place = entry.renamed_from, top / section / new / "renamed_from"
+            if not old or prefix + old not in stored or (old in entries and prefix + new in stored):
+                continue
+            if old in entries or old in taken:
+                raise place.error(
+                    f"`{old}` is still in use in the model. Rename it in one step, and reuse it in the next."
+                )
+            if prefix + new in stored:
+                raise place.error(f"the warehouse has both `{old}` and `{new}`. Choose a name that it does not have.")
+            taken.add(old)
+            yield Rename(section, old, new)
+
+
+def renamed(stored: TableStates, renames: list[Rename]) -> TableStates:
+    shapes = list(stored.values())
+    for rename in renames:
+        shapes = list(map(rename.applied_to, shapes))
+    return {shape.table.label: shape for shape in shapes}
+
+
+def carry_over(run: Run, stored: TableStates, rename: Rename) -> None:
+    engine = run.engine
+    for shape in stored.values():
+        old, new = shape.table, rename.applied_to(shape).table
+        if old != new:
+            cells = sql.aliased(dict(zip(new.columns, map(sql.quote, old.columns), strict=True)))
+            rows = engine.work("renamed", f"SELECT {cells} FROM {old}")
+            engine.drop(old)
+            engine.create(new)
+            engine.tune(new, engine.insert(new, rows.name))
+            if old.label in run.last_keys:
+                run.last_keys[new.label] = max(run.last_keys[old.label], run.last_keys.get(new.label, 0))
+            run.deep |= {new.label} if old.label in run.deep else set()
+    if rename.section == "dimensions":
+        _relabel(run, tables.INFERRED, "dimension", rename)
+    if rename.section == "sources":
+        for table in (tables.DELIVERIES, tables.REPEATS, tables.REJECTS, tables.ERASURES):
+            _relabel(run, table, "source", rename)
+
+
+def _relabel(run: Run, table: Table, column: str, rename: Rename) -> None:
+    engine = run.engine
+    cells = {name: sql.quote(name) for name in table.columns} | {
+        column: engine.cast(engine.literal(rename.new), "text")
+    }
+    own = f"{sql.quote(column)} = {engine.literal(rename.old)}"
+    if rows := engine.work("relabelled", f"SELECT {sql.aliased(cells)} FROM {table} WHERE {own}"):
+        engine.delete(table, engine.values([(rename.old,)], {column: "text"}), (column,))
+        engine.delete(table, rows.name, table.key)  # of something that had the new name before
+        engine.insert(table, rows.name)

@@ -1,0 +1,107 @@
+"""Applies new, withdrawn and replayed deliveries to history."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from starvault import history, sql
+from starvault.audit.deliveries import Delivery, encoded, in_force
+from starvault.commands.session import Session
+from starvault.history import Revision
+from starvault.model.design import Source
+from starvault.model.read_options import Field, ReadOptions
+from starvault.model.sources import side_tables
+from starvault.sources.reader import Reader
+from starvault.timeline.run import Run
+
+
+def revise_history(
+    session: Session, run: Run, reader: Reader, deliveries: Sequence[Delivery], before: Mapping[Delivery, str]
+) -> list[Delivery]:
+    """Make history what the deliveries of status `loaded` give. `before` has the status that the earlier ones had.
+
+    Gives the earlier deliveries whose records have changed.
+    """
+    changed = [delivery for delivery, status in before.items() if delivery.status != status]
+    for delivery in changed:
+        delivery.withdrawn_run_id = None if delivery.status == "loaded" else run.id
+    with reader.reading_ahead(list(run.model.sources.values())):
+        for name, source in session.sources.items():
+            own = [delivery for delivery in deliveries if delivery.source == name]
+            changed += (one for one in _revise(session, run, reader, source, own, before) if one in before)
+    return changed
+
+
+def _revise(
+    session: Session, run: Run, reader: Reader, source: Source, own: list[Delivery], before: Mapping[Delivery, str]
+) -> list[Delivery]:
+    """Gives the deliveries that were read."""
+    migration, loaded = session.migration, in_force(own)
+    staying = [delivery for delivery in loaded if before.get(delivery) == "loaded"]
+    gone = [delivery for delivery in own if before.get(delivery) == "loaded" and delivery.status != "loaded"]
+    again = []
+    if source.name in migration.replays:
+        again = staying if migration.replays[source.name] else _still_archived(run, reader, source, staying)
+    if upgrade := session.upgrade:
+        again = again if migration.replays.get(source.name) else upgrade.to_read(again)
+        gone += upgrade.under_former_as_of([delivery for delivery in own if before.get(delivery) == "loaded"])
+    untouched = set(staying) - set(again)
+    fresh = [delivery for delivery in loaded if delivery not in untouched]
+    if not (fresh or gone or (source.name in migration.revised and loaded)):
+        return []
+    for delivery in (one for one in fresh if one in before and source.name in run.model.readings):
+        delivery.reading = encoded(_updated(delivery.settings(), run.model.readings[source.name]))
+    is_first = not untouched and (bool(again) or not gone)
+    if upgrade and again and not migration.replays.get(source.name):  # so that a plan shows just the rows that change
+        is_first = False
+    if again and is_first:
+        for table in (source.table, *side_tables(source)):
+            run.engine.drop(table)
+            run.engine.create(table)
+    revision = Revision(source, loaded, fresh, gone, is_first)
+    if source.name in migration.rejudged and not is_first:
+        keys = f"SELECT DISTINCT {sql.names(source.origin.key)} FROM {source.table}"
+        revision = revision._replace(revisited=run.engine.work("keys", keys).name)
+    reader.kept_whole = set() if upgrade else set(again)
+    history.revise(run, reader, revision)
+    if upgrade:
+        upgrade.warn(run, reader, source, loaded)
+    return revision.fresh
+
+
+def _still_archived(run: Run, reader: Reader, source: Source, deliveries: list[Delivery]) -> list[Delivery]:
+    """For a new column, files that are no longer in the archive keep the rows that they gave."""
+    lost = [delivery for delivery in deliveries if not reader.find(delivery)]
+    if lost:
+        run.report.warnings.append(
+            f"{source.name}: {len(lost)} files, {lost[0].file_name} first, are no longer in the archive."
+            " Their rows stay as they were read, with NULL in any new columns."
+        )
+    files, dumps = set(lost), {delivery.as_of for delivery in lost if source.mode == "snapshot"}  # a dump is read whole
+    return [delivery for delivery in deliveries if delivery not in files and delivery.as_of not in dumps]
+
+
+def _updated(old: ReadOptions, today: ReadOptions) -> ReadOptions:
+    """A file's columns are read as they were. One that is added or retyped is read with today's settings."""
+    fields = dict(old.fields)
+    for name, field in today.fields.items():
+        if name in fields and field.type == fields[name].type:
+            fields[name] = replace(fields[name], trim=field.trim)
+            continue
+        nulls = None if today.nulls == old.nulls else today.nulls
+        field = replace(field, nulls=nulls, timezone=None if today.timezone == old.timezone else today.timezone)
+        fields[name] = (
+            _retyped(fields[name], field) if name in fields else replace(field, optional=name not in today.key)
+        )
+    return replace(old, fields=fields, key=today.key, max_rejects=max(old.max_rejects, today.max_rejects))
+
+
+def _retyped(old: Field, new: Field) -> Field:
+    """The file keeps its own spelling where today's model gives none."""
+    return replace(
+        new,
+        headers=tuple(dict.fromkeys(old.headers + new.headers)),
+        optional=old.optional,
+        format=new.format or old.format,
+        decimal=new.decimal or old.decimal,
+    )

@@ -1,0 +1,289 @@
+"""Holds the warehouse for one command, and runs its work as one recorded transaction."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from starvault import mart, vault
+from starvault.audit import checks, deliveries, report
+from starvault.audit.deliveries import Delivery
+from starvault.audit.report import Report
+from starvault.audit.state import FORMAT_VERSION, State
+from starvault.audit.tables import DELIVERIES
+from starvault.commands import hooks, renaming
+from starvault.commands.ledger import Ledger, Position, SourceRecord, shapes_of, sources_of, unrecorded_files
+from starvault.commands.migration import Migration
+from starvault.commands.project import Project
+from starvault.commands.table_states import TableStates, retired_source
+from starvault.engines import Engine
+from starvault.errors import EngineError, ModelError, RefusedFile, StarvaultError, masked
+from starvault.model.design import Source
+from starvault.model.table import Table
+from starvault.sources import erasures
+from starvault.sources.reader import Reader
+from starvault.timeline import values
+from starvault.timeline.run import Progress, Run, TableFailed
+
+if TYPE_CHECKING:
+    from starvault.commands.format_1 import Upgrade
+
+TIDY_EVERY = 16  # runs
+DELIVERED = ("loaded", "correction", "repeat", "undone")  # what can change a source's deliveries
+
+
+class Session:
+    def __init__(
+        self, project: Project, engine: Engine, blank: Report, progress: Progress, drop: tuple[str, ...]
+    ) -> None:
+        self.project, self.engine, self.progress, self.folders = project, engine, progress, project.folders
+        self.report, self.drop = blank, drop
+        self.allow_future = False
+        self.failure: TableFailed | None = None  # while the command is repeated to find its column
+        self.carried = Report(command="", run_id=0, started_at=blank.started_at)  # from an upgrade before the command
+        self.read_warehouse()
+
+    def read_warehouse(self) -> None:
+        """Hold the warehouse against its archive and against the model."""
+        project, command = self.project, self.report.command
+        self.state, self.ledger = State(self.engine), Ledger(self.folders.archive)
+        self.position: Position = self.state.get("position", Position, Position())
+        self.archived: dict[str, SourceRecord] = {}  # in a `restore`
+        archived_shapes = self._read_archive() if self.ledger.is_ahead_of(self.position) else None
+        if project.has_databases:
+            project.connections.follows_losses = command != "load"
+        afresh = command in ("load", "plan", "migrate")
+        self.migration = Migration(project, self.state, self.drop, afresh=afresh, archived=archived_shapes)
+        self.model = self.migration.model
+        self._names = {rename.old: rename.new for rename in self.migration.renames if rename.section == "sources"}
+        self.erased: list[str] = [self._names.get(name, name) for name in self.state.get("erased", list[str], [])]
+        self.report.run_id, self.next_delivery_id = self.state.next_ids()
+        self.is_published = False
+        self._refuse_another_project()
+        self.upgrade: Upgrade | None = None
+        if self.migration.is_upgrade:
+            from starvault.commands import format_1
+
+            self.upgrade = format_1.Upgrade(self.engine, self.folders, self.sources, self.migration.stored, self._names)
+            self.next_delivery_id = max([self.next_delivery_id, *(one.delivery_id + 1 for one in self.upgrade.records)])
+
+    def _read_archive(self) -> TableStates:
+        """For an archive that is ahead of the warehouse: history's tables as it describes them."""
+        if self.report.command != "restore":
+            raise StarvaultError(
+                f"The archive {self.folders.archive} has deliveries or erasures that this warehouse lacks. If the"
+                " warehouse is new or comes from a backup, run `starvault restore`. If it is another one, give it an"
+                " `archive` of its own."
+            )
+        project, records = self.project, self.ledger.sources()
+        shapes = shapes_of(records)
+        renames = list(renaming.pending(shapes, project.settings, project.place))
+        names = {rename.old: rename.new for rename in renames}
+        for name, record in records.items():
+            self.archived[names.get(name, name)] = record
+            for delivery in record.deliveries:
+                delivery.source = names.get(name, name)
+        if project.has_databases and self.ledger.head:
+            project.connections.recall(self.state.assume("reflected", self.ledger.head.reflected))
+        return renaming.renamed(shapes, renames)
+
+    def _refuse_another_project(self) -> None:
+        """Its model would look like a changed one, and `migrate` would drop the first project's tables."""
+        recorded = self.state.get("archive", str, "")
+        if self.ledger.head or not self.migration.lossy or recorded == str(self.folders.archive):
+            return
+        paths = [path for (path,) in self.engine.rows(f"SELECT archive_path FROM {DELIVERIES}")]
+        is_other = recorded or self.migration.retired_now()
+        if is_other and paths and not any((self.folders.archive / path).exists() for path in paths):
+            raise ModelError(
+                f"This warehouse was built from another model, with {recorded or 'another folder'} as its archive."
+                " Give this project a `warehouse` of its own. If it is the same project, point `archive` to its files."
+            )
+
+    @property
+    def retired(self) -> dict[str, Source]:
+        """The sources whose history is kept although the model no longer names them."""
+        journals = [shape for shape in self.migration.wanted.values() if shape.kind == "journal" and shape.is_retired]
+        return {shape.source: retired_source(shape, self._patterns(shape.source)) for shape in journals}
+
+    def _patterns(self, source: str) -> list[str]:
+        """Globs for the names that a source's files had."""
+        named = f'SELECT file_name FROM {DELIVERIES} WHERE "source" = {self.engine.literal(source)}'
+        names = [name.rpartition("/")[2] for (name,) in self.engine.rows(named)] if self.state.exists else []
+        return sorted({re.sub(r"\d[\d_T-]*", "*", glob.escape(name)) for name in names})
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """All that have history."""
+        return self.model.sources | self.retired
+
+    def deliveries(self, *sources: str) -> list[Delivery]:
+        """As the warehouse records them, under their sources' names in today's model."""
+        if self.upgrade:
+            return self.upgrade.deliveries(sources)
+        names = {*sources, *(old for old, new in self._names.items() if new in sources)}
+        found = deliveries.recorded(self.engine, sorted(names)) if self.state.exists else []
+        for delivery in found:
+            delivery.source = self._names.get(delivery.source, delivery.source)
+        return found
+
+    def statuses(self, known: Sequence[Delivery]) -> dict[Delivery, str]:
+        """The status by which history has each of the deliveries."""
+        if self.upgrade:
+            return {one: self.upgrade.status_before.get(one.delivery_id, "unknown") for one in known}
+        return {delivery: delivery.status for delivery in known}
+
+    def reader(self, landed: Mapping[Delivery, Path] | None = None) -> Reader:
+        reader = Reader(self.engine, self.folders, self.report, landed or {}, self.erased)
+        reader.allow_future, reader.is_upgrade = self.allow_future, bool(self.upgrade)
+        return reader
+
+    def clear_report(self) -> None:
+        """Before an attempt."""
+        report, carried = self.report, self.carried
+        report.steps, report.checks = [], []
+        report.notes, report.warnings = list(carried.notes), list(carried.warnings)
+        report.model_changes = list(carried.model_changes)
+
+    def rewind(self, name: str) -> list[Table]:
+        """After history lost rows or values of a source: set its watermarks back. Gives the tables concerned."""
+        from starvault.audit.watermarks import FINGERPRINTS, WATERMARKS, Watermarks
+
+        if not self.engine.exists(WATERMARKS):
+            return []
+        source = self.sources[name]
+        Watermarks(self.engine).rewind(source, values.version_order(source, self.engine.expression))
+        return [WATERMARKS, FINGERPRINTS]
+
+    def refuse_pending_changes(self, *, additions_too: bool = True) -> None:
+        if additions_too and not self.migration.stored:
+            raise StarvaultError("The warehouse is empty. Run `starvault load` first.")
+        if changes := self.migration.lossy + (self.migration.harmless if additions_too else []):
+            listed = "".join(f"\n  {change}" for change in changes)
+            raise ModelError(
+                f"The model has changed:{listed}\n"
+                "See the effect with `starvault plan`, and apply it with `starvault migrate`."
+            )
+
+    @contextmanager
+    def run(self, *, rehearse: bool = False) -> Iterator[Run]:
+        """Bring the tables to the model's layout, let the caller revise history, and record the run."""
+        run = Run(self.engine, self.model, self.report, self.state.get("last_keys", dict[str, int], {}), self.progress)
+        run.failure = self.failure
+        run.deep = self.state.get("deep", set[str], set())
+        with self.engine.transaction(rehearse=rehearse):
+            self._begin(run)
+            yield run
+            if run.id % TIDY_EVERY == 0:
+                self.engine.tidy()
+            self.state.save({"last_keys": run.last_keys, "erased": self.erased, "deep": sorted(run.deep)})
+            if self.project.has_databases:
+                self.state.save({"reflected": self.project.connections.in_use})
+            entry = {} if rehearse else self._ledger_entry()
+            report.record(self.engine, self.report, "\n".join(self.report.problems) or None)
+        self.is_published = not rehearse
+        try:
+            self.ledger.write(entry)
+        except OSError as error:
+            self.report.warnings.append(
+                f"The archive's record could not be written, so `restore` would miss this run: {error.filename}:"
+                f" {error.strerror}. Fix that, and the next load writes it."
+            )
+
+    def perform(self, command: Callable[["Session"], None]) -> None:
+        """If the engine fails on a derived table, repeat the command to name the column. That publishes nothing."""
+        try:
+            command(self)
+        except TableFailed as failure:
+            if failure.needs_probing:
+                self.failure = failure
+                self.read_warehouse()
+                command(self)
+            raise
+
+    def _begin(self, run: Run) -> None:
+        migration = self.migration
+        self.state.ensure()
+        if self.upgrade:
+            self.upgrade.begin(run, migration.as_stored)
+            self.state.save({"format_version": FORMAT_VERSION})
+        migration.begin(run)
+        for name in self.erased if migration.is_pending else ():
+            if name in self.model.sources:
+                erasures.resolve(self.engine, self.model.sources[name])
+
+    def _ledger_entry(self) -> dict[Path, bytes]:
+        """What the archive is to record of this run."""
+        shapes, command = self.migration.wanted, self.report.command
+        changed = {file.source for file in self.report.files if file.source and file.outcome in DELIVERED}
+        has_history = changed or self.next_delivery_id > 1 or self.erased or self.archived
+        is_behind = self.ledger.is_behind(self.position)
+        if has_history and (is_behind or self.migration.is_pending or command in ("erase", "restore")):
+            changed = set(sources_of(shapes))
+        if not changed:
+            return {}
+        changed |= set(sources_of(shapes)) - set(self.ledger.head.sources if self.ledger.head else ())
+        if not self.ledger.head:
+            self._warn_of_unknown_files(shapes)
+        position = Position(self.position.warehouse_id or os.urandom(8).hex(), self.position.serial + 1)
+        entry = self.ledger.entry(self.state, position, self.report.run_id, shapes, changed)
+        # A restore must not leave the warehouse that wrote the archive behind it.
+        if not is_behind and command in ("erase", "restore") and self.ledger.holds(entry, shapes):
+            position, entry = self.position, {}
+        self.state.save({"position": position, "archive": str(self.folders.archive)})
+        return entry
+
+    def _warn_of_unknown_files(self, shapes: TableStates) -> None:
+        """An archive without its record cannot say that the warehouse comes from an old backup, but its files can."""
+        known = deliveries.recorded(self.engine, sources_of(shapes))
+        if unknown := unrecorded_files(self.folders.archive, known):
+            self.report.warnings.append(
+                f"The archive has {len(unknown):,} files that this warehouse never loaded, {unknown[0]} first."
+                " If the warehouse comes from a backup, copy them to the landing folder, and load them."
+            )
+
+    def derive(self, run: Run) -> None:
+        """Carry what changed in history through the vault and the marts."""
+        self.migration.finish(run, self.state)
+        vault.derive(run)
+        mart.derive(run)
+
+    def record_failure(self, error: BaseException) -> None:
+        """If the engine is what failed, there is nowhere to record it."""
+        self.report.status, message = "failed", masked(str(error)) or type(error).__name__
+        if self.erased and isinstance(error, RefusedFile):
+            message = str(RefusedFile(error.file_name, "refused. The reason may quote an erased value.", error.line))
+        with suppress(EngineError), self.engine.transaction():
+            self.state.ensure()
+            report.record(self.engine, self.report, message)
+
+
+@contextmanager
+def session(
+    project: Project, command: str, progress: Progress, *, recorded: bool = True, drop: tuple[str, ...] = ()
+) -> Iterator[Session]:
+    """A failure is recorded in audit.runs. The hook hears of it, or of warnings, once the warehouse is free again."""
+    blank = Report(command=command, run_id=0, started_at=checks.now())
+    try:
+        project.validate()
+        with project.open(write=True) as engine:
+            opened = Session(project, engine, blank, progress, drop)
+            try:
+                yield opened
+            except BaseException as error:
+                if recorded and not opened.is_published:
+                    opened.record_failure(error)
+                raise
+            if opened.is_published and opened.erased:
+                from starvault.commands import erase
+
+                erase.finish(opened)
+    except StarvaultError as error:
+        if recorded:
+            hooks.tell(project, blank, error)
+        raise
+    if recorded and (blank.warnings or blank.refused):
+        hooks.tell(project, blank)

@@ -1,0 +1,62 @@
+"""`status`: recent runs, and what is waiting."""
+
+from typing import Any
+
+import msgspec
+
+from starvault import sql
+from starvault.audit.report import FileOutcome
+from starvault.audit.state import State
+from starvault.audit.tables import DELIVERIES, INFERRED, RUNS
+from starvault.commands.ledger import Ledger
+from starvault.commands.migration import Migration
+from starvault.commands.project import Project
+from starvault.commands.table_states import stored_shapes
+from starvault.engines import Engine
+from starvault.errors import NoWarehouse
+from starvault.sources import erasures
+from starvault.storage import landing
+
+
+class Status(msgspec.Struct):
+    waiting: list[FileOutcome]
+    runs: list[dict[str, Any]] = []
+    sources: list[dict[str, Any]] = []
+    inferred: list[dict[str, Any]] = []
+    model_changes: list[str] = []
+    warnings: list[str] = []
+
+
+def status(project: Project, runs: int) -> Status:
+    files = landing.scan(project.folders, project.settings.sources)
+    overview = Status([FileOutcome(file.name, "waiting", file.sources[0]) for file in files if file.sources])
+    overview.waiting += [FileOutcome(file.name, "unmatched") for file in files if not file.sources]
+    ledger = Ledger(project.folders.archive)  # first, for a load may end meanwhile
+    try:
+        with project.open(write=False) as engine:
+            state = State(engine)
+            if not state.exists:
+                return overview
+            stored = stored_shapes(state)
+            overview.model_changes = Migration(project, state).changes
+            unfinished = set(state.get("erased", list[str], [])) - erasures.kept_columns(state).keys()
+            overview.warnings = [
+                f"An erasure in {name} is not finished. Run `starvault load` to finish it."
+                for name in sorted(unfinished & {shape.source for shape in stored.values() if shape.kind == "journal"})
+            ]
+            overview.warnings += filter(None, [ledger.missed_by(state)])
+            latest = {name: sql.quote(name) for name in RUNS.columns}
+            overview.runs = _named(engine, latest, f"{RUNS} ORDER BY run_id DESC LIMIT {runs:d}")
+            counts = {"source": '"source"', "deliveries": "count(*)", "latest_as_of": "max(as_of)"}
+            overview.sources = _named(engine, counts, f"{DELIVERIES} WHERE status = 'loaded' GROUP BY 1 ORDER BY 1")
+            counts = {"dimension": '"dimension"', "reason": "reason", "rows": "count(*)"}
+            overview.inferred = _named(
+                engine, counts, f"{INFERRED} WHERE resolved_run_id IS NULL GROUP BY 1, 2 ORDER BY 1, 2"
+            )
+    except NoWarehouse:
+        pass
+    return overview
+
+
+def _named(engine: Engine, cells: dict[str, str], rest: str) -> list[dict[str, Any]]:
+    return [dict(zip(cells, row, strict=True)) for row in engine.rows(f"SELECT {sql.aliased(cells)} FROM {rest}")]

@@ -1,0 +1,126 @@
+"""The tables and views that a model asks for, in the form in which the warehouse remembers them."""
+
+from collections.abc import Container, Mapping
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from starvault.audit.state import State
+from starvault.model import Model, settings
+from starvault.model.design import Definition, Rule, Source
+from starvault.model.document import YamlPath
+from starvault.model.expressions import canonical
+from starvault.model.sources import BY_MODE, JOURNAL, MIXED, Control, build_source, side_tables
+from starvault.model.table import Table
+from starvault.model.types import Types
+
+
+class TableState(Struct, frozen=True, omit_defaults=True):
+    table: Table
+    kind: Literal["journal", "aside", "erased", "derived", "memo", "rule view", "view"]
+    definition: Definition = {}
+    source: str = ""  # whose history it is
+    trimmed: tuple[str, ...] = ()
+    is_mixed: bool = False  # its source has had deliveries of another mode or origin than today's
+    is_retired: bool = False  # history that the model no longer names
+
+    @property
+    def is_view(self) -> bool:
+        return self.kind.endswith("view")
+
+    def changed_parts(self, new: "TableState") -> list[str]:
+        return [part for part, text in self.definition.items() if new.definition.get(part) != text]
+
+
+TableStates = dict[str, TableState]
+
+
+def stored_shapes(state: State) -> TableStates:
+    shapes: TableStates = state.get("shapes", TableStates, {})
+    return shapes
+
+
+def wanted_shapes(model: Model, mixed: Container[str] = ()) -> TableStates:
+    shapes = []
+    for target in model.targets():
+        if isinstance(target, Source):
+            trimmed = tuple(name for name, field in model.readings[target.name].fields.items() if field.trim)
+            shapes.append(
+                TableState(target.table, "journal", target.definition, target.name, trimmed, target.name in mixed)
+            )
+            shapes += [TableState(table, "aside", source=target.name) for table in side_tables(target)]
+            if target.key:
+                shapes.append(TableState(target.erased, "erased", source=target.name))
+            continue
+        shapes.append(
+            TableState(
+                target.table,
+                "rule view" if isinstance(target, Rule) and target.virtual else "derived",
+                target.definition,
+            )
+        )
+        if memo := getattr(getattr(target, "rows", None), "memo", None):
+            shapes.append(TableState(memo, "memo", target.definition))
+        if effectivity := getattr(target, "effectivity", None):
+            shapes.append(TableState(effectivity, "derived"))
+    shapes += [
+        TableState(Table("mart", name, {}), "view", {"sql": canonical(text)})
+        for name, text in model.settings.views.items()
+    ]
+    return {shape.table.label: shape for shape in shapes}
+
+
+def source_columns(shape: TableState) -> Types:
+    own = JOURNAL | BY_MODE["snapshot"] | MIXED
+    return {name: kind for name, kind in shape.table.columns.items() if name not in own}
+
+
+def kept_columns(stored: Mapping[str, TableState], drop: tuple[str, ...]) -> dict[str, Types]:
+    """By source, the columns that its history holds and that `drop` does not name."""
+    return {
+        shape.source: {
+            name: kind for name, kind in source_columns(shape).items() if f"{shape.source}.{name}" not in drop
+        }
+        for shape in stored.values()
+        if shape.kind == "journal"
+    }
+
+
+def mixed_sources(stored: TableStates, sources: Mapping[str, settings.Source]) -> set[str]:
+    """Those whose deliveries may differ in mode: a tenant's extraction is partial, and any stays what it was."""
+    mixed = set()
+    for name, source in sources.items():
+        shape, origin = stored.get(f"history.{name}"), "database" if source.connection else "files"
+        has_moved = shape and (shape.is_mixed or shape.definition.get("origin", origin) != origin)
+        modes = {source.mode, shape.definition["mode"] if shape else source.mode}
+        if has_moved or (source.connection and (len(modes) > 1 or (source.tenant and source.mode == "snapshot"))):
+            mixed.add(name)
+    return mixed
+
+
+def control_of(journal: TableState) -> Control:
+    parts = journal.definition
+    version = tuple(filter(None, parts["version"].split(", ")))
+    is_business = parts.get("business_dates") == "true"
+    return Control(parts["effective_at"] or None, is_business, version, parts["deleted_when"] or None)
+
+
+def retired_source(journal: TableState, files: list[str]) -> Source:
+    """A source that the model no longer names, as far as its journal describes it."""
+    parts, stored, control = journal.definition, source_columns(journal), control_of(journal)
+    is_database = parts.get("origin") == "database"
+    described = settings.Source(
+        mode=parts["mode"],  # type: ignore[arg-type]
+        files=[] if is_database else files or [journal.source],
+        connection="an earlier connection" if is_database else None,
+        key=[name for name in parts["key"].split(", ") if name],
+        columns={name: kind for name, kind in stored.items() if f"column {name}" in parts},
+        effective_at=control.effective_at,
+        business_dates=control.business_dates,
+        version=list(control.version),
+        deleted_when=control.deleted_when,
+        timezone=parts.get("timezone", "UTC"),
+    )
+    kept = stored | (MIXED if journal.is_mixed else {})
+    return build_source(journal.source, described, kept, YamlPath(Path("an earlier model"), None))

@@ -1,0 +1,94 @@
+"""`verify`: a rebuild that is rolled back must find nothing to write, and the invariants must hold."""
+
+from collections.abc import Iterator, Sequence
+
+from starvault import history, sql
+from starvault.audit.deliveries import Delivery
+from starvault.commands.repair import upgrade
+from starvault.commands.session import Session
+from starvault.errors import CheckFailed
+from starvault.history import Revision
+from starvault.model.design import Source
+from starvault.model.sources import is_mixed, side_tables
+from starvault.sql import MAX
+from starvault.timeline.run import Run
+
+
+def verify(session: Session, *, against_archive: bool, against_source: bool = False) -> None:
+    if session.upgrade:  # which derives everything again, and compares it
+        upgrade(session, rehearse=True)
+        return
+    session.refuse_pending_changes()
+    known = [one for one in session.deliveries(*session.model.sources) if one.status == "loaded"]
+    with session.run(rehearse=True) as run:
+        problems = [
+            f"{table}: {count:,} {what}"
+            for table, what, select in _invariants(run, known)
+            if (count := run.engine.value(select))
+        ]
+        if not problems:  # the kernel relies on them
+            for source in run.model.sources.values() if against_archive else ():
+                own = [one for one in known if one.source == source.name]
+                run.replayed.add(source.name)
+                history.revise(run, session.reader(), Revision(source, own, list(own), [], is_first=False))
+            run.stale |= set(run.model.tables())
+            session.derive(run)
+            problems = [
+                f"{step.table}: {step.inserted:,} rows are missing, {step.updated:,} differ"
+                f" and {step.deleted:,} should not be there"
+                for step in run.report.steps
+                if step.written
+            ]
+        if against_source and not problems and session.project.has_databases:
+            from starvault.commands.extractions import verify_sources
+
+            verify_sources(session, run)
+    if problems:
+        listed = "".join(f"\n  {problem}" for problem in problems)
+        raise CheckFailed(
+            f"The warehouse is not what its deliveries give:{listed}\n"
+            "`starvault rebuild` repairs the vault and the marts."
+            " To repair history, run `starvault restore` on a new warehouse."
+        )
+
+
+def _invariants(run: Run, known: Sequence[Delivery]) -> Iterator[tuple[str, str, str]]:
+    """Those that deriving again would not show: each query counts the breaches."""
+    identities = [(table, table.key) for table in run.model.tables().values()]
+    identities += [(one.table, (*one.key, "valid_from")) for one in run.model.mart.dimensions.values()]
+    for table, key in identities:
+        twice = f"SELECT 1 AS n FROM {table} GROUP BY {sql.names(key)} HAVING count(*) > 1"
+        yield table.label, f"values of {', '.join(key)} stand more than once", f"SELECT count(*) FROM ({twice}) t"
+    for source in run.model.sources.values():
+        yield from _of_history(run, source, [one for one in known if one.source == source.name])
+
+
+def _of_history(run: Run, source: Source, own: Sequence[Delivery]) -> Iterator[tuple[str, str, str]]:
+    table, label = source.table, source.table.label
+    in_force = run.engine.values([(one.delivery_id,) for one in own], {"_delivery_id": "integer"})
+    yield (
+        label,
+        "rows come from no delivery in force",
+        f"SELECT count(*) FROM {table} j WHERE NOT {sql.among(['_delivery_id'], 'j', in_force)}",
+    )
+    following = f"lead(_valid_from) OVER (PARTITION BY {sql.names(source.origin.key)} ORDER BY _valid_from, _valid_to)"
+    chain = f"SELECT _valid_to, coalesce({following}, {MAX}) AS _next FROM {table}"
+    yield label, "rows do not end where the next begins", f"SELECT count(*) FROM ({chain}) j WHERE _valid_to <> _next"
+    if is_mixed(source):
+        return
+    if source.mode != "snapshot":
+        stored = " + ".join(f"(SELECT count(*) FROM {one})" for one in (table, *side_tables(source)))
+        yield label, "rows more or fewer than were read", f"SELECT abs({stored} - {sum(one.rows_kept for one in own)})"
+    elif last := [one for one in own if one.as_of == own[-1].as_of]:
+        low, alive = (
+            sum(one.rows_kept for one in last),
+            f"SELECT count(*) AS n FROM {table} WHERE _op <> 'D' AND _next_as_of = {MAX}",
+        )
+        high = low + run.engine.value(
+            f"SELECT count(*) FROM {source.aside} WHERE _as_of = {run.engine.literal(last[0].as_of)}"
+        )
+        yield (
+            label,
+            "keys more or fewer than the last dump has",
+            f"SELECT greatest({low} - n, n - {high}, 0) FROM ({alive}) j",
+        )

@@ -1,0 +1,96 @@
+"""`watch`: loads files as they finish arriving. The folder is polled, which also works on a network share."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from starvault.audit.report import Report
+from starvault.commands.load import Request, load
+from starvault.commands.project import Project
+from starvault.commands.session import session
+from starvault.errors import Busy, StarvaultError
+from starvault.storage import landing
+from starvault.storage.landing import Landed
+from starvault.timeline.run import Progress
+
+POLL = 0.25
+LOCK_TIMEOUT = 2  # short, so that a stop is prompt; it simply tries again
+LONGEST_PAUSE = 300
+
+
+class Settling:
+    """A file is whole once it has stayed the same for some seconds, and no process has it open for writing."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._since: dict[tuple[str, str], float] = {}
+        self.is_calm = True  # at the last look, no file was still arriving
+
+    def look(self, project: Project) -> frozenset[tuple[str, str]]:
+        files = [file for file in landing.scan(project.folders, project.settings.sources) if file.sources]
+        written = landing.being_written(files)
+        seen = [(file.name, file.stamp) for file in files if file not in written]
+        self._since = {file: self._since.get(file, time.monotonic()) for file in seen}
+        ready = frozenset((file.name, file.stamp) for file in files if self.is_ready(file))
+        self.is_calm = len(ready) == len(files)
+        return ready
+
+    def is_ready(self, file: Landed) -> bool:
+        return time.monotonic() - self._since.get((file.name, file.stamp), float("inf")) >= self.seconds
+
+
+def watch(
+    read_project: Callable[[], Project], stop: threading.Event, settle: float, every: float, progress: Progress
+) -> Iterator[Report | StarvaultError]:
+    """Yields each load's report or failure. A failed load is tried again when anything changes, or after a pause.
+
+    Files that a load leaves in the landing folder are tried again when they, the other files or the model change.
+    With database sources there is also a load `every` so many seconds.
+    """
+    project = read_project()
+    project.validate()
+    settling, model_stamp = Settling(settle), landing.stamp_of(project.place.file)
+    tried: tuple[frozenset[tuple[str, str]], str] | None = None  # the ready files, and the model's stamp
+    pause, due, was_calm = 0.0, float("inf"), True
+    while not stop.wait(POLL):
+        stamp, ready, failure = landing.stamp_of(project.place.file), frozenset[tuple[str, str]](), None
+        try:
+            if stamp != model_stamp:
+                project, model_stamp = read_project(), stamp
+            ready = settling.look(project)
+        except StarvaultError as error:
+            failure = error
+        if not (ready or project.has_databases or failure):
+            tried = None
+            continue
+        is_news = (ready, stamp) != tried or (settling.is_calm and not was_calm)  # a dump waits for unfinished parts
+        if not is_news and time.monotonic() < due:
+            continue
+        tried, was_calm, pause = (ready, stamp), settling.is_calm, 0 if is_news else pause
+        try:
+            if failure:
+                raise failure
+            takes_files = is_news or pause > 0
+            report = _load(read_project(), progress, settling.is_ready if takes_files else lambda file: False)
+            with suppress(StarvaultError):  # the next look reports it
+                tried = (ready & settling.look(project), stamp)
+            pause, due = 0, time.monotonic() + (every if project.has_databases else float("inf"))
+            if (ready and takes_files) or _has_news(report):
+                yield report
+        except StarvaultError as error:
+            pause = min(2 * pause + 1, LONGEST_PAUSE / 10 if isinstance(error, Busy) else LONGEST_PAUSE)
+            due = time.monotonic() + (max(pause, every) if project.has_databases and not ready else pause)
+            yield error
+
+
+def _load(project: Project, progress: Progress, is_ready: Callable[[Landed], bool]) -> Report:
+    project.lock_timeout = min(project.lock_timeout, LOCK_TIMEOUT)
+    with session(project, "load", progress) as opened:
+        opened.perform(lambda session: load(session, Request(keep_going=True, is_ready=is_ready)))
+    return opened.report
+
+
+def _has_news(report: Report) -> bool:
+    has_files = any(file.outcome not in ("waiting", "unmatched") for file in report.files)
+    return has_files or bool(report.warnings or report.model_changes)

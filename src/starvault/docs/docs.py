@@ -1,0 +1,63 @@
+"""`docs`: the mapping workbook and the HTML page."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from starvault.audit.checks import now
+from starvault.audit.state import State
+from starvault.commands.migration import Migration
+from starvault.commands.project import Project
+from starvault.docs import page
+from starvault.docs.figures import Figures, Record, read_figures
+from starvault.docs.files import written_together
+from starvault.docs.mapping import Mapping
+from starvault.docs.members import Member, sample_members
+from starvault.docs.workbook import write_workbook
+from starvault.errors import NoWarehouse
+
+PAGE, WORKBOOK = "warehouse.html", "mapping.xlsx"
+
+
+class Docs(msgspec.Struct):
+    page: Path
+    workbook: Path
+
+
+def docs(project: Project, folder: Path, *, values: bool) -> Docs:
+    mapping, figures, members, pending = None, Figures(), list[Member](), list[str]()
+    with suppress(NoWarehouse), project.open(write=False) as engine, engine.transaction():
+        state = State(engine)
+        if state.exists:
+            migration = Migration(project, state)
+            mapping, stored, pending = Mapping(migration.model), migration.as_stored, migration.changes
+            held = {label: stored[label].table for label in mapping.entries if label in stored}
+            figures = read_figures(engine, [held[one] for one in held if not stored[one].is_view], values=values)
+            figures.checks = [one for one in figures.checks if _is_in_use(one[-1], project)]
+            alike = [one for label, one in mapping.entries.items() if label in figures.rows]
+            alike = [one for one in alike if held[one.table.label].columns == one.table.columns]
+            members = sample_members(engine, alike) if values else []
+    mapping = mapping or Mapping(project.model({}))
+    title, description = project.folder.name, project.settings.description
+    html = page.render(
+        mapping,
+        title=title,
+        description=description,
+        checks=project.settings.checks,
+        figures=figures,
+        members=members,
+        pending=pending,
+        with_values=values,
+        written_at=now(),
+    )
+    with written_together(folder) as path_of:
+        path_of(PAGE).write_text(html, encoding="utf-8")
+        with path_of(WORKBOOK).open("wb") as file:
+            write_workbook(mapping, title, description, file)
+    return Docs(folder / PAGE, folder / WORKBOOK)
+
+
+def _is_in_use(check: Record, project: Project) -> bool:
+    """A check that has left the model would show its last result for ever."""
+    return bool(not check["run_id"] or check["job"] == "reconciliation" or check["label"] in project.settings.checks)

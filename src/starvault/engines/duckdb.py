@@ -1,0 +1,253 @@
+"""DuckDB: one file, attached to the workbench."""
+
+import os
+import re
+import shutil
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import duckdb
+
+from starvault import sql
+from starvault.engines import dml
+from starvault.engines.base import Engine, Options, Result, Row, WorkTable, name_taken, without_zones
+from starvault.engines.local import failure
+from starvault.errors import Busy, EngineError, NoWarehouse
+from starvault.model.table import Columns, Table
+from starvault.model.types import Types, digits, in_duckdb
+from starvault.sql.query import inlined
+
+# The oldest storage format that has all we need, so that the DuckDB inside a BI tool can open the file.
+STORAGE = "STORAGE_VERSION 'v1.4.0'"
+_WRITES = re.compile(r'"type":"(INSERT|UPDATE|DELETE|MERGE|COPY)\w*_QUERY_NODE"')  # within a WITH
+# Trying zstd on every text column adds a fifth to a write, and it is chosen only for texts of kilobytes.
+# Merging small row groups at every commit would rewrite the same rows day after day, so that waits for `tidy`.
+WRITING = "SET disabled_compression_methods = 'zstd'; SET max_vacuum_tasks = 0"
+# DuckDB's words for a file that is held: on Unix, on Windows, and within one process.
+_HELD = re.compile(
+    "Conflicting lock is held|Could not set lock.*temporarily unavailable"
+    "|File is already open in|being used by another process|Unique file handle conflict"
+)
+
+
+class DuckDB(Engine):
+    def __init__(self, options: Options, *, write: bool) -> None:
+        super().__init__(options, write=write)
+        self.path = options.folder / options.address
+        self._work: list[str] = []
+        self._is_unused = False  # this connection made the file, and has committed nothing to it
+        try:
+            self._attach()
+        except BaseException:
+            self.workbench.close()
+            raise
+
+    def _attach(self) -> None:
+        if not self.write and not self.path.exists():
+            raise NoWarehouse(f"There is no warehouse at {self.path} yet. Run `starvault load` first.")
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        if self.write:
+            self.rows(WRITING)
+        deadline = time.monotonic() + self.options.lock_timeout
+        while True:
+            mode = "READ_ONLY" if not self.write else "READ_WRITE" if self.path.exists() else STORAGE
+            try:
+                self.rows(f"ATTACH {sql.string(self.path)} AS warehouse (TYPE duckdb, {mode}); USE warehouse")
+                self._is_unused = mode == STORAGE and not self.rows("SELECT 1 FROM duckdb_tables()")
+                return
+            except EngineError as error:
+                if not _HELD.search(str(error)):
+                    raise
+                if time.monotonic() >= deadline:
+                    raise Busy(
+                        f"{self.path} is held by {_holder(str(error))}. Waited {self.options.lock_timeout:g} s."
+                        " Close it there, or raise `lock_timeout`."
+                    ) from None
+            time.sleep(0.05)
+
+    def close(self) -> None:
+        if self._is_unused:
+            self._let_go_on_windows()
+            self.path.unlink()
+        super().close()
+
+    def _let_go_on_windows(self) -> None:
+        """There an open file can be neither deleted nor replaced. Elsewhere the lock is kept meanwhile."""
+        if sys.platform == "win32":
+            self.rows("USE memory; DETACH warehouse")
+
+    def _begin(self, rehearse: bool) -> None:
+        self.rows("BEGIN")
+
+    def _commit(self) -> None:
+        dropped, self._work = "".join(f"DROP TABLE {name}; " for name in self._work), []
+        self.rows(f"{dropped}COMMIT")
+        self._is_unused = False
+
+    def _rollback(self) -> None:
+        self._work = []
+        self.rows("ROLLBACK")
+
+    def rows(self, select: str) -> list[Row]:
+        return self.workbench.rows(inlined(select))
+
+    def query(self, select: str) -> Result:
+        try:
+            statements = self.workbench.db.extract_statements(select)
+            kinds = [statement.type for statement in statements]
+            tree = self.value(f"SELECT json_serialize_sql({sql.string(select)})")
+            if kinds != [duckdb.StatementType.SELECT] or _WRITES.search(tree):
+                raise EngineError("A query only reads: give one SELECT statement.")
+            columns = self.workbench.db.sql(select).columns
+        except duckdb.Error as error:
+            raise failure(error) from None
+        return Result(columns, map(without_zones, self.workbench.stream(select)))
+
+    def fetch(self, select: str, types: Types) -> str:
+        return f"(SELECT {sql.names(types)} FROM ({inlined(select)}))"
+
+    def work(self, purpose: str, select: str) -> WorkTable:
+        name = self.fresh_name(purpose)
+        rows = self.value(f"CREATE TEMP TABLE {name} AS {inlined(select)}")
+        self._work.append(name)
+        return WorkTable(name, rows)
+
+    def take(self, relation: str, types: Types) -> str:
+        return relation
+
+    def insert(self, table: Table, relation: str) -> int:
+        return int(self.value(dml.insert(table, relation)))
+
+    def update(self, table: Table, relation: str, columns: Columns) -> None:
+        self.rows(dml.update(table, relation, columns))
+
+    def delete(self, table: Table, relation: str, by: Columns) -> None:
+        self.rows(dml.delete(table, relation, by))
+
+    def exists(self, table: Table) -> bool:
+        return bool(
+            self.rows(f"""
+                SELECT 1 FROM duckdb_tables() WHERE database_name = 'warehouse'
+                AND schema_name = {sql.string(table.schema)} AND table_name = {sql.string(table.name)}""")
+        )
+
+    def create(self, table: Table) -> None:
+        """No index is built: joins are hash joins, and an index would slow every write."""
+        columns = sql.listed(
+            f"{sql.quote(name)} {in_duckdb(kind)}{' USING COMPRESSION uncompressed' if name in table.hashes else ''}"
+            for name, kind in table.columns.items()
+        )
+        self._create(table, f"CREATE TABLE {table} ({columns})")
+
+    def _create(self, table: Table, statement: str) -> None:
+        try:
+            self.rows(f"CREATE SCHEMA IF NOT EXISTS {table.schema}; {statement}")
+        except EngineError as error:
+            raise name_taken(table) if re.match("Catalog Error: .* already exists", str(error)) else error from None
+
+    def alter(self, table: Table, *, drop: Columns, add: Columns, widen: Columns) -> None:
+        """Copy the table: DuckDB cannot both alter a table and update it in one transaction."""
+        if not (drop or add or widen):
+            return
+        cells = {
+            name: self.cast("NULL" if name in add else sql.quote(name), kind) for name, kind in table.columns.items()
+        }
+        copy = self.work("altered", f"SELECT {sql.aliased(cells)} FROM {table}")
+        self.drop(table)
+        self.create(table)
+        self.insert(table, copy.name)
+
+    def drop(self, table: Table) -> None:
+        self.rows(f"DROP TABLE {table}")
+
+    def create_view(self, view: Table, select: str) -> None:
+        self._create(view, f"CREATE VIEW {view} AS {inlined(select)}")
+
+    def drop_view(self, view: Table) -> None:
+        self.rows(f"DROP VIEW IF EXISTS {view}")
+
+    def tidy(self) -> None:
+        self.rows("RESET max_vacuum_tasks")
+
+    def _purge(self, tables: Sequence[Table]) -> list[str]:
+        """Old values stay in the file's free blocks, so a copy of the live rows takes its place."""
+        file = self.path.resolve()
+        folder = file.with_name(f"{file.name}.copy.tmp")  # nobody else may look into it
+        copy, before = folder / file.name, file.stat()
+        try:
+            shutil.rmtree(folder, ignore_errors=True)  # what a killed command left: a folder, or up to 0.1 two files
+            for leftover in (folder, folder.with_name(f"{folder.name}.wal")):
+                leftover.unlink(missing_ok=True)
+            folder.mkdir(0o700)
+            self.rows(f"""
+                CHECKPOINT warehouse;
+                ATTACH {sql.string(copy)} AS purged (TYPE duckdb, {STORAGE});
+                COPY FROM DATABASE warehouse TO purged;
+                CHECKPOINT purged;
+                DETACH purged""")
+            _copy_access(file, copy)
+            self._let_go_on_windows()
+            copy.replace(file)
+        except (EngineError, OSError) as error:
+            raise EngineError(
+                f"{file} is whole, but its free space still holds old values, as no clean copy could replace it:"
+                f" {str(error).rstrip('.')}. The copy needs up to {before.st_size / 1e6:,.0f} MB beside it."
+                " Mend that, and run the command again."
+            ) from None
+        finally:
+            self.workbench.reconnect()  # after a failed write, DuckDB refuses every statement
+            shutil.rmtree(folder, ignore_errors=True)
+            self._attach()
+        left = [f"Another hard link to {file} keeps the old values. Find it, and delete it."] * (before.st_nlink > 1)
+        if (file.stat().st_uid, file.stat().st_gid) != (before.st_uid, before.st_gid):
+            left.append(f"{file} now belongs to you. Have root run: chown {before.st_uid}:{before.st_gid} {file}")
+        return left
+
+    def type_name(self, kind: str) -> str:
+        return in_duckdb(kind)
+
+    def text(self, value: str, kind: str) -> str:
+        plain = f"CAST({value} AS VARCHAR)"
+        if kind == "float":
+            return f"regexp_replace(printf('%.14e', {value} + 0.0), '\\.?0*e', 'e')"
+        if (size := digits(kind)) and size[1]:
+            plain = f"regexp_replace({plain}, '^(-?)\\.', '\\10.')" if size[0] == size[1] else plain
+            return f"rtrim(rtrim({plain}, '0'), '.')"
+        return value if kind == "text" else plain
+
+    def local_time(self, time: str, zone: str) -> str:
+        return f"timezone({sql.string(zone)}, timezone('UTC', {time}))"
+
+    def utc_time(self, time: str, zone: str) -> str:
+        return f"timezone('UTC', timezone({sql.string(zone)}, {time}))"
+
+    def days_between(self, first: str, last: str) -> str:
+        return f"CAST(unnest(generate_series({first}, {last}, INTERVAL 1 DAY)) AS DATE)"
+
+    def expression(self, duckdb_sql: str, types: Types) -> str:
+        return duckdb_sql
+
+    def statement(self, duckdb_sql: str, tables: Mapping[str, Table]) -> str:
+        return duckdb_sql
+
+
+def _holder(refusal: str) -> str:
+    """Who holds a file, by DuckDB's message. A process in another container has no PID here."""
+    if "Unique file handle conflict" in refusal:
+        return f"another connection of this process (PID {os.getpid()})"
+    named = re.search(r"(?:held|open) in\s+(.*?\(PID [1-9]\d*\)|PID [1-9]\d*)", refusal)
+    return named[1] if named else "another process, perhaps in another container or on another machine"
+
+
+def _copy_access(original: Path, copy: Path) -> None:
+    """Give the copy the original's owner, group, mode and access control list."""
+    status = original.stat()
+    if sys.platform != "win32":
+        with suppress(PermissionError):  # only root may give a file away, but a member may choose the group
+            os.chown(copy, -1, status.st_gid)
+            os.chown(copy, status.st_uid, -1)
+    shutil.copystat(original, copy)
+    copy.touch()

@@ -1,0 +1,84 @@
+"""The local DuckDB in which files are read and rows cross between Python and an engine."""
+
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import Any
+
+import duckdb
+import msgspec
+
+from starvault import sql
+from starvault.engines.temporary import TemporaryFolder
+from starvault.errors import EngineError
+from starvault.model.types import Types, in_duckdb
+
+
+def failure(error: duckdb.Error) -> EngineError:
+    return EngineError(str(error).split("\n\nLINE ")[0])
+
+
+class LocalDuckDB:
+    def __init__(self, memory_limit: str | None = None) -> None:
+        self._scratch = TemporaryFolder()
+        self.scratch = self._scratch.path
+        self._serial = count(1)
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "disabled_optimizers": "aggregate_function_rewriter",  # it changes avg() by what else is selected
+            "python_enable_replacements": False,
+            "temp_directory": str(self.scratch / "spill"),
+        }
+        self._config = config | ({"memory_limit": memory_limit} if memory_limit else {})
+        self.db = self._connect()
+
+    def _connect(self) -> duckdb.DuckDBPyConnection:
+        try:
+            db = duckdb.connect(config=self._config)
+        except duckdb.Error as error:
+            raise failure(error) from None
+        return db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+
+    def reconnect(self) -> None:
+        """Start again, without the tables and attached files. `scratch` stays."""
+        self.db.close()
+        self.db = self._connect()
+
+    def close(self) -> None:
+        self.db.close()
+        self._scratch.close()
+
+    def fresh_name(self, purpose: str) -> str:
+        return f"_local_{purpose}_{next(self._serial)}"
+
+    def rows(self, statement: str) -> list[tuple[Any, ...]]:
+        try:
+            return self.db.execute(statement).fetchall()
+        except duckdb.Error as error:
+            raise failure(error) from None
+
+    def stream(self, select: str) -> Iterator[tuple[Any, ...]]:
+        """A query's rows. No other statement may run until they have been read."""
+        try:
+            result = self.db.execute(select)
+            while batch := result.fetchmany(10_000):
+                yield from batch
+        except duckdb.Error as error:
+            raise failure(error) from None
+
+    def table_of(self, rows: Iterable[tuple[Any, ...]], types: Types) -> str:
+        """Keep Python's rows in a temporary table, and name it."""
+        name = self.fresh_name("rows")
+        path = self.scratch / f"{name}.jsonl"
+        encode = msgspec.json.Encoder().encode
+        with path.open("wb") as file:
+            file.writelines(encode(row) + b"\n" for row in rows)
+        cells = {
+            column: f"CAST(cells[{number}] AS {in_duckdb(kind)})"
+            for number, (column, kind) in enumerate(types.items(), 1)
+        }
+        self.rows(f"""
+            CREATE TEMP TABLE {name} AS SELECT {sql.aliased(cells)}
+            FROM read_json({sql.string(path)}, format = 'newline_delimited', records = false,
+                           columns = {{cells: 'VARCHAR[]'}}, hive_partitioning = false)""")
+        path.unlink()
+        return name

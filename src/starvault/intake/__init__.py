@@ -1,1 +1,0 @@
-"""Deliveries in, staged rows out: the landing folder, the archive, file readers and database extraction."""

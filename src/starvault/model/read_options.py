@@ -1,0 +1,40 @@
+"""How a source's files are read. Each delivery stores its own, so that it can always be read again."""
+
+from msgspec import Struct, structs
+
+from starvault.model.settings import Trailer
+
+
+class Field(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    type: str
+    headers: tuple[str, ...] = ()  # other names for the column; its own always matches
+    format: str | None = None
+    decimal: str | None = None
+    years_from: int | None = None
+    nulls: tuple[str, ...] | None = None  # in place of the file's, for a column that was added or retyped later
+    timezone: str | None = None  # likewise
+    optional: bool = False
+    default: str | None = None  # in the type's plain spelling
+    trim: bool = False  # a key, or a reference to one
+
+
+class ReadOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    fields: dict[str, Field]
+    key: tuple[str, ...] = ()
+    max_rejects: int = 0
+    encoding: str = "utf-8"
+    header: bool = True
+    separator: str | None = None
+    sheet: str | int | None = None
+    nulls: tuple[str, ...] = ()
+    skip_when: str | None = None
+    trailer: Trailer | None = None
+    timezone: str = "UTC"
+    is_vouched: bool = False  # an earlier format loaded it, so a guard that only suspects damage does not refuse it
+    bad_rows: tuple[int, ...] = ()  # by `_row`: they stay rejected, though an erasure blanked what was wrong with them
+    erased_rows: tuple[int, ...] = ()  # by `_row`: an erasure blanked them
+    erased_deletions: tuple[int, ...] = ()  # those of them that met `deleted_when` before that
+
+    def without_erasures(self) -> "ReadOptions":
+        """Files whose readings are equal but for their erased rows are read by the same statement."""
+        return structs.replace(self, erased_rows=(), erased_deletions=())

@@ -1,0 +1,1 @@
+"""Deliveries in, staged rows out: file readers and database extraction."""

@@ -1,0 +1,204 @@
+"""Holds the rows that were read against history, by their typed values. That alone decides what is a change."""
+
+from functools import cached_property
+
+from starvault import sql
+from starvault.audit.watermarks import of_tenant
+from starvault.engines import Engine
+from starvault.model.design import Source
+from starvault.model.read_options import ReadOptions
+from starvault.model.settings import as_tuple
+from starvault.model.table import Columns
+from starvault.sources.blanking import personal_columns
+from starvault.sources.databases import parcel
+from starvault.sources.databases.parcel import kept
+from starvault.sources.databases.search import Found
+from starvault.sources.erasures import recognise
+from starvault.sql import MAX, quote
+from starvault.timeline.values import version_order
+
+
+class Comparison:
+    """Each text that it gives names a relation of the workbench. Only `compared` columns can differ."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        source: Source,
+        reading: ReadOptions,
+        found: Found,
+        tenant: str | None,
+        compared: Columns,
+        *,
+        is_log: bool,
+    ) -> None:
+        self.engine, self.bench, self.source, self.reading = engine, engine.workbench, source, reading
+        self.found, self.tenant, self.compared, self.is_log = found, tenant, compared, is_log
+        self.key, self.columns = source.key, tuple(source.origin.columns)
+        self.raw = kept(self.bench, f"SELECT *, row_number() OVER () AS _row FROM {found.rows}")
+        self.good = self._without_erased(parcel.typed(self.bench, self.raw, reading, self.columns))
+
+    def count(self, relation: str) -> int:
+        return int(self.bench.rows(f"SELECT count(*) FROM {relation}")[0][0])
+
+    def _without_erased(self, rows: str) -> str:
+        """With `_is_deletion`, which is decided before any value is blanked."""
+        if not self.key:
+            return rows
+        recognise(self.engine, self.source, rows, in_workbench=True)
+        deleted = self.source.deleted_when.sql if self.source.deleted_when else "FALSE"
+        erased = self.engine.fetch(f"SELECT * FROM {self.source.erased}", self.source.erased.columns)
+        cells = {name: quote(name) for name in self.columns}
+        cells |= {name: f"CASE WHEN NOT _is_erased THEN {quote(name)} END" for name in self._personal()}
+        marks = {"_is_erased": sql.among(self.key, "n", erased), "_is_deletion": f"coalesce({deleted}, FALSE)"}
+        marked = f"SELECT *, {sql.aliased(marks)} FROM {rows} n"
+        return kept(self.bench, f"SELECT {sql.aliased(cells)}, _row, {sql.names(marks)} FROM ({marked})")
+
+    def _personal(self) -> list[str]:
+        return [name for name in personal_columns(self.source) if name in self.columns]
+
+    def _history(self, columns: Columns, condition: str) -> str:
+        """With `_is_deletion`, `_is_latest` of its key, and `_holds` for a state that lasted any time."""
+        marks = {"_is_deletion": "_op = 'D'", "_is_latest": f"_valid_to = {MAX}", "_holds": self.source.origin.holds}
+        select = f"SELECT {sql.names(columns)}, {sql.aliased(marks)} FROM {self.source.table} j WHERE {condition}"
+        types = {name: self.source.table.columns[name] for name in columns}
+        return self.engine.fetch(select, types | dict.fromkeys(marks, "boolean"))
+
+    def _alive(self, columns: Columns, tenant: str | None) -> str:
+        own = of_tenant(self.engine, self.source, tenant)
+        return self._history(columns, f"_op <> 'D' AND _valid_to = {MAX} AND {own}")
+
+    @cached_property
+    def stored(self) -> str:
+        """The history of the keys that were read."""
+        conditions = [] if self.source.mode == "changes" else [f"_valid_to = {MAX}", "_op <> 'D'"]
+        if self.key and self.found.touched:
+            keys = f"(SELECT DISTINCT {sql.names(self.key)} FROM {self.good})"
+            conditions.append(sql.among(self.key, "j", self.engine.take(keys, self.source.erased.columns)))
+        return self._history((*self.columns, "_as_of", "_row"), sql.all_of(conditions))
+
+    def _same(self) -> str:
+        return sql.all_of(f"{quote(name, 'n')} IS NOT DISTINCT FROM {quote(name, 'j')}" for name in self.compared)
+
+    @cached_property
+    def news(self) -> str:
+        """The good rows that history lacks."""
+        if self.source.mode != "append":
+            return kept(self.bench, self._new_states())
+        if self.key:
+            return kept(self.bench, f"FROM {self.good} n ANTI JOIN {self.stored} j ON {sql.equal(self.key, 'n', 'j')}")
+        copy = f"*, row_number() OVER (PARTITION BY {sql.names(self.compared)}) AS _copy"
+        return kept(
+            self.bench,
+            f"""FROM (SELECT {copy} FROM {self.good}) n
+                ANTI JOIN (SELECT {copy} FROM {self.stored}) j ON {self._same()} AND n._copy = j._copy""",
+        )
+
+    def _new_states(self) -> str:
+        """A log has several rows for a key. Its last must end up as history's latest, so it follows any late one."""
+        key, versions = sql.names(self.key), version_order(self.source)
+        times = [quote(name) for name in as_tuple(self.source.settings.effective_at)]
+        order = sql.listed(
+            (f"{part} DESC NULLS LAST" for part in versions),
+            (f"{time} DESC NULLS FIRST" for time in times),
+            "_row DESC",
+        )
+        # Of the stored rows with one version and time, the one delivered last has corrected the others.
+        stands = f"row_number() OVER (PARTITION BY {sql.listed(key, versions, times)} ORDER BY _as_of DESC, _row DESC)"
+        # A purge may take a log's last row and leave an older one, which is then no change.
+        is_marked_gone = sql.all_of(["_is_latest", "_is_deletion", *(f"{part} IS NULL" for part in versions + times)])
+        may_be_last = f"{stands} = 1 AND NOT bool_or({is_marked_gone}) OVER (PARTITION BY {key})"
+        return f"""
+            WITH n AS (SELECT *, row_number() OVER (PARTITION BY {key} ORDER BY {order}) = 1 AS _is_last
+                       FROM {self.good}),
+                 j AS (SELECT *, {f"{stands} = 1" if self.has_twins else "FALSE"} AS _stands,
+                              _is_latest OR {may_be_last if self.is_log else "FALSE"} AS _may_be_last
+                       FROM {self.stored}),
+                 unseen AS (FROM n ANTI JOIN j
+                              ON {self._same()} AND n._is_deletion = j._is_deletion
+                             AND CASE WHEN n._is_last THEN j._may_be_last ELSE j._stands OR j._is_latest END)
+            FROM unseen WHERE NOT _is_last
+            UNION ALL
+            FROM n SEMI JOIN unseen USING ({key}) WHERE _is_last"""
+
+    @cached_property
+    def has_twins(self) -> bool:
+        """Whether a key has several of the rows that were read."""
+        return bool(
+            self.bench.rows(f"SELECT 1 FROM {self.good} GROUP BY {sql.names(self.key)} HAVING count(*) > 1 LIMIT 1")
+        )
+
+    def count_removed_states(self) -> int:
+        """With business dates: the states before a key's last row that history holds, and the table no longer does."""
+        settings = self.source.settings
+        if not (settings.business_dates and settings.effective_at) or settings.purged:
+            return 0
+        key, time = sql.names(self.key), quote(settings.effective_at)
+        return self.count(f"""(
+            SELECT DISTINCT {key}, {time} FROM {self.stored} j ANTI JOIN {self.good} USING ({key}, {time})
+            WHERE _holds AND {time} < (SELECT max({time}) FROM {self.good} n WHERE {sql.equal(self.key, "n", "j")}))""")
+
+    def has_reused_key(self) -> bool:
+        """Whether history knows the typed key of a row whose key is new in the database's own spelling."""
+        fresh = f"{self.raw} ANTI JOIN {self.found.earlier} USING (_key_hash)" if self.found.earlier else self.raw
+        reused = f"{self.good} SEMI JOIN {self.stored} USING ({sql.names(self.key)})"
+        return bool(self.bench.rows(f"SELECT 1 FROM {reused} WHERE _row IN (SELECT _row FROM {fresh}) LIMIT 1"))
+
+    def altered(self) -> str:
+        """The events that an append source has changed since they were loaded."""
+        return f"""(SELECT 1 FROM {self.good} n JOIN {self.stored} j ON {sql.equal(self.source.key, "n", "j")}
+                    WHERE NOT {self._same()})"""
+
+    def former_tenants(self) -> list[str]:
+        """The other tenants, as history has it, of the keys that were read."""
+        column = quote(self.source.settings.tenant or "")
+        moved = f"""
+            SELECT DISTINCT j.{column} FROM {self.good} n JOIN {self.stored} j ON {sql.equal(self.key, "n", "j")}
+            WHERE j._is_latest AND j.{column} <> n.{column}"""
+        return [str(tenant) for (tenant,) in self.bench.rows(moved)]
+
+    @cached_property
+    def _identity(self) -> Columns:
+        return tuple(dict.fromkeys(filter(None, (*self.key, self.source.settings.tenant))))
+
+    @cached_property
+    def alive(self) -> str:
+        """The tenant's keys that history holds as not deleted."""
+        return self._alive(self._identity, self.tenant)
+
+    @cached_property
+    def gone(self) -> str | None:
+        """Those of them that the source no longer has. A row that is rejected is still there."""
+        return self.absent_from(self.found.present) if self.found.present and self.key else None
+
+    def absent_from(self, rows: str) -> str:
+        present = parcel.typed(self.bench, rows, self.reading, self.key)
+        return kept(self.bench, f"FROM {self.alive} ANTI JOIN {present} USING ({sql.names(self.key)})")
+
+    @cached_property
+    def delivered(self) -> str:
+        """The news and the bad rows, as they were read."""
+        known = f"(FROM {self.good} ANTI JOIN {self.news} USING (_row))"
+        return f"(FROM {self.raw} ANTI JOIN {known} USING (_row) ORDER BY _row)"
+
+    def changes(self, gone: str | None) -> str:
+        """A query of a partial delivery's rows."""
+        selects = [f"SELECT {sql.names(self.columns)} FROM {self.delivered}"]
+        if gone:
+            selects.append(f"SELECT {parcel.spelled(self.reading, self._identity)}, TRUE AS _deleted FROM {gone}")
+        return " UNION ALL BY NAME ".join(selects)
+
+    def dump(self, gone: str | None) -> str:
+        """A query of every row. Those that were not read are as history has them."""
+        if not self.found.touched:
+            return f"SELECT {sql.names(self.columns)} FROM {self.raw}"
+        left = " ".join(f"ANTI JOIN {rows} USING ({sql.names(self.key)})" for rows in (self.news, gone) if rows)
+        unchanged = f"(FROM {self._alive(self.columns, None)} {left})"
+        return f"{self.changes(None)} UNION ALL SELECT {parcel.spelled(self.reading, self.columns)} FROM {unchanged}"
+
+    def fingerprints(self) -> str:
+        """Nothing is kept of an erased key's values, not even their hash."""
+        if not self.key:
+            return self.raw
+        erased = f"_row IN (SELECT _row FROM {self.good} WHERE _is_erased)"
+        return f"(SELECT _key_hash, CASE WHEN {erased} THEN 0 ELSE _row_hash END AS _row_hash FROM {self.raw})"

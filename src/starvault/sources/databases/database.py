@@ -1,0 +1,150 @@
+"""One consistent read of a source database. Subclasses hold what a kind of database does its own way."""
+
+import datetime as dt
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from starvault import sql
+from starvault.audit.checks import now
+from starvault.engines import Row
+from starvault.engines.local import LocalDuckDB
+from starvault.errors import SourceError
+from starvault.model.reflected import Column
+from starvault.model.types import Types, digits
+from starvault.sources.databases import kinds
+
+BATCH = 10_000
+
+
+class Database:
+    def __init__(self, name: str, url: sa.URL, folder: Path) -> None:
+        self.name = name
+        self._engine = self._create_engine(url, folder)
+        self.dialect = self._engine.dialect
+        with self.guarded("cannot be reached", "Check its URL, and that the database is up."):
+            self.connection = self._engine.connect().execution_options(no_parameters=True)
+            self._begin()
+        self.as_of = now()
+
+    def _create_engine(self, url: sa.URL, folder: Path) -> sa.Engine:
+        return sa.create_engine(url, poolclass=sa.NullPool)
+
+    def _begin(self) -> None:
+        with suppress(sa.exc.ArgumentError):  # the dialect has no such level
+            self.connection.execution_options(isolation_level="SERIALIZABLE")
+
+    def include(self, relation: str) -> None:
+        """Note a relation that will be read, for `take_snapshot`."""
+
+    def take_snapshot(self) -> None:
+        """From here on, the included relations are read as they are at this instant."""
+        self.as_of = now()
+
+    @contextmanager
+    def reading(self, *, row_security: bool) -> Iterator[None]:
+        """Surrounds one statement that reads rows, and fails if its result cannot be trusted to be whole."""
+        yield
+
+    def close(self) -> None:
+        with suppress(sa.exc.SQLAlchemyError):
+            self.connection.close()
+
+    @contextmanager
+    def guarded(self, what: str = "could not be read", remedy: str = "Fix that, and run again.") -> Iterator[None]:
+        try:
+            with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):
+                yield
+        except (sa.exc.SQLAlchemyError, self.dialect.loaded_dbapi.Error) as error:
+            cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0].rstrip(".")
+            raise SourceError(
+                f"The connection `{self.name}` {what}: {cause}. {self._remedy(cause) or remedy}"
+            ) from None
+
+    def _remedy(self, cause: str) -> str | None:
+        return None
+
+    def rows(self, select: str, limit: int = 1) -> list[Row]:
+        """A statement's first rows."""
+        with self.guarded(), self.connection.exec_driver_sql(select) as result:
+            return list(map(tuple, result.fetchmany(limit))) if result.returns_rows else []
+
+    def describe(self, relation: str) -> dict[str, Column]:
+        """The columns of a query."""
+        with self.guarded(), self._stream(f"SELECT * FROM {relation}") as result:
+            sample = result.fetchmany(BATCH)
+            return {name: kinds.of_values(row[at] for row in sample) for at, name in enumerate(result.keys())}
+
+    def _description(self, relation: str) -> list[Any]:
+        with self.guarded(), self.connection.exec_driver_sql(self._without_rows(relation)) as result:
+            return [tuple(column) for column in result.cursor.description]
+
+    def _without_rows(self, relation: str) -> str:
+        return f"SELECT * FROM {relation} LIMIT 0"
+
+    def copy(self, select: str, types: Types, bench: LocalDuckDB) -> str:
+        """Stream a query's rows into a table of the workbench, as text, and name it."""
+        places = [(digits(kind) or (0, None))[1] for kind in types.values()]
+        with self.guarded(), self._stream(select) as result:
+            rows = (tuple(map(_spelled, row, places)) for batch in result.partitions(BATCH) for row in batch)
+            return bench.table_of(rows, dict.fromkeys(types, "text"))
+
+    def _stream(self, select: str) -> sa.CursorResult[Any]:
+        return self.connection.exec_driver_sql(select, execution_options={"stream_results": True})
+
+    # Dialect
+
+    def quote(self, name: str) -> str:
+        start, end = self.dialect.identifier_preparer.initial_quote, self.dialect.identifier_preparer.final_quote
+        return f"{start}{name.replace(end, end * 2)}{end}"
+
+    def literal(self, value: object) -> str:
+        return str(value) if isinstance(value, int | Decimal) else self._string(str(value))
+
+    def _string(self, text: str) -> str:
+        return sql.string(text)
+
+    def cell(self, value: str, column: Column) -> str:
+        """What to select for a column, so that its text says all of it."""
+        return value
+
+    def fingerprint(self, cells: Sequence[str]) -> str | None:
+        """A 64-bit hash of some cells, if the database can compute one."""
+        return None
+
+
+def stored_name(dialect: sa.Dialect, name: str) -> str:
+    """A name as the database stores it. SQLAlchemy shows the upper-case names of Oracle and its like in lower case."""
+    stored = dialect.denormalize_name(name) if dialect.requires_name_normalize else name
+    return "".join(stored)  # a plain str, and not SQLAlchemy's subclass
+
+
+def subquery(query: str, alias: str) -> str:
+    """A user's query as a relation. It may end in a semicolon or a comment."""
+    return f"({query.strip().rstrip(';')}\n) {alias}"
+
+
+def _spelled(value: object, places: int | None) -> str | None:
+    match value:
+        case None | str():
+            return value
+        case float() if places is not None and math.isfinite(value):
+            # SQLite keeps a decimal as a real. Noise from its arithmetic is dropped, and further digits are not.
+            exact = abs(value - round(value, places)) <= max(10.0 ** -(places + 6), 2 * math.ulp(value))
+            return f"{Decimal(repr(round(value, places) if exact else value)):f}"
+        case Decimal():
+            return f"{value:f}"
+        case dt.datetime():
+            return value.isoformat(" ")
+        case bytes() | bytearray() | memoryview():
+            return value.hex()
+        case dict() | list():
+            return msgspec.json.encode(value).decode()
+    return str(value)

@@ -1,0 +1,156 @@
+"""Asks a database, or an ORM class, what a source holds."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from starvault.errors import ModelError
+from starvault.model import settings
+from starvault.model.document import YamlPath
+from starvault.model.functions import Modules
+from starvault.model.reflected import Column, Reference, Reflected, looks_secret
+from starvault.sources.databases import kinds
+from starvault.sources.databases.connecting import connect
+from starvault.sources.databases.database import Database, stored_name, subquery
+
+
+class MissingTable(ModelError):
+    """The database has no table of the name that a source gives."""
+
+
+def catalog(url: str, folder: Path = Path()) -> dict[str, Reflected]:
+    """The tables of a database's default schema, each with its `types`, `key`, `foreign_keys` and `left_out`."""
+    with closing(connect("--database", url, folder)) as database, database.guarded():
+        inspector = sa.inspect(database.connection)
+        tables = {}
+        for name in sorted(inspector.get_table_names()):
+            found = _table(database, inspector, name)
+            references = tuple(
+                Reference(tuple(key["constrained_columns"]), key["referred_table"], tuple(key["referred_columns"]))
+                for key in inspector.get_foreign_keys(name)
+                if not key["referred_schema"]
+            )
+            tables[name] = Reflected(found.columns, found.key, name, references)
+        return tables
+
+
+def reflect(database: Database, asked: settings.Source, modules: Modules, place: YamlPath) -> tuple[Reflected, str]:
+    """What the source holds, and its rows as a relation named q."""
+    if asked.query:
+        relation = subquery(asked.query, "q")
+        with (place / "query").blamed():
+            return Reflected(_named(database, database.describe(relation))), relation
+    if asked.orm:
+        return _mapped(database, _mapper(asked.orm, modules, place / "orm"))
+    with database.guarded():
+        inspector, table = sa.inspect(database.connection), asked.table or ""
+        try:
+            return _table(database, inspector, table), _relation(database, table)
+        except sa.exc.NoSuchTableError:
+            known = [*inspector.get_table_names(), *inspector.get_view_names()]
+            raise MissingTable(str((place / "table").unknown("table", table, known))) from None
+
+
+def _relation(database: Database, table: str) -> str:
+    return ".".join(database.quote(stored_name(database.dialect, part)) for part in table.rsplit(".", 1)) + " q"
+
+
+def _table(database: Database, inspector: sa.Inspector, table: str) -> Reflected:
+    schema, _, name = table.rpartition(".")
+    declared = {column["name"]: column["type"] for column in inspector.get_columns(name, schema or None)}
+    key = inspector.get_pk_constraint(name, schema or None)["constrained_columns"]
+    columns = _typed(database, declared, _relation(database, table))
+    is_table = bool(key) or name in inspector.get_table_names(schema or None)
+    unique = _unique(inspector, name, schema or None) if is_table else ()
+    return Reflected(columns, tuple(map("".join, key)), table, is_table=is_table, unique=unique)
+
+
+def _unique(inspector: sa.Inspector, table: str, schema: str | None) -> tuple[tuple[str, ...], ...]:
+    """The columns of each unique constraint or index. One on an expression, or on some rows only, does not count."""
+    try:
+        indexes = inspector.get_indexes(table, schema, include_auto_indexes=True)
+    except NotImplementedError:
+        return ()
+    return tuple(
+        tuple("".join(name or "") for name in index["column_names"])
+        for index in indexes
+        if index["unique"] and not any(option.endswith("_where") for option in index.get("dialect_options", {}))
+    )
+
+
+def _typed(database: Database, declared: dict[str, Any], relation: str) -> dict[str, Column]:
+    found = {name: kinds.of_type(kind, database.dialect) for name, kind in declared.items()}
+    described = {} if all(found.values()) else database.describe(relation)
+    return _named(database, {name: column or described[name] for name, column in found.items()})
+
+
+def _named(database: Database, columns: dict[str, Column]) -> dict[str, Column]:
+    """SQLAlchemy's names carry whether they need quotes, so note how each is stored before it becomes plain text."""
+    named = {}
+    for name, column in columns.items():
+        stored = stored_name(database.dialect, name)
+        named["".join(name)] = column if stored == name else replace(column, stored_name=stored)
+    return named
+
+
+def _mapper(reference: str, modules: Modules, place: YamlPath) -> Any:
+    """`module:Class`, or `module:Class.relationship` for the class at the other end."""
+    module, colon, path = reference.partition(":")
+    name, *steps = path.split(".")
+    mapper = sa.inspect(modules.find(f"{module}{colon}{name}", place), raiseerr=False)
+    if not getattr(mapper, "is_mapper", False):
+        raise place.error(f"`{reference}` is not a class that SQLAlchemy maps. Name one, or use `table`.")
+    for step in steps:
+        mapper = place.pick("relationship", step, dict(mapper.relationships)).mapper
+    return mapper
+
+
+def _mapped(database: Database, mapper: Any) -> tuple[Reflected, str]:
+    """Columns go by the names of their attributes."""
+
+    def names(owner: Any, columns: Any) -> tuple[str, ...]:
+        return tuple(str(owner.get_property_by_column(column).key) for column in columns)
+
+    with database.guarded():
+        cells = [getattr(mapper.class_, attribute.key).label(attribute.key) for attribute in mapper.column_attrs]
+        named = type(database.dialect)(paramstyle="named")  # type: ignore[call-arg]  # or each % is doubled
+        relation = f"({sa.select(*cells).compile(dialect=named, compile_kwargs={'literal_binds': True})}) q"
+        relationships = {
+            link.key: Reference(
+                by=names(mapper, [own for own, _ in link.local_remote_pairs]),
+                table=_table_of(link.mapper),
+                to=names(link.mapper, [other for _, other in link.local_remote_pairs]),
+                one=not link.uselist,
+            )
+            for link in mapper.relationships
+            if _is_plain(link)
+        }
+        columns = _typed(database, {str(cell.name): cell.type for cell in cells}, relation)
+        for attribute in mapper.column_attrs:
+            if looks_secret(getattr(attribute.columns[0], "name", None) or ""):
+                columns[attribute.key] = replace(columns[attribute.key], is_secret=True)
+        unique = tuple((one.key,) for one in mapper.column_attrs if getattr(one.columns[0], "unique", False))
+        key = names(mapper, mapper.primary_key)
+        return Reflected(columns, key, _table_of(mapper), (), relationships, is_table=True, unique=unique), relation
+
+
+def _table_of(mapper: Any) -> str:
+    """A class that shares its parent's table has only some of its rows."""
+    return str(
+        mapper.class_.__name__ if mapper.single else getattr(mapper.local_table, "fullname", mapper.class_.__name__)
+    )
+
+
+def _is_plain(link: Any) -> bool:
+    """Whether a relationship only matches columns, as a lookup does."""
+    conditions = getattr(link.primaryjoin, "clauses", [link.primaryjoin])
+    return (
+        link.secondary is None
+        and len(conditions) == len(link.local_remote_pairs)
+        and getattr(link.primaryjoin, "operator", None) in (sa.sql.operators.eq, sa.sql.operators.and_)
+        and all(one.operator is sa.sql.operators.eq for one in conditions)
+        and all(isinstance(side, sa.Column) for one in conditions for side in (one.left, one.right))
+    )

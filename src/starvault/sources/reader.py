@@ -1,0 +1,229 @@
+"""Stages deliveries in the engine, from the landing folder or the archive, and records their rejects."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from starvault import sql
+from starvault.audit.deliveries import Delivery, encoded
+from starvault.audit.report import Report
+from starvault.audit.tables import REJECTS
+from starvault.engines import Engine
+from starvault.engines.local import LocalDuckDB
+from starvault.errors import RefusedFile, StarvaultError
+from starvault.model.design import Source
+from starvault.model.sources import LINEAGE
+from starvault.model.types import Types
+from starvault.sources import blanking, erasures, files
+from starvault.sources.files import File, Reject, Staged
+from starvault.sources.files.careful import ERASED_KEY
+from starvault.storage import archive
+from starvault.storage.landing import Folders
+from starvault.timeline import values
+
+ERASED = "erased"
+FILES_A_WORKBENCH = 8  # their rows stay in it until it is closed
+WORTH_A_THREAD = 4 * 2**20  # bytes
+
+
+class Intake(NamedTuple):
+    rows: str  # the source's columns, `_delivery_id`, `_row` and `_is_deletion`
+    rejects: list[Reject]
+    gone: str | None = None  # if `rows` holds only a dump's new lines: the keys of the lines that vanished
+
+
+def _staged_types(source: Source, deliveries: Sequence[Delivery]) -> Types:
+    """An extraction marks the keys that are gone."""
+    return source.stored | ({"_deleted": "boolean"} if any(one.is_extraction for one in deliveries) else {})
+
+
+def _stage(types: Types, bench: LocalDuckDB, batch: Sequence[File]) -> tuple[str, Staged]:
+    staged = files.stage(bench, types, batch)
+    return staged.rows, dataclasses.replace(staged, rows="")
+
+
+class Reader:
+    """`landed` holds the paths of this run's new deliveries. `erased` names the sources that have erased keys."""
+
+    def __init__(
+        self, engine: Engine, folders: Folders, report: Report, landed: Mapping[Delivery, Path], erased: Sequence[str]
+    ) -> None:
+        self.engine, self.folders, self.report, self.landed, self.erased = engine, folders, report, landed, erased
+        self.allow_future = self.is_upgrade = False
+        self.kept_whole: Collection[Delivery] = ()  # read again for a changed model, which may reject no further row
+        self._ahead: dict[Delivery, Callable[[], Staged]] = {}
+
+    @contextmanager
+    def reading_ahead(self, sources: Sequence[Source]) -> Iterator[None]:
+        """Read the large batches of later sources on the core that work on the first one often leaves idle."""
+        waiting = [
+            [one for one in self.landed if (one.source, one.status) == (source.name, "loaded")] for source in sources
+        ]
+        chosen = [
+            (source, batch[0])
+            for source, batch in [pair for pair in zip(sources, waiting, strict=True) if pair[1]][1:]
+            if source.mode != "snapshot" and len(batch) == 1 and self.landed[batch[0]].stat().st_size > WORTH_A_THREAD
+        ]
+        if not chosen or self.engine.options.memory_limit:
+            yield
+            return
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as thread:
+            for source, delivery in chosen:
+                reading = thread.submit(files.stage, self.engine.workbench, source.stored, [self.file(delivery)])
+                self._ahead[delivery] = reading.result
+            yield
+
+    def find(self, delivery: Delivery) -> File | None:
+        path = self.landed.get(delivery) or archive.find(self.folders, delivery)
+        if not path:
+            return None
+        spellings = None if delivery in self.landed else msgspec.json.decode(delivery.spellings)
+        return File(delivery.delivery_id, path, delivery.file_name, delivery.settings(), delivery.plain_rows, spellings)
+
+    def file(self, delivery: Delivery) -> File:
+        if found := self.find(delivery):
+            return found
+        raise StarvaultError(
+            f"{delivery.file_name} must be read again, but {self.folders.archive / delivery.archive_path} is missing"
+            " or has changed. Put it back as it was delivered."
+        )
+
+    def stage(self, source: Source, deliveries: Sequence[Delivery]) -> Intake:
+        types = _staged_types(source, deliveries)
+        if not deliveries:
+            return Intake(self.engine.values([], source.stored | LINEAGE | {"_is_deletion": "boolean"}), [])
+        if len(deliveries) == 1 and deliveries[0] in self._ahead:
+            staged = self._ahead[deliveries[0]]()
+            return self._accept(source, deliveries, self.engine.take(staged.rows, types | LINEAGE), [staged])
+        batch = [self.file(delivery) for delivery in deliveries]
+        rows, outcomes = self.engine.spread(partial(_stage, types), batch, types | LINEAGE)
+        return self._accept(source, deliveries, rows, outcomes)
+
+    def difference(self, source: Source, delivery: Delivery, base: Delivery) -> Intake | None:
+        """Only the lines in which a dump differs from the one before, if that provably gives the same result."""
+        if base.rows_rejected or base.rows_repeated or not base.is_plain or not (earlier := self.find(base)):
+            return None
+        types = _staged_types(source, [delivery])
+        staged = files.stage_difference(self.engine.workbench, types, self.file(delivery), earlier)
+        if not staged or not staged.gone:
+            return None
+        intake = self._accept(source, [delivery], self.engine.take(staged.rows, types | LINEAGE), [staged])
+        return intake._replace(gone=self.engine.take(staged.gone, source.erased.columns))
+
+    def rows_of(self, source: Source, deliveries: Sequence[Delivery], keys: str, *, whole: bool) -> str:
+        """Where the given keys stand in those of the deliveries whose files are still there; or their `whole` rows."""
+        bench, key, types = self.engine.workbench, source.erased.columns, _staged_types(source, deliveries)
+        batch = [file for delivery in deliveries if (file := self.find(delivery))]
+        clean = not any(delivery.rows_rejected for delivery in deliveries)
+        staged = files.stage(bench, types, batch, only=source.key if clean and not whole else None)
+        wanted = sql.among(key, "s", self.engine.fetch(f"SELECT {sql.names(key)} FROM {keys} k", key))
+        taken = (types if whole else key) | LINEAGE
+        rows = self.engine.take(f"(SELECT {sql.names(taken)} FROM {staged.rows} s WHERE {wanted})", taken)
+        return self._as_history_takes(source, deliveries, rows) if whole else rows
+
+    def line(self, delivery: Delivery, row: int) -> int | None:
+        file = self.find(delivery)
+        return files.line_of(self.engine.workbench, file, row) if file else None
+
+    def _accept(self, source: Source, deliveries: Sequence[Delivery], rows: str, outcomes: Sequence[Staged]) -> Intake:
+        by_id = {delivery.delivery_id: delivery for delivery in deliveries}
+        rejects = self._censored(source, [reject for staged in outcomes for reject in staged.rejects])
+        left_out: dict[str, list[str]] = {}
+        for staged in outcomes:
+            for number, count in staged.counts.items():
+                delivery = by_id[number]
+                delivery.rows_read, delivery.rows_rejected, delivery.rows_repeated = count, 0, 0
+                delivery.spellings = encoded(staged.spellings.get(number, {}))
+                delivery.is_plain = number in staged.plain_rows
+                if delivery in self.landed and (names := staged.ignored.get(number)):
+                    left_out.setdefault(", ".join(names), []).append(delivery.file_name)
+        for reject in rejects:
+            by_id[reject.delivery_id].rows_read += 1
+            by_id[reject.delivery_id].rows_rejected += 1
+        for columns, (first, *others) in left_out.items():
+            more = f" and {len(others)} more" if others else ""
+            self.report.notes.append(f"{first}{more}: left out, as the model does not name them: {columns}.")
+        self._record(source, by_id, rejects)
+        return Intake(self._as_history_takes(source, deliveries, rows), rejects)
+
+    def _as_history_takes(self, source: Source, deliveries: Sequence[Delivery], rows: str) -> str:
+        """Mark the deletions, and blank the erased keys."""
+        deleted = ["_deleted"] if "_deleted" in _staged_types(source, deliveries) else []
+        deleted += [values.expression(self.engine, source.deleted_when)] if source.deleted_when else []
+        columns = sql.names(source.stored | LINEAGE)
+        rows = f"(SELECT {columns}, coalesce({sql.any_of(deleted)}, FALSE) AS _is_deletion FROM {rows} s)"
+        return blanking.without_erased(self.engine, source, deliveries, rows) if source.name in self.erased else rows
+
+    def _censored(self, source: Source, rejects: list[Reject]) -> list[Reject]:
+        """Of an erased key's bad row only that key is kept. Its other possible keys are personal cells."""
+        definitions = erasures.by_definition(self.engine, source) if rejects and source.name in self.erased else {}
+        return [
+            Reject(reject.delivery_id, reject.line, reject.column, None, ERASED, erased) if erased else reject
+            for reject in rejects
+            for erased in [next((k for k in reject.possible_keys if erasures.is_erased(source, definitions, k)), None)]
+        ]
+
+    def _record(self, source: Source, by_id: Mapping[int, Delivery], rejects: Sequence[Reject]) -> None:
+        engine = self.engine
+        if again := [(number,) for number, delivery in by_id.items() if delivery not in self.landed]:
+            self._refuse_new_rejects(by_id, rejects)
+            engine.delete(REJECTS, engine.values(again, {"delivery_id": "integer"}), ("delivery_id",))
+        if not rejects:
+            return
+        rows = []
+        for reject in rejects:
+            delivery = by_id[reject.delivery_id]
+            key = reject.key if len(reject.possible_keys) == 1 else None  # else it may be any cell
+            where = (delivery.run_id, delivery.delivery_id, source.name, delivery.file_name, reject.line)
+            rows.append((*where, reject.column, reject.value, reject.reason, key and business_key(key)))
+        engine.insert(REJECTS, engine.values(rows, REJECTS.columns))
+        if new := [reject for reject in rejects if by_id[reject.delivery_id] in self.landed]:
+            first = f"{by_id[new[0].delivery_id].file_name}, line {new[0].line}"
+            self.report.warnings.append(
+                f"{source.name}: bad rows went to audit.rejects ({len(new):,}), and count nowhere."
+                f" The first is in {first}."
+            )
+
+    def _refuse_new_rejects(self, by_id: Mapping[int, Delivery], rejects: Sequence[Reject]) -> None:
+        """A changed model never removes a row that was loaded."""
+        if suspects := [reject for reject in rejects if by_id[reject.delivery_id] in self.kept_whole]:
+            ids = sql.listed({str(reject.delivery_id) for reject in suspects})
+            earlier = set(self.engine.rows(f'SELECT delivery_id, "line" FROM {REJECTS} WHERE delivery_id IN ({ids})'))
+            for reject in (one for one in suspects if (one.delivery_id, one.line) not in earlier):
+                if reject.reason == ERASED_KEY:
+                    self.report.warnings.append(
+                        f"{by_id[reject.delivery_id].file_name}, line {reject.line}: this erased row lacks the cells"
+                        " of the new key, and counts nowhere."
+                    )
+                    continue
+                raise RefusedFile(
+                    by_id[reject.delivery_id].file_name,
+                    f"this row was loaded, but the changed model cannot read its {reject.column or 'cells'}:"
+                    f" `{reject.value or ''}` {reject.reason}. Give the column a type, `format`, `decimal` or `nulls`"
+                    " that fits the archived files.",
+                    reject.line,
+                )
+
+
+def unreadable(batch: Sequence[File], memory_limit: str | None) -> list[RefusedFile]:
+    """What reading each of the files by itself refuses."""
+    refusals = []
+    for start in range(0, len(batch), FILES_A_WORKBENCH):
+        with closing(LocalDuckDB(memory_limit)) as bench:
+            for file in batch[start : start + FILES_A_WORKBENCH]:
+                try:
+                    files.stage(bench, {name: field.type for name, field in file.reading.fields.items()}, [file])
+                except RefusedFile as refusal:
+                    refusals.append(refusal)
+    return refusals
+
+
+def business_key(parts: Sequence[object]) -> str:
+    return "||".join(map(str, parts))

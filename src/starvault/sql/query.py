@@ -1,0 +1,152 @@
+"""Queries with named steps, and how they become SQL that an engine runs or a person reads."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+# Lone surrogates, which no text can hold, and which no engine takes: a step cannot be forged, nor sent unrendered.
+_OPEN, _BODY, _CLOSE = "\ud800", "\ud801", "\ud802"
+_MARKS = re.compile(f"([{_OPEN}{_CLOSE}])")
+INLINE = "NOT MATERIALIZED "  # DuckDB and PostgreSQL would otherwise store a step that is read twice
+WIDTH = 100
+
+
+class Query(str):
+    """A named SELECT. Write it into other SQL as you would a table's name, and `render` makes it a WITH step.
+
+    It carries its SQL with it, so it may be used in any statement. It cannot refer to a row of the query around it.
+    """
+
+    columns: tuple[str, ...]
+
+    def __new__(cls, name: str, select: str, columns: Sequence[str] = ()) -> Self:
+        """A timeline lists its `columns` without `_valid_from` and `_valid_to`."""
+        query = super().__new__(cls, f"{_OPEN}{name}{_BODY}{select}{_CLOSE}")
+        query.columns = tuple(columns)
+        return query
+
+
+def steps(statement: str) -> tuple[dict[str, str], str]:
+    """The steps that a statement reads, each after those that it reads itself, and the statement with their names."""
+    names: dict[str, str] = {}  # by text, so that a step that is read twice stands once
+    selects: dict[str, str] = {}
+    open_steps: list[list[str]] = [[]]
+    for piece in _MARKS.split(statement):
+        if piece == _OPEN:
+            open_steps.append([])
+        elif piece != _CLOSE:
+            open_steps[-1].append(piece)
+        else:
+            text = "".join(open_steps.pop())
+            if text not in names:
+                name, _, select = text.partition(_BODY)
+                name = re.sub(r"[^a-z0-9]+", "_", name.lower())
+                candidates = (f"{name}_{number}" if number > 1 else name for number in range(1, len(selects) + 2))
+                names[text] = next(candidate for candidate in candidates if candidate not in selects)
+                selects[names[text]] = select
+            open_steps[-1].append(names[text])
+    return selects, "".join(open_steps[0])
+
+
+def render(statement: str, hint: str = "") -> str:
+    """A statement with its steps in a WITH clause. `hint` stands before each, as NOT MATERIALIZED does."""
+    if _OPEN not in statement:
+        return statement
+    selects, rest = steps(statement)
+    clause = ",\n".join(f"{name} AS {hint}({select})" for name, select in selects.items())
+    own = re.match(r"\s*WITH\b", rest)
+    return f"WITH {clause},{rest[own.end() :]}" if own else f"WITH {clause}\n{rest}"
+
+
+def inlined(statement: str) -> str:
+    return render(statement, INLINE)
+
+
+def formatted(statement: str) -> str:
+    """A rendered statement, with a line for each clause and indented subqueries. Only white space changes."""
+    return "\n".join(_lines(_nested(iter(_TOKEN.findall(statement.strip()))), ""))
+
+
+_TOKEN = re.compile(
+    r"""\s*(?:--[^\n]*\n|'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|[(),]
+        |(?:(?:LEFT|FULL|CROSS)\ JOIN|UNION\ ALL|(?:GROUP|ORDER)\ BY|DISTINCT\ FROM)\b|\w+|[^\s\w])""",
+    re.VERBOSE,
+)
+_CLAUSES = {"WITH", "SELECT", "FROM", "WHERE", "GROUP BY", "HAVING", "ORDER BY", "LIMIT", "UNION", "UNION ALL"}
+_CLAUSES |= {"JOIN", "LEFT JOIN", "FULL JOIN", "CROSS JOIN", "EXCEPT", "VALUES"}
+Tokens = list["str | Tokens"]  # a list within is what stands in brackets
+
+
+def _nested(tokens: Iterator[str]) -> Tokens:
+    nested: Tokens = []
+    for token in tokens:
+        if token.strip() == ")":
+            break
+        nested += [" " * token[0].isspace() + token.lstrip(), *([_nested(tokens)] if token.strip() == "(" else [])]
+    return nested
+
+
+def _flat(tokens: Tokens) -> str:
+    return "".join(token if isinstance(token, str) else f"{_flat(token).lstrip()})" for token in tokens)
+
+
+def _word(token: "str | Tokens") -> str:
+    return token.strip() if isinstance(token, str) else ""
+
+
+def _split(tokens: Tokens, before: Sequence[str] | set[str] = (), after: str | None = None) -> list[Tokens]:
+    parts: list[Tokens] = [[]]
+    for token in tokens:
+        if _word(token) in before and parts[-1]:
+            parts.append([])
+        parts[-1].append(token)
+        if _word(token) == after:
+            parts.append([])
+    return [part for part in parts if part]
+
+
+def _lines(query: Tokens, indent: str) -> Iterator[str]:
+    for clause in _split(query, before=_CLAUSES):
+        if _fits(clause, indent):
+            yield indent + _flat(clause).strip()
+        elif _word(clause[0]) == "WITH":
+            for number, step in enumerate(_split(clause, after=",")):
+                yield from [""] * (number > 0)
+                yield from _item(step, indent)
+            yield ""
+        elif _word(clause[0]) in ("SELECT", "GROUP BY", "ORDER BY", "VALUES"):
+            yield indent + _word(clause[0])
+            for item in _split(clause[1:], after=","):
+                yield from _item(item, indent + "    ")
+        else:
+            yield from _item(clause, indent)
+
+
+def _is_query(tokens: "str | Tokens") -> bool:
+    return isinstance(tokens, list) and bool(tokens) and _word(tokens[0]) in ("SELECT", "WITH", "VALUES")
+
+
+def _fits(tokens: Tokens, indent: str) -> bool:
+    return _word(tokens[0]) != "WITH" and len(indent + _flat(tokens).strip()) <= WIDTH
+
+
+def _item(tokens: Tokens, indent: str) -> Iterator[str]:
+    """An expression or a table. If it is long, it is broken at its subqueries, or else between its conditions."""
+    line, is_short = indent, _fits(tokens, indent) and _word(tokens[0]) != "WITH"
+    is_step = any(_word(token) == "AS" for token in tokens[1:3]) and any(map(_is_query, tokens))
+    for token in tokens:
+        if (
+            isinstance(token, list)
+            and token
+            and not (is_short and not is_step)
+            and (_is_query(token) or not _fits(token, indent))
+        ):
+            yield line
+            yield from (_lines if _is_query(token) else _item)(token, indent + "    ")
+            line = indent + ")"
+        elif not is_short and _word(token) in ("AND", "OR", "WHEN", "ELSE", "ON") and line.strip():
+            yield line
+            line = f"{indent}  {_word(token)}"
+        else:
+            line += _flat([token]) if line.strip() else _flat([token]).lstrip()
+    yield line
