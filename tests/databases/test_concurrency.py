@@ -48,9 +48,9 @@ def test_only_rows_past_the_watermark_are_read_when_they_explain_all(shop, monke
     shop.load()
     sizes, copy = [], Postgres.copy
 
-    def counted(database, select, types, bench):
-        table = copy(database, select, types, bench)
-        sizes.append(bench.rows(f"SELECT count(*) FROM {table}")[0][0])
+    def counted(database, select, types, local):
+        table = copy(database, select, types, local)
+        sizes.append(local.rows(f"SELECT count(*) FROM {table}")[0][0])
         return table
 
     monkeypatch.setattr(Postgres, "copy", counted)

@@ -55,10 +55,10 @@ def test_every_value_crosses_exactly(engine):
     table = Table("history", "order", EVERY_TYPE, key=("id",))
     with engine.transaction():
         engine.create(table)
-        engine.insert(table, engine.take(engine.workbench.table_of(AWKWARD, EVERY_TYPE), EVERY_TYPE))
+        engine.insert(table, engine.take(engine.local.table_of(AWKWARD, EVERY_TYPE), EVERY_TYPE))
         engine.tune(table, len(AWKWARD))
         fetched = engine.fetch(f"SELECT * FROM {table}", EVERY_TYPE)
-        assert engine.workbench.rows(f"FROM {fetched} ORDER BY id") == AWKWARD
+        assert engine.local.rows(f"FROM {fetched} ORDER BY id") == AWKWARD
         assert engine.rows(f"SELECT * FROM {engine.values(AWKWARD, EVERY_TYPE)} v ORDER BY id") == AWKWARD
     assert held(engine, table) == AWKWARD
 
@@ -67,12 +67,12 @@ def test_every_value_crosses_exactly(engine):
 def test_a_single_column_crosses(engine, rows):
     types = {"note": "text"}
     with engine.transaction():
-        local = engine.workbench.fresh_name("notes")
-        engine.workbench.rows(f"CREATE TEMP TABLE {local} (note VARCHAR)")
+        local = engine.local.fresh_name("notes")
+        engine.local.rows(f"CREATE TEMP TABLE {local} (note VARCHAR)")
         for row in rows:
-            engine.workbench.db.execute(f"INSERT INTO {local} VALUES (?)", row)
+            engine.local.db.execute(f"INSERT INTO {local} VALUES (?)", row)
         fetched = engine.fetch(f"SELECT * FROM {engine.take(local, types)} t", types)
-        assert sorted(engine.workbench.rows(f"FROM {fetched}"), key=repr) == sorted(rows, key=repr)
+        assert sorted(engine.local.rows(f"FROM {fetched}"), key=repr) == sorted(rows, key=repr)
 
 
 TEXT_FORMS = {

@@ -173,7 +173,7 @@ def test_the_default_file_system_is_not_used(spark, tmp_path, large):
         engine.update(PEOPLE, engine.values([(1, "Anna")], PEOPLE.columns), ("Full name",))
         engine.purge([PEOPLE])
         fetched = engine.fetch(f"SELECT * FROM {PEOPLE}", PEOPLE.columns)
-        assert sorted(engine.workbench.rows(f"FROM {fetched}")) == [(1, "Anna"), (2, "Bob")]
+        assert sorted(engine.local.rows(f"FROM {fetched}")) == [(1, "Anna"), (2, "Bob")]
 
 
 def test_a_rehearsal_writes_nothing_to_large_tables(engine, large):

@@ -12,9 +12,9 @@ from starvault.engines.local import LocalDuckDB
 
 COMMAND = """
 import sys
-from starvault.engines.workbench import LocalDuckDB
-bench = LocalDuckDB()
-(bench.scratch / sys.argv[1]).write_text("Zacharias")
+from starvault.engines.local import LocalDuckDB
+local = LocalDuckDB()
+(local.scratch / sys.argv[1]).write_text("Zacharias")
 print(flush=True)
 input()
 """

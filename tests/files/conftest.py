@@ -11,8 +11,8 @@ from starvault.sources import files
 class Reader:
     """Writes files and stages them. Columns are a mapping of names to types, or to settings."""
 
-    def __init__(self, bench, folder):
-        self.bench, self.folder, self.count = bench, folder, 0
+    def __init__(self, local, folder):
+        self.local, self.folder, self.count = local, folder, 0
 
     def file(self, content, columns, name="file.csv", **settings):
         self.count += 1
@@ -32,10 +32,10 @@ class Reader:
         return {column: field.type for column, field in file.reading.fields.items()}
 
     def stage(self, *deliveries):
-        return files.stage(self.bench, self.types(deliveries[0]), deliveries)
+        return files.stage(self.local, self.types(deliveries[0]), deliveries)
 
     def numbered(self, staged):
-        return self.bench.rows(f"SELECT * EXCLUDE _delivery_id FROM {staged.rows} ORDER BY _delivery_id, _row")
+        return self.local.rows(f"SELECT * EXCLUDE _delivery_id FROM {staged.rows} ORDER BY _delivery_id, _row")
 
     def rows(self, content, columns, name="file.csv", **settings):
         return [row[:-1] for row in self.numbered(self.stage(self.file(content, columns, name, **settings)))]
@@ -54,7 +54,7 @@ class Reader:
         return [row[1] for row in self.numbered(self.stage(self.column(cells, spec, separator, **settings)))]
 
     def parquet(self, select):
-        return lambda path: self.bench.rows(f"COPY ({select}) TO '{path}' (FORMAT parquet)")
+        return lambda path: self.local.rows(f"COPY ({select}) TO '{path}' (FORMAT parquet)")
 
     def workbook(self, **sheets):
         def write(path):
@@ -93,8 +93,8 @@ class Reader:
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
     """Everything is read inside an open transaction, which no dirty file may abort."""
-    bench = LocalDuckDB()
-    bench.rows("BEGIN; CREATE TABLE witness AS SELECT 1")
-    yield Reader(bench, tmp_path_factory.mktemp("files"))
-    assert bench.rows("FROM witness") == [(1,)]
-    bench.close()
+    local = LocalDuckDB()
+    local.rows("BEGIN; CREATE TABLE witness AS SELECT 1")
+    yield Reader(local, tmp_path_factory.mktemp("files"))
+    assert local.rows("FROM witness") == [(1,)]
+    local.close()

@@ -84,8 +84,8 @@ def test_the_three_ways_agree(read, rows, separator, data):
         return
     before = read.stage(base)
     base = replace(base, plain_rows=before.plain_rows.get(base.delivery_id))
-    if staged := files.stage_difference(read.bench, COLUMNS, file, base):
-        gone = read.bench.rows(f"FROM {staged.gone}")
+    if staged := files.stage_difference(read.local, COLUMNS, file, base):
+        gone = read.local.rows(f"FROM {staged.gone}")
         stayed = [row for row in read.numbered(before) if row[:1] not in gone]
         assert set(read.numbered(staged)) <= set(expected[0])
         assert sorted(repr(row[:-1]) for row in stayed + read.numbered(staged)) == sorted(

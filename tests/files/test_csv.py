@@ -88,13 +88,13 @@ def test_rejects_keep_their_row_line_and_key(read):
         (6, None, None, (3,)),
         (7, "id", None, None),
     ]
-    assert files.line_of(read.bench, file, 5) == 8
+    assert files.line_of(read.local, file, 5) == 8
     assert "3 bad rows" in read.refusal(content, {"id": "integer", "v": "integer"}, key=("id",), max_rejects=2)
 
 
 def test_the_line_of_a_row_counts_skipped_rows(read):
     file = read.file("id,full_name\n#\n1,a\n#\n2,b\n", COLUMNS, skip_when="id = '#'")
-    assert files.line_of(read.bench, file, 2) == 5
+    assert files.line_of(read.local, file, 2) == 5
 
 
 def test_a_condition_may_use_any_column_name(read):
@@ -106,7 +106,7 @@ def test_files_of_several_layouts_and_readings(read):
     columns = {"id": "integer", "day": {"type": "date", "optional": True, "headers": ("on",)}}
     contents = ["id\n1\n2\n", "id\n", "id\n3\n", "on,id,fax\n13/01/2026,4,\n", "on,id,fax\n01/14/2026,5,\n"]
     deliveries = [read.file(content, columns) for content in contents] + [read.file("id\n6\n", {"id": "integer"})]
-    staged = files.stage(read.bench, {"id": "decimal(22,1)", "day": "timestamp"}, deliveries)
+    staged = files.stage(read.local, {"id": "decimal(22,1)", "day": "timestamp"}, deliveries)
     assert list(staged.counts.values()) == [2, 0, 1, 1, 1, 1]
     assert staged.ignored == {deliveries[3].delivery_id: ["fax"], deliveries[4].delivery_id: ["fax"]}
     assert [(str(key), day and day.day, row) for key, day, row in read.numbered(staged)] == [
@@ -115,18 +115,18 @@ def test_files_of_several_layouts_and_readings(read):
 
 
 def test_no_files_give_no_rows(read):
-    assert read.numbered(files.stage(read.bench, {"id": "text"}, [])) == []
+    assert read.numbered(files.stage(read.local, {"id": "text"}, [])) == []
 
 
 def test_only_reads_no_other_column(read):
     file = read.file("id,v\n1,03/04/2026\n", {"id": "integer", "v": "date"})
-    assert read.numbered(files.stage(read.bench, read.types(file), [file], only=("id",))) == [(1, 1)]
+    assert read.numbered(files.stage(read.local, read.types(file), [file], only=("id",))) == [(1, 1)]
 
 
 def test_rows_keep_their_order_when_read_in_parallel(read):
     content = "id,full_name\n" + "".join(f"{n},{'x' * 100}\n" for n in range(1, 400_001))
     staged = read.stage(read.file(content, COLUMNS, nulls=tuple("ABCDEFG")))
-    assert read.bench.rows(f"SELECT count(*) FROM {staged.rows} WHERE id = _row") == [(400_000,)]
+    assert read.local.rows(f"SELECT count(*) FROM {staged.rows} WHERE id = _row") == [(400_000,)]
 
 
 SALES = {"id": "text", "shop": "text", "amount": "decimal(12,2)"}
@@ -160,7 +160,7 @@ def test_a_clean_file_imports_nothing_heavy(tmp_path):
     (tmp_path / "a.csv").write_text("id\n1\n")
     script = """
 import pathlib, sys
-from starvault.engines.workbench import LocalDuckDB
+from starvault.engines.local import LocalDuckDB
 from starvault.intake import files
 from starvault.model.reading import Field, ReadOptions
 file = files.File(1, pathlib.Path("a.csv"), "a.csv", ReadOptions(fields={"id": Field(type="integer")}))

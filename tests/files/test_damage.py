@@ -44,7 +44,7 @@ def test_the_key_of_a_ragged_row_is_looked_for_where_it_may_have_moved(read, hea
     (reject,) = read.stage(file).rejects
     assert (reject.key, reject.shifted_key, reject.possible_keys) == (key, shifted, possible)
     copy = replace(file, path=file.path.with_name("copy.csv"))
-    assert files.blank(read.bench, file, [(1,)], (), copy.path)
+    assert files.blank(read.local, file, [(1,)], (), copy.path)
     assert copy.path.read_text().split()[1].strip(",") == "1"
 
 
@@ -78,12 +78,12 @@ def test_a_difference_shows_the_spelling_of_the_whole_file(read, last, shown):
     lines = "id,v\n2,1\n3,1\n4,1\n5,1\n"
     columns = {"id": "integer", "v": "float"}
     file, base = (read.file(f"{lines}{end}\n", columns, key=("id",)) for end in (last, "1,2.5"))
-    assert list(files.stage_difference(read.bench, columns, file, base).spellings.values()) == shown
+    assert list(files.stage_difference(read.local, columns, file, base).spellings.values()) == shown
 
 
 def test_a_column_keeps_its_spelling(read):
     def check(cells, kind, earlier, **settings):
-        files.refuse_other_spelling(read.bench, read.column(cells, kind, ";", **settings), {"v": earlier, "gone": "."})
+        files.refuse_other_spelling(read.local, read.column(cells, kind, ";", **settings), {"v": earlier, "gone": "."})
 
     with pytest.raises(RefusedFile, match=r'line 3: v "1\.234".*`decimal`'):
         check(["2,5", "1.234"], "decimal(9,3)", ".")
@@ -91,7 +91,7 @@ def test_a_column_keeps_its_spelling(read):
         check(["01/31/2026", "03/04/2026"], "date", "%d/%m/%Y")
     check(["2,5", "1.234,5", "7"], "decimal(9,3)", ".")
     check(["2,5", "1.234"], "decimal(9,3)", ".", is_vouched=True)
-    files.refuse_other_spelling(read.bench, read.file('{"v": 1.234}', {"v": "float"}, "a.jsonl"), {"v": ","})
+    files.refuse_other_spelling(read.local, read.file('{"v": 1.234}', {"v": "float"}, "a.jsonl"), {"v": ","})
 
 
 def test_a_gzip_file_may_not_unpack_too_far(read, monkeypatch):
@@ -162,7 +162,7 @@ def test_a_difference_gives_way_to_a_subtotal_or_a_repeated_header(read):
     lines = "name,amount\n" + "".join(f"n{n},1\n" for n in range(9))
     for extra in ("Subtotal,9\nz,1\n", "name,amount\n", "NAME,Amount\n"):
         file, base = (read.file(text, SALES, key=("name",)) for text in (lines + extra, lines))
-        assert files.stage_difference(read.bench, SALES, file, base) is None
+        assert files.stage_difference(read.local, SALES, file, base) is None
 
 
 @pytest.mark.parametrize("again", ["id,city", '"id","city"', "ID, City", "\ufeffid,city", '\ufeff"id","city"'])
@@ -170,9 +170,9 @@ def test_a_repeated_header_is_passed_over(read, again):
     columns = {"id": "text", "city": "text"}
     file = read.file(f"id,city\n1,city\n{again}\n2,Rome\n", columns, key=("id",))
     assert read.numbered(read.stage(file)) == [("1", "city", 1), ("2", "Rome", 2)]
-    assert files.line_of(read.bench, file, 2) == 4
+    assert files.line_of(read.local, file, 2) == 4
     copy = file.path.with_name("copy.csv")
-    assert files.blank(read.bench, replace(file, plain_rows=2), [("2",)], (), copy)
+    assert files.blank(read.local, replace(file, plain_rows=2), [("2",)], (), copy)
     assert copy.read_text(encoding="utf-8") == f"id,city\n1,city\n{again}\n2,\n"
 
 
@@ -284,7 +284,7 @@ def test_a_merged_cell_holds_for_its_rows_but_an_amount_counts_once(read):
     rest = [(2, "007", None, 2), (3, None, None, 3)]
     assert read.numbered(read.stage(file)) == [(1, "007", 5, 1), *rest]
     copy = replace(file, path=file.path.with_name("copy.xlsx"))
-    assert files.blank(read.bench, file, [(1,)], (), copy.path)
+    assert files.blank(read.local, file, [(1,)], (), copy.path)
     assert read.numbered(read.stage(copy)) == [(1, None, None, 1), *rest]
 
 

@@ -10,26 +10,26 @@ SAME = "".join(f'{n},"a, b",2026-01-31\n' for n in range(10, 30))
 
 def difference(read, new, old, same=SAME, **settings):
     file, base = (read.file(f"id,name,day\n{same}{end}", COLUMNS, key=("id",), **settings) for end in (new, old))
-    return files.stage_difference(read.bench, COLUMNS, file, base)
+    return files.stage_difference(read.local, COLUMNS, file, base)
 
 
 def test_only_changed_lines_are_staged(read):
     staged = difference(read, '3, c\t,\n\n1,same,\n2,"new ""x""",\n', "1,same,\n2,old,\n4,gone,\n\n")
     assert read.numbered(staged) == [(3, " c\t", None, 21), (2, 'new "x"', None, 23)]
-    assert sorted(read.bench.rows(f"FROM {staged.gone}")) == [(2,), (4,)]
+    assert sorted(read.local.rows(f"FROM {staged.gone}")) == [(2,), (4,)]
     assert list(staged.counts.values()) == list(staged.plain_rows.values()) == [23]
 
 
 def test_an_unchanged_dump_has_no_rows(read):
     staged = difference(read, "", "")
-    assert read.numbered(staged) == read.bench.rows(f"FROM {staged.gone}") == []
+    assert read.numbered(staged) == read.local.rows(f"FROM {staged.gone}") == []
 
 
 def test_lines_with_equal_hashes_are_told_apart(read):
     """DuckDB's hash collides on strings that differ only in bytes 7 and 15."""
     lines = [f"1,abcde{a}fghijkl{b}," for a in map(chr, range(48, 120)) for b in map(chr, range(48, 120))]
-    ((colliding,),) = read.bench.rows(f"""
-        SELECT list(line) FROM {read.bench.table_of(zip(lines), {"line": "text"})}
+    ((colliding,),) = read.local.rows(f"""
+        SELECT list(line) FROM {read.local.table_of(zip(lines), {"line": "text"})}
         GROUP BY hash(line) ORDER BY count(*) DESC LIMIT 1""")
     old, new = colliding[:2]
     assert read.numbered(difference(read, new, old)) == [(1, new[2:-1], None, 21)]
@@ -38,8 +38,8 @@ def test_lines_with_equal_hashes_are_told_apart(read):
 @pytest.mark.parametrize("end", ["\r\n", "\r"])
 def test_lines_are_found_whatever_ends_them(read, end):
     texts = (f"\ufeffid,name,day\n{SAME}{last}".replace("\n", end) for last in ("1,né,\n2,b,", "1,é,\n2,b,\n"))
-    staged = files.stage_difference(read.bench, COLUMNS, *(read.file(text, COLUMNS, key=("id",)) for text in texts))
-    assert (read.numbered(staged), read.bench.rows(f"FROM {staged.gone}")) == ([(1, "né", None, 21)], [(1,)])
+    staged = files.stage_difference(read.local, COLUMNS, *(read.file(text, COLUMNS, key=("id",)) for text in texts))
+    assert (read.numbered(staged), read.local.rows(f"FROM {staged.gone}")) == ([(1, "né", None, 21)], [(1,)])
 
 
 @pytest.mark.parametrize(
@@ -71,5 +71,5 @@ def test_it_gives_way_when_the_base_has_another_spelling(read):
 def test_it_gives_way_to_another_header_or_a_skip(read):
     file = read.file(f"id,name,day\n{SAME}", COLUMNS, key=("id",))
     base = read.file(f"name,id,day\n{SAME}", COLUMNS, key=("id",))
-    assert files.stage_difference(read.bench, COLUMNS, file, replace(base, plain_rows=20)) is None
+    assert files.stage_difference(read.local, COLUMNS, file, replace(base, plain_rows=20)) is None
     assert difference(read, "", "", skip_when="id = '10'") is None

@@ -17,7 +17,7 @@ DAY = date(2026, 1, 31)
 
 def blanked(read, file, keep=("id", "day")):
     copy = replace(file, path=file.path.with_name(f"copy-{file.path.name}"))
-    return copy if files.blank(read.bench, file, [(2,), (9,)], keep, copy.path) else None
+    return copy if files.blank(read.local, file, [(2,), (9,)], keep, copy.path) else None
 
 
 @pytest.mark.parametrize(("encoding", "written"), [("utf-8", "utf-8"), ("utf-16", "utf-16-be")])
@@ -64,7 +64,7 @@ def test_a_file_without_the_key_is_not_copied(read):
 
 def test_the_pinned_reading_outlasts_the_value_that_settled_a_spelling(read):
     file = read.file("id,name,day\n1,Ana,03/04/2026\n2,Bo,31/01/2026\n", COLUMNS, key=("id",))
-    copy = replace(blanked(read, file, keep=("id",)), reading=files.pinned(read.bench, file, [(2,)]))
+    copy = replace(blanked(read, file, keep=("id",)), reading=files.pinned(read.local, file, [(2,)]))
     assert read.numbered(read.stage(copy)) == [(1, "Ana", date(2026, 4, 3), 1), (2, None, None, 2)]
 
 
@@ -90,14 +90,14 @@ def test_other_sheets_stay_unless_they_repeat_the_person(read):
     file = read.file(book, {"id": "integer", "name": "text"}, "a.xlsx", key=("id",))
     others = [read.file(b"", {"no": "integer", "to": "text"}, sheet="orders").reading]
     copy = file.path.with_name("copy.xlsx")
-    assert files.blank(read.bench, file, [(2,)], (), copy, others)
+    assert files.blank(read.local, file, [(2,)], (), copy, others)
     assert {sheet.title: list(sheet.values) for sheet in openpyxl.load_workbook(copy)} == {
         "people": [("id", "name", "city"), (1, "Ana", "Oslo"), (2, None, None)],
         "orders": [("no", "to", "weight"), (2, "Bo Secret", 0.5), (3, "Ana", 1)],
         "notes": [(None, None), ("Oslo", "is a city")],
         "stock": [("bolts", 2)],
     }
-    assert files.remains(read.bench, file, [(2,)], (), others=others) == [
+    assert files.remains(read.local, file, [(2,)], (), others=others) == [
         "the sheet 'orders', which another source reads",
         "the sheet 'stock'",
     ]
@@ -117,22 +117,22 @@ def test_records_that_another_source_reads_stay(read):
     file = read.file(content, columns, key=("id",), skip_when="kind <> 'person'")
     others = [read.file("", columns, skip_when="kind <> 'order'").reading]
     copy = file.path.with_name("copy.csv")
-    assert files.blank(read.bench, file, [(2,)], ("kind",), copy, others)
+    assert files.blank(read.local, file, [(2,)], ("kind",), copy, others)
     assert copy.read_text() == "kind,id,name\nperson,2,\norder,2,Bolts\n,,\n"
-    assert files.remains(read.bench, file, [(2,)], ("kind",), others=others) == []
-    assert files.erased_cells(read.bench, file, [(2,)], ("kind",)) >= {"Secret"}
+    assert files.remains(read.local, file, [(2,)], ("kind",), others=others) == []
+    assert files.erased_cells(read.local, file, [(2,)], ("kind",)) >= {"Secret"}
 
 
 def test_titles_and_rows_without_a_key_that_may_hold_the_person_are_named(read):
     content = "Made 2026-01-02\nFor Bo Secret\nid,name,day\n2,Bo Secret,\nx,bo secret,\ny,Ana,\n"
     file = read.file(content, COLUMNS, key=("id",), max_rejects=2)
-    assert files.remains(read.bench, file, [(2,)], ()) == [
+    assert files.remains(read.local, file, [(2,)], ()) == [
         "line 5, whose key cannot be read",
         "line 2, above the header",
     ]
-    assert files.remains(read.bench, file, [(9,)], ()) == []
+    assert files.remains(read.local, file, [(9,)], ()) == []
     cut = read.file('{"id": 1, "name": "a", "day": null}\n{"name": "Zo\\u00eb S', COLUMNS, "a.jsonl", key=("id",))
-    assert files.remains(read.bench, cut, [(9,)], (), values=["Zoë"]) == ["line 2, whose key cannot be read"]
+    assert files.remains(read.local, cut, [(9,)], (), values=["Zoë"]) == ["line 2, whose key cannot be read"]
 
 
 def test_a_blanked_parquet_file_keeps_its_instants_and_digits(read):

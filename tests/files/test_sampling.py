@@ -14,9 +14,9 @@ def test_a_sample_finds_its_own_header(read, name):
             a=[["Notes"]], b=[["Title"], ["Id", "Full name", "Fee"], [1, "Neil, P"], [2, "b", 1.5]]
         ),
     }[name]
-    names, relation = files.sample(read.bench, read.file(content, {}, name).path, 1)
+    names, relation = files.sample(read.local, read.file(content, {}, name).path, 1)
     assert names == ["Id", "Full name", "Fee"]
-    assert read.bench.rows(f"FROM {relation}") == [("1", "Neil, P", None)]
+    assert read.local.rows(f"FROM {relation}") == [("1", "Neil, P", None)]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_a_sample_finds_its_own_header(read, name):
     ],
 )
 def test_a_guess_reads_its_sample(read, cells, expected):
-    _, relation = files.sample(read.bench, read.column(cells, "text", ";").path, 100)
-    assert files.guess(read.bench, relation, "v") == expected
+    _, relation = files.sample(read.local, read.column(cells, "text", ";").path, 100)
+    assert files.guess(read.local, relation, "v") == expected
     settings = {name: getattr(expected, name) for name in ("type", "format", "decimal", "years_from")}
     assert len(read.values(cells, settings, ";")) == len(cells)

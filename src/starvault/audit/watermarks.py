@@ -82,7 +82,7 @@ class Watermarks:
         return [mark for mark in self._all if mark.source == source.name]
 
     def replace_fingerprints(self, mark: Watermark, rows: str, keys: str | None) -> None:
-        """`rows` and `keys` are relations of the workbench. Without `keys`, all the earlier fingerprints go."""
+        """`rows` and `keys` are relations of the local DuckDB. Without `keys`, all the earlier fingerprints go."""
         engine, own = self.engine, f"{mark.watermark_id} AS watermark_id"
         if keys:
             by = {"watermark_id": "integer", "_key_hash": "integer"}

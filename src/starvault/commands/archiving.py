@@ -76,8 +76,8 @@ class Archiving:
 
     def _blank_refused(self, file: Landed, blanker: Blanker) -> None:
         """The copy waits in the temporary folder. A file of several sources is blanked once for each."""
-        bench = blanker.bench
-        folder = bench.scratch / bench.fresh_name("refused")
+        local = blanker.local
+        folder = local.scratch / local.fresh_name("refused")
         readable = folder / "landed"  # DuckDB cannot open a name that is not UTF-8
         folder.mkdir()
         try:

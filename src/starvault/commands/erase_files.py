@@ -135,7 +135,7 @@ class FileErasure:
         self.report.warnings += left_in(path, places)
 
     def _may_hold(self, path: Path, *, is_own: bool) -> bool:
-        blanker, scratch = self._blanker, self._blanker.bench.scratch
+        blanker, scratch = self._blanker, self._blanker.local.scratch
         if not landing.is_utf8(path):
             return is_own
         try:

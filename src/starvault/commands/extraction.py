@@ -33,7 +33,7 @@ from starvault.timeline.values import version_order
 class Extraction:
     def __init__(self, session: Session, run: Run, source: Source, tenant: str | None) -> None:
         self.session, self.run, self.source, self.tenant = session, run, source, tenant
-        self.engine, self.bench = run.engine, run.engine.workbench
+        self.engine, self.local = run.engine, run.engine.local
         self.connections, self.connection = session.project.connections, source.settings.connection or ""
         self.reading, self.columns = parcel.reading_of(run.model.readings[source.name]), tuple(source.origin.columns)
         self.known = session.deliveries(source.name)
@@ -63,7 +63,7 @@ class Extraction:
         return Comparison(self.engine, self.source, self.reading, found, self.tenant, compared, is_log=is_log)
 
     def read(self, marks: Watermarks, numbers: Iterator[int]) -> None:
-        """Write what has changed to the workbench's folder."""
+        """Write what has changed to the local DuckDB's folder."""
         in_force = self._digest_of_deliveries()
         if self.source.mode == "append":
             self._backfill(numbers)
@@ -72,7 +72,7 @@ class Extraction:
         if mark.basis == f"{way} {in_force}":
             found, rows_before = search.since(self.engine, selection, mark), mark.row_count
         else:
-            found, rows_before = search.everything(self.bench, selection), None
+            found, rows_before = search.everything(self.local, selection), None
         if not found:
             return
         self.check_rows(selection, found)
@@ -87,7 +87,7 @@ class Extraction:
         if contents:
             as_of = self._as_of(selection)
             name = f"{self.source.name}_{as_of:%Y%m%dT%H%M%S_%f}.parquet"
-            self._deliver(next(numbers), name, as_of, parcel.write(self.bench, contents), self.reading)
+            self._deliver(next(numbers), name, as_of, parcel.write(self.local, contents), self.reading)
         now_in_force = self._digest_of_deliveries()
         for other in marks.of(self.source):  # the fingerprints of tenants that this delivery leaves alone still hold
             if None not in (self.tenant, other.tenant) and other.tenant not in moved:
@@ -113,20 +113,20 @@ class Extraction:
     # Guards
 
     def check_rows(self, selection: Selection, found: Found) -> None:
-        guards.refuse_other_spellings(self.bench, selection, found.rows)
-        if guards.check_keys(self.bench, selection, found.rows):
+        guards.refuse_other_spellings(self.local, selection, found.rows)
+        if guards.check_keys(self.local, selection, found.rows):
             self.connections.note_log(self.source.settings, selection.key)
 
     def _checked_comparison(self, selection: Selection, found: Found, rows_before: int | None) -> Comparison:
         comparison = self.compare(selection, found)
         if found.touched and self._needs_every_row(comparison, rows_before):
-            found = search.everything(self.bench, selection)
+            found = search.everything(self.local, selection)
             self.check_rows(selection, found)
             return self.compare(selection, found)
         may_merge = (found.touched or self.tenant is not None) and not selection.has_exact_key
         may_share = self.tenant is not None and not selection.is_unique
         if self.source.key and (may_merge or may_share) and comparison.has_reused_key():
-            guards.check_all_keys(self.bench, self.selection(None))
+            guards.check_all_keys(self.local, self.selection(None))
         return comparison
 
     def _needs_every_row(self, comparison: Comparison, rows_before: int | None) -> bool:
@@ -197,7 +197,7 @@ class Extraction:
         return comparison.gone
 
     def _warn_of_moved_keys(self, comparison: Comparison, gone: int) -> None:
-        everywhere = self.selection(None).read(self.bench, only=self.source.key)
+        everywhere = self.selection(None).read(self.local, only=self.source.key)
         if moved := gone - comparison.count(comparison.absent_from(everywhere)):
             self.run.report.warnings.append(
                 f"{self.source.name}: {moved:,} keys have moved to another tenant, and count as deleted until its next"
@@ -232,12 +232,12 @@ class Extraction:
             reading = old.settings()
             missing = backfill.lacking(reading, self.columns)
             if missing and old.is_extraction and (file := archive.find(self.session.folders, old)):
-                rows = rows or self.selection(None).read(self.bench)
+                rows = rows or self.selection(None).read(self.local)
                 by = self.source.key or tuple(name for name in self.columns if name not in missing)
                 reading = replace(
                     reading, fields=reading.fields | {name: self.reading.fields[name] for name in missing}
                 )
-                filled = backfill.filled(self.bench, file, rows, by, missing)
+                filled = backfill.filled(self.local, file, rows, by, missing)
                 self._deliver(next(numbers), old.file_name, old.as_of, filled, reading).mode = old.mode
                 old.status, old.withdrawn_run_id = "replaced", self.run.id
 
@@ -287,7 +287,7 @@ class Extraction:
         paths = [path for one, path in self.landed.items() if one.file_name == refusal.file_name]
         if not (paths and refusal.line and self.source.key):
             return RefusedFile(self.source.name, refusal.reason)
-        (key,) = self.bench.rows(f"""
+        (key,) = self.local.rows(f"""
             SELECT {sql.names(self.source.key)} FROM read_parquet({exact_paths(paths)})
             LIMIT 1 OFFSET {refusal.line - 1}""")
         return RefusedFile(self.source.name, f"in the row with {guards.described(self.source, key)}, {refusal.reason}")

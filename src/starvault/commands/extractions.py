@@ -138,7 +138,7 @@ def _differences(session: Session, run: Run) -> Iterator[str]:
             selection = extraction.selection(None)
             selection.database.include(selection.relation)
             selection.database.take_snapshot()
-            found = search.everything(extraction.bench, selection)
+            found = search.everything(extraction.local, selection)
             session.project.connections.release()
             extraction.check_rows(selection, found)
             comparison = extraction.compare(selection, found)

@@ -59,7 +59,7 @@ def _mart(stored: TableStates) -> dict[str, Table]:
 def _write(engine: Engine, table: Table, path: Path, form: str, verbatim: bool) -> int:
     if not (types := views.shown(table.columns)):
         raise ModelError(f"The view {table.label} has no columns to export. Correct it, or name the other tables.")
-    bench, relation = engine.workbench, engine.fetch(f"SELECT {sql.names(types)} FROM {table}", types)
+    local, relation = engine.local, engine.fetch(f"SELECT {sql.names(types)} FROM {table}", types)
     cells = {name: f"CAST({sql.quote(name)} AS {in_duckdb(kind)})" for name, kind in types.items()}
     options = "FORMAT parquet"
     if form == "csv":
@@ -67,9 +67,9 @@ def _write(engine: Engine, table: Table, path: Path, form: str, verbatim: bool) 
         texts = [name for name, kind in zip(cells, types.values(), strict=True) if kind == "text"]
         options = f"FORMAT csv, HEADER{f', FORCE_QUOTE ({sql.names(texts)})' if texts else ''}"
     select = f"SELECT {sql.aliased(cells)} FROM {relation}"
-    ((rows,),) = bench.rows(f"COPY ({select}) TO {sql.string(path.absolute())} ({options})")
+    ((rows,),) = local.rows(f"COPY ({select}) TO {sql.string(path.absolute())} ({options})")
     if relation.isidentifier():  # a copy from another engine
-        bench.rows(f"DROP TABLE {relation}")
+        local.rows(f"DROP TABLE {relation}")
     return int(rows)
 
 
@@ -79,6 +79,6 @@ def _disarmed(engine: Engine, cells: dict[str, str], types: Types) -> dict[str, 
     def guarded(text: str) -> str:
         return f"CASE WHEN regexp_matches({text}, {sql.string(FORMULA)}) THEN '''' || {text} ELSE {text} END"
 
-    (headers,) = engine.workbench.rows(f"SELECT {sql.listed(guarded(sql.string(name)) for name in cells)}")
+    (headers,) = engine.local.rows(f"SELECT {sql.listed(guarded(sql.string(name)) for name in cells)}")
     pairs = zip(headers, cells.items(), strict=True)
     return {header: guarded(cell) if types[name] == "text" else cell for header, (name, cell) in pairs}

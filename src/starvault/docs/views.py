@@ -31,15 +31,15 @@ def view_tables(views: Mapping[str, str], tables: Iterable[Table]) -> dict[str, 
     found = {f"mart.{name}": Table("mart", name, {}) for name in views}
     if not views:
         return found
-    with closing(LocalDuckDB()) as bench:
-        bench.rows("".join(f"CREATE SCHEMA {schema}; " for schema in ("history", "vault", "mart", "audit")))
+    with closing(LocalDuckDB()) as local:
+        local.rows("".join(f"CREATE SCHEMA {schema}; " for schema in ("history", "vault", "mart", "audit")))
         for table in (*tables, *audit.ALL):
             columns = sql.listed(f"{sql.quote(name)} {in_duckdb(kind)}" for name, kind in table.columns.items())
-            bench.rows(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
+            local.rows(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
         for view in list(found.values()):
             with suppress(EngineError):
-                bench.rows(f"CREATE VIEW {view} AS {views[view.name]}")
-                types = {name: from_duckdb(kind) or "text" for name, kind, *_ in bench.rows(f"DESCRIBE {view}")}
+                local.rows(f"CREATE VIEW {view} AS {views[view.name]}")
+                types = {name: from_duckdb(kind) or "text" for name, kind, *_ in local.rows(f"DESCRIBE {view}")}
                 found[view.label] = Table("mart", view.name, types)
     return found
 

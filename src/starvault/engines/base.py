@@ -89,13 +89,13 @@ class Engine(ABC):
         self._serial = count(1)
 
     @cached_property
-    def workbench(self) -> LocalDuckDB:
+    def local(self) -> LocalDuckDB:
         """The local DuckDB in which files are read."""
         return LocalDuckDB(self.options.memory_limit)
 
     def close(self) -> None:
-        if "workbench" in vars(self):
-            self.workbench.close()
+        if "local" in vars(self):
+            self.local.close()
 
     # Transactions
 
@@ -138,7 +138,7 @@ class Engine(ABC):
 
     @abstractmethod
     def fetch(self, select: str, types: Types) -> str:
-        """Bring rows to the workbench, and name them there."""
+        """Bring rows to the local DuckDB, and name them there."""
 
     # Work tables
 
@@ -151,7 +151,7 @@ class Engine(ABC):
 
     @abstractmethod
     def take(self, relation: str, types: Types) -> str:
-        """Bring rows from the workbench, and name them here."""
+        """Bring rows from the local DuckDB, and name them here."""
 
     def numbered(self, relation: str, column: str, after: int) -> str:
         """A query of the relation's rows with a further column of distinct integers above `after`."""
@@ -159,9 +159,9 @@ class Engine(ABC):
 
     def call(self, select: str, types: Types, function: Callable[[dict[str, Any]], Row], result: Types) -> str:
         """Name the rows that `function` makes, one from each row of the query. Its `StarvaultError` is raised."""
-        rows = self.workbench.stream(f"FROM {self.fetch(select, types)}")
+        rows = self.local.stream(f"FROM {self.fetch(select, types)}")
         made = (function(dict(zip(types, row, strict=True))) for row in rows)
-        return self.take(self.workbench.table_of(made, result), result)
+        return self.take(self.local.table_of(made, result), result)
 
     def spread(
         self,
@@ -169,17 +169,17 @@ class Engine(ABC):
         items: Sequence[Item],
         types: Types,
     ) -> tuple[str, list[Outcome]]:
-        """Name the rows that `function` makes of the items in a workbench, and give each call's outcome, in order.
+        """Name the rows that `function` makes of the items in a local DuckDB, and give each call's outcome, in order.
 
         An engine with executors may call it there, on an item each: function, items and outcomes must be picklable.
         """
-        relation, outcome = function(self.workbench, items)
+        relation, outcome = function(self.local, items)
         return self.take(relation, types), [outcome]
 
     def values(self, rows: Sequence[Row], types: Types) -> str:
         """Name rows that Python holds."""
         if len(rows) > 1000:
-            return self.take(self.workbench.table_of(rows, types), types)
+            return self.take(self.local.table_of(rows, types), types)
         listed = sql.listed(f"({sql.listed(map(self.literal, row))})" for row in rows or [(None,) * len(types)])
         typed = sql.aliased({name: self.cast(sql.quote(name), kind) for name, kind in types.items()})
         return f"(SELECT {typed} FROM (VALUES {listed}) AS v ({sql.names(types)}){'' if rows else ' WHERE FALSE'})"

@@ -1,4 +1,4 @@
-"""DuckDB: one file, attached to the workbench."""
+"""DuckDB: one file, attached to the local DuckDB."""
 
 import os
 import re
@@ -42,7 +42,7 @@ class DuckDB(Engine):
         try:
             self._attach()
         except BaseException:
-            self.workbench.close()
+            self.local.close()
             raise
 
     def _attach(self) -> None:
@@ -92,19 +92,19 @@ class DuckDB(Engine):
         self.rows("ROLLBACK")
 
     def rows(self, select: str) -> list[Row]:
-        return self.workbench.rows(inlined(select))
+        return self.local.rows(inlined(select))
 
     def query(self, select: str) -> Result:
         try:
-            statements = self.workbench.db.extract_statements(select)
+            statements = self.local.db.extract_statements(select)
             kinds = [statement.type for statement in statements]
             tree = self.value(f"SELECT json_serialize_sql({sql.string(select)})")
             if kinds != [duckdb.StatementType.SELECT] or _WRITES.search(tree):
                 raise EngineError("A query only reads: give one SELECT statement.")
-            columns = self.workbench.db.sql(select).columns
+            columns = self.local.db.sql(select).columns
         except duckdb.Error as error:
             raise failure(error) from None
-        return Result(columns, map(without_zones, self.workbench.stream(select)))
+        return Result(columns, map(without_zones, self.local.stream(select)))
 
     def fetch(self, select: str, types: Types) -> str:
         return f"(SELECT {sql.names(types)} FROM ({inlined(select)}))"
@@ -198,7 +198,7 @@ class DuckDB(Engine):
                 " Mend that, and run the command again."
             ) from None
         finally:
-            self.workbench.reconnect()  # after a failed write, DuckDB refuses every statement
+            self.local.reconnect()  # after a failed write, DuckDB refuses every statement
             shutil.rmtree(folder, ignore_errors=True)
             self._attach()
         left = [f"Another hard link to {file} keeps the old values. Find it, and delete it."] * (before.st_nlink > 1)

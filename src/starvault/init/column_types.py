@@ -24,8 +24,8 @@ ATTEMPTS = 3
 class Typist:
     """A file's `_delivery_id` is its place in the list."""
 
-    def __init__(self, bench: LocalDuckDB, given: list[Given], reading: ReadOptions) -> None:
-        self.bench, self.given = bench, given
+    def __init__(self, local: LocalDuckDB, given: list[Given], reading: ReadOptions) -> None:
+        self.local, self.given = local, given
         self.reading = replace(reading, max_rejects=2**31)
         self.settings: dict[str, Any] = {}
 
@@ -33,7 +33,7 @@ class Typist:
         return [files.File(number, file.path, file.name, reading) for number, file in enumerate(self.given)]
 
     def _stage(self, reading: ReadOptions) -> files.Staged:
-        return files.stage(self.bench, _types(reading.fields), self._files(reading))
+        return files.stage(self.local, _types(reading.fields), self._files(reading))
 
     def typed(self) -> tuple[dict[str, Field], str]:
         """The columns, and a relation of all rows in those types."""
@@ -70,7 +70,7 @@ class Typist:
         cell = sql.quote(name)
 
         def extremes(rows: str) -> set[str]:
-            found = self.bench.rows(f"""
+            found = self.local.rows(f"""
                 SELECT min({cell}), max({cell}) FROM {rows} WHERE {cell} IS NOT NULL
                 GROUP BY translate({cell}, '123456780', '999999999'), starts_with(ltrim({cell}, ' -'), '0')
                 LIMIT {MOST_SHAPES}""")
@@ -84,7 +84,7 @@ class Typist:
         asked = self.reading.fields[name]
         if not values or words.suggests(words.CODE, name):
             return asked
-        found = files.guess(self.bench, self.bench.table_of([(value,) for value in values], {"v": "text"}), "v")
+        found = files.guess(self.local, self.local.table_of([(value,) for value in values], {"v": "text"}), "v")
         if found.type == "integer" and words.suggests(words.MONEY, name) and max(map(len, values)) < 15:
             found = replace(found, type="decimal(18,2)")
         if found.type != "integer" and words.suggests(words.IDENTIFIER, name):
@@ -100,7 +100,7 @@ class Typist:
             word
             for word in NULLS
             if word in seen
-            and not self.bench.rows(
+            and not self.local.rows(
                 f"FROM {texts} WHERE {sql.any_of(f'trim({cell}) = {sql.string(word)}' for cell in plain)} LIMIT 1"
             )
         ]
@@ -113,7 +113,7 @@ class Typist:
     def _skip_totals(self, fields: dict[str, Field]) -> None:
         labels: dict[str, set[str]] = {}
         for file in self._files(replace(self.reading, fields=fields)):
-            for name, label in files.total_labels(self.bench, _types(fields), file):
+            for name, label in files.total_labels(self.local, _types(fields), file):
                 labels.setdefault(name, set()).add(label)
         condition = " OR ".join(_has_label(name, own) for name, own in sorted(labels.items())) or "false"
         self.reading = replace(self.reading, skip_when=condition)

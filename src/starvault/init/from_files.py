@@ -23,14 +23,14 @@ from starvault.storage.landing import matches
 
 def sketch_files(given: list[Given], waiting: list[Given]) -> list[Sketch]:
     """Files that are `waiting` count too if a source's glob matches them, because a load will read them."""
-    with closing(LocalDuckDB()) as bench:
-        tops = {file: headers.top_of(bench, file) for file in given}
+    with closing(LocalDuckDB()) as local:
+        tops = {file: headers.top_of(local, file) for file in given}
         groups = patterns.group({file: list(top.values) if top.is_headed else [] for file, top in tops.items()})
         globs = [patterns.globs(group, groups) for group in groups]
         for group, own in zip(groups, globs, strict=True):
             group.files += [file for file in waiting if matches(file.name, own)]
-            tops |= {file: headers.top_of(bench, file) for file in group.files if file not in tops}
-        sources = [_read(bench, group.name, {file: tops[file] for file in group.files}) for group in groups]
+            tops |= {file: headers.top_of(local, file) for file in group.files if file not in tops}
+        sources = [_read(local, group.name, {file: tops[file] for file in group.files}) for group in groups]
         for rows in sources:
             rows.sketch.key = find_key(rows, {words.subject(group.name) for group in groups})
             shares = [lost / held for held, lost in rows.losses.values()] if rows.sketch.key else []
@@ -43,17 +43,17 @@ def sketch_files(given: list[Given], waiting: list[Given]) -> list[Sketch]:
         return [rows.sketch for rows in sources]
 
 
-def _read(bench: LocalDuckDB, name: str, tops: dict[Given, Top]) -> Rows:
+def _read(local: LocalDuckDB, name: str, tops: dict[Given, Top]) -> Rows:
     dating, times = patterns.dating(list(tops))
     files = sorted(tops, key=lambda file: (times[file], file.name))
     settings: dict[str, Any] = dating | headers.reading_settings(tops)
     encoding = settings["encoding"].value if "encoding" in settings else "utf-8"
     if "header" in settings:
-        width = headers.width(bench, files[0], encoding)
+        width = headers.width(local, files[0], encoding)
         texts = {f"column_{number + 1}": Field(type="text") for number in range(width)}
     else:
         texts = headers.fields([tops[file] for file in files])
-    typist = Typist(bench, files, ReadOptions(fields=texts, encoding=encoding, header="header" not in settings))
+    typist = Typist(local, files, ReadOptions(fields=texts, encoding=encoding, header="header" not in settings))
     fields, staged = typist.typed()
     settings |= typist.settings | {"columns": {column: declared(column, field) for column, field in fields.items()}}
     checksums, endings = zip(*map(_checksum_and_ending, files), strict=True)
@@ -64,7 +64,7 @@ def _read(bench: LocalDuckDB, name: str, tops: dict[Given, Top]) -> Rows:
     def rows(times: dict[Given, dt.datetime]) -> Rows:
         moments = sorted(set(times.values()))
         dumps = list(range(len(files))) if sketch.is_tied else [moments.index(times[file]) for file in files]
-        return Rows(bench, sketch, staged, dumps, list(checksums))
+        return Rows(local, sketch, staged, dumps, list(checksums))
 
     sketch.is_tied = "as_of" in dating and len(set(times.values())) < len(files)
     if rows(times).parts_overlap(tuple(fields)[:1]):

@@ -47,16 +47,16 @@ def _shape(value: str) -> str:
     return re.sub(r"\d+", "9", value)
 
 
-def top_of(bench: LocalDuckDB, file: Given) -> Top:
+def top_of(local: LocalDuckDB, file: Given) -> Top:
     encoding = _encoding(file)
-    names, rows = files.sample(bench, file.path, SAMPLED_ROWS, encoding or "utf-8")
-    cells = bench.rows(f"SELECT {sql.names(names)} FROM {rows}")
+    names, rows = files.sample(local, file.path, SAMPLED_ROWS, encoding or "utf-8")
+    cells = local.rows(f"SELECT {sql.names(names)} FROM {rows}")
     return Top(encoding, {name: {row[place] for row in cells} - {None} for place, name in enumerate(names)})
 
 
-def width(bench: LocalDuckDB, file: Given, encoding: str) -> int:
+def width(local: LocalDuckDB, file: Given, encoding: str) -> int:
     """The number of cells in a row."""
-    with StagingConnection(bench) as desk:
+    with StagingConnection(local) as desk:
         return len(
             open_table(desk, files.File(0, file.path, file.name, ReadOptions(fields={}, encoding=encoding))).names
         )

@@ -1,4 +1,4 @@
-"""The date and time dimensions. Their own columns are made in the workbench, so every engine gets the same."""
+"""The date and time dimensions. Their own columns are made in the local DuckDB, so every engine gets the same."""
 
 import datetime as dt
 
@@ -85,7 +85,7 @@ def _dates(run: Run, asked: settings.Dates, days: set[dt.date]) -> str:
         # The language is named, or the library would take it from the environment.
         known = holidays.country_holidays(country, region or None, {day.year for day in days}, language=own)
         holiday_names = dict(known)
-    listed = run.engine.workbench.table_of(
+    listed = run.engine.local.table_of(
         ((day, holiday_names.get(day)) for day in sorted(days)), {"date": "date", "holiday_name": "text"}
     )
     start = asked.fiscal_year_start or 1

@@ -78,7 +78,7 @@ class Blanker:
     def __init__(
         self, engine: Engine, source: Source, reading: ReadOptions, others: Sequence[ReadOptions] = ()
     ) -> None:
-        self.bench, self.source, self.reading, self.others = engine.workbench, source, reading, others
+        self.local, self.source, self.reading, self.others = engine.local, source, reading, others
         self.engine, self.definitions = engine, erasures.by_definition(engine, source)
         self.values: Collection[str] = ()  # erased texts, to look for where a file has no key
 
@@ -87,9 +87,9 @@ class Blanker:
         keep = impersonal_columns(delivery.read_as(self.source) if delivery else self.source)
         current = path
         for search, keys in self._searches(path, target.name, reading, delivery):
-            written = self.bench.scratch / self.bench.fresh_name("blanked")
+            written = self.local.scratch / self.local.fresh_name("blanked")
             file = files.File(0, current, search.name, search.reading, search.plain_rows)
-            if files.blank(self.bench, file, keys, keep, written, others=self.others, values=self.values):
+            if files.blank(self.local, file, keys, keep, written, others=self.others, values=self.values):
                 current = written
         if current == path:
             return None
@@ -112,7 +112,7 @@ class Blanker:
         places = (
             place
             for file, keys in self._searches(path, name, reading, delivery)
-            for place in files.remains(self.bench, file, keys, keep, values=self.values, others=self.others)
+            for place in files.remains(self.local, file, keys, keep, values=self.values, others=self.others)
         )
         return list(dict.fromkeys(places))
 
@@ -122,7 +122,7 @@ class Blanker:
         words = {
             word
             for file, keys in self._searches(path, name, self.reading)
-            for cell in files.erased_cells(self.bench, file, keys, keep)
+            for cell in files.erased_cells(self.local, file, keys, keep)
             for word in re.findall(r"\w+", f"{cell} {cell!r}")
         }
 
@@ -156,7 +156,7 @@ class Blanker:
         for file, keys in self._searches(path, name, reading, delivery):
             rows = self._verdicts(file, keys, delivery) | rows
             if not delivery.is_plain:
-                settled = files.pinned(self.bench, file, keys)
+                settled = files.pinned(self.local, file, keys)
                 alike = {own: field for own, field in reading.fields.items() if file.reading.fields[own] == field}
                 fields = pinned.fields | {own: settled.fields[own] for own in alike}
                 pinned = replace(pinned, fields=fields, bad_rows=tuple(sorted({*pinned.bad_rows, *settled.bad_rows})))
@@ -171,12 +171,12 @@ class Blanker:
         if deleted_when and deleted_when.inputs.items() <= types.items():
             conditions, columns = [*conditions, deleted_when.sql], [*columns, *deleted_when.inputs]
         lenient = files.File(0, file.path, file.name, replace(file.reading, max_rejects=2**62))
-        staged = files.stage(self.bench, types, [lenient], only=tuple(dict.fromkeys((*key, *columns))))
+        staged = files.stage(self.local, types, [lenient], only=tuple(dict.fromkeys((*key, *columns))))
         if key == self.source.key and all(types[name] == self.source.stored[name] for name in key):
             self._forget_misread_keys(staged.rejects, set(keys), delivery)
-        erased = self.bench.table_of(keys, {name: types[name] for name in key})
+        erased = self.local.table_of(keys, {name: types[name] for name in key})
         return dict(
-            self.bench.rows(f"""
+            self.local.rows(f"""
                 SELECT _row, coalesce({sql.any_of(conditions)}, FALSE) FROM {staged.rows} s
                 WHERE {sql.among(key, "s", erased)}""")
         )

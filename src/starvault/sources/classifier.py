@@ -363,9 +363,9 @@ def _reads_alike(delivery: Delivery, today: ReadOptions) -> bool:
 
 
 def _has_rows(file: files.File) -> bool:
-    with closing(LocalDuckDB()) as bench:
+    with closing(LocalDuckDB()) as local:
         try:
-            staged = files.stage(bench, {name: field.type for name, field in file.reading.fields.items()}, [file])
+            staged = files.stage(local, {name: field.type for name, field in file.reading.fields.items()}, [file])
         except RefusedFile:  # the load meets it again
             return True
     return bool(staged.counts[file.delivery_id] or staged.rejects)
@@ -373,7 +373,7 @@ def _has_rows(file: files.File) -> bool:
 
 def _share_a_key(source: Source, pair: Sequence[files.File]) -> bool:
     lenient = [files.File(one.delivery_id, one.path, one.name, replace(one.reading, max_rejects=2**62)) for one in pair]
-    with closing(LocalDuckDB()) as bench:
-        rows = files.stage(bench, source.stored, lenient, only=source.key).rows
+    with closing(LocalDuckDB()) as local:
+        rows = files.stage(local, source.stored, lenient, only=source.key).rows
         shared = f"SELECT 1 FROM {rows} GROUP BY {sql.names(source.key)} HAVING count(DISTINCT _delivery_id) > 1"
-        return bool(bench.rows(f"{shared} LIMIT 1"))
+        return bool(local.rows(f"{shared} LIMIT 1"))

@@ -134,7 +134,7 @@ def _spelled_otherwise(
             for column, (spelling, earlier) in ((name, shown[name]) for name in own.keys() & shown.keys()):
                 is_news = delivery in new or earlier in new
                 if spelling != own[column] and is_news and (file := reader.find(delivery)):
-                    files.refuse_other_spelling(reader.engine.workbench, file, {column: spelling})
+                    files.refuse_other_spelling(reader.engine.local, file, {column: spelling})
         except RefusedFile as refusal:
             late = RefusedFile(earlier.file_name, f"it spells {column} otherwise than the next file: {refusal}")
             yield refusal if delivery in new else late

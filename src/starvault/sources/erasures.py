@@ -98,18 +98,18 @@ def erased_keys(engine: Engine, source: Source) -> list[Row]:
     return engine.rows(f"SELECT {sql.names(source.key)} FROM {source.erased}")
 
 
-def recognise(engine: Engine, source: Source, rows: str, *, in_workbench: bool = False) -> None:
+def recognise(engine: Engine, source: Source, rows: str, *, is_local: bool = False) -> None:
     """Add those of the rows' keys to the table of erased keys that were erased under an earlier definition."""
     earlier = {columns: keys for columns, keys in by_definition(engine, source).items() if columns != todays(source)}
     if not earlier:
         return
-    bench, select = engine.workbench, f"SELECT DISTINCT {sql.names(source.key)} FROM {rows} s"
-    delivered = f"({select})" if in_workbench else engine.fetch(select, source.erased.columns)
+    local, select = engine.local, f"SELECT DISTINCT {sql.names(source.key)} FROM {rows} s"
+    delivered = f"({select})" if is_local else engine.fetch(select, source.erased.columns)
     candidates: list[Row] = []
     for definition, keys in earlier.items():
-        erased = bench.table_of(keys, types_of(definition))
+        erased = local.table_of(keys, types_of(definition))
         alike = sql.all_of(f"{_roughly_read(source, column)} = {sql.quote(column.name, 'e')}" for column in definition)
-        candidates += bench.rows(f"SELECT s.* FROM {delivered} s SEMI JOIN {erased} e ON {alike}")
+        candidates += local.rows(f"SELECT s.* FROM {delivered} s SEMI JOIN {erased} e ON {alike}")
     add(engine, source, (key for key in candidates if None not in key and is_erased(source, earlier, key)))
 
 

@@ -27,7 +27,7 @@ from starvault.storage.landing import Folders
 from starvault.timeline import values
 
 ERASED = "erased"
-FILES_A_WORKBENCH = 8  # their rows stay in it until it is closed
+FILES_PER_CONNECTION = 8  # their rows stay in it until it is closed
 WORTH_A_THREAD = 4 * 2**20  # bytes
 
 
@@ -42,8 +42,8 @@ def _staged_types(source: Source, deliveries: Sequence[Delivery]) -> Types:
     return source.stored | ({"_deleted": "boolean"} if any(one.is_extraction for one in deliveries) else {})
 
 
-def _stage(types: Types, bench: LocalDuckDB, batch: Sequence[File]) -> tuple[str, Staged]:
-    staged = files.stage(bench, types, batch)
+def _stage(types: Types, local: LocalDuckDB, batch: Sequence[File]) -> tuple[str, Staged]:
+    staged = files.stage(local, types, batch)
     return staged.rows, dataclasses.replace(staged, rows="")
 
 
@@ -76,7 +76,7 @@ class Reader:
 
         with ThreadPoolExecutor(1) as thread:
             for source, delivery in chosen:
-                reading = thread.submit(files.stage, self.engine.workbench, source.stored, [self.file(delivery)])
+                reading = thread.submit(files.stage, self.engine.local, source.stored, [self.file(delivery)])
                 self._ahead[delivery] = reading.result
             yield
 
@@ -111,7 +111,7 @@ class Reader:
         if base.rows_rejected or base.rows_repeated or not base.is_plain or not (earlier := self.find(base)):
             return None
         types = _staged_types(source, [delivery])
-        staged = files.stage_difference(self.engine.workbench, types, self.file(delivery), earlier)
+        staged = files.stage_difference(self.engine.local, types, self.file(delivery), earlier)
         if not staged or not staged.gone:
             return None
         intake = self._accept(source, [delivery], self.engine.take(staged.rows, types | LINEAGE), [staged])
@@ -119,10 +119,10 @@ class Reader:
 
     def rows_of(self, source: Source, deliveries: Sequence[Delivery], keys: str, *, whole: bool) -> str:
         """Where the given keys stand in those of the deliveries whose files are still there; or their `whole` rows."""
-        bench, key, types = self.engine.workbench, source.erased.columns, _staged_types(source, deliveries)
+        local, key, types = self.engine.local, source.erased.columns, _staged_types(source, deliveries)
         batch = [file for delivery in deliveries if (file := self.find(delivery))]
         clean = not any(delivery.rows_rejected for delivery in deliveries)
-        staged = files.stage(bench, types, batch, only=source.key if clean and not whole else None)
+        staged = files.stage(local, types, batch, only=source.key if clean and not whole else None)
         wanted = sql.among(key, "s", self.engine.fetch(f"SELECT {sql.names(key)} FROM {keys} k", key))
         taken = (types if whole else key) | LINEAGE
         rows = self.engine.take(f"(SELECT {sql.names(taken)} FROM {staged.rows} s WHERE {wanted})", taken)
@@ -130,7 +130,7 @@ class Reader:
 
     def line(self, delivery: Delivery, row: int) -> int | None:
         file = self.find(delivery)
-        return files.line_of(self.engine.workbench, file, row) if file else None
+        return files.line_of(self.engine.local, file, row) if file else None
 
     def _accept(self, source: Source, deliveries: Sequence[Delivery], rows: str, outcomes: Sequence[Staged]) -> Intake:
         by_id = {delivery.delivery_id: delivery for delivery in deliveries}
@@ -215,11 +215,11 @@ class Reader:
 def unreadable(batch: Sequence[File], memory_limit: str | None) -> list[RefusedFile]:
     """What reading each of the files by itself refuses."""
     refusals = []
-    for start in range(0, len(batch), FILES_A_WORKBENCH):
-        with closing(LocalDuckDB(memory_limit)) as bench:
-            for file in batch[start : start + FILES_A_WORKBENCH]:
+    for start in range(0, len(batch), FILES_PER_CONNECTION):
+        with closing(LocalDuckDB(memory_limit)) as local:
+            for file in batch[start : start + FILES_PER_CONNECTION]:
                 try:
-                    files.stage(bench, {name: field.type for name, field in file.reading.fields.items()}, [file])
+                    files.stage(local, {name: field.type for name, field in file.reading.fields.items()}, [file])
                 except RefusedFile as refusal:
                     refusals.append(refusal)
     return refusals

@@ -73,7 +73,7 @@ class Postgres(Engine):
     def fetch(self, select: str, types: Types) -> str:
         select = inlined(select)
         with plans.guarded(self.session, select, self._sizes):
-            return transfer.download(self.session, select, types, self.workbench)
+            return transfer.download(self.session, select, types, self.local)
 
     # Work tables
 
@@ -104,7 +104,7 @@ class Postgres(Engine):
         name = self.fresh_name("taken")
         with self._temporary(name) as life:
             self.session.run(f"CREATE TEMP TABLE {name} ({self._columns(types)}) {life}")
-            self._sizes[name] = transfer.upload(self.workbench, relation, types, self.session, name)
+            self._sizes[name] = transfer.upload(self.local, relation, types, self.session, name)
         return name
 
     # Writing

@@ -104,12 +104,12 @@ class Spark(Engine):
 
     def fetch(self, select: str, types: Types) -> str:
         folder, _ = self._scratch.write(self._state.resolved(f"SELECT {dialect.typed(types)} FROM ({select})"))
-        name = self.workbench.fresh_name("fetched")
-        files = self.workbench.scratch / name
+        name = self.local.fresh_name("fetched")
+        files = self.local.scratch / name
         with reported():
             shutil.move(folder, files)  # the warehouse's path may read as a glob
         read = f"read_parquet({sql.string(files / '*.parquet')}, hive_partitioning = false)"
-        self.workbench.rows(f"CREATE TEMP TABLE {name} AS FROM {read}")
+        self.local.rows(f"CREATE TEMP TABLE {name} AS FROM {read}")
         shutil.rmtree(files)
         return name
 
@@ -122,7 +122,7 @@ class Spark(Engine):
     def take(self, relation: str, types: Types) -> str:
         with reported():
             folder = self._scratch.folder()
-            executors.save(self.workbench, relation, types, folder / "rows.parquet")
+            executors.save(self.local, relation, types, folder / "rows.parquet")
         return self._scratch.name(folder, types).name
 
     def values(self, rows: Sequence[Row], types: Types) -> str:
@@ -141,8 +141,8 @@ class Spark(Engine):
             FROM (SELECT *, monotonically_increasing_id() AS _row_id FROM ({dealt}))"""
 
     def call(self, select: str, types: Types, function: Callable[[dict[str, Any]], Row], result: Types) -> str:
-        def task(bench: LocalDuckDB, rows: Iterator[dict[str, Any]]) -> tuple[str, None]:
-            return bench.table_of((function(dict(zip(types, row.values(), strict=True))) for row in rows), result), None
+        def task(local: LocalDuckDB, rows: Iterator[dict[str, Any]]) -> tuple[str, None]:
+            return local.table_of((function(dict(zip(types, row.values(), strict=True))) for row in rows), result), None
 
         # PySpark takes a point in a name, as in a lookup's columns, for a path. So the columns go by position.
         numbered = sql.aliased({f"c{number}": sql.quote(name) for number, name in enumerate(types)})
@@ -157,10 +157,10 @@ class Spark(Engine):
     ) -> tuple[str, list[Outcome]]:
         """If an executor fails, the driver takes over: it may be the only one that sees the files."""
 
-        def task(bench: LocalDuckDB, rows: Iterator[dict[str, Any]]) -> tuple[str, Outcome]:
-            return function(bench, [items[row["id"]] for row in rows])
+        def task(local: LocalDuckDB, rows: Iterator[dict[str, Any]]) -> tuple[str, Outcome]:
+            return function(local, [items[row["id"]] for row in rows])
 
-        if len(items) > 1 and not self.session.is_local:  # on one machine, the workbench already uses every core
+        if len(items) > 1 and not self.session.is_local:  # on one machine, the local DuckDB already uses every core
             with suppress(StarvaultError):
                 return self._on_executors(f"SELECT id FROM range(0, {len(items)}, 1, {len(items)})", task, types)
         return super().spread(function, items, types)

@@ -1,4 +1,4 @@
-"""Python on the executors. Each task has a workbench, and leaves its rows as a Parquet file."""
+"""Python on the executors. Each task has a local DuckDB, and leaves its rows as a Parquet file."""
 
 import pickle
 import sys
@@ -19,19 +19,19 @@ from starvault.engines.spark.session import reported
 from starvault.errors import EngineError, StarvaultError
 from starvault.model.types import Types, in_duckdb
 
-# From a partition's rows: a relation in the workbench, and a small result.
+# From a partition's rows: a relation in the local DuckDB, and a small result.
 Task = Callable[[LocalDuckDB, Iterator[dict[str, Any]]], tuple[str, Any]]
 
 _pickler: Any = cloudpickle
 _pickling = threading.Lock()
 
 
-def save(bench: LocalDuckDB, relation: str, types: Types, file: Path) -> None:
+def save(local: LocalDuckDB, relation: str, types: Types, file: Path) -> None:
     """The file appears whole, so a task may be tried twice."""
     cells = sql.aliased({name: f"CAST({sql.quote(name)} AS {in_duckdb(kind)})" for name, kind in types.items()})
     file.parent.mkdir(exist_ok=True)
     draft = file.with_name(f".{uuid.uuid4().hex}")
-    bench.rows(f"COPY (SELECT {cells} FROM {relation}) TO {sql.string(draft)} (FORMAT parquet)")
+    local.rows(f"COPY (SELECT {cells} FROM {relation}) TO {sql.string(draft)} (FORMAT parquet)")
     draft.replace(file)
 
 
@@ -44,9 +44,9 @@ def run(frame: DataFrame, task: Task, types: Types, folder: Path, project: Path,
         number = context.partitionId() if context else 0
         rows = (row for batch in batches for row in batch.to_pylist())
         try:
-            with closing(LocalDuckDB(memory_limit)) as bench:
-                relation, outcome = pickle.loads(packed)(bench, rows)
-                save(bench, relation, types, folder / f"{number}.parquet")
+            with closing(LocalDuckDB(memory_limit)) as local:
+                relation, outcome = pickle.loads(packed)(local, rows)
+                save(local, relation, types, folder / f"{number}.parquet")
         except StarvaultError as error:
             outcome = error
         yield pyarrow.record_batch({"number": [number], "outcome": [pickle.dumps(outcome)]})

@@ -15,13 +15,13 @@ def lacking(reading: ReadOptions, columns: Columns) -> Columns:
     return tuple(name for name in columns if name not in reading.fields or reading.fields[name].optional)
 
 
-def filled(bench: LocalDuckDB, file: Path, rows: str, by: Columns, missing: Columns) -> Path:
+def filled(local: LocalDuckDB, file: Path, rows: str, by: Columns, missing: Columns) -> Path:
     """A copy of the file with the missing cells from today's rows. An event that was purged keeps none."""
     copy = f"*, row_number() OVER (PARTITION BY {sql.names(by)}) AS _copy"
     numbered = f"(SELECT *, row_number() OVER () AS _row FROM read_parquet({exact_paths([file])}))"
     same = sql.all_of(f"{sql.quote(name, 'f')} IS NOT DISTINCT FROM {sql.quote(name, 'r')}" for name in by)
     return parcel.write(
-        bench,
+        local,
         f"""SELECT f.* EXCLUDE (_copy, _row), {sql.names(missing, "r")}
             FROM (SELECT {copy} FROM {numbered}) f
             LEFT JOIN (SELECT {copy} FROM {rows}) r ON {same} AND f._copy = r._copy

@@ -19,7 +19,7 @@ from starvault.timeline.values import version_order
 
 
 class Comparison:
-    """Each text that it gives names a relation of the workbench. Only `compared` columns can differ."""
+    """Each text that it gives names a relation of the local DuckDB. Only `compared` columns can differ."""
 
     def __init__(
         self,
@@ -32,27 +32,27 @@ class Comparison:
         *,
         is_log: bool,
     ) -> None:
-        self.engine, self.bench, self.source, self.reading = engine, engine.workbench, source, reading
+        self.engine, self.local, self.source, self.reading = engine, engine.local, source, reading
         self.found, self.tenant, self.compared, self.is_log = found, tenant, compared, is_log
         self.key, self.columns = source.key, tuple(source.origin.columns)
-        self.raw = kept(self.bench, f"SELECT *, row_number() OVER () AS _row FROM {found.rows}")
-        self.good = self._without_erased(parcel.typed(self.bench, self.raw, reading, self.columns))
+        self.raw = kept(self.local, f"SELECT *, row_number() OVER () AS _row FROM {found.rows}")
+        self.good = self._without_erased(parcel.typed(self.local, self.raw, reading, self.columns))
 
     def count(self, relation: str) -> int:
-        return int(self.bench.rows(f"SELECT count(*) FROM {relation}")[0][0])
+        return int(self.local.rows(f"SELECT count(*) FROM {relation}")[0][0])
 
     def _without_erased(self, rows: str) -> str:
         """With `_is_deletion`, which is decided before any value is blanked."""
         if not self.key:
             return rows
-        recognise(self.engine, self.source, rows, in_workbench=True)
+        recognise(self.engine, self.source, rows, is_local=True)
         deleted = self.source.deleted_when.sql if self.source.deleted_when else "FALSE"
         erased = self.engine.fetch(f"SELECT * FROM {self.source.erased}", self.source.erased.columns)
         cells = {name: quote(name) for name in self.columns}
         cells |= {name: f"CASE WHEN NOT _is_erased THEN {quote(name)} END" for name in self._personal()}
         marks = {"_is_erased": sql.among(self.key, "n", erased), "_is_deletion": f"coalesce({deleted}, FALSE)"}
         marked = f"SELECT *, {sql.aliased(marks)} FROM {rows} n"
-        return kept(self.bench, f"SELECT {sql.aliased(cells)}, _row, {sql.names(marks)} FROM ({marked})")
+        return kept(self.local, f"SELECT {sql.aliased(cells)}, _row, {sql.names(marks)} FROM ({marked})")
 
     def _personal(self) -> list[str]:
         return [name for name in personal_columns(self.source) if name in self.columns]
@@ -84,12 +84,12 @@ class Comparison:
     def news(self) -> str:
         """The good rows that history lacks."""
         if self.source.mode != "append":
-            return kept(self.bench, self._new_states())
+            return kept(self.local, self._new_states())
         if self.key:
-            return kept(self.bench, f"FROM {self.good} n ANTI JOIN {self.stored} j ON {sql.equal(self.key, 'n', 'j')}")
+            return kept(self.local, f"FROM {self.good} n ANTI JOIN {self.stored} j ON {sql.equal(self.key, 'n', 'j')}")
         copy = f"*, row_number() OVER (PARTITION BY {sql.names(self.compared)}) AS _copy"
         return kept(
-            self.bench,
+            self.local,
             f"""FROM (SELECT {copy} FROM {self.good}) n
                 ANTI JOIN (SELECT {copy} FROM {self.stored}) j ON {self._same()} AND n._copy = j._copy""",
         )
@@ -125,7 +125,7 @@ class Comparison:
     def has_twins(self) -> bool:
         """Whether a key has several of the rows that were read."""
         return bool(
-            self.bench.rows(f"SELECT 1 FROM {self.good} GROUP BY {sql.names(self.key)} HAVING count(*) > 1 LIMIT 1")
+            self.local.rows(f"SELECT 1 FROM {self.good} GROUP BY {sql.names(self.key)} HAVING count(*) > 1 LIMIT 1")
         )
 
     def count_removed_states(self) -> int:
@@ -142,7 +142,7 @@ class Comparison:
         """Whether history knows the typed key of a row whose key is new in the database's own spelling."""
         fresh = f"{self.raw} ANTI JOIN {self.found.earlier} USING (_key_hash)" if self.found.earlier else self.raw
         reused = f"{self.good} SEMI JOIN {self.stored} USING ({sql.names(self.key)})"
-        return bool(self.bench.rows(f"SELECT 1 FROM {reused} WHERE _row IN (SELECT _row FROM {fresh}) LIMIT 1"))
+        return bool(self.local.rows(f"SELECT 1 FROM {reused} WHERE _row IN (SELECT _row FROM {fresh}) LIMIT 1"))
 
     def altered(self) -> str:
         """The events that an append source has changed since they were loaded."""
@@ -155,7 +155,7 @@ class Comparison:
         moved = f"""
             SELECT DISTINCT j.{column} FROM {self.good} n JOIN {self.stored} j ON {sql.equal(self.key, "n", "j")}
             WHERE j._is_latest AND j.{column} <> n.{column}"""
-        return [str(tenant) for (tenant,) in self.bench.rows(moved)]
+        return [str(tenant) for (tenant,) in self.local.rows(moved)]
 
     @cached_property
     def _identity(self) -> Columns:
@@ -172,8 +172,8 @@ class Comparison:
         return self.absent_from(self.found.present) if self.found.present and self.key else None
 
     def absent_from(self, rows: str) -> str:
-        present = parcel.typed(self.bench, rows, self.reading, self.key)
-        return kept(self.bench, f"FROM {self.alive} ANTI JOIN {present} USING ({sql.names(self.key)})")
+        present = parcel.typed(self.local, rows, self.reading, self.key)
+        return kept(self.local, f"FROM {self.alive} ANTI JOIN {present} USING ({sql.names(self.key)})")
 
     @cached_property
     def delivered(self) -> str:

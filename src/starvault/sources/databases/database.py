@@ -89,12 +89,12 @@ class Database:
     def _without_rows(self, relation: str) -> str:
         return f"SELECT * FROM {relation} LIMIT 0"
 
-    def copy(self, select: str, types: Types, bench: LocalDuckDB) -> str:
-        """Stream a query's rows into a table of the workbench, as text, and name it."""
+    def copy(self, select: str, types: Types, local: LocalDuckDB) -> str:
+        """Stream a query's rows into a table of the local DuckDB, as text, and name it."""
         places = [(digits(kind) or (0, None))[1] for kind in types.values()]
         with self.guarded(), self._stream(select) as result:
             rows = (tuple(map(_spelled, row, places)) for batch in result.partitions(BATCH) for row in batch)
-            return bench.table_of(rows, dict.fromkeys(types, "text"))
+            return local.table_of(rows, dict.fromkeys(types, "text"))
 
     def _stream(self, select: str) -> sa.CursorResult[Any]:
         return self.connection.exec_driver_sql(select, execution_options={"stream_results": True})

@@ -21,25 +21,25 @@ def reading_of(declared: ReadOptions) -> ReadOptions:
     return replace(declared, fields=fields, header=True, is_vouched=True)
 
 
-def kept(bench: LocalDuckDB, select: str) -> str:
-    """Keep a query's rows in the workbench, and name them."""
-    name = bench.fresh_name("extracted")
-    bench.rows(f"CREATE TEMP TABLE {name} AS {select}")
+def kept(local: LocalDuckDB, select: str) -> str:
+    """Keep a query's rows in the local DuckDB, and name them."""
+    name = local.fresh_name("extracted")
+    local.rows(f"CREATE TEMP TABLE {name} AS {select}")
     return name
 
 
-def write(bench: LocalDuckDB, select: str) -> Path:
-    path = bench.scratch / f"{bench.fresh_name('extraction')}.parquet"
-    bench.rows(f"COPY ({select}) TO {sql.string(path)} (FORMAT parquet)")
+def write(local: LocalDuckDB, select: str) -> Path:
+    path = local.scratch / f"{local.fresh_name('extraction')}.parquet"
+    local.rows(f"COPY ({select}) TO {sql.string(path)} (FORMAT parquet)")
     return path
 
 
-def typed(bench: LocalDuckDB, rows: str, reading: ReadOptions, columns: Columns) -> str:
+def typed(local: LocalDuckDB, rows: str, reading: ReadOptions, columns: Columns) -> str:
     """The good rows among these, each with its number as `_row`."""
     lenient = replace(reading, fields={name: reading.fields[name] for name in columns}, max_rejects=2**62)
-    path = write(bench, f"SELECT {sql.names(columns)} FROM {rows}")
+    path = write(local, f"SELECT {sql.names(columns)} FROM {rows}")
     kinds = {name: field.type for name, field in lenient.fields.items()}
-    return files.stage(bench, kinds, [files.File(0, path, path.name, lenient)]).rows
+    return files.stage(local, kinds, [files.File(0, path, path.name, lenient)]).rows
 
 
 def spelled(reading: ReadOptions, columns: Columns) -> str:

@@ -92,15 +92,15 @@ class Postgres(Database):
             for name, code, _, _, precision, scale, *_ in self._description(relation)
         }
 
-    def copy(self, select: str, types: Types, bench: LocalDuckDB) -> str:
-        name = bench.fresh_name("copied")
-        path = bench.scratch / f"{name}.csv"
+    def copy(self, select: str, types: Types, local: LocalDuckDB) -> str:
+        name = local.fresh_name("copied")
+        path = local.scratch / f"{name}.csv"
         try:
             with self.guarded(), path.open("wb", buffering=1 << 20) as file:
                 longest = self._copy_out(f"COPY ({select}) TO STDOUT (FORMAT csv)", file)
             columns = sql.listed(f"{sql.string(column)}: 'VARCHAR'" for column in types)
             # Lines that break inside quotes can mislead a parallel reader.
-            bench.rows(f"""
+            local.rows(f"""
                 CREATE TEMP TABLE {name} AS
                 FROM read_csv({sql.string(path)}, columns = {{{columns}}}, auto_detect = false, header = false,
                               delim = ',', quote = '"', escape = '"', new_line = '\\n', hive_partitioning = false,

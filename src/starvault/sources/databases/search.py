@@ -21,7 +21,7 @@ LONGEST_LIST = 100_000  # of keys to ask for; beyond it every row is read
 
 
 class Found(NamedTuple):
-    """Relations of the workbench."""
+    """Relations of the local DuckDB."""
 
     rows: str  # every row of the touched keys
     touched: str | None  # their `_key_hash`; None: all keys
@@ -30,49 +30,49 @@ class Found(NamedTuple):
     earlier: str | None = None  # fingerprints from before, at least those of the touched keys
 
 
-def everything(bench: LocalDuckDB, selection: Selection) -> Found:
-    rows = selection.read(bench)
-    return Found(rows, None, rows, _total(bench, rows))
+def everything(local: LocalDuckDB, selection: Selection) -> Found:
+    rows = selection.read(local)
+    return Found(rows, None, rows, _total(local, rows))
 
 
 def since(engine: Engine, selection: Selection, mark: Watermark) -> Found | None:
-    bench, before = engine.workbench, (mark.row_count, mark.checksum)
-    whole = None if selection.row_hash else everything(bench, selection)
+    local, before = engine.local, (mark.row_count, mark.checksum)
+    whole = None if selection.row_hash else everything(local, selection)
     total = whole.total if whole else selection.total()
     if total == before:
         return None
     known = f"SELECT {sql.names(HASHES)} FROM {FINGERPRINTS} f WHERE watermark_id = {mark.watermark_id}"
     if not whole and (past := selection.past(mark)):
-        rows = selection.read(bench, past)
+        rows = selection.read(local, past)
         touched = f"(SELECT DISTINCT _key_hash FROM {rows})"
         among = sql.among(["_key_hash"], "f", engine.take(touched, {"_key_hash": "integer"}))
         earlier = engine.fetch(f"{known} AND {among}", HASHES)
-        added, replaced = _total(bench, rows), _total(bench, earlier)
+        added, replaced = _total(local, rows), _total(local, earlier)
         if all(int(before[at]) + int(added[at]) - int(replaced[at]) == total[at] for at in (0, 1)):
             return Found(rows, touched, None, total, earlier)
-    present = whole.rows if whole else selection.read(bench, only=selection.source.key)
+    present = whole.rows if whole else selection.read(local, only=selection.source.key)
     earlier = engine.fetch(known, HASHES)
     touched = kept(
-        bench,
+        local,
         f"""SELECT _key_hash, max(side) < 0 AS _is_gone
             FROM (SELECT {sql.names(HASHES)}, 1 AS side FROM {present}
                   UNION ALL SELECT {sql.names(HASHES)}, -1 FROM {earlier})
             GROUP BY _key_hash HAVING sum(side) <> 0 OR sum(side * CAST(_row_hash AS HUGEINT)) <> 0""",
     )
-    rows = whole.rows if whole else _rows_of(bench, selection, touched)
-    is_any_gone = bench.rows(f"SELECT 1 FROM {touched} WHERE _is_gone LIMIT 1")
-    rows = kept(bench, f"FROM {rows} SEMI JOIN {touched} USING (_key_hash)")
+    rows = whole.rows if whole else _rows_of(local, selection, touched)
+    is_any_gone = local.rows(f"SELECT 1 FROM {touched} WHERE _is_gone LIMIT 1")
+    rows = kept(local, f"FROM {rows} SEMI JOIN {touched} USING (_key_hash)")
     return Found(rows, touched, present if is_any_gone else None, total, earlier)
 
 
-def _rows_of(bench: LocalDuckDB, selection: Selection, touched: str) -> str:
-    hashes = bench.rows(f"SELECT _key_hash FROM {touched} WHERE NOT _is_gone LIMIT {LONGEST_LIST + 1}")
+def _rows_of(local: LocalDuckDB, selection: Selection, touched: str) -> str:
+    hashes = local.rows(f"SELECT _key_hash FROM {touched} WHERE NOT _is_gone LIMIT {LONGEST_LIST + 1}")
     if len(hashes) > LONGEST_LIST:
-        return selection.read(bench)
+        return selection.read(local)
     listed = sql.listed(str(value) for (value,) in hashes)
-    return selection.read(bench, f"{selection.key_hash} IN ({listed})" if listed else "1 = 0")
+    return selection.read(local, f"{selection.key_hash} IN ({listed})" if listed else "1 = 0")
 
 
-def _total(bench: LocalDuckDB, rows: str) -> tuple[int, Decimal]:
-    ((count, checksum),) = bench.rows(f"SELECT count(*), sum(_row_hash) FROM {rows}")
+def _total(local: LocalDuckDB, rows: str) -> tuple[int, Decimal]:
+    ((count, checksum),) = local.rows(f"SELECT count(*), sum(_row_hash) FROM {rows}")
     return count, Decimal(checksum or 0)

@@ -16,7 +16,7 @@ from starvault.sources.databases.parcel import kept
 
 
 class Selection:
-    """Rows are read into the workbench as text, each with a hash of its key and one of all its cells."""
+    """Rows are read into the local DuckDB as text, each with a hash of its key and one of all its cells."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Selection:
         )
 
     def hashes(self, columns: Iterable[str]) -> list[str]:
-        """The SQL of a row's two hashes: the database's own if it can hash, and else the workbench's."""
+        """The SQL of a row's two hashes: the database's own if it can hash, and else the local DuckDB's."""
         if self.key_hash and self.row_hash:
             return [self.key_hash, self.row_hash]
         return [_hash(cells) for cells in self._hashed({name: sql.quote(name) for name in columns})]
@@ -76,18 +76,18 @@ class Selection:
             )
         return count, Decimal(checksum or 0)
 
-    def read(self, bench: LocalDuckDB, condition: str = "", only: Iterable[str] | None = None) -> str:
+    def read(self, local: LocalDuckDB, condition: str = "", only: Iterable[str] | None = None) -> str:
         names = list(self.cells if only is None else only)
         kinds = {name: self.source.stored[name] for name in names}
         cells = sql.listed((self.cells[name] for name in names), self.key_hash or "", self.row_hash or "")
         select = f"SELECT {cells} FROM {self.relation}{self._where(condition)}"
         with self.database.reading(row_security=self.source.settings.row_security):
-            table = self.database.copy(select, kinds | (HASHES if self.row_hash else {}), bench)
+            table = self.database.copy(select, kinds | (HASHES if self.row_hash else {}), local)
         hashes = list(HASHES) if self.row_hash else self.hashes(names)
         texts = {name: _as_single(name) if self.columns[name].is_single else sql.quote(name) for name in names}
         typed = {name: f"CAST({value} AS BIGINT)" for name, value in zip(HASHES, hashes, strict=True)}
         rows = f"SELECT {sql.aliased(texts | typed)} FROM {table}"
-        return f"({rows})" if self.row_hash else kept(bench, rows)  # hashed once
+        return f"({rows})" if self.row_hash else kept(local, rows)  # hashed once
 
     def past(self, mark: Watermark) -> str | None:
         """A condition that only rows past the watermark meet. No database orders text as versions are ordered.

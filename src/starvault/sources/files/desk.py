@@ -1,4 +1,4 @@
-"""A second connection to the workbench, on which a statement may fail without harm to the load's transaction."""
+"""A second connection to the local DuckDB, on which a statement may fail without harm to the load's transaction."""
 
 import shutil
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -22,11 +22,11 @@ class Unreadable(EngineError):
 class StagingConnection:
     """Results go to a database in memory that is attached afresh, so that even an older transaction sees them."""
 
-    def __init__(self, bench: LocalDuckDB) -> None:
-        self._bench = bench
-        self._db = bench.db.cursor()
-        self._database = bench.fresh_name("files")
-        self._folder = bench.scratch / self._database
+    def __init__(self, local: LocalDuckDB) -> None:
+        self._local = local
+        self._db = local.db.cursor()
+        self._database = local.fresh_name("files")
+        self._folder = local.scratch / self._database
         self._folder.mkdir()
         self._kept = False
         self._readers: WeakSet[Generator[str, None, None]] = WeakSet()
@@ -57,7 +57,7 @@ class StagingConnection:
 
     def table(self, select: str, *, keep: bool = False) -> tuple[str, int]:
         """A table of the rows, with `rowid` in their order, and their number. Only a kept one outlives the desk."""
-        name = f"{self._database if keep else 'temp'}.{self._bench.fresh_name('rows')}"
+        name = f"{self._database if keep else 'temp'}.{self._local.fresh_name('rows')}"
         count = self.rows(f"CREATE {'' if keep else 'TEMP'} TABLE {name} AS {select}")[0][0]
         self._kept |= keep
         self._temporary += [] if keep else [name]
@@ -73,7 +73,7 @@ class StagingConnection:
         return reader
 
     def fresh_path(self) -> Path:
-        return self._folder / self._bench.fresh_name("file")
+        return self._folder / self._local.fresh_name("file")
 
     def spool(self, rows: Iterable[Sequence[object]]) -> str:
         """Python's rows as a relation whose one column, `cells`, is a list of text."""

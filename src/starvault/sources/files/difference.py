@@ -19,7 +19,7 @@ from starvault.sources.files.staged import File, Staged
 MOST_CHANGED = 1 / 3
 
 
-def stage_difference(bench: LocalDuckDB, types: Types, file: File, base: File) -> Staged | None:
+def stage_difference(local: LocalDuckDB, types: Types, file: File, base: File) -> Staged | None:
     """The rows of the lines that `base` lacks, or None unless the rest provably reads as it did in `base`.
 
     `base` had no rejects and no duplicate keys. Give it its `plain_rows`, or it is parsed once more to prove them.
@@ -31,7 +31,7 @@ def stage_difference(bench: LocalDuckDB, types: Types, file: File, base: File) -
         or not cells.all_are_data(reading)
     ):
         return None
-    with StagingConnection(bench) as desk:
+    with StagingConnection(local) as desk:
         try:
             new, old = open_table(desk, file), open_table(desk, base)
             if isinstance(new, Delimited) and isinstance(old, Delimited) and new.layout() == old.layout():

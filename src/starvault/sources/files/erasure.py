@@ -30,7 +30,7 @@ Keys = Sequence[tuple[Any, ...]]
 
 
 def blank(
-    bench: LocalDuckDB,
+    local: LocalDuckDB,
     file: File,
     keys: Keys,
     keep: Columns,
@@ -45,7 +45,7 @@ def blank(
 
     The blanked values may have settled a column's spelling, or made a row bad: read the copy as `pinned` says.
     """
-    with StagingConnection(bench) as desk:
+    with StagingConnection(local) as desk:
         table, copy = _open(desk, file), desk.fresh_path()
         plan = _plan(desk, table, keys, keep, others, values)
         if not (plan.kept or plan.emptied) or not table.write_blanked(plan.kept, copy, plan.emptied):
@@ -60,7 +60,7 @@ def blank(
 
 
 def remains(
-    bench: LocalDuckDB,
+    local: LocalDuckDB,
     file: File,
     keys: Keys,
     keep: Columns,
@@ -68,7 +68,7 @@ def remains(
     others: Sequence[ReadOptions] = (),
 ) -> list[str]:
     """The places in a file that may still hold the person after `blank`."""
-    with StagingConnection(bench) as desk:
+    with StagingConnection(local) as desk:
         try:
             table = _open(desk, file)
             if file.plain_rows is not None and not table.sheet and not any(table.passages()):
@@ -78,9 +78,9 @@ def remains(
             return ["the whole file, which cannot be read"]
 
 
-def erased_cells(bench: LocalDuckDB, file: File, keys: Keys, keep: Columns) -> set[str]:
+def erased_cells(local: LocalDuckDB, file: File, keys: Keys, keep: Columns) -> set[str]:
     """The texts that `blank` empties in the keys' rows."""
-    with StagingConnection(bench) as desk:
+    with StagingConnection(local) as desk:
         table = _open(desk, file)
         kept = _kept(_batch(desk, table, file.reading.key), keys, keep)
         return {
@@ -92,10 +92,10 @@ def erased_cells(bench: LocalDuckDB, file: File, keys: Keys, keep: Columns) -> s
         }
 
 
-def pinned(bench: LocalDuckDB, file: File, keys: Keys) -> ReadOptions:
+def pinned(local: LocalDuckDB, file: File, keys: Keys) -> ReadOptions:
     """The file's reading, with the `format` or `decimal` that each column's values settled, and the keys' bad rows."""
     fields = dict(file.reading.fields)
-    with StagingConnection(bench) as desk:
+    with StagingConnection(local) as desk:
         batch = _batch(desk, open_table(desk, file), fields)
         for column, verdicts in batch.verdicts.items():
             for spelling, *_ in verdicts.values():

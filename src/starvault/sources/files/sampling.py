@@ -18,9 +18,9 @@ MOST_DECIMALS = 6  # a number with more is a float
 _CODE = r"-?0\d.*|\+\d+|\d{19,}"  # leading zeros, a telephone number, more digits than an integer has
 
 
-def sample(bench: LocalDuckDB, path: Path, limit: int, encoding: str = "utf-8") -> tuple[list[str], str]:
+def sample(local: LocalDuckDB, path: Path, limit: int, encoding: str = "utf-8") -> tuple[list[str], str]:
     """A file's header names, and a relation of its first sound rows, as text. Binary columns are left out."""
-    with StagingConnection(bench) as desk:
+    with StagingConnection(local) as desk:
         table = open_table(desk, File(0, path, path.name, ReadOptions(fields={}, encoding=encoding)))
         named: dict[str, tuple[str, int]] = {}
         binary = table.binary_columns()
@@ -34,13 +34,13 @@ def sample(bench: LocalDuckDB, path: Path, limit: int, encoding: str = "utf-8") 
         return list(columns), desk.table(f"SELECT {sql.aliased(columns)} FROM {desk.spool(rows)}", keep=True)[0]
 
 
-def guess(bench: LocalDuckDB, relation: str, column: str) -> Field:
+def guess(local: LocalDuckDB, relation: str, column: str) -> Field:
     """The narrowest type that holds a column of samples, with the settings that its spelling needs.
 
     Where the values can be read two ways, the setting is a guess: the day before the month, a point as the mark.
     """
-    values = [value for (value,) in bench.rows(f"SELECT DISTINCT {sql.quote(column)} FROM {relation}") if value]
-    with StagingConnection(bench) as desk:
+    values = [value for (value,) in local.rows(f"SELECT DISTINCT {sql.quote(column)} FROM {relation}") if value]
+    with StagingConnection(local) as desk:
         text = _rule(Field(type="integer")).text("cells[1]")
         texts, count = desk.table(f"""
             SELECT 0 AS _delivery_id, row_number() OVER () AS _record, {text} AS text

@@ -23,16 +23,16 @@ BATCH_BYTES = 32 * 2**20  # one dirty file sends its whole batch to the careful 
 _PROVENANCE = {"_delivery_id": "integer", "_row": "integer"}
 
 
-def stage(bench: LocalDuckDB, types: Types, files: Sequence[File], only: Columns | None = None) -> Staged:
+def stage(local: LocalDuckDB, types: Types, files: Sequence[File], only: Columns | None = None) -> Staged:
     """The files' rows, typed. `only` names the columns to read, if not all.
 
-    Like every function of this package, it may be called inside a transaction on the workbench: it works on a
-    connection of its own. The relations last as long as the workbench, whatever becomes of that transaction.
+    Like every function of this package, it may be called inside a transaction on the local DuckDB: it works on a
+    connection of its own. The relations last as long as the local DuckDB, whatever becomes of that transaction.
     """
     if only is not None:
         types = {column: types[column] for column in only}
     parts, whole = [], Staged("", {})
-    with StagingConnection(bench) as desk:
+    with StagingConnection(local) as desk:
         tables = [open_table(desk, file) for file in files]
         for batch in _batches(tables):
             part = _stage_checked(desk, types, batch) if only is None else _stage_batch(desk, types, batch)
@@ -98,11 +98,11 @@ def _stage_batch(desk: StagingConnection, types: Types, tables: Sequence[Table])
     return staged
 
 
-def refuse_other_spelling(bench: LocalDuckDB, file: File, earlier: Mapping[str, str]) -> None:
+def refuse_other_spelling(local: LocalDuckDB, file: File, earlier: Mapping[str, str]) -> None:
     """Refuse a file if a cell has another value in the `decimal` or `format` that an earlier delivery showed."""
     if file.reading.is_vouched:
         return
-    with StagingConnection(bench) as desk:
+    with StagingConnection(local) as desk:
         table = open_table(desk, file)
         for column, setting in earlier.items():
             if column not in table.positions or (rule := table.rule(column)).declared:
@@ -119,9 +119,9 @@ def refuse_other_spelling(bench: LocalDuckDB, file: File, earlier: Mapping[str, 
                 raise reasons.other_spelling(table, column, setting, record, text)
 
 
-def line_of(bench: LocalDuckDB, file: File, row: int) -> int:
+def line_of(local: LocalDuckDB, file: File, row: int) -> int:
     """The physical line on which a `_row` starts."""
-    with StagingConnection(bench) as desk:
+    with StagingConnection(local) as desk:
         table = open_table(desk, file)
         if not cells.all_are_data(file.reading):
             rows = cells.data_rows(desk, table, cells.records(desk, [table], table.scan([table])))

@@ -94,9 +94,9 @@ def find(desk: StagingConnection, types: Types, table: Table) -> list[Total]:
     return sorted(totals)
 
 
-def total_labels(bench: LocalDuckDB, types: Types, file: File) -> set[tuple[str, str]]:
+def total_labels(local: LocalDuckDB, types: Types, file: File) -> set[tuple[str, str]]:
     """The labels of a file's totals, each after its column."""
-    with StagingConnection(bench) as desk:
+    with StagingConnection(local) as desk:
         table = open_table(desk, file)
         records = {total.record for total in find(desk, types, table)}
         return {
