@@ -23,7 +23,7 @@ from starvault.sources.databases import backfill, guards, parcel, search
 from starvault.sources.databases.comparison import Comparison
 from starvault.sources.databases.search import Found
 from starvault.sources.databases.selection import Selection
-from starvault.sources.files.desk import exact_paths
+from starvault.sources.files import exact_paths
 from starvault.storage import archive
 from starvault.storage.landing import checksum_of
 from starvault.timeline.run import Run

@@ -20,8 +20,7 @@ from starvault.model.design import Source
 from starvault.model.sources import LINEAGE
 from starvault.model.types import Types
 from starvault.sources import blanking, erasures, files
-from starvault.sources.files import File, Reject, Staged
-from starvault.sources.files.careful import ERASED_KEY
+from starvault.sources.files import ERASED_KEY, File, Reject, Staged
 from starvault.storage import archive
 from starvault.storage.landing import Folders
 from starvault.timeline import values

@@ -7,7 +7,7 @@ from starvault.engines.local import LocalDuckDB
 from starvault.model.read_options import ReadOptions
 from starvault.model.table import Columns
 from starvault.sources.databases import parcel
-from starvault.sources.files.desk import exact_paths
+from starvault.sources.files import exact_paths
 
 
 def lacking(reading: ReadOptions, columns: Columns) -> Columns:

@@ -4,6 +4,8 @@
 Both type the cells by the rules in `values`.
 """
 
+from starvault.sources.files.careful import ERASED_KEY
+from starvault.sources.files.desk import exact_paths
 from starvault.sources.files.difference import stage_difference
 from starvault.sources.files.erasure import blank, erased_cells, pinned, remains
 from starvault.sources.files.sampling import guess, sample
@@ -13,11 +15,13 @@ from starvault.sources.files.text import unpacked
 from starvault.sources.files.totals import total_labels
 
 __all__ = [
+    "ERASED_KEY",
     "File",
     "Reject",
     "Staged",
     "blank",
     "erased_cells",
+    "exact_paths",
     "guess",
     "line_of",
     "pinned",
