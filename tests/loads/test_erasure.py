@@ -1,6 +1,8 @@
 import gzip
 import os
+import sqlite3
 import stat
+from contextlib import closing
 
 import duckdb
 import pytest
@@ -280,3 +282,141 @@ def test_an_erasure_whose_last_copy_fails_is_a_failed_run_and_the_next_load_fini
     assert plain.rows("SELECT status FROM audit.runs WHERE command = 'erase'") == ["failed", "failed"]
     assert plain.load().warnings == []
     assert found_in(plain.path) == set()
+
+
+FILTERED = """
+sources:
+  customers: {files: customers*, mode: snapshot, key: id, columns: {id: integer, team: integer, test: boolean}}
+  flags: {files: flags*, mode: snapshot, key: id, columns: {id: integer, test: boolean}}
+  sales: {files: sales*, mode: append, key: id, columns: {id: integer, customer_id: integer, amount: integer}}
+dimensions:
+  customer: {source: customers, where: %(where)s, attributes: [team]}
+  flag: {source: flags}
+bridges:
+  team: {source: customers, where: %(where)s, dimensions: {customer: id, flag: id}}
+facts:
+  sale: {source: sales, lookups: {c: {source: customers, by: customer_id}}, where: %(looked_up)s, measures: [amount]}
+  kept: {source: sales, lookups: {f: {source: flags, by: customer_id}}, where: not f.test, measures: [amount]}
+aggregates:
+  total: {fact: sale, by: [amount], measures: {total: sum(amount)}}
+"""
+
+
+def figure_warnings(report):
+    return [warning for warning in report.warnings if warning.startswith("The erasure changed")]
+
+
+def test_each_table_whose_figures_change_is_a_warning_and_the_remedy_brings_them_back(folder):
+    folder.model(FILTERED % {"where": "not test", "looked_up": "not c.test"})
+    folder.load(
+        {
+            "customers_2026-01-01.csv": "id,team,test\n1,1,false\n2,1,false\n",
+            "flags_2026-01-01.csv": "id,test\n1,false\n2,false\n",
+            "sales_2026-01-02.csv": "id,customer_id,amount\n1,2,5\n2,1,7\n",
+        }
+    )
+    warnings = figure_warnings(folder.warehouse.erase("customers", 2))
+    assert [warning.partition(". ")[0].removeprefix("The erasure changed ") for warning in warnings] == [
+        "mart.dim_customer: the number of members",
+        "mart.bridge_team: the number of relations",
+        "mart.fact_sale: the number of rows, the sum of amount",
+        "mart.agg_total: the sum of total",
+    ]
+    assert folder.rows("SELECT sum(amount) FROM mart.fact_kept") == ["12"]
+    folder.model(FILTERED % {"where": "test IS NOT TRUE", "looked_up": "c.test IS NOT TRUE"})
+    folder.warehouse.migrate()
+    assert folder.rows("SELECT sum(amount) FROM mart.fact_sale") == ["12"]
+    assert figure_warnings(folder.warehouse.erase("customers", 1)) == []
+
+
+def test_an_erased_measure_is_a_warning(local):
+    local.load(MONDAY | {"sales_2026-01-01.csv": sales("1,1,,5", "2,1,,7")})
+    (warning,) = local.warehouse.erase("sales", 1).warnings
+    assert "mart.fact_sale: the sum of amount." in warning
+
+
+def shop(folder, **sources):
+    """Each source is given by what it adds to the connection and the mode."""
+    with closing(sqlite3.connect(folder.path / "shop.db")) as database:
+        database.executescript("""
+            CREATE TABLE IF NOT EXISTS people (id integer PRIMARY KEY, name text, n integer);
+            CREATE TABLE IF NOT EXISTS items (id integer PRIMARY KEY, name text);
+            REPLACE INTO people VALUES (1, 'Wilhelmina', 5), (2, 'Ben', 6); REPLACE INTO items VALUES (1, 'pen')""")
+    listed = ", ".join(f"{name}: {{connection: shop, mode: changes, {own}}}" for name, own in sources.items())
+    folder.model(f"connections: {{shop: 'sqlite:///shop.db'}}\nsources: {{{listed}}}")
+
+
+def archived_names(folder):
+    return duckdb.sql(f"SELECT DISTINCT name FROM '{folder.path}/archive/clients/*/*.parquet' ORDER BY 1").fetchall()
+
+
+@pytest.mark.parametrize("change", ["added", "dropped", "restored", "there already"])
+def test_a_key_is_erased_in_another_source_on_the_same_table(local, change):
+    shop(local, customers="table: people", **({"clients": "table: people"} if change == "there already" else {}))
+    local.load()
+    assert local.warehouse.erase("customers", 1).warnings == []
+    first = {} if change in ("dropped", "restored") else {"customers": "table: people"}
+    shop(local, clients="table: people", items="table: items", **first)
+    local.warehouse.migrate(drop=[] if first else ["customers"])
+    if change == "restored":
+        local = local.beside(str(local.path / "restored.duckdb"))
+        local.warehouse.restore()
+    warnings = local.load().warnings
+    assert [warning.split()[0] for warning in warnings] == ([] if first else ["items"])  # it may be people, renamed
+    assert local.rows("SELECT id, name FROM history.clients") == ["1 -", "2 Ben"]
+    assert local.rows("SELECT id, name FROM history.items") == ["1 pen"]
+    assert archived_names(local) == [("Ben",), (None,)]
+    assert local.load().warnings == []
+    local.warehouse.verify(archive=True)
+
+
+def test_a_key_is_erased_in_a_new_source_on_the_same_files(local):
+    local.amend("dimensions: null\nfacts: null")
+    local.load(MONDAY)
+    local.warehouse.erase("customers", 1)
+    local.amend("""
+        sources:
+          customers: null
+          crm: {files: customers*.csv, mode: snapshot, key: n, columns: {n: {type: integer, header: id}, name: text}}
+    """)
+    local.warehouse.migrate(drop=["customers"])
+    assert local.load(MONDAY).warnings == []
+    assert local.rows("SELECT n, name FROM history.crm") == ["1 -", "2 Ben"]
+    assert found_in(local.path / "archive") == set()
+
+
+@pytest.mark.parametrize("clients", ["table: people, key: n", "query: 'SELECT id AS n, name FROM people', key: n"])
+def test_a_new_source_in_which_the_erased_rows_cannot_be_told_is_a_warning(local, clients):
+    shop(local, customers="table: people")
+    local.load()
+    local.warehouse.erase("customers", 1)
+    shop(local, customers="table: people", clients=clients)
+    (warning,) = local.load().warnings
+    assert "`starvault erase clients KEY`" in warning
+    assert local.load().warnings == []
+
+
+def test_a_blanked_text_does_not_return_as_a_tenant_until_that_is_accepted(local):
+    shop(local, clients="table: people")
+    local.load()
+    local.warehouse.erase("clients", 1)
+    shop(local, clients="table: people, tenant: name")
+    with pytest.raises(ModelError, match=r"clients\.name was blanked"):
+        local.load()
+    assert local.rows("SELECT id, name FROM history.clients") == ["1 -", "2 Ben"]
+    assert archived_names(local) == [("Ben",), (None,)]
+    assert "all erased keys keep it" in local.warehouse.erase("clients", 1).warnings[0]
+    assert local.load().warnings == []
+
+
+def test_a_blanked_column_that_becomes_the_version_returns_only_a_number_and_with_a_warning(local):
+    local.model(FEED % "null")
+    local.load({"users_2026-01-01.csv": "id,op,email\n1,I,Wilhelmina\n"})
+    local.warehouse.erase("users", 1)
+    local.amend("sources: {users: {version: email}}")
+    local.warehouse.migrate()
+    with pytest.raises(ModelError, match=r"users\.email was blanked"):
+        local.load({"users_2026-01-02.csv": "id,op,email\n1,U,Wilhelmina\n"})
+    (warning,) = local.load({"users_2026-01-02.csv": "id,op,email\n1,U,77\n"}).warnings
+    assert "users.email was blanked" in warning
+    assert found_in(local.path / "archive") == set()

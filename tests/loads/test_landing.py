@@ -149,3 +149,17 @@ def test_a_landing_folder_that_is_a_broken_link_fails_the_command(local):
     local.landing.symlink_to("unmounted")
     with pytest.raises(StarvaultError, match="landing cannot be read"):
         local.load()
+
+
+def test_an_undo_of_files_that_were_corrected_together_names_the_way_out(local):
+    def both(amount):
+        return {
+            f"sales_2026-01-0{day}.csv": f"sale_id,id,sold_at,amount\n{day},1,,1\n9,1,,{amount}\n" for day in (1, 2)
+        }
+
+    local.load(both(20))
+    local.load(both(21), replace=True)
+    with pytest.raises(RefusedFile, match="load --replace"):
+        local.warehouse.undo("sales_2026-01-01.csv")
+    local.load(both(20), replace=True)
+    assert local.rows("SELECT sum(amount) FROM mart.fact_sale") == ["22.00"]

@@ -122,3 +122,11 @@ def test_a_missing_file_is_named_and_nothing_is_published(local, tmp_path):
     with pytest.raises(StarvaultError, match=r"sales_2026-01-01\.csv is missing"):
         restored.warehouse.restore()
     assert restored.everything() == {}
+
+
+def test_a_backup_from_before_an_erasure_keeps_the_erased_members_surrogate_key(local):
+    local.load({"customers_2026-01-01.csv": customers("1,Ana,Oslo", "2,Ben,Rome")})
+    backup = local.beside(str(shutil.copy(local.address, local.path / "backup.duckdb")))
+    local.warehouse.erase("customers", 2)
+    backup.warehouse.restore()
+    assert backup.rows("SELECT customer_key, id, city FROM mart.dim_customer") == ["-1 - -", "1 1 Oslo", "2 2 -"]

@@ -1,8 +1,10 @@
 """`erase`: blanks one key's personal columns, wherever starvault has put them, for good."""
 
+import math
 import re
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -17,9 +19,10 @@ from starvault.engines import Engine, Row
 from starvault.errors import EngineError, ModelError, StarvaultError
 from starvault.history import Revision
 from starvault.model.design import Source
-from starvault.model.types import coerce
+from starvault.model.table import Table
+from starvault.model.types import coerce, is_exact_number
 from starvault.sources import erasures
-from starvault.sources.blanking import impersonal_columns, personal_columns
+from starvault.sources.erasures import impersonal_columns, personal_columns
 from starvault.sources.reader import ERASED, business_key
 from starvault.timeline.run import Run
 
@@ -48,6 +51,45 @@ def finish(session: Session) -> None:
     session.report.warnings += [warning for warning in blank.warnings if warning not in session.report.warnings]
 
 
+@contextmanager
+def keeping_erased(session: Session) -> Iterator[None]:
+    """Around the part of a load that revises history: no changed model may bring an erased person back."""
+    engine, kept = session.engine, erasures.kept_columns(session.state)
+    changed, doubts = _share(session)
+    session.state.save({erasures.KEPT_COLUMNS: {name: kept[name] for name in kept if name not in changed}})
+    yield
+    for doubt in doubts:
+        first = f'SELECT min(run_id) FROM {tables.DELIVERIES} WHERE "source" = {engine.literal(doubt.source)}'
+        if engine.value(first) == session.report.run_id:
+            session.report.warnings.append(str(doubt))
+    for source in (session.model.sources[name] for name in session.erased if name in session.model.sources):
+        for column in erasures.no_longer_blanked(engine, source):
+            _check_control_column(session, source, column)
+
+
+def _share(session: Session) -> tuple[list[str], list[erasures.Doubt]]:
+    changed, doubts = erasures.share(session.engine, session.model.sources, session.erased)
+    session.erased = sorted({*session.erased, *changed})
+    return changed, doubts
+
+
+def _check_control_column(session: Session, source: Source, column: str) -> None:
+    """The column cannot be blanked any more. It may bring back a time, a number or a flag, but nothing else."""
+    rows = session.engine.rows(f"""
+        SELECT DISTINCT {sql.quote(column)} FROM {source.table} j
+        WHERE _delivery_id >= {session.next_delivery_id} AND {sql.quote(column)} IS NOT NULL
+          AND {sql.among(source.key, "j", str(source.erased))}""")
+    problem = (
+        f"{source.name}.{column} was blanked for erased keys. It is now read by `tenant`, `version`, `effective_at`"
+        " or `deleted_when`, so their new rows keep it. Name another column there. If it holds nothing personal,"
+        f" say so by running `starvault erase {source.name}` again for an erased key."
+    )
+    if not all(_is_harmless(source, str(value)) for (value,) in rows):
+        raise ModelError(f"Nothing was loaded: {problem}")
+    if rows:
+        session.report.warnings.append(problem)
+
+
 def _pending(session: Session, state: State) -> list[str]:
     sources, kept = session.sources, erasures.kept_columns(state)
     return [
@@ -61,11 +103,21 @@ def _erase(session: Session, new_keys: Mapping[str, Row | None]) -> None:
     """A source without a new key has all of its keys erased again. The run counts as failed until its last step."""
     engine, outcome, sources = session.engine, session.report, session.sources
     kept = {name: names for name, names in erasures.kept_columns(session.state).items() if name in session.erased}
-    kept = {name: names for name, names in kept.items() if name not in new_keys}
     with session.run() as run:
         run.is_erasing = True
+        figures = _figures(run)
+        for name, key in new_keys.items():
+            if key:
+                _register(session, sources[name], key)
+        changed, doubts = _share(session)
+        outcome.warnings += [
+            str(doubt) for doubt in doubts if doubt.is_same_upstream and new_keys.get(doubt.erased_from)
+        ]
+        new_keys = dict.fromkeys(changed) | dict(new_keys)
+        kept = {name: names for name, names in kept.items() if name not in new_keys}
         rewritten = {name: _blank_source(session, run, sources[name], key) for name, key in new_keys.items()}
         session.derive(run)
+        outcome.warnings += _changed_figures(figures, _figures(run))
         if any(new_keys.values()):
             _blank_messages(engine)
         _blank_inferred(run)
@@ -110,13 +162,74 @@ def _typed(source: Source, parts: Sequence[object]) -> Row:
     raise ModelError(f"{source.name} has no key, so no row of it can be named. Give it a `key`.")
 
 
+def _register(session: Session, source: Source, key: Row) -> None:
+    session.report.warnings += [
+        f"{source.name}.{column} is a control column, so later rows of all erased keys keep it."
+        for column in erasures.no_longer_blanked(session.engine, source)
+    ]
+    erasures.register(session.engine, source, [key])
+    erasures.add(session.engine, source, [key])
+    session.report.warnings += _other_holders(session, source, key)
+
+
+def _figures(run: Run) -> dict[tuple[str, str], Any]:
+    """The counts and sums that an erasure should leave alone, by table and name.
+
+    Blanking merges a member's versions and an aggregate's groups, so the rows of those tables are not counted.
+    """
+    mart, vault = run.model.mart, run.model.vault
+
+    def sums(table: Table, measures: Iterable[str]) -> dict[str, str]:
+        numbers = [name for name in measures if is_exact_number(table.columns[name]) or table.columns[name] == "float"]
+        return {f"the sum of {name}": f"sum({sql.quote(name)})" for name in numbers}
+
+    queries = []  # each has a table, the rows to read, and the figures' SQL
+    for dimension in mart.dimensions.values():
+        members = f"SELECT DISTINCT {sql.names(dimension.key)} FROM {dimension.table} WHERE NOT is_inferred"
+        real = f"({members} AND {sql.quote(dimension.surrogate)} <> -1)"
+        queries.append((dimension.table, real, {"the number of members": "count(*)"}))
+    for bridge in mart.bridges.values():
+        keys, joins = dict[str, str](), []
+        for number, role in enumerate(bridge.roles.values()):
+            dimension, alias = mart.dimensions[role.dimension], f"d{number}"
+            keys |= {f"{alias}_{place}": sql.quote(name, alias) for place, name in enumerate(dimension.key)}
+            is_member = f"{sql.quote(dimension.surrogate, alias)} = {sql.quote(role.column, 'b')}"
+            joins.append(f"JOIN {dimension.table} {alias} ON {is_member}")
+        relations = f"(SELECT DISTINCT {sql.aliased(keys)} FROM {bridge.table} b {' '.join(joins)})"
+        queries.append((bridge.table, relations, {"the number of relations": "count(*)"}))
+    count = {"the number of rows": "count(*)"}
+    queries += [(fact.table, str(fact.table), count | sums(fact.table, fact.measures)) for fact in mart.facts.values()]
+    queries += [(own.table, str(own.table), sums(own.table, own.measures)) for own in mart.aggregates.values()]
+    queries += [(own.table, str(own.table), count) for own in (*vault.hubs.values(), *vault.links.values())]
+    return {
+        (table.label, name): value or 0
+        for table, rows, figures in queries
+        if figures
+        for name, value in zip(
+            figures, run.engine.rows(f"SELECT {sql.listed(figures.values())} FROM {rows} r")[0], strict=True
+        )
+    }
+
+
+def _changed_figures(before: Mapping[tuple[str, str], Any], after: Mapping[tuple[str, str], Any]) -> list[str]:
+    """A warning for each table. It gives no values, since their difference may be an erased one."""
+    changed: dict[str, list[str]] = {}
+    for (table, name), old in before.items():
+        new = after[table, name]
+        is_rounding = isinstance(old, float) and math.isclose(old, new, rel_tol=1e-12)  # floats add up in any order
+        if old != new and not is_rounding:
+            changed.setdefault(table, []).append(name)
+    return [
+        f"The erasure changed {table}: {', '.join(names)}. Its `where`, keys or measures read a column that is now"
+        " NULL for the erased key. To bring rows back, let the model allow for NULL, as in `where: test IS NOT TRUE`,"
+        ' and run `starvault migrate`. See "When figures change" in docs/erasure.md.'
+        for table, names in changed.items()
+    ]
+
+
 def _blank_source(session: Session, run: Run, source: Source, key: Row | None) -> FileErasure:
     """Blank its history and its rejects, and write the copies of its files."""
     engine, known = run.engine, session.deliveries(source.name)
-    if key:
-        erasures.register(engine, source, [key])
-        erasures.add(engine, source, [key])
-        run.report.warnings += _other_holders(session, source, key)
     erased = [key] if key else erasures.erased_keys(engine, source)
     keys = engine.work("keys", f"SELECT * FROM {engine.values(erased, source.erased.columns)} k")
     if key and not _holds(engine, source, keys.name):

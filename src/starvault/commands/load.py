@@ -1,7 +1,7 @@
 """`load`, and `plan`, which rehearses it."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import TYPE_CHECKING, NamedTuple
 
 from starvault.audit import deliveries
@@ -69,18 +69,27 @@ def _extractions(session: Session, tenant: str | None) -> "Extractions | None":
     return Extractions(session, tenant)
 
 
+def _keeping_erased(session: Session) -> AbstractContextManager[None]:
+    if not session.erased:
+        return nullcontext()
+    from starvault.commands.erase import keeping_erased
+
+    return keeping_erased(session)
+
+
 def _attempt(session: Session, arrivals: Arrivals, extractions: "Extractions | None", request: Request) -> Archiving:
     """One transaction: files into history, history into the vault and the marts, and then the checks."""
     batch = arrivals.sort()
     archiving = Archiving(session, arrivals.accepted, arrivals.refused)
     with session.run(rehearse=request.rehearse) as run:
         run.allow_deletes, run.row_limit = request.allow_deletes, request.row_limit
-        reader = session.reader(batch.landed)
-        changed = revise_history(session, run, reader, batch.deliveries, batch.before)
-        arrivals.check_read(reader, batch)
-        changed += archiving.seal(rehearse=request.rehearse)
-        deliveries.record(run.engine, list(batch.landed), changed)
-        extracted = extractions and extractions.take(run, session.next_delivery_id + len(batch.landed))
+        with _keeping_erased(session):
+            reader = session.reader(batch.landed)
+            changed = revise_history(session, run, reader, batch.deliveries, batch.before)
+            arrivals.check_read(reader, batch)
+            changed += archiving.seal(rehearse=request.rehearse)
+            deliveries.record(run.engine, list(batch.landed), changed)
+            extracted = extractions and extractions.take(run, session.next_delivery_id + len(batch.landed))
         session.derive(run)
         if batch.landed or extracted or run.stale:
             checks.run_declared(run, session.project)

@@ -8,7 +8,7 @@ from starvault.audit.report import FileOutcome, Report
 from starvault.commands import checks
 from starvault.commands.revisions import revise_history
 from starvault.commands.session import Session
-from starvault.errors import ModelError, StarvaultError
+from starvault.errors import ModelError, RefusedFile, StarvaultError
 from starvault.model.design import Dimension, Fact
 from starvault.sources.classifier import settle, twin_key
 from starvault.storage import archive
@@ -39,7 +39,17 @@ def undo(session: Session, name: str, as_of: AsOf | None) -> None:
         reason = {"loaded": "it is in force again", "waiting": "its dump now lacks a part"}.get(file.status)
         session.report.files.append(FileOutcome(file.file_name, file.status, file.source, file.as_of, reason))
     with session.run() as run:
-        changed = revise_history(session, run, session.reader(), known, before)
+        try:
+            changed = revise_history(session, run, session.reader(), known, before)
+        except RefusedFile as refusal:
+            if not successors:
+                raise
+            way_out = (
+                f"{refusal.reason}\nThis `undo` would bring back the file that {delivery.file_name} corrected. If"
+                " several files were corrected together, copy their earlier versions from the archive to the landing"
+                " folder, and run `starvault load --replace`."
+            )
+            raise RefusedFile(refusal.file_name, way_out, refusal.line) from None
         deliveries.record(run.engine, changed=changed + successors)
         if session.model.sources[delivery.source].settings.connection:
             session.rewind(delivery.source)

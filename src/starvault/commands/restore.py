@@ -68,6 +68,7 @@ def _take_erasures(session: Session, run: Run) -> None:
     known = set(engine.rows(f"SELECT {sql.names(table.columns)} FROM {table}"))
     new = sorted({(name, key) for name, record in session.archived.items() for key in record.erasures} - known)
     if new:
+        run.is_erasing = True
         engine.insert(table, engine.values(new, table.columns))
         session.state.save({erasures.KEPT_COLUMNS: {}})
     names = sorted({name for name, _ in new})

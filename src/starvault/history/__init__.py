@@ -12,7 +12,7 @@ from starvault.history import append, changes, journal, snapshot
 from starvault.history.journal import Revision
 from starvault.model.design import Source
 from starvault.model.sources import is_mixed, side_tables
-from starvault.sources.blanking import personal_columns
+from starvault.sources.erasures import personal_columns
 from starvault.sources.reader import Reader
 from starvault.timeline.run import Run, Scope
 from starvault.timeline.windows import KeyWindow

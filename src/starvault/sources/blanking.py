@@ -15,30 +15,9 @@ from starvault.model.design import Source
 from starvault.model.read_options import Field, ReadOptions
 from starvault.model.sources import LINEAGE, side_tables
 from starvault.sources import erasures, files
-from starvault.sources.erasures import KeyColumn
+from starvault.sources.erasures import KeyColumn, impersonal_columns, personal_columns
 from starvault.storage import archive
 from starvault.storage.landing import checksum_of, stamp_of
-
-_WORD = r"'(?:[^']|'')+'"
-_COMPARED_WITH_WORDS = rf"\)*\s*(?:(?:=|<>|!=)\s*{_WORD}|(?:NOT\s+)?IN\s*\(\s*{_WORD})"
-
-
-def personal_columns(source: Source) -> tuple[str, ...]:
-    """Those that an erasure blanks. A text that `deleted_when` reads is one, unless it serves as a flag."""
-    needed = {*source.key, source.settings.effective_at, *source.version, source.settings.tenant}
-    needed |= {name for name in source.control if source.stored[name] != "text" or _is_flag(source, name)}
-    return tuple(name for name in source.stored if name not in needed)
-
-
-def _is_flag(source: Source, column: str) -> bool:
-    """Whether `deleted_when` compares the column with words, as in op = 'D'."""
-    condition = source.deleted_when.sql if source.deleted_when else ""
-    return bool(re.search(re.escape(sql.quote(column)) + _COMPARED_WITH_WORDS, condition, re.IGNORECASE))
-
-
-def impersonal_columns(source: Source) -> tuple[str, ...]:
-    personal = personal_columns(source)
-    return tuple(name for name in source.staged if name not in personal)
 
 
 def without_erased(engine: Engine, source: Source, deliveries: Sequence[Delivery], rows: str) -> str:

@@ -9,11 +9,10 @@ from starvault.model.design import Source
 from starvault.model.read_options import ReadOptions
 from starvault.model.settings import as_tuple
 from starvault.model.table import Columns
-from starvault.sources.blanking import personal_columns
 from starvault.sources.databases import parcel
 from starvault.sources.databases.parcel import kept
 from starvault.sources.databases.search import Found
-from starvault.sources.erasures import recognise
+from starvault.sources.erasures import personal_columns, recognise
 from starvault.sql import MAX, quote
 from starvault.timeline.values import version_order
 
