@@ -18,11 +18,11 @@ from starvault.history import Revision
 from starvault.history.dumps import mass_deletion
 from starvault.model.design import Source
 from starvault.model.read_options import ReadOptions
-from starvault.sources.blanking import blank_extraction
 from starvault.sources.databases import backfill, guards, parcel, search
 from starvault.sources.databases.comparison import Comparison
 from starvault.sources.databases.search import Found
 from starvault.sources.databases.selection import Selection
+from starvault.sources.erasures import blank_extraction
 from starvault.sources.files import exact_paths
 from starvault.storage import archive
 from starvault.storage.landing import checksum_of

@@ -27,10 +27,9 @@ from starvault.model.document import YamlPath
 from starvault.model.expressions import canonical
 from starvault.model.sources import Control, build_source
 from starvault.model.table import Table
-from starvault.sources import contents, erasures, files
-from starvault.sources.classifier import settle
+from starvault.sources import classifier, erasures, files
+from starvault.sources.classifier import FUTURE, settle
 from starvault.sources.reader import Reader, unreadable
-from starvault.sources.refusals import FUTURE
 from starvault.storage import archive
 from starvault.storage.as_of import AsOf, in_name
 from starvault.storage.landing import Folders, checksum_of, stamp_of
@@ -134,7 +133,7 @@ class Upgrade:
         self._vouch({one: paths[one] for one in loaded if one in paths})
         for delivery, path in paths.items():
             if not delivery.is_extraction and delivery.delivery_id not in self._kept:
-                contents.describe_archived(delivery, path)
+                classifier.describe_archived(delivery, path)
         lost = {one.as_of for one in loaded if one.delivery_id in self._kept and source.mode == "snapshot"}
         self._kept |= {one.delivery_id for one in loaded if one.as_of in lost}
         landed = [one for one in own if not one.is_extraction]
@@ -267,7 +266,7 @@ class Upgrade:
     def warn(self, run: Run, reader: Reader, source: Source, in_force: Sequence[Delivery]) -> None:
         """Of what today's guards have against the files in force."""
         old = {delivery for delivery in in_force if delivery not in reader.landed and not delivery.is_extraction}
-        refusals = [*contents.refusals(reader, source, in_force, old)]
+        refusals = [*classifier.refusals(reader, source, in_force, old)]
         ahead = [one for one in in_force if one in old and one.as_of > run.report.started_at + FUTURE]
         refusals += [RefusedFile(one.file_name, "it is dated in the future.") for one in ahead]
         run.report.warnings += map(_would_be_refused, refusals)

@@ -10,7 +10,7 @@ from starvault.commands.revisions import revise_history
 from starvault.commands.session import Session
 from starvault.errors import ModelError, RefusedFile, StarvaultError
 from starvault.model.design import Dimension, Fact
-from starvault.sources.classifier import settle, twin_key
+from starvault.sources.classifier import repeat_key, settle
 from starvault.storage import archive
 from starvault.storage.as_of import AsOf
 from starvault.timeline.run import Run
@@ -23,7 +23,7 @@ def undo(session: Session, name: str, as_of: AsOf | None) -> None:
     before = session.statuses(known)
     delivery = _named(name, as_of, [one for one in known if not one.is_withdrawn])
     same_time = [one for one in known if (one.source, one.written_as_of) == (delivery.source, delivery.written_as_of)]
-    repeats = [one for one in same_time if one.status == "repeat" and twin_key(one) == twin_key(delivery)]
+    repeats = [one for one in same_time if one.status == "repeat" and repeat_key(one) == repeat_key(delivery)]
     withdrawn = [delivery] if delivery.status == "repeat" else [delivery, *repeats]
     for file in withdrawn:
         left = session.folders.landing / file.file_name

@@ -9,8 +9,8 @@ from starvault import sql
 from starvault.errors import RefusedFile
 from starvault.history import journal
 from starvault.history.journal import DELIVERY_ORDER, Revision
+from starvault.sources.classifier import FUTURE, refuse_all
 from starvault.sources.reader import Reader
-from starvault.sources.refusals import FUTURE, refuse_all
 from starvault.sql import MAX, MIN, quote
 from starvault.timeline import values
 from starvault.timeline.run import Run, Scope

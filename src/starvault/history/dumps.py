@@ -11,8 +11,8 @@ from starvault.engines import Engine, WorkTable
 from starvault.errors import RefusedFile
 from starvault.history.journal import Revision
 from starvault.model.design import Source
+from starvault.sources.classifier import IncompleteDump, SecondVersion, refuse_all
 from starvault.sources.reader import Reader
-from starvault.sources.refusals import IncompleteDump, SecondVersion, refuse_all
 from starvault.timeline.run import Run
 
 FEW_DELETES = 10

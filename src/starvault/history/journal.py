@@ -12,9 +12,9 @@ from starvault.errors import RefusedFile
 from starvault.model.design import Source
 from starvault.model.sources import is_mixed
 from starvault.model.table import Columns
+from starvault.sources.classifier import refuse_all
 from starvault.sources.erasures import personal_columns
 from starvault.sources.reader import Reader
-from starvault.sources.refusals import refuse_all
 from starvault.sql import MAX, quote
 from starvault.timeline import values
 from starvault.timeline.run import Run, Scope

@@ -1,13 +1,17 @@
 """Tells new deliveries from repeats, corrections and parts, and decides which files of an as-of are in force."""
 
 import datetime as dt
+import hashlib
+import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from functools import cache, partial
 from itertools import groupby
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from starvault import sql
@@ -18,8 +22,7 @@ from starvault.errors import RefusedFile
 from starvault.model.design import Source
 from starvault.model.read_options import ReadOptions
 from starvault.sources import files
-from starvault.sources.contents import Contents
-from starvault.sources.refusals import FUTURE
+from starvault.sources.reader import Reader
 from starvault.storage import archive
 from starvault.storage.as_of import AsOf, in_name, of_file
 from starvault.storage.landing import Folders, Landed
@@ -44,7 +47,7 @@ class Permissions(NamedTuple):
     second_versions: Collection[tuple[str, dt.datetime]] = ()  # dumps whose loaded files are all replaced
 
 
-def twin_key(delivery: Delivery) -> object:
+def repeat_key(delivery: Delivery) -> object:
     """Files of one as-of with equal keys are repeats of each other. A Hive folder says something of a file's rows."""
     if delivery.is_distinct:
         return delivery
@@ -57,17 +60,17 @@ def settle(source: Source, standing: Sequence[Delivery]) -> None:
     firsts: dict[object, Delivery] = {}
     by_name = bool(_separated_twins(source, standing))  # there the order of arrival must not decide
     for delivery in sorted(standing, key=lambda delivery: delivery.order if by_name else delivery.delivery_id):
-        firsts.setdefault(twin_key(delivery), delivery)
+        firsts.setdefault(repeat_key(delivery), delivery)
     status = "loaded" if len(firsts) >= _parts_needed(source, standing) else "waiting"
     for delivery in standing:
-        delivery.status = status if firsts[twin_key(delivery)] is delivery else "repeat"
+        delivery.status = status if firsts[repeat_key(delivery)] is delivery else "repeat"
 
 
 def _separated_twins(source: Source, standing: Iterable[Delivery]) -> list[Delivery]:
     """The files of a feed that repeat an earlier one with another between them, so that their place matters."""
     if source.mode != "changes" or source.version:
         return []
-    runs = [(key, next(run)) for key, run in groupby(sorted(standing, key=lambda one: one.order), key=twin_key)]
+    runs = [(key, next(run)) for key, run in groupby(sorted(standing, key=lambda one: one.order), key=repeat_key)]
     firsts = dict(reversed(runs))
     return [delivery for key, delivery in runs if firsts[key] is not delivery]
 
@@ -86,7 +89,7 @@ class DeliveryClassifier:
         reading: ReadOptions,
         known: Sequence[Delivery],
         folders: Folders,
-        contents: Contents,
+        contents: "Contents",
         permissions: Permissions,
     ) -> None:
         self.source, self.reading, self.folders = source, reading, folders
@@ -201,7 +204,7 @@ class DeliveryClassifier:
             standing[file.name], new[delivery] = delivery, file
         if len(standing) > 1:
             self._mark_distinct(standing.values(), new)
-        count, needed = len(set(map(twin_key, standing.values()))), _parts_needed(self.source, standing.values())
+        count, needed = len(set(map(repeat_key, standing.values()))), _parts_needed(self.source, standing.values())
         if count < needed:
             reason = f"{count} of {needed} parts have landed"
             self.outcomes += [FileOutcome(file.name, "waiting", name, time, reason) for file, _ in group]
@@ -218,7 +221,7 @@ class DeliveryClassifier:
             if old not in corrections:
                 self.outcomes.append(FileOutcome(old.file_name, "replaced", name, old.as_of, "by a second version"))
             old.status, old.replaced_by = "replaced", correction.delivery_id
-            for repeat in (one for one in repeats if one.status == "loaded" and twin_key(one) == twin_key(old)):
+            for repeat in (one for one in repeats if one.status == "loaded" and repeat_key(one) == repeat_key(old)):
                 self._refuse_overlap(repeat, correction, new[correction])
         self._accept(new, again, standing.values(), corrections.values())
 
@@ -278,9 +281,9 @@ class DeliveryClassifier:
         """Parts without rows all look alike."""
         for delivery, file in new.items():
             self.contents.describe(delivery, file)
-        seen = {twin_key(delivery) for delivery in standing if delivery not in new}
+        seen = {repeat_key(delivery) for delivery in standing if delivery not in new}
         for delivery, file in new.items():
-            if (key := twin_key(delivery)) in seen:
+            if (key := repeat_key(delivery)) in seen:
                 if delivery.content not in self._has_rows:
                     self._has_rows[delivery.content] = _has_rows(files.File(0, file.path, file.name, self.reading))
                 delivery.is_distinct = not self._has_rows[delivery.content]
@@ -310,12 +313,12 @@ class DeliveryClassifier:
         corrections: Iterable[Delivery],
     ) -> None:
         name, corrected, standing = self.source.name, set(corrections), list(standing)
-        firsts = {twin_key(delivery): delivery for delivery in standing if delivery.status != "repeat"}
+        firsts = {repeat_key(delivery): delivery for delivery in standing if delivery.status != "repeat"}
         for delivery, file in new.items():
             delivery.archive_path = self._free_path(file)
             self.arrivals.append(Arrival(file, name, delivery.archive_path, delivery))
             outcome = "correction" if delivery in corrected else delivery.status
-            reason = f"as {firsts[twin_key(delivery)].file_name}" if delivery.status == "repeat" else None
+            reason = f"as {firsts[repeat_key(delivery)].file_name}" if delivery.status == "repeat" else None
             self.outcomes.append(FileOutcome(file.name, outcome, name, delivery.as_of, reason))
         for file, delivery in again.items():
             self.arrivals.append(Arrival(file, name, self._free_path(file), None))
@@ -325,10 +328,10 @@ class DeliveryClassifier:
         doubtful += [  # two shops may have had the same day
             delivery
             for delivery in new
-            if not self.source.key and _folder(delivery) != _folder(firsts[twin_key(delivery)])
+            if not self.source.key and _folder(delivery) != _folder(firsts[repeat_key(delivery)])
         ]
         self.warnings += [
-            f"{repeat.file_name} has the bytes of {firsts[twin_key(repeat)].file_name}, and does not count."
+            f"{repeat.file_name} has the bytes of {firsts[repeat_key(repeat)].file_name}, and does not count."
             " If it is a batch of its own, `undo` it, set `identical_files: true` and land it again."
             for repeat in doubtful
         ]
@@ -377,3 +380,158 @@ def _share_a_key(source: Source, pair: Sequence[files.File]) -> bool:
         rows = files.stage(local, source.stored, lenient, only=source.key).rows
         shared = f"SELECT 1 FROM {rows} GROUP BY {sql.names(source.key)} HAVING count(DISTINCT _delivery_id) > 1"
         return bool(local.rows(f"{shared} LIMIT 1"))
+
+
+TERMINATED_BEFORE = 3  # files that must have ended with a line end, for one without it to seem cut short
+TAIL = 8  # bytes
+
+
+class Contents:
+    """The checksum and the last bytes of each landed file, unpacked. Compressed files are read beside the load."""
+
+    def __init__(self, landed: Sequence[Landed]) -> None:
+        self._unpacked: dict[Landed, Callable[[], tuple[str, bytes]]] = {}
+        self.close: Callable[[], None] = lambda: None
+        if packed := [file for file in landed if _is_packed(file.name)]:
+            from concurrent.futures import ThreadPoolExecutor
+
+            thread = ThreadPoolExecutor(1)
+            self._unpacked = {file: thread.submit(_checksum_and_tail, file.path, file.name).result for file in packed}
+            self.close = partial(thread.shutdown, cancel_futures=True)
+
+    def checksum(self, file: Landed) -> str:
+        return self._unpacked[file]()[0] if file in self._unpacked else file.checksum()
+
+    def describe(self, delivery: Delivery, file: Landed) -> None:
+        delivery.checksum = delivery.archive_checksum = file.checksum()
+        delivery.unpacked_checksum = self.checksum(file) if file in self._unpacked else ""
+        tail = self._unpacked[file]()[1] if file in self._unpacked else _tail(file.path)
+        delivery.is_terminated = _is_terminated(delivery, tail)
+
+
+def describe_archived(delivery: Delivery, path: Path) -> None:
+    if _is_packed(delivery.file_name):
+        delivery.unpacked_checksum, tail = _checksum_and_tail(path, delivery.file_name, limited=False)
+    else:
+        tail = _tail(path)
+    delivery.is_terminated = _is_terminated(delivery, tail)
+
+
+def _is_packed(name: str) -> bool:
+    return name.lower().endswith(".gz")
+
+
+def _checksum_and_tail(path: Path, name: str, *, limited: bool = True) -> tuple[str, bytes]:
+    digest, tail = hashlib.sha256(), b""
+    try:
+        for chunk in files.unpacked(path, name, limited=limited):
+            digest.update(chunk)
+            tail = (tail + chunk[-TAIL:])[-TAIL:]
+    except OSError as error:
+        raise RefusedFile(name, f"it cannot be read: {error.strerror}. Fix that, and load again.") from None
+    return digest.hexdigest(), tail
+
+
+def _tail(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        stream.seek(max(0, stream.seek(0, os.SEEK_END) - TAIL))
+        return stream.read()
+
+
+@cache
+def _line_ends(encoding: str) -> set[bytes]:
+    return {end.encode(encoding, "ignore").rstrip(b"\0")[-1:] for end in "\n\r"}
+
+
+def _is_terminated(delivery: Delivery, tail: bytes) -> bool | None:
+    """None for a format in which a cut shows anyway."""
+    suffix = delivery.file_name.lower().removesuffix(".gz").rpartition(".")[2]
+    if suffix in ("xlsx", "xlsm", "parquet", "pq", "json", "jsonl", "ndjson") or not tail:
+        return None
+    return tail.rstrip(b"\0\x1a")[-1:] in _line_ends(delivery.settings().encoding)
+
+
+def refusals(
+    reader: Reader, source: Source, in_force: Sequence[Delivery], new: Collection[Delivery]
+) -> Iterator[RefusedFile]:
+    """What the source's other deliveries have against the `new` ones, which have been read."""
+    yield from _cut_short(source, in_force, new)
+    yield from _sent_again(source, in_force, new)
+    yield from _spelled_otherwise(reader, in_force, new)
+
+
+def _cut_short(source: Source, in_force: Sequence[Delivery], new: Collection[Delivery]) -> Iterator[RefusedFile]:
+    if source.settings.unterminated or source.settings.trailer:
+        return
+    terminated = 0
+    for delivery in in_force:
+        if delivery in new and delivery.is_terminated is False and terminated >= TERMINATED_BEFORE:
+            yield RefusedFile(
+                delivery.file_name,
+                "it stops without a line end, unlike the files before it, so it was probably cut short."
+                " Deliver it again. If it is whole, give the source `unterminated: true`.",
+            )
+        else:
+            terminated = terminated + 1 if delivery.is_terminated else 0
+
+
+def _sent_again(source: Source, in_force: Sequence[Delivery], new: Collection[Delivery]) -> Iterator[RefusedFile]:
+    """Without a key, nothing tells yesterday's rows under today's name from new ones."""
+    if source.key or source.settings.identical_files:
+        return
+    first: dict[str, Delivery] = {}
+    for delivery in sorted(in_force, key=lambda delivery: delivery in new):
+        other = first.setdefault(delivery.content, delivery)
+        if delivery in new and delivery.rows_read and other.as_of != delivery.as_of:
+            yield RefusedFile(
+                delivery.file_name,
+                f"it has the bytes of {other.file_name}, so its rows would count twice. Remove it, or give the source"
+                " a `key`. If the same rows can really come again, give it `identical_files: true`.",
+            )
+
+
+def _spelled_otherwise(
+    reader: Reader, in_force: Sequence[Delivery], new: Collection[Delivery]
+) -> Iterator[RefusedFile]:
+    """Each file is held against the latest earlier one that shows how a column is spelled."""
+    shown: dict[str, tuple[str, Delivery]] = {}
+    for delivery in in_force:
+        own = msgspec.json.decode(delivery.spellings, type=dict[str, str])
+        try:
+            for column, (spelling, earlier) in ((name, shown[name]) for name in own.keys() & shown.keys()):
+                is_news = delivery in new or earlier in new
+                if spelling != own[column] and is_news and (file := reader.find(delivery)):
+                    files.refuse_other_spelling(reader.engine.local, file, {column: spelling})
+        except RefusedFile as refusal:
+            late = RefusedFile(earlier.file_name, f"it spells {column} otherwise than the next file: {refusal}")
+            yield refusal if delivery in new else late
+        else:
+            shown |= {column: (spelling, delivery) for column, spelling in own.items()}
+
+
+FUTURE = dt.timedelta(days=2)  # how far ahead of the clock a delivery or a change may be dated
+
+
+class RefusedFiles(RefusedFile):
+    """Several that one pass found, so that `--keep-going` need not start again for each. It reads as the first."""
+
+    def __init__(self, refusals: list[RefusedFile]) -> None:
+        super().__init__(refusals[0].file_name, refusals[0].reason, refusals[0].line)
+        self.refusals = refusals
+
+
+class IncompleteDump(RefusedFile):
+    """More of the dump may come, so its files stay in the landing folder."""
+
+
+class SecondVersion(RefusedFile):
+    """A file that repeats most keys of a loaded file of its dump. With `--replace` it takes that dump's place."""
+
+
+def refuse_all(refusals: Iterable[RefusedFile]) -> None:
+    if listed := list(refusals):
+        raise listed[0] if len(listed) == 1 else RefusedFiles(listed)
+
+
+def each_of(refusal: RefusedFile) -> list[RefusedFile]:
+    return refusal.refusals if isinstance(refusal, RefusedFiles) else [refusal]

@@ -19,7 +19,7 @@ from starvault.errors import RefusedFile, StarvaultError
 from starvault.model.design import Source
 from starvault.model.sources import LINEAGE
 from starvault.model.types import Types
-from starvault.sources import blanking, erasures, files
+from starvault.sources import erasures, files
 from starvault.sources.files import ERASED_KEY, File, Reject, Staged
 from starvault.storage import archive
 from starvault.storage.landing import Folders
@@ -158,7 +158,7 @@ class Reader:
         deleted += [values.expression(self.engine, source.deleted_when)] if source.deleted_when else []
         columns = sql.names(source.stored | LINEAGE)
         rows = f"(SELECT {columns}, coalesce({sql.any_of(deleted)}, FALSE) AS _is_deletion FROM {rows} s)"
-        return blanking.without_erased(self.engine, source, deliveries, rows) if source.name in self.erased else rows
+        return erasures.without_erased(self.engine, source, deliveries, rows) if source.name in self.erased else rows
 
     def _censored(self, source: Source, rejects: list[Reject]) -> list[Reject]:
         """Of an erased key's bad row only that key is kept. Its other possible keys are personal cells."""
