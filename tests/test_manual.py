@@ -1,27 +1,53 @@
-"""The manual's examples run, its links lead somewhere, and it names every command, option and setting."""
+"""The manual's examples run, its links lead somewhere, and it names every command, option and setting.
+
+A page of worked examples is followed from top to bottom, as a reader would:
+
+- A block labelled with a path, such as `csv landing/NAME`, writes that file.
+- Any other `yaml` block starts a new project if it begins with `sources`, and otherwise adds to the model.
+- A `console` block runs each `$ starvault` line, and compares the output.
+- A table under `<!-- TABLE -->` shows that table's rows after a load. The comment may go on with a WHERE.
+"""
 
 import inspect
+import json
 import re
 import shlex
 import textwrap
 from pathlib import Path
 
 import click
-import msgspec
 import pytest
+from support.folder import Folder, drawn
 
-from starvault import Warehouse
+from starvault import Warehouse, sql
 from starvault.cli import app
-from starvault.model import settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+STEPS = re.compile(
+    r"^```(?P<language>\w+) ?(?P<path>[^\n]*)\n(?P<text>.*?)^```"
+    r"|^<!-- (?P<table>[^\n]*) -->\n(?P<rows>(?:\|[^\n]*\n)+)",
+    re.MULTILINE | re.DOTALL,
+)
+# Where each part of the JSON Schema is described: the page, and the heading ("" for all of the page).
+SETTINGS = {
+    ("model.md", "Top level"): ["Settings", "Target", "Hook", "Spark", "Check", "Remote"],
+    ("model.md", "Sources"): ["Source", "Column", "Trailer"],
+    ("model.md", "Dimensions"): ["Dimension", "Attribute", "Value"],
+    ("model.md", "Lookups"): ["Lookup"],
+    ("model.md", "Facts"): ["Fact", "Role"],
+    ("model.md", "Bridges"): ["Bridge"],
+    ("model.md", "Aggregates and views"): ["Aggregate"],
+    ("model.md", "Dates and times"): ["Dates", "Times"],
+    ("model.md", "Settings of any table"): ["Index"],
+    ("vault.md", ""): ["Vault", "Hub", "Link", "LinkRole", "Satellite", "Rule", "SameAs"],
+}
 
 
 def blocks(page, language):
     text = (ROOT / page).read_text(encoding="utf-8")
     return [
-        textwrap.dedent(block) for block in re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+        textwrap.dedent(block) for block in re.findall(rf"^```{language}\b[^\n]*\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
     ]
 
 
@@ -36,6 +62,69 @@ def run_commands(folder, block):
     results = [folder.command(*shlex.split(line)[1:]) for line in block.splitlines()]
     assert [result.exit_code for result in results] == [0] * len(results)
     return "".join(result.output for result in results)
+
+
+def cell(value):
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else drawn(value)
+
+
+def compare_table(folder, table, markdown):
+    assert folder.load().warnings == []
+    header, _, *shown = ([text.strip(" `") for text in line.split("|")[1:-1]] for line in markdown.splitlines())
+    stored = folder.warehouse.query(f"SELECT {sql.names(header)} FROM {table}")
+    assert sorted([cell(value) for value in row.values()] for row in stored) == sorted(shown)
+
+
+def without_timings(output):
+    """Durations end the lines of a load's table, which begin with a table's name, and its last line."""
+    output = re.sub(r"^((?:history|mart)\.\w+ .*?) +[\d.]+$", r"\1", output, flags=re.MULTILINE)
+    return re.sub(r"in [\d.]+ s\.", "", output).strip()
+
+
+def compare_console(folder, session):
+    for exchange in re.split(r"^\$ starvault ", session, flags=re.MULTILINE)[1:]:
+        command, shown = exchange.split("\n", 1)
+        result = folder.command(*shlex.split(command))
+        assert (result.exit_code, without_timings(result.output)) == (0, without_timings(shown))
+
+
+def follow(page, tmp_path_factory, new_address):
+    """Take every step of a page of worked examples, and count the results that were compared."""
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+
+    def new_project():
+        return Folder(tmp_path_factory.mktemp("example"), new_address())
+
+    folder, compared, previous_end = new_project(), 0, 0
+    for step in STEPS.finditer(text):
+        if step["table"]:
+            compare_table(folder, step["table"], step["rows"])
+            compared += 1
+        elif step["language"] == "console":
+            compare_console(folder, step["text"])
+            compared += 1
+        elif step["path"]:
+            # A rendered page hides the block's label, so the text before it must name the file.
+            assert Path(step["path"]).name in text[previous_end : step.start()]
+            (folder.path / step["path"]).write_text(step["text"], encoding="utf-8")
+        elif step["text"].startswith("sources:"):
+            folder = new_project()
+            folder.model(step["text"])
+        else:
+            folder.amend(step["text"])
+        previous_end = step.end()
+    assert compared == text.count("<!--") + text.count("```console")
+    return compared
+
+
+@pytest.mark.only("duckdb")
+def test_the_tutorial(tmp_path_factory, fresh):
+    assert follow("tutorial.md", tmp_path_factory, fresh) > 0
+
+
+@pytest.mark.parametrize("page", ["history.md", "model.md"])
+def test_the_rows_are_as_drawn(page, tmp_path_factory, fresh):
+    assert follow(page, tmp_path_factory, fresh) > 0
 
 
 def test_the_readme(local):
@@ -121,13 +210,22 @@ def test_every_command_and_option_is_listed():
     assert [name for name in (*commands, *options) if f"`{name}" not in text] == []
 
 
-def test_every_setting_is_named():
-    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    sections = [
-        found for found in vars(settings).values() if isinstance(found, type) and issubclass(found, settings.Section)
+def section(page, heading):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return text.split(f"\n## {heading}\n")[1].split("\n## ")[0] if heading else text
+
+
+def test_every_setting_is_named_in_its_section(local):
+    schema = json.loads(local.command("schema").output)["$defs"]
+    assert sorted(part for parts in SETTINGS.values() for part in parts) == sorted(schema)
+    missing = [
+        f"{part}.{name}"
+        for place, parts in SETTINGS.items()
+        for part in parts
+        for name in schema[part]["properties"]
+        if not re.search(rf"`{name}[`:]|\b{name}:", section(*place) + section("model.md", "Settings of any table"))
     ]
-    names = {field.encode_name for section in sections for field in msgspec.structs.fields(section)}
-    assert [name for name in sorted(names) if not re.search(rf"`{name}[`:]|\b{name}:", text)] == []
+    assert missing == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
