@@ -47,7 +47,8 @@ SETTINGS = {
 def blocks(page, language):
     text = (ROOT / page).read_text(encoding="utf-8")
     return [
-        textwrap.dedent(block) for block in re.findall(rf"^```{language}\b[^\n]*\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+        textwrap.dedent(block)
+        for block in re.findall(rf"^```{language}\b[^\n]*\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
     ]
 
 
