@@ -3,7 +3,7 @@
 import pytest
 
 from rules import paths
-from rules.steps import Erase, Load, Rebuild
+from rules.steps import Backup, Erase, Load, Migrate, Rebuild, Restore
 from rules.written import load
 
 not_on_spark = pytest.mark.only("duckdb", "postgres")  # each step takes it most of a minute
@@ -81,3 +81,21 @@ def test_a_correction_reaches_inferred_rows_facts_and_bridges(play):
                FROM mart.bridge_holder b JOIN mart.dim_account a ON a.account_key = b.account_key"""
     warehouse = play("bridges", [first, load("bridges", accounts_20260105=["1,work,1,,1"])])
     assert rows(warehouse, query) == [("work", False, 0.5)] * 2 + [("work", True, 0.5)] * 2
+
+
+@not_on_spark
+def test_restore_knows_the_sources_that_a_first_migrate_made(play):
+    steps = [Migrate("versioned"), load("dumps", customers_20260105=["1,Ana,Oslo,1,"]), Restore()]
+    assert rows(play("dumps", steps), "SELECT id, city FROM history.customers") == [("1", "Oslo")]
+
+
+@pytest.mark.only("duckdb")
+def test_a_backup_learns_of_an_erasure_and_of_new_events_at_once(play):
+    steps = [
+        load("dumps", sales_20260102=["1,1,1,,5.00", "2,1,1,,7.00"]),
+        Backup(),
+        load("dumps", sales_20260103=["3,1,1,,9.00"]),
+        Erase("sales", (1,)),
+        Restore(from_backup=True),
+    ]
+    assert rows(play("dumps", steps), "SELECT event, amount FROM mart.fact_sale") == [(1, None), (2, 7), (3, 9)]

@@ -13,5 +13,12 @@ def load(model, **files):
 
 def delivery(columns, name, lines):
     source, stamp, *part = name.split("_")
-    rows = (Line(dict(zip(columns[source], line.split(","), strict=True))) for line in lines)
+    rows = (line(columns[source], text.split(",")) for text in lines)
     return Delivery(source, stamp, "".join(f"_{word}" for word in part), tuple(columns[source]), tuple(rows))
+
+
+def line(columns, cells):
+    """It may end in one cell too many."""
+    is_ragged = cells[-1] == "surplus"
+    own = cells[:-1] if is_ragged else cells
+    return Line(dict(zip(columns, own, strict=True)), len(own) if is_ragged else None)

@@ -25,16 +25,6 @@ def batch_of(file):
     return file.source, file.stamp
 
 
-def twin_of(record, standing):
-    """The first of the files with this one's as-of and bytes, if that is another."""
-    if record.may_repeat and record.file.rows:
-        same = (
-            one for one in standing if (batch_of(one.file), one.file.text) == (batch_of(record.file), record.file.text)
-        )
-        return next((one for one in same if one.number < record.number), None)
-    return None
-
-
 class Ledger(NamedTuple):
     """All that was delivered and erased. Sources go by their first names. Each change gives a new ledger."""
 
@@ -51,9 +41,22 @@ class Ledger(NamedTuple):
     def standing(self, batch=None):
         return [one for one in self.records if not one.replaced_by and batch in (None, batch_of(one.file))]
 
+    def twin_of(self, record, standing):
+        """The first of the files with this one's as-of and bytes, if that is another.
+
+        Where the files' names order a feed's events, they decide here too.
+        """
+        if not (record.may_repeat and record.file.rows):
+            return None
+        source, content = self.sources[record.file.source], (batch_of(record.file), record.file.text)
+        same = [one for one in standing if (batch_of(one.file), one.file.text) == content]
+        by_name = source["mode"] == "changes" and "version" not in source
+        first = min(same, key=lambda one: one.file.name if by_name else one.number)
+        return None if first == record else first
+
     def counted(self, batch):
         standing = self.standing(batch)
-        return [one for one in standing if not twin_of(one, standing)]
+        return [one for one in standing if not self.twin_of(one, standing)]
 
     def is_whole(self, batch):
         return len(self.counted(batch)) >= self.sources[batch[0]].get("parts", 0)
@@ -85,12 +88,11 @@ class Ledger(NamedTuple):
         ledger = self._replace(waiting=())
         for batch, own in groupby(sorted(landed, key=batch_of), batch_of):
             ledger = ledger.loading_batch(batch, sorted(own, key=lambda file: (len(file.name), file.name)), replace)
-        for record in ledger.records:
-            if record.number >= self.count and ledger.is_in_the_future(record):
-                if not allow_future:
-                    raise Refused("a date in the future", record.file.name)
-                ledger = ledger.noting("a date in the future that was allowed")
-        return ledger.checked()
+        future = [one.file for one in ledger.records if one.number >= self.count and ledger.is_in_the_future(one)]
+        future += [file for file in ledger.waiting if file.as_of.year > FUTURE.year]
+        if future and not allow_future:
+            raise Refused("a date in the future", future[0].name)
+        return ledger.noting("a date in the future that was allowed", future).checked()
 
     def loading_batch(self, batch, files, replace):
         source, before = self.sources[batch[0]], self.standing(batch)
@@ -134,9 +136,9 @@ class Ledger(NamedTuple):
 
     def reviving(self, before, corrected):
         """A repeat comes into force when its twin is corrected, unless it may be a copy of the wrong file."""
-        revived = [one for one in before if twin_of(one, before) in corrected and one not in corrected]
+        revived = [one for one in before if self.twin_of(one, before) in corrected and one not in corrected]
         for repeat in revived:
-            name = twin_of(repeat, before).file.name
+            name = self.twin_of(repeat, before).file.name
             correction = next(one for one in self.standing() if one.file.name == name)
             if "key" not in self.sources[repeat.file.source] or self.keys(repeat) & self.keys(correction):
                 raise Refused("a repeat that clashes with its twin's correction", repeat.file.name)
@@ -152,12 +154,17 @@ class Ledger(NamedTuple):
     def undoing(self, name):
         standing = self.standing()
         record = next(one for one in standing if one.file.name == name)
-        gone = {one.number for one in standing if record in (one, twin_of(one, standing))}
-        records = [one._replace(replaced_by=one.replaced_by - gone) for one in self.records if one.number not in gone]
+        gone = {one.number for one in standing if record in (one, self.twin_of(one, standing))}
+        staying = {one.file.name: frozenset({one.number}) for one in standing if one.number not in gone}
+        records = [  # a file does not come back while a later one has its name
+            one._replace(replaced_by=one.replaced_by - gone or staying.get(one.file.name, frozenset()) - {one.number})
+            for one in self.records
+            if one.number not in gone
+        ]
         ledger, batch = self._replace(records=tuple(records)), batch_of(record.file)
         return (
             ledger.noting("undo of a correction", len(ledger.standing()) > len(standing) - len(gone))
-            .noting("undo of a repeat", twin_of(record, standing))
+            .noting("undo of a repeat", self.twin_of(record, standing))
             .noting("undo of a file with repeats", len(gone) > 1)
             .noting("undo of one of a fixed number of parts", ledger.standing(batch) and not ledger.is_whole(batch))
             .checked()

@@ -60,7 +60,7 @@ def read(source, record, erased):
         keys = possible_keys(source, file.columns, cells)
         blanked = [one for one in keys if one in erased]
         if len(cells) != len(file.columns) or number in record.bad_when_erased:
-            bad[number] = blanked[:1] or keys
+            bad[number] = keys
             continue
         texts = dict(zip(file.columns, cells, strict=True))
         row = {
