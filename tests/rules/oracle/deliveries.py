@@ -44,13 +44,15 @@ class Ledger(NamedTuple):
     def twin_of(self, record, standing):
         """The first of the files with this one's as-of and bytes, if that is another.
 
-        Where the files' names order a feed's events, they decide here too.
+        Names decide where they order a feed's events and another file lies between twins.
         """
         if not (record.may_repeat and record.file.rows):
             return None
         source, content = self.sources[record.file.source], (batch_of(record.file), record.file.text)
         same = [one for one in standing if (batch_of(one.file), one.file.text) == content]
-        by_name = source["mode"] == "changes" and "version" not in source
+        batch = sorted((one.file for one in standing if batch_of(one.file) == content[0]), key=lambda file: file.name)
+        runs = [text for text, _ in groupby(file.text if file.rows else file.name for file in batch)]
+        by_name = source["mode"] == "changes" and "version" not in source and len(set(runs)) < len(runs)
         first = min(same, key=lambda one: one.file.name if by_name else one.number)
         return None if first == record else first
 
