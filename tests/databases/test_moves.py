@@ -106,3 +106,15 @@ def test_a_stale_time_in_a_database_does_not_rewrite_what_files_said(lite):
     lite.load()
     assert lite.rows("SELECT city FROM history.c WHERE _valid_from < '2026-01-01'") == ["Oslo"]
     assert lite.rows("SELECT city FROM history.c WHERE _valid_to > '9000-01-01'") == ["Rome"]
+
+
+def test_a_renamed_key_column_is_followed_by_its_header(lite):
+    lite.load()
+    lite.run("ALTER TABLE items RENAME id TO code")
+    for command in ("load", "plan", "migrate"):
+        result = lite.command(command)
+        assert result.exit_code and "`id: {header: code}`" in result.output and "parquet" not in result.output
+    lite.amend("sources: {items: {columns: {id: {type: integer, header: code}, name: text}}}")
+    assert lite.extract("UPDATE items SET name = 'nib' WHERE code = 1") == 1
+    lite.warehouse.migrate()
+    assert (lite.extract(), lite.items()) == (0, ["1 nib", "2 ink", "3 pad"])

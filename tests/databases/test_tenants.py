@@ -85,3 +85,11 @@ def test_a_tenant_is_a_value_and_never_sql(shop):
     assert shop.extract(tenant="\\' OR 1 = 1 -- ") == 0
     shop.amend("sources: {items: {tenant: null}}")
     assert shop.command("load", "--tenant", "1").exit_code == 2
+
+
+def test_a_tenant_that_nothing_has_gives_a_warning(lite):
+    for _ in range(2):
+        assert "No row has the tenant `9`" in lite.load(tenant=9).warnings[0]
+    assert lite.load(tenant=2).warnings == []
+    lite.run("DELETE FROM items WHERE store = 2")
+    assert lite.load(tenant=2, allow_deletes=True).warnings == []

@@ -9,6 +9,7 @@ from decimal import Decimal
 import msgspec
 
 from starvault import sql
+from starvault.audit.state import State
 from starvault.engines import Engine
 from starvault.model.design import Source
 from starvault.model.settings import as_tuple
@@ -61,8 +62,11 @@ def of_tenant(engine: Engine, source: Source, tenant: str | None) -> str:
 class Watermarks:
     """Used within a transaction, so that they move with history."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, state: State | None = None) -> None:
+        self.engine, self._state = engine, state
+        # By watermark: how many rows of an `append` table differ from the events that history holds.
+        self._saved_counts = state.get("changed_events", dict[int, int], {}) if state else {}
+        self.changed_events = dict(self._saved_counts)
         if not engine.exists(WATERMARKS):
             engine.create(WATERMARKS)
             engine.create(FINGERPRINTS)
@@ -131,6 +135,8 @@ class Watermarks:
 
     def save(self) -> None:
         engine, rows = self.engine, [msgspec.structs.astuple(mark) for mark in self._all]
+        if self._state and self.changed_events != self._saved_counts:
+            self._state.save({"changed_events": self.changed_events})
         if changed := [row for row in rows if self._stored.get(row[0], row) != row]:
             engine.update(WATERMARKS, engine.values(changed, WATERMARKS.columns), tuple(WATERMARKS.columns)[3:])
         if new := [row for row in rows if row[0] not in self._stored]:

@@ -6,9 +6,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
 from msgspec.structs import replace
 
+from starvault import sql
 from starvault.audit.state import State
+from starvault.audit.tables import DELIVERIES
 from starvault.commands.reshaping import holds
 from starvault.engines import Row
 from starvault.errors import ModelError, SourceError
@@ -16,6 +19,7 @@ from starvault.model import build_model, settings
 from starvault.model.completion import check_connections, completed
 from starvault.model.document import YamlPath
 from starvault.model.functions import Modules
+from starvault.model.read_options import ReadOptions
 from starvault.model.reflected import Reflected
 from starvault.model.settings import Settings, as_tuple
 
@@ -60,6 +64,7 @@ class Connections:
     # Columns
 
     def recall(self, state: State) -> None:
+        self._engine = state.engine
         self._remembered, self.has_recalled = state.get("reflected", dict[str, Reflected], {}), True
 
     def completed(self, *, afresh: bool) -> Settings:
@@ -78,6 +83,8 @@ class Connections:
         self.check()
         try:
             complete = completed(self.asked, self.top, reflect)
+            if afresh and self.follows_losses and self._remembered:
+                self._refuse_new_key_columns(complete)
             if losses:  # to name them as the cause, if the model needs what was lost
                 build_model(complete, self.top, self.modules)
             return complete
@@ -85,6 +92,22 @@ class Connections:
             raise ModelError(" ".join([*losses, str(error)])) from None
         finally:
             self.release()
+
+    def _refuse_new_key_columns(self, complete: Settings) -> None:
+        """A changed key is read from the archived extractions, so they must have its columns."""
+        for name, source in complete.sources.items():
+            names = sql.listed(map(self._engine.literal, filter(None, (name, source.renamed_from))))
+            for (options,) in self._engine.rows(f"""
+                SELECT DISTINCT reading FROM {DELIVERIES}
+                WHERE "source" IN ({names}) AND is_extraction AND status = 'loaded' ORDER BY reading"""):
+                archived = msgspec.json.decode(options, type=ReadOptions)
+                known = {column.casefold() for column in archived.fields}
+                for column in (column for column in as_tuple(source.key) if column.casefold() not in known):
+                    old = next((old for old in archived.key if old not in as_tuple(source.key)), "OLD_NAME")
+                    raise (self.top / "sources" / name).error(
+                        f"the key column `{column}` is not in the rows that were extracted so far."
+                        f" {_rename_remedy(old, column)} If it is a new column, read the table as a new source."
+                    )
 
     def _updated(self, name: str, source: settings.Source, remembered: Reflected, losses: list[str]) -> Reflected:
         try:
@@ -133,11 +156,22 @@ class Connections:
         typed = {
             own
             for column, own in zip(source.columns, columns, strict=True)
-            if isinstance(declared.columns, dict) and declared.columns.get(column) and own in current.columns
+            if isinstance(declared.columns, dict) and own in current.columns
+            if (given := declared.columns.get(column)) and (isinstance(given, str) or given.type)
         }
         losses = [loss for own, loss in _lost_columns(modelled, current).items() if own in set(columns) - typed]
-        if not declared.key and modelled.key != current.key:
-            losses.append(f"no longer has the primary key ({', '.join(modelled.key)})")
+        database_names = dict(zip(source.columns, columns, strict=True))
+        key = tuple(database_names[column] for column in as_tuple(source.key))
+        if not declared.key and key != current.key:
+            losses.append(f"no longer has the primary key ({', '.join(key)})")
+        for column in (column for column in as_tuple(source.key) if database_names[column] not in current.columns):
+            gained = [
+                own
+                for own in (*current.key, *current.columns)
+                if own not in self._remembered.get(_identity(source), modelled).columns
+            ]
+            remedy = _rename_remedy(column, gained[0] if gained else "NEW_NAME")
+            raise SourceError(f"The database of {name} {', and '.join(losses)}. {remedy} Otherwise put it back.")
         if losses:
             raise SourceError(
                 f"The database of {name} {', and '.join(losses)}. Put that right, or follow the change with"
@@ -176,6 +210,13 @@ class Connections:
 
 def _identity(source: settings.Source) -> str:
     return f"{source.connection}: {source.table or source.orm or zlib.crc32(str(source.query).encode())}"
+
+
+def _rename_remedy(old: str, new: str) -> str:
+    return (
+        "If the database has renamed it, keep the name that history knows: list the source's `columns`,"
+        f" with `{old}: {{header: {new}}}` among them."
+    )
 
 
 def _lost_columns(earlier: Reflected, current: Reflected) -> dict[str, str]:

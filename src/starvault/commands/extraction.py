@@ -11,7 +11,7 @@ from starvault import history, sql
 from starvault.audit import deliveries
 from starvault.audit.deliveries import Delivery, encoded
 from starvault.audit.report import FileOutcome
-from starvault.audit.watermarks import Watermarks
+from starvault.audit.watermarks import Watermarks, of_tenant
 from starvault.commands.session import Session
 from starvault.errors import RefusedFile
 from starvault.history import Revision
@@ -60,7 +60,9 @@ class Extraction:
         is_log = self._is_log(selection) and (
             not settings.business_dates if settings.purged is None else settings.purged
         )
-        return Comparison(self.engine, self.source, self.reading, found, self.tenant, compared, is_log=is_log)
+        return Comparison(
+            self.engine, self.source, self.reading, found, self.tenant, compared, self.earlier, is_log=is_log
+        )
 
     def read(self, marks: Watermarks, numbers: Iterator[int]) -> None:
         """Write what has changed to the local DuckDB's folder."""
@@ -74,12 +76,18 @@ class Extraction:
         else:
             found, rows_before = search.everything(self.local, selection), None
         if not found:
+            self._warn_of_changed_events(marks.changed_events.get(mark.watermark_id, 0))
             return
         self.check_rows(selection, found)
+        changed_before = marks.changed_events.pop(mark.watermark_id, 0)
         if self.earlier or self.has_erasures:
             comparison = self._checked_comparison(selection, found, rows_before)
             found, fingerprints = comparison.found, comparison.fingerprints()
-            contents = self._changes(selection, comparison, rows_before)
+            contents = self._changes(selection, comparison)
+            if self.source.mode == "append" and (
+                changed := self._check_events(selection, comparison, rows_before, changed_before)
+            ):
+                marks.changed_events[mark.watermark_id] = changed
             moved = comparison.former_tenants() if self.tenant is not None and self.source.key else []
         else:
             contents = f"SELECT {sql.names(self.columns)} FROM {found.rows}" if found.total[0] else None
@@ -156,11 +164,9 @@ class Extraction:
             return self.source.settings.purged
         return self._is_log(selection) or (self._may_be_log(selection) and selection.reflected.is_table)
 
-    def _changes(self, selection: Selection, comparison: Comparison, rows_before: int | None) -> str | None:
+    def _changes(self, selection: Selection, comparison: Comparison) -> str | None:
         """A query of the delivery's rows, if there is anything to deliver."""
-        if self.source.mode == "append":
-            self._warn_of_changed_events(comparison, _unexplained_rows(comparison, rows_before))
-        elif self._is_log(selection) and (removed := comparison.count_removed_states()):
+        if self._is_log(selection) and (removed := comparison.count_removed_states()):
             self.run.report.warnings.append(
                 f"{self.source.name}: {removed:,} dated rows have left the database, and history keeps their states."
                 " To correct a state, update its row and leave its date. If old rows get purged, set `purged: true`."
@@ -204,24 +210,46 @@ class Extraction:
                 " load. To record such a move as one change, load without --tenant."
             )
 
-    def _warn_of_changed_events(self, comparison: Comparison, unexplained: int) -> None:
-        """Events without a key can only be counted."""
-        source, warnings = self.source, self.run.report.warnings
-        if source.key and (altered := comparison.count(comparison.altered())):
-            warnings.append(
-                f"{source.name}: {altered:,} rows changed after they were loaded, and history keeps them as they were."
-                " To follow such changes, use `mode: changes`."
-            )
-        elif not source.key and unexplained > 0:
-            warnings.append(
+    def _check_events(
+        self, selection: Selection, comparison: Comparison, rows_before: int | None, changed_before: int
+    ) -> int:
+        """Warn where an `append` table differs from history, and give the number of its changed events."""
+        source, unexplained = self.source, _unexplained_rows(comparison, rows_before)
+        if not source.key and unexplained > 0:
+            self.run.report.warnings.append(
                 f"{source.name}: {unexplained:,} new rows equal events that were purged, and are not loaded."
                 " Declare a `key`, or read a column that tells events apart."
             )
-        elif not source.key and unexplained < 0 and not source.settings.purged:
+        if not source.key and source.settings.purged:
+            return 0
+        if comparison.found.touched:  # only some rows were read
+            if changed_before or (unexplained > 0 if source.key else unexplained < 0):
+                comparison = self.compare(selection, search.everything(self.bench, selection))
+            elif not source.key:
+                return 0
+        self._warn_of_changed_events(changed := comparison.count_changed_events())
+        return changed
+
+    def _warn_of_changed_events(self, changed: int) -> None:
+        source, warnings = self.source, self.run.report.warnings
+        if changed and source.key:
             warnings.append(
-                f"{source.name}: {-unexplained:,} rows were changed or removed after they were loaded. Without a"
-                " `key`, a changed row counts twice. Declare one, or set `purged: true` if rows are only ever removed."
+                f"{source.name}: {changed:,} rows changed after they were loaded, and history keeps them as they were."
+                " Every load warns of this until you change them back, follow such changes with `mode: changes`,"
+                " or `undo` the deliveries that brought them and load again."
             )
+        elif changed:
+            warnings.append(
+                f"{source.name}: {changed:,} rows were changed or removed after they were loaded. Without a `key`, a"
+                " changed row counts twice. Every load warns of this until you `undo` the deliveries that brought"
+                " them, or set `purged: true` if rows are only ever removed."
+            )
+
+    def has_tenant(self, marks: Watermarks) -> bool:
+        """Whether the table or history has a row of the tenant."""
+        own = of_tenant(self.engine, self.source, self.tenant)
+        in_history = f"SELECT 1 FROM {self.source.table} WHERE {own} LIMIT 1"
+        return bool(marks.get(self.source.name, self.tenant).row_count or self.engine.rows(in_history))
 
     # Deliveries
 
@@ -235,7 +263,7 @@ class Extraction:
                 rows = rows or self.selection(None).read(self.local)
                 by = self.source.key or tuple(name for name in self.columns if name not in missing)
                 reading = replace(
-                    reading, fields=reading.fields | {name: self.reading.fields[name] for name in missing}
+                    reading, fields=reading.fields | {name: parcel.full_field(self.reading, name) for name in missing}
                 )
                 filled = backfill.filled(self.local, file, rows, by, missing)
                 self._deliver(next(numbers), old.file_name, old.as_of, filled, reading).mode = old.mode

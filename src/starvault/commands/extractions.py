@@ -15,7 +15,6 @@ from starvault.model.design import Source
 from starvault.model.document import YamlPath
 from starvault.model.types import coerce
 from starvault.sources.databases import search, subquery
-from starvault.sources.databases.comparison import Comparison
 from starvault.storage import archive
 from starvault.timeline.run import Run
 
@@ -31,7 +30,7 @@ class Extractions:
 
     def take(self, run: Run, first_id: int) -> bool:
         """Extract into history, and tell whether anything was found."""
-        marks, numbers = Watermarks(run.engine), count(first_id)
+        marks, numbers = Watermarks(run.engine, self.session.state), count(first_id)
         marks.keep_only([source.name for source in self.sources])
         run.report.files += [FileOutcome(name, "refused", name, reason=why) for name, why in self.refused.items()]
         self._extractions = [
@@ -58,6 +57,11 @@ class Extractions:
             if extraction.landed and not extraction.earlier:
                 self._mention_left_out(extraction.source)
         marks.save()
+        filtered = [extraction for extraction in self._extractions if extraction.tenant is not None]
+        if filtered and not self.refused and not any(extraction.has_tenant(marks) for extraction in filtered):
+            run.report.warnings.append(
+                f"No row has the tenant `{filtered[0].tenant}`, in the database or in history. Check --tenant."
+            )
         return self._has_news()
 
     def _has_news(self) -> bool:
@@ -142,17 +146,11 @@ def _differences(session: Session, run: Run) -> Iterator[str]:
             session.project.connections.release()
             extraction.check_rows(selection, found)
             comparison = extraction.compare(selection, found)
-            new = comparison.count(comparison.news)
-            counts = {"are new or changed in the database": new}
-            if not extraction.is_purged(selection):
-                counts |= _missing(comparison, new)
+            counts = {"are new or changed in the database": comparison.count(comparison.news)}
+            if comparison.gone and not extraction.is_purged(selection):
+                counts["are gone from the database"] = comparison.count_gone()
             if source.mode == "append" and source.key:
-                counts["were changed after they were loaded"] = comparison.count(comparison.altered())
+                counts["were changed after they were loaded"] = comparison.count_changed_events()
+            elif not source.key and not extraction.is_purged(selection):
+                counts["are changed or gone in the database"] = comparison.count_changed_events()
             yield from (f"{source.table.label}: {rows:,} rows {what}" for what, rows in counts.items() if rows)
-
-
-def _missing(comparison: Comparison, new: int) -> dict[str, int]:
-    if comparison.gone:
-        return {"are gone from the database": comparison.count(comparison.gone)}
-    unmatched = comparison.count(comparison.stored) - comparison.count(comparison.good) + new
-    return {"are changed or gone in the database": unmatched}

@@ -57,7 +57,7 @@ def _source(asked: settings.Source, found: Reflected, place: YamlPath) -> settin
         if own in excluded:
             raise at.error(f"`{own}` is also under `exclude`. Remove one.")
         kind = found.columns[own].type
-        column = column or settings.Column(type=kind)
+        column = replace(column, type=column.type or kind) if column else settings.Column(type=kind)
         if asked.decimal == "," and not column.decimal and (kind == "float" or is_exact_number(kind)):
             column = replace(column, decimal=".")  # the source's `decimal` is for numbers that are stored as text
         columns[name], named[own] = replace(column, header=own), name

@@ -1,12 +1,17 @@
 """Holds the rows that were read against history, by their typed values. That alone decides what is a change."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import starmap
+
+from msgspec.structs import replace
 
 from starvault import sql
+from starvault.audit.deliveries import Delivery
 from starvault.audit.watermarks import of_tenant
 from starvault.engines import Engine
 from starvault.model.design import Source
-from starvault.model.read_options import ReadOptions
+from starvault.model.read_options import Field, ReadOptions
 from starvault.model.settings import as_tuple
 from starvault.model.table import Columns
 from starvault.sources.databases import parcel
@@ -28,11 +33,13 @@ class Comparison:
         found: Found,
         tenant: str | None,
         compared: Columns,
+        loaded: Sequence[Delivery],
         *,
         is_log: bool,
     ) -> None:
         self.engine, self.local, self.source, self.reading = engine, engine.local, source, reading
         self.found, self.tenant, self.compared, self.is_log = found, tenant, compared, is_log
+        self.loaded = loaded
         self.key, self.columns = source.key, tuple(source.origin.columns)
         self.raw = kept(self.local, f"SELECT *, row_number() OVER () AS _row FROM {found.rows}")
         self.good = self._without_erased(parcel.typed(self.local, self.raw, reading, self.columns))
@@ -72,9 +79,12 @@ class Comparison:
         """The history of the keys that were read."""
         conditions = [] if self.source.mode == "changes" else [f"_valid_to = {MAX}", "_op <> 'D'"]
         if self.key and self.found.touched:
-            keys = f"(SELECT DISTINCT {sql.names(self.key)} FROM {self.good})"
+            typings = [rows for rows, _ in self._typings] if self.source.mode == "append" else [self.good]
+            keys = f"({' UNION '.join(f'SELECT DISTINCT {sql.names(self.key)} FROM {rows}' for rows in typings)})"
             conditions.append(sql.among(self.key, "j", self.engine.take(keys, self.source.erased.columns)))
-        return self._history((*self.columns, "_as_of", "_row"), sql.all_of(conditions))
+        elif not self.key:
+            conditions.append(of_tenant(self.engine, self.source, self.tenant))
+        return self._history((*self.columns, "_as_of", "_delivery_id", "_row"), sql.all_of(conditions))
 
     def _same(self) -> str:
         return sql.all_of(f"{quote(name, 'n')} IS NOT DISTINCT FROM {quote(name, 'j')}" for name in self.compared)
@@ -83,15 +93,84 @@ class Comparison:
     def news(self) -> str:
         """The good rows that history lacks."""
         if self.source.mode != "append":
-            return kept(self.local, self._new_states())
-        if self.key:
-            return kept(self.local, f"FROM {self.good} n ANTI JOIN {self.stored} j ON {sql.equal(self.key, 'n', 'j')}")
-        copy = f"*, row_number() OVER (PARTITION BY {sql.names(self.compared)}) AS _copy"
-        return kept(
-            self.local,
-            f"""FROM (SELECT {copy} FROM {self.good}) n
-                ANTI JOIN (SELECT {copy} FROM {self.stored}) j ON {self._same()} AND n._copy = j._copy""",
+            return kept(self.bench, self._new_states())
+        return f"(FROM {self.good} ANTI JOIN {self._known} USING (_row))"
+
+    @cached_property
+    def _known(self) -> str:
+        """The `_row` of each row that need not be delivered."""
+        if self.source.mode != "append":
+            return f"(SELECT _row FROM {self.good} ANTI JOIN {self.news} USING (_row))"
+        return f"(SELECT _row FROM {self._matches}{f' UNION ALL FROM {self._altered}' if self.key else ''})"
+
+    @cached_property
+    def _typings(self) -> list[tuple[str, str]]:
+        """The rows, typed in each way that events were loaded, each with a condition that selects those events.
+
+        An event keeps the values that it got under the `nulls`, `timezone`, `format` and so on of its day. So a row
+        is recognised only if it is typed in the same way. Files had their own spelling, and are tried last.
+        """
+        by_options: dict[tuple[bool, str], list[Delivery]] = {}
+        for delivery in self.loaded:
+            by_options.setdefault((delivery.is_extraction, delivery.reading), []).append(delivery)
+        today = self._fields(self.reading)
+        extractions: dict[tuple[Field, ...], list[Delivery]] = {}
+        files: dict[tuple[Field, ...], list[Delivery]] = {}
+        for (is_extraction, _), deliveries in by_options.items():
+            options = deliveries[0].settings()
+            fields = self._fields(options if is_extraction else replace(options, fields=self.reading.fields))
+            if fields != today:
+                (extractions if is_extraction else files).setdefault(fields, []).extend(deliveries)
+
+        def typing(fields: tuple[Field, ...], deliveries: list[Delivery]) -> tuple[str, str]:
+            options = replace(self.reading, fields=self.reading.fields | dict(zip(self.compared, fields, strict=True)))
+            rows = self._without_erased(parcel.typed(self.bench, self.raw, options, self.columns))
+            return rows, f"j._delivery_id IN ({sql.listed(str(delivery.delivery_id) for delivery in deliveries)})"
+
+        return [*starmap(typing, extractions.items()), (self.good, "TRUE"), *starmap(typing, files.items())]
+
+    def _fields(self, options: ReadOptions) -> tuple[Field, ...]:
+        types = self.source.stored
+        return tuple(replace(parcel.full_field(options, name), type=types[name]) for name in self.compared)
+
+    @cached_property
+    def _matches(self) -> str:
+        """Pairs each row with a loaded event that has the same values. Equal rows take an event each."""
+        matches = "(SELECT 0 AS _row, 0 AS _delivery_id, 0 AS _event_row WHERE FALSE)"
+        copy = f"row_number() OVER (PARTITION BY {sql.names(self.compared)} ORDER BY _row) AS _copy"
+        for rows, is_loaded_so in self._typings:
+            matches = kept(
+                self.bench,
+                f"""WITH n AS (SELECT *, {copy} FROM {rows} ANTI JOIN {matches} USING (_row)),
+                         j AS (SELECT *, {copy} FROM {self.stored} j
+                               ANTI JOIN {matches} m ON m._delivery_id = j._delivery_id AND m._event_row = j._row
+                               WHERE {is_loaded_so})
+                    FROM {matches}
+                    UNION ALL
+                    SELECT n._row, j._delivery_id, j._row FROM n JOIN j ON {self._same()} AND n._copy = j._copy""",
+            )
+        return matches
+
+    @cached_property
+    def _altered(self) -> str:
+        """The `_row` of each row that has a loaded event's key, but other values."""
+        selects = (
+            f"""SELECT _row FROM {rows} n ANTI JOIN {self._matches} USING (_row)
+                SEMI JOIN (FROM {self.stored} j WHERE {is_loaded_so}) j ON {sql.equal(self.key, "n", "j")}"""
+            for rows, is_loaded_so in self._typings
         )
+        return kept(self.bench, " UNION ".join(selects))
+
+    def count_changed_events(self) -> int:
+        """Without a key, a changed event cannot be told from a removed one, and the count needs every row."""
+        return self.count(self._altered) if self.key else self.count(self.stored) - self.count(self._matches)
+
+    def count_gone(self) -> int:
+        """A key that was typed in another way when its event was loaded only seems to be gone."""
+        gone = self.count(self.gone) if self.gone else 0
+        if self.source.mode != "append":
+            return gone
+        return max(0, min(gone, self.count(self.stored) - self.count(self._known)))
 
     def _new_states(self) -> str:
         """A log has several rows for a key. Its last must end up as history's latest, so it follows any late one."""
@@ -143,11 +222,6 @@ class Comparison:
         reused = f"{self.good} SEMI JOIN {self.stored} USING ({sql.names(self.key)})"
         return bool(self.local.rows(f"SELECT 1 FROM {reused} WHERE _row IN (SELECT _row FROM {fresh}) LIMIT 1"))
 
-    def altered(self) -> str:
-        """The events that an append source has changed since they were loaded."""
-        return f"""(SELECT 1 FROM {self.good} n JOIN {self.stored} j ON {sql.equal(self.source.key, "n", "j")}
-                    WHERE NOT {self._same()})"""
-
     def former_tenants(self) -> list[str]:
         """The other tenants, as history has it, of the keys that were read."""
         column = quote(self.source.settings.tenant or "")
@@ -177,8 +251,7 @@ class Comparison:
     @cached_property
     def delivered(self) -> str:
         """The news and the bad rows, as they were read."""
-        known = f"(FROM {self.good} ANTI JOIN {self.news} USING (_row))"
-        return f"(FROM {self.raw} ANTI JOIN {known} USING (_row) ORDER BY _row)"
+        return f"(FROM {self.raw} ANTI JOIN {self._known} USING (_row) ORDER BY _row)"
 
     def changes(self, gone: str | None) -> str:
         """A query of a partial delivery's rows."""

@@ -21,10 +21,17 @@ def reading_of(declared: ReadOptions) -> ReadOptions:
     return replace(declared, fields=fields, header=True, is_vouched=True)
 
 
-def kept(local: LocalDuckDB, select: str) -> str:
-    """Keep a query's rows in the local DuckDB, and name them."""
-    name = local.fresh_name("extracted")
-    local.rows(f"CREATE TEMP TABLE {name} AS {select}")
+def full_field(options: ReadOptions, name: str) -> Field:
+    """A column's field, with the `nulls` and `timezone` that apply to it."""
+    field = options.fields[name]
+    nulls = options.nulls if field.nulls is None else field.nulls
+    return replace(field, nulls=nulls, timezone=field.timezone or options.timezone)
+
+
+def kept(bench: LocalDuckDB, select: str) -> str:
+    """Keep a query's rows in the workbench, and name them."""
+    name = bench.fresh_name("extracted")
+    bench.rows(f"CREATE TEMP TABLE {name} AS {select}")
     return name
 
 
