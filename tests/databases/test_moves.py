@@ -114,7 +114,7 @@ def test_a_renamed_key_column_is_followed_by_its_header(lite):
     for command in ("load", "plan", "migrate"):
         result = lite.command(command)
         assert result.exit_code and "`id: {header: code}`" in result.output and "parquet" not in result.output
-    lite.amend("sources: {items: {columns: {id: {type: integer, header: code}, name: text}}}")
+    lite.amend("sources: {items: {columns: {id: {header: code}, name: text}}}")
     assert lite.extract("UPDATE items SET name = 'nib' WHERE code = 1") == 1
     lite.warehouse.migrate()
     assert (lite.extract(), lite.items()) == (0, ["1 nib", "2 ink", "3 pad"])

@@ -15,7 +15,6 @@ from starvault.audit.watermarks import Watermarks, of_tenant
 from starvault.commands.session import Session
 from starvault.errors import RefusedFile
 from starvault.history import Revision
-from starvault.history.dumps import mass_deletion
 from starvault.model.design import Source
 from starvault.model.read_options import ReadOptions
 from starvault.sources.databases import backfill, guards, parcel, search
@@ -192,7 +191,7 @@ class Extraction:
         if is_purged:
             return None
         before, is_empty = comparison.count(comparison.alive), not comparison.found.total[0]
-        if not self.run.allow_deletes and mass_deletion(source, before, count, is_empty=is_empty):
+        if not self.run.allow_deletes and source.is_mass_deletion(before, count, is_empty=is_empty):
             raise RefusedFile(
                 source.name,
                 f"{count:,} of its {before:,} keys are gone from the database, more than `max_deletes`"
@@ -224,7 +223,7 @@ class Extraction:
             return 0
         if comparison.found.touched:  # only some rows were read
             if changed_before or (unexplained > 0 if source.key else unexplained < 0):
-                comparison = self.compare(selection, search.everything(self.bench, selection))
+                comparison = self.compare(selection, search.everything(self.local, selection))
             elif not source.key:
                 return 0
         self._warn_of_changed_events(changed := comparison.count_changed_events())

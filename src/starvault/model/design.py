@@ -1,7 +1,7 @@
 """The validated model: every name resolved, every expression typed, every table laid out."""
 
 import datetime as dt
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -13,6 +13,8 @@ from starvault.sql import MAX, MIN
 
 # What decides a table's rows, part by part, in words that `plan` shows. `load` may add parts, but not change one.
 Definition = dict[str, str]
+
+FEW_DELETES = 10  # so many keys may always go, however small the source is
 
 
 class Frozen(Struct, frozen=True, kw_only=True, eq=False):
@@ -149,6 +151,19 @@ class Source(Target, frozen=True, kw_only=True):
     @property
     def version(self) -> Columns:
         return settings.as_tuple(self.settings.version)
+
+    @staticmethod
+    def event_order(versions: Iterable[str], time: str | None) -> list[str]:
+        """ORDER BY terms that put a key's events in order, oldest first, given the SQL of their versions and time.
+
+        An event without a version comes first. One without a time happens when it is delivered, so it comes last.
+        """
+        return [f"{version} NULLS FIRST" for version in versions] + ([f"{time} NULLS LAST"] if time else [])
+
+    def is_mass_deletion(self, before: int, deleted: int, *, is_empty: bool) -> bool:
+        """Whether a dump or a table that loses `deleted` of its `before` keys is more than `max_deletes` allows."""
+        limit = self.settings.max_deletes
+        return limit < 1 and (is_empty or deleted > max(FEW_DELETES, limit * before))
 
 
 class Feed(Frozen, frozen=True, kw_only=True):

@@ -21,7 +21,7 @@ class Described(Section, frozen=True, kw_only=True):
 class Column(Described, frozen=True, kw_only=True):
     """A column of a source: its type, and how files spell it."""
 
-    type: str
+    type: str = ""  # a database source may leave it to the database
     header: Names | None = None
     format: str | None = None
     decimal: Literal[".", ","] | None = None

@@ -26,7 +26,7 @@ MIXED = {"_event": "integer"}  # tells a key's rows of one delivery apart, where
 def declared_columns(asked: settings.Source, place: YamlPath) -> dict[str, settings.Column]:
     declared = {}
     for name, column in (dict.fromkeys(asked.columns) if isinstance(asked.columns, list) else asked.columns).items():
-        if column is None:
+        if column is None or (isinstance(column, settings.Column) and not column.type):
             raise (place / "columns" / name).error(
                 'it needs a type, such as `name: text`. Inside { }, write a decimal in quotes: "decimal(12,2)".'
             )

@@ -93,7 +93,7 @@ class Comparison:
     def news(self) -> str:
         """The good rows that history lacks."""
         if self.source.mode != "append":
-            return kept(self.bench, self._new_states())
+            return kept(self.local, self._new_states())
         return f"(FROM {self.good} ANTI JOIN {self._known} USING (_row))"
 
     @cached_property
@@ -124,7 +124,7 @@ class Comparison:
 
         def typing(fields: tuple[Field, ...], deliveries: list[Delivery]) -> tuple[str, str]:
             options = replace(self.reading, fields=self.reading.fields | dict(zip(self.compared, fields, strict=True)))
-            rows = self._without_erased(parcel.typed(self.bench, self.raw, options, self.columns))
+            rows = self._without_erased(parcel.typed(self.local, self.raw, options, self.columns))
             return rows, f"j._delivery_id IN ({sql.listed(str(delivery.delivery_id) for delivery in deliveries)})"
 
         return [*starmap(typing, extractions.items()), (self.good, "TRUE"), *starmap(typing, files.items())]
@@ -140,7 +140,7 @@ class Comparison:
         copy = f"row_number() OVER (PARTITION BY {sql.names(self.compared)} ORDER BY _row) AS _copy"
         for rows, is_loaded_so in self._typings:
             matches = kept(
-                self.bench,
+                self.local,
                 f"""WITH n AS (SELECT *, {copy} FROM {rows} ANTI JOIN {matches} USING (_row)),
                          j AS (SELECT *, {copy} FROM {self.stored} j
                                ANTI JOIN {matches} m ON m._delivery_id = j._delivery_id AND m._event_row = j._row
@@ -159,7 +159,7 @@ class Comparison:
                 SEMI JOIN (FROM {self.stored} j WHERE {is_loaded_so}) j ON {sql.equal(self.key, "n", "j")}"""
             for rows, is_loaded_so in self._typings
         )
-        return kept(self.bench, " UNION ".join(selects))
+        return kept(self.local, " UNION ".join(selects))
 
     def count_changed_events(self) -> int:
         """Without a key, a changed event cannot be told from a removed one, and the count needs every row."""
@@ -176,18 +176,14 @@ class Comparison:
         """A log has several rows for a key. Its last must end up as history's latest, so it follows any late one."""
         key, versions = sql.names(self.key), version_order(self.source)
         times = [quote(name) for name in as_tuple(self.source.settings.effective_at)]
-        order = sql.listed(
-            (f"{part} DESC NULLS LAST" for part in versions),
-            (f"{time} DESC NULLS FIRST" for time in times),
-            "_row DESC",
-        )
+        order = sql.listed(self.source.event_order(versions, sql.listed(times)), "_row")
         # Of the stored rows with one version and time, the one delivered last has corrected the others.
         stands = f"row_number() OVER (PARTITION BY {sql.listed(key, versions, times)} ORDER BY _as_of DESC, _row DESC)"
         # A purge may take a log's last row and leave an older one, which is then no change.
         is_marked_gone = sql.all_of(["_is_latest", "_is_deletion", *(f"{part} IS NULL" for part in versions + times)])
         may_be_last = f"{stands} = 1 AND NOT bool_or({is_marked_gone}) OVER (PARTITION BY {key})"
         return f"""
-            WITH n AS (SELECT *, row_number() OVER (PARTITION BY {key} ORDER BY {order}) = 1 AS _is_last
+            WITH n AS (SELECT *, lead(_row) OVER (PARTITION BY {key} ORDER BY {order}) IS NULL AS _is_last
                        FROM {self.good}),
                  j AS (SELECT *, {f"{stands} = 1" if self.has_twins else "FALSE"} AS _stands,
                               _is_latest OR {may_be_last if self.is_log else "FALSE"} AS _may_be_last

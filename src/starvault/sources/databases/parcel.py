@@ -28,10 +28,10 @@ def full_field(options: ReadOptions, name: str) -> Field:
     return replace(field, nulls=nulls, timezone=field.timezone or options.timezone)
 
 
-def kept(bench: LocalDuckDB, select: str) -> str:
-    """Keep a query's rows in the workbench, and name them."""
-    name = bench.fresh_name("extracted")
-    bench.rows(f"CREATE TEMP TABLE {name} AS {select}")
+def kept(local: LocalDuckDB, select: str) -> str:
+    """Keep a query's rows in the local, and name them."""
+    name = local.fresh_name("extracted")
+    local.rows(f"CREATE TEMP TABLE {name} AS {select}")
     return name
 
 
