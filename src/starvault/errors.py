@@ -13,7 +13,7 @@ MOST_CHOICES = 30
 
 def masked(text: str) -> str:
     """The text without the passwords of any addresses in it."""
-    return _SECRETS.sub(lambda found: f"{found[1] or found[2]}***", text)
+    return _SECRETS.sub(lambda match: f"{match[1] or match[2]}***", text)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

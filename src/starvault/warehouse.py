@@ -16,7 +16,7 @@ from starvault.commands.project import Project
 from starvault.commands.repair import migrate, rebuild, undo, upgrade
 from starvault.commands.session import session
 from starvault.engines import Result
-from starvault.engines.addresses import local_path
+from starvault.engines.addresses import FILES, local_path
 from starvault.errors import StarvaultError
 from starvault.storage.as_of import given
 
@@ -40,7 +40,8 @@ class Warehouse:
     """The warehouse that a model describes.
 
     `model` is the model file or its folder. `target` picks one of its `targets`, and `address` overrides where the
-    warehouse is. `progress` is called with the name of each table as work on it begins.
+    warehouse is. `progress` is called with the name of each table as work on it begins. `log_sql` is a file to which
+    every SQL statement is appended.
     """
 
     def __init__(
@@ -50,10 +51,12 @@ class Warehouse:
         target: str | None = None,
         address: str | None = None,
         progress: Callable[[str], None] | None = None,
+        log_sql: Location | None = None,
     ) -> None:
         path = Path(model).absolute()
         self.model_file = path / "starvault.yml" if path.is_dir() else path
         self.target, self._address = target, address
+        self._log_sql = None if log_sql is None else local_path(log_sql, "`log_sql`", FILES).absolute()
         self._progress = progress or (lambda table: None)
 
     @staticmethod
@@ -64,7 +67,7 @@ class Warehouse:
         return init(local_path(model, "The model").absolute(), [Path(file) for file in files], database)
 
     def _project(self) -> Project:
-        return Project(self.model_file, self.target, self._address)
+        return Project(self.model_file, self.target, self._address, self._log_sql)
 
     def _folder(self, folder: Location | None, default: str) -> Path:
         return self.model_file.parent / default if folder is None else local_path(folder, "The folder").absolute()
@@ -216,5 +219,5 @@ class Warehouse:
         checks.begin(self._project(), job, label, value)
 
     def check_end(self, job: str, label: str, value: Number, *, error: Number = None, warn: Number = None) -> int:
-        """Hold the target value against it: 1 is fine, 2 is a warning, and an error raises `CheckFailed`."""
+        """Compare the target value with it: 1 is fine, 2 is a warning, and an error raises `CheckFailed`."""
         return 1 if checks.end(self._project(), job, label, value, error, warn).status == "ok" else 2

@@ -78,7 +78,7 @@ def remote(tmp_path_factory):
 def test_a_standalone_master_loads_on_two_workers(tmp_path):
     from support.spark import QUICK, standalone
 
-    from starvault.engines.spark.context import LOOPBACK
+    from starvault.engines.spark.session import LOOPBACK
 
     events = tmp_path / "events"
     events.mkdir()

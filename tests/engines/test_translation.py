@@ -1,19 +1,21 @@
 """Users' SQL gives DuckDB's values on every engine, or is refused."""
 
 import re
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from engines.constructs import AGGREGATES, AWKWARD, EXPRESSIONS, NAME_ROWS, NAMES, NESTED, ROWS, STATEMENTS, nested
 
 from starvault import sql
-from starvault.engines import Options, connect, translation
-from starvault.engines.translation import aggregates
-from starvault.engines.translation.functions import FUNCTIONS
+from starvault.engines import Options, connect, dialect_for
+from starvault.engines.translation import functions
+from starvault.engines.translation.values import FUNCTIONS
 from starvault.errors import EngineError, ModelError
 from starvault.model.types import from_duckdb
 
 TABLES = {table.label: table for table in (AWKWARD, NAMES)}
+POSTGRES, SPARK = dialect_for("postgresql:///any"), dialect_for("delta:any")
+each_dialect = pytest.mark.parametrize("dialect", [POSTGRES, SPARK], ids=["postgres", "spark"])
 translated = pytest.mark.only("postgres", "spark")
 
 
@@ -36,10 +38,19 @@ def duck(tmp_path_factory):
         yield engine
 
 
+@pytest.fixture(scope="module")
+def filled_once():
+    """For each engine, one warehouse that all tests of this file read."""
+    with ExitStack() as stack:
+        yield {}, stack
+
+
 @pytest.fixture
-def other(address, tmp_path):
-    with filled(address, tmp_path) as engine:
-        yield engine
+def other(filled_once, engine_name, fresh, tmp_path):
+    engines, stack = filled_once
+    if engine_name not in engines:
+        engines[engine_name] = stack.enter_context(filled(fresh(), tmp_path))
+    return engines[engine_name]
 
 
 def exactly(value):
@@ -72,18 +83,21 @@ def differences(duck, other, expressions, rest):
 
 
 @translated
+@pytest.mark.smoke
 @pytest.mark.parametrize("family", EXPRESSIONS)
 def test_expressions_agree(duck, other, family):
     assert not (found := differences(duck, other, EXPRESSIONS[family], "ORDER BY id")), found
 
 
 @translated
+@pytest.mark.smoke
 def test_aggregates_agree(duck, other):
     for rest in ("GROUP BY part ORDER BY part", "WHERE id < 0"):
         assert not (found := differences(duck, other, AGGREGATES, rest)), found
 
 
 @translated
+@pytest.mark.smoke
 def test_statements_agree(duck, other):
     for statement in STATEMENTS:
         expected, got = duck.query(statement), other.query(other.statement(statement, TABLES))
@@ -91,6 +105,7 @@ def test_statements_agree(duck, other):
 
 
 @translated
+@pytest.mark.smoke
 def test_a_value_that_cannot_be_computed_alike_stops_the_statement(other):
     failures = {
         "CAST(s || 'x' AS BIGINT)": "cannot cast to integer",
@@ -104,27 +119,27 @@ def test_a_value_that_cannot_be_computed_alike_stops_the_statement(other):
             other.rows(f"SELECT {other.expression(text, AWKWARD.columns)} FROM {AWKWARD}")
 
 
-@pytest.mark.parametrize("dialect", ["postgres", "spark"])
+@each_dialect
 @pytest.mark.parametrize("template", NESTED)
 def test_nested_calls_grow_in_proportion(template, dialect):
     texts = (nested(template, NESTED[template], depth) for depth in (6, 12))
-    shallow, deep = (len(translation.expression(text, AWKWARD.columns, dialect)) for text in texts)
+    shallow, deep = (len(dialect.expression(text, AWKWARD.columns)) for text in texts)
     assert deep < 3 * shallow
 
 
 def test_sql_that_would_grow_without_end_is_refused():
     select = f"SELECT {nested('round({} / 0.7, 2)', 'count(*)', 9)} FROM mart.names"
     with pytest.raises(ModelError, match=r"more than 2,000,000 characters.*WITH"):
-        translation.statement(select, TABLES, "postgres")
+        POSTGRES.statement(select, TABLES)
 
 
 def test_every_allowed_function_is_compared():
     tried = " ".join([*(text for family in EXPRESSIONS.values() for text in family), *AGGREGATES, *STATEMENTS])
-    allowed = {name for name in FUNCTIONS if name.isidentifier()} | aggregates.AGGREGATES | aggregates.WINDOWS
+    allowed = {name for name in FUNCTIONS if name.isidentifier()} | functions.AGGREGATES | functions.WINDOWS
     assert allowed - set(re.findall(r"(\w+)\(", tried)) == set()
 
 
-@pytest.mark.parametrize("dialect", ["postgres", "spark"])
+@each_dialect
 @pytest.mark.parametrize(
     ("text", "named"),
     [
@@ -151,7 +166,7 @@ def test_every_allowed_function_is_compared():
 )
 def test_an_expression_is_refused_by_name(text, named, dialect):
     with pytest.raises(ModelError) as refusal:
-        translation.expression(text, AWKWARD.columns, dialect)
+        dialect.expression(text, AWKWARD.columns)
     assert named in str(refusal.value).partition("as on DuckDB")[2]
 
 
@@ -171,5 +186,5 @@ def test_an_expression_is_refused_by_name(text, named, dialect):
 )
 def test_a_statement_is_refused_by_name(text, named):
     with pytest.raises(ModelError) as refusal:
-        translation.statement(text, TABLES, "postgres")
+        POSTGRES.statement(text, TABLES)
     assert named.lower() in str(refusal.value).partition("as on DuckDB")[2].lower()

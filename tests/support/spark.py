@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pyspark
 
-from starvault.engines.spark import context
+from starvault.engines.spark import session
 
 # Tests are short and their tables tiny: the optimising compiler would take more time than it gives back.
 JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m -XX:+UseSerialGC -Xms1g"
@@ -33,7 +33,7 @@ class Server:
     def __enter__(self):
         self._folder = tempfile.TemporaryDirectory(prefix="starvault-warehouses-")
         if not os.environ.get("SPARK_REMOTE"):
-            context.session(None, QUICK)
+            session.new_session(None, QUICK)
         return self
 
     def __exit__(self, *_):
@@ -80,7 +80,7 @@ def connect_server(folder):
     """The address of a Spark Connect server."""
     port = free_port()
     binding = {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": str(port)}
-    settings = context.settings("local[*]", QUICK | binding, Path(folder))
+    settings = session.context_settings("local[*]", QUICK | binding, Path(folder))
     arguments = [part for key, value in settings.items() for part in ("--conf", f"{key}={value}")]
     server = ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
     with daemon("spark-submit", arguments + server, port, folder):

@@ -4,10 +4,10 @@ import gc
 import io
 import sys
 
-from starvault.cli import checking, loading, reading, sharing
+from starvault.cli import commands
 from starvault.cli.app import app
 
-__all__ = ["checking", "loading", "main", "reading", "sharing"]
+__all__ = ["commands", "main"]
 
 
 def main() -> None:

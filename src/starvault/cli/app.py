@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import click
@@ -17,6 +18,7 @@ WHERE = (
     click.option("--model", "-m", type=click.Path(), envvar="STARVAULT_MODEL", help="The model file or its folder."),
     click.option("--target", envvar="STARVAULT_TARGET", help="One of the model's `targets`, such as dev or prod."),
 )
+log_option = click.option("--log-sql", type=click.Path(), metavar="FILE", help="Append every SQL statement to FILE.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 
 
@@ -26,18 +28,28 @@ def options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="starvault")
-@options(*WHERE)
-def app(model: str | None, target: str | None) -> None:
+@options(*WHERE, log_option)
+def app(**common: str | None) -> None:
     """Build a historical data warehouse from one model file."""
 
 
-def guarded(function: Command) -> Command:
-    """End with the command's exit status, or with a failure's message and status. No failure shows a traceback."""
+def _logging(file: str | None) -> AbstractContextManager[None]:
+    if file is None:
+        return nullcontext()
+    from starvault.engines.sql_log import logging_to  # which imports DuckDB
 
+    return logging_to(file)
+
+
+def guarded(function: Command) -> Command:
+    """Run a command under `--log-sql`. End with its exit status, or with a failure's message and no traceback."""
+
+    @log_option
     @functools.wraps(function)
-    def run(**arguments: Any) -> None:
+    def run(log_sql: str | None, **arguments: Any) -> None:
         try:
-            sys.exit(function(**arguments) or 0)
+            with _logging(click.get_current_context().find_root().params["log_sql"] if log_sql is None else log_sql):
+                sys.exit(function(**arguments) or 0)
         except (click.ClickException, BrokenPipeError):
             raise
         except Exception as error:

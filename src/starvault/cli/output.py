@@ -35,7 +35,7 @@ def say(text: str, colour: str | None = None, *, err: bool = False) -> None:
 
 def printable(text: str) -> str:
     """Text from a file must not steer the terminal."""
-    return CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+    return CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def as_json(value: object) -> str:
@@ -86,7 +86,7 @@ def csv(columns: Sequence[str], rows: Iterable[Sequence[object]], *, verbatim: b
     def field(value: object) -> str:
         text = cell(value)
         if isinstance(value, str) and not verbatim:
-            text = CONTROL_IN_CSV.sub(lambda found: printable(found[0]), f"'{text}" if formula.match(text) else text)
+            text = CONTROL_IN_CSV.sub(lambda match: printable(match[0]), f"'{text}" if formula.match(text) else text)
         return '"' + text.replace('"', '""') + '"' if value == "" or QUOTED_IN_CSV.search(text) else text
 
     sys.stdout.flush()
@@ -133,8 +133,8 @@ def _for_people(run: "Report") -> None:
             say(f"{outcome:10} and {count - LISTED_FILES:,} more")
     if steps := [step for step in run.steps if (step.written or step.read) and not step.table.startswith("audit.")]:
         counts = [
-            (one.table, one.inserted, one.updated, one.deleted, one.rejected, Decimal(f"{one.seconds:.2f}"))
-            for one in steps
+            (step.table, step.inserted, step.updated, step.deleted, step.rejected, Decimal(f"{step.seconds:.2f}"))
+            for step in steps
         ]
         say("")
         table(("table", "inserted", "updated", "deleted", "rejected", "seconds"), counts, counts=True)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from starvault.audit.state import State
 from starvault.engines import Engine, Options, connect
 from starvault.engines.addresses import engine_of, local_path
+from starvault.engines.sql_log import logging_to
 from starvault.errors import NoWarehouse, StarvaultError
 from starvault.model import Model, build_model, settings
 from starvault.model.document import YamlPath, read_settings
@@ -22,12 +23,14 @@ if TYPE_CHECKING:
 
 
 class Project:
-    def __init__(self, file: Path, target: str | None = None, address: str | None = None) -> None:
+    def __init__(
+        self, file: Path, target: str | None = None, address: str | None = None, log_sql: Path | None = None
+    ) -> None:
         self.folder = file.absolute().parent
         self.settings, self.place = read_settings(file)
         self.modules = Modules(self.folder)
         self.lock_timeout = self.settings.lock_timeout
-        self._target, self._address = target, address
+        self._target, self._address, self._log_sql = target, address, log_sql
         self._model: Model | None = None
         self.has_databases = any(source.connection for source in self.settings.sources.values())
 
@@ -94,22 +97,21 @@ class Project:
 
     @contextmanager
     def open(self, *, write: bool) -> Iterator[Engine]:
-        asked, place = self.settings, self.place / "spark"
+        given, place = self.settings, self.place / "spark"
         address = self._warehouse()
         if write:
             _ = self.folders  # a wrong one is refused before the warehouse is made
         spark = settings.Spark(
-            master=asked.spark.master and place.expand(asked.spark.master),
-            remote=asked.spark.remote and place.expand(asked.spark.remote),
+            master=given.spark.master and place.expand(given.spark.master),
+            remote=given.spark.remote and place.expand(given.spark.remote),
             conf={
                 name: place.expand(value) if isinstance(value, str) else value
-                for name, value in asked.spark.conf.items()
+                for name, value in given.spark.conf.items()
             },
         )
+        options = Options(address, self.folder, self.lock_timeout, given.memory_limit, spark)
         try:
-            with closing(
-                connect(Options(address, self.folder, self.lock_timeout, asked.memory_limit, spark), write=write)
-            ) as engine:
+            with logging_to(self._log_sql), closing(connect(options, write=write)) as engine:
                 if self.has_databases:
                     self.connections.recall(State(engine))
                 yield engine

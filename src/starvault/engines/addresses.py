@@ -18,6 +18,7 @@ _NOT_PATHS = {
     r"^\s|\s$|[\x00-\x1f]": "starts or ends with a space, or holds a line break or another control character",
 }
 FOLDERS = "Give the path of a local or mounted folder."
+FILES = "Give the path of a local file."
 WAREHOUSES = "Give the path of a DuckDB file, postgresql://USER@HOST/DATABASE, or delta: and the path of a folder."
 
 

@@ -1,11 +1,13 @@
-"""What starvault asks of an engine. Statements are written once, in the SQL that all engines share."""
+"""What starvault asks of an engine. Statements are written once, in the SQL that all engines share.
+
+A relation is SQL that may stand after FROM: a table's name, a `sql.Query`, or a SELECT in brackets.
+"""
 
 import datetime as dt
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from decimal import Decimal
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -13,11 +15,14 @@ from typing import Any, TypeVar
 
 from starvault import sql
 from starvault.engines import temporary
+from starvault.engines.dialect import Dialect
 from starvault.engines.local import LocalDuckDB
+from starvault.engines.sql_log import active_log
 from starvault.errors import EngineError
 from starvault.model.settings import Spark
 from starvault.model.table import Columns, Table
 from starvault.model.types import Types
+from starvault.sql.query import inlined
 
 Row = tuple[Any, ...]
 Item = TypeVar("Item")
@@ -77,7 +82,7 @@ def name_taken(table: Table) -> EngineError:
     )
 
 
-class Engine(ABC):
+class Engine(Dialect):
     """One connection to a warehouse. With `write`, it holds the warehouse's lock until it is closed.
 
     Every failure is raised as an `EngineError`.
@@ -86,12 +91,22 @@ class Engine(ABC):
     def __init__(self, options: Options, *, write: bool) -> None:
         self.options = options
         self.write = write
+        self.log = active_log()
         self._serial = count(1)
+
+    @property
+    def working_on(self) -> str | None:
+        """The label of the table that the next statements serve, for the SQL log."""
+        return self.log.working_on
+
+    @working_on.setter
+    def working_on(self, label: str | None) -> None:
+        self.log.working_on = label
 
     @cached_property
     def local(self) -> LocalDuckDB:
         """The local DuckDB in which files are read."""
-        return LocalDuckDB(self.options.memory_limit)
+        return LocalDuckDB(self.options.memory_limit, self.log)
 
     def close(self) -> None:
         if "local" in vars(self):
@@ -129,8 +144,8 @@ class Engine(ABC):
         """The few rows of one of starvault's own statements."""
 
     def value(self, select: str) -> Any:
-        found = self.rows(select)
-        return found[0][0] if found else None
+        rows = self.rows(select)
+        return rows[0][0] if rows else None
 
     @abstractmethod
     def query(self, select: str) -> Result:
@@ -138,7 +153,7 @@ class Engine(ABC):
 
     @abstractmethod
     def fetch(self, select: str, types: Types) -> str:
-        """Bring rows to the local DuckDB, and name them there."""
+        """Copy a query's rows to the local DuckDB, and give the name of their relation there."""
 
     # Work tables
 
@@ -151,14 +166,14 @@ class Engine(ABC):
 
     @abstractmethod
     def take(self, relation: str, types: Types) -> str:
-        """Bring rows from the local DuckDB, and name them here."""
+        """Copy a relation from the local DuckDB, and give its name in this engine."""
 
     def numbered(self, relation: str, column: str, after: int) -> str:
         """A query of the relation's rows with a further column of distinct integers above `after`."""
         return f"SELECT r.*, {after} + row_number() OVER () AS {sql.quote(column)} FROM {relation} r"
 
     def call(self, select: str, types: Types, function: Callable[[dict[str, Any]], Row], result: Types) -> str:
-        """Name the rows that `function` makes, one from each row of the query. Its `StarvaultError` is raised."""
+        """A relation with a row that `function` makes from each row of the query. Its `StarvaultError` is raised."""
         rows = self.local.stream(f"FROM {self.fetch(select, types)}")
         made = (function(dict(zip(types, row, strict=True))) for row in rows)
         return self.take(self.local.table_of(made, result), result)
@@ -169,7 +184,7 @@ class Engine(ABC):
         items: Sequence[Item],
         types: Types,
     ) -> tuple[str, list[Outcome]]:
-        """Name the rows that `function` makes of the items in a local DuckDB, and give each call's outcome, in order.
+        """A relation of the rows that `function` makes of the items in a local DuckDB, and each call's outcome.
 
         An engine with executors may call it there, on an item each: function, items and outcomes must be picklable.
         """
@@ -177,7 +192,7 @@ class Engine(ABC):
         return self.take(relation, types), [outcome]
 
     def values(self, rows: Sequence[Row], types: Types) -> str:
-        """Name rows that Python holds."""
+        """A relation of rows that Python holds."""
         if len(rows) > 1000:
             return self.take(self.local.table_of(rows, types), types)
         listed = sql.listed(f"({sql.listed(map(self.literal, row))})" for row in rows or [(None,) * len(types)])
@@ -221,6 +236,16 @@ class Engine(ABC):
     def alter(self, table: Table, *, drop: Columns, add: Columns, widen: Columns) -> None:
         """Give a stored table the layout of `table`, indexes included. A column may be both dropped and added."""
 
+    def _alter_by_copy(self, table: Table, add: Columns) -> int:
+        """`alter`, by making the table anew. Counts its rows."""
+        cells = {
+            name: self.cast("NULL" if name in add else sql.quote(name), kind) for name, kind in table.columns.items()
+        }
+        copy = self.work("altered", f"SELECT {sql.aliased(cells)} FROM {table}")
+        self.drop(table)
+        self.create(table)
+        return self.insert(table, copy.name)
+
     @abstractmethod
     def drop(self, table: Table) -> None: ...
 
@@ -231,13 +256,13 @@ class Engine(ABC):
     def drop_view(self, view: Table) -> None:
         """Drop the view if it exists."""
 
-    def tune(self, table: Table, changed: int) -> None:  # noqa: B027
+    def tune(self, table: Table, changed: int) -> None:
         """After a step has written `changed` rows: build indexes that were put off, and refresh statistics."""
 
-    def tidy(self) -> None:  # noqa: B027
+    def tidy(self) -> None:
         """In a transaction, now and then: do the upkeep that would cost too much in every one."""
 
-    def grant_select(self, tables: Sequence[Table], roles: Sequence[str], revoked: Sequence[str]) -> None:  # noqa: B027
+    def grant_select(self, tables: Sequence[Table], roles: Sequence[str], revoked: Sequence[str]) -> None:
         """Let `roles`, and no longer `revoked`, read these tables and views of a schema, if the engine has roles."""
 
     def revoke_schema(self, schema: str, roles: Sequence[str], kept: Sequence[Table]) -> list[str]:
@@ -251,59 +276,22 @@ class Engine(ABC):
     @abstractmethod
     def _purge(self, tables: Sequence[Table]) -> list[str]: ...
 
-    # Dialect
+
+class DatabaseEngine(Engine):
+    """An engine that writes rows with the standard INSERT, UPDATE and DELETE."""
 
     @abstractmethod
-    def type_name(self, kind: str) -> str: ...
+    def _write(self, statement: str) -> int:
+        """Run a statement, and count the rows that it wrote."""
 
-    def cast(self, value: str, kind: str) -> str:
-        return f"CAST({value} AS {self.type_name(kind)})"
+    def insert(self, table: Table, relation: str) -> int:
+        order = f" ORDER BY {sql.names(table.cluster_by)}" if table.cluster_by else ""
+        columns = sql.names(table.columns)
+        return self._write(f"INSERT INTO {table} ({columns}) " + inlined(f"SELECT {columns} FROM {relation} s{order}"))
 
-    def string(self, text: str) -> str:
-        return sql.string(text)
+    def update(self, table: Table, relation: str, columns: Columns) -> None:
+        values = sql.listed(f"{sql.quote(column)} = {sql.quote(column, 's')}" for column in columns)
+        self._write(inlined(f"UPDATE {table} t SET {values} FROM {relation} s WHERE {sql.equal(table.key, 't', 's')}"))
 
-    def literal(self, value: object) -> str:
-        match value:
-            case None:
-                return "NULL"
-            case bool() | int():
-                return str(value).upper()
-            case Decimal():
-                return f"{value:f}"
-            case float():
-                return self.cast(f"'{value!r}'", "float")
-            case dt.datetime():
-                return f"TIMESTAMP '{value}'"
-            case dt.date():
-                return f"DATE '{value}'"
-        return self.string(str(value))
-
-    @abstractmethod
-    def text(self, value: str, kind: str) -> str:
-        """A value's one text form, the same on every engine; docs/vault.md defines it."""
-
-    @abstractmethod
-    def local_time(self, time: str, zone: str) -> str:
-        """A UTC timestamp as the clock shows it in a time zone."""
-
-    @abstractmethod
-    def utc_time(self, time: str, zone: str) -> str:
-        """The UTC timestamp at which the clock of a time zone shows a time. Of two it is the later, as in files."""
-
-    @abstractmethod
-    def days_between(self, first: str, last: str) -> str:
-        """For a select list: a row for each date from the first to the last."""
-
-    def date_part(self, unit: str, day: str) -> str:
-        return f"date_part('{unit}', {day})"
-
-    @abstractmethod
-    def expression(self, duckdb_sql: str, types: Types) -> str:
-        """A user's expression over columns of these types, in this engine's SQL, or a `ModelError`.
-
-        It may be a call of an aggregate function. Its columns are double-quoted, unqualified and spelled as in `types`.
-        """
-
-    @abstractmethod
-    def statement(self, duckdb_sql: str, tables: Mapping[str, Table]) -> str:
-        """A model's query (a view or a check) over these tables, by label, in this engine's SQL, or a `ModelError`."""
+    def delete(self, table: Table, relation: str, by: Columns) -> None:
+        self._write(inlined(f"DELETE FROM {table} t WHERE {sql.among(by, 't', relation)}"))

@@ -12,8 +12,8 @@ from pathlib import Path
 import duckdb
 
 from starvault import sql
-from starvault.engines import dml
-from starvault.engines.base import Engine, Options, Result, Row, WorkTable, name_taken, without_zones
+from starvault.engines.base import DatabaseEngine, Options, Result, Row, WorkTable, name_taken, without_zones
+from starvault.engines.dialect import Dialect
 from starvault.engines.local import failure
 from starvault.errors import Busy, EngineError, NoWarehouse
 from starvault.model.table import Columns, Table
@@ -33,7 +33,34 @@ _HELD = re.compile(
 )
 
 
-class DuckDB(Engine):
+class DuckDBDialect(Dialect):
+    """Users write DuckDB's SQL, so nothing is translated."""
+
+    title = "DuckDB"
+
+    def type_name(self, kind: str) -> str:
+        return in_duckdb(kind)
+
+    def text(self, value: str, kind: str) -> str:
+        plain = f"CAST({value} AS VARCHAR)"
+        if kind == "float":
+            return f"regexp_replace(printf('%.14e', {value} + 0.0), '\\.?0*e', 'e')"
+        if (size := digits(kind)) and size[1]:
+            plain = f"regexp_replace({plain}, '^(-?)\\.', '\\10.')" if size[0] == size[1] else plain
+            return f"rtrim(rtrim({plain}, '0'), '.')"
+        return value if kind == "text" else plain
+
+    def days_between(self, first: str, last: str) -> str:
+        return f"CAST(unnest(generate_series({first}, {last}, INTERVAL 1 DAY)) AS DATE)"
+
+    def expression(self, duckdb_sql: str, types: Types) -> str:
+        return duckdb_sql
+
+    def statement(self, duckdb_sql: str, tables: Mapping[str, Table]) -> str:
+        return duckdb_sql
+
+
+class DuckDBEngine(DuckDBDialect, DatabaseEngine):
     def __init__(self, options: Options, *, write: bool) -> None:
         super().__init__(options, write=write)
         self.path = options.folder / options.address
@@ -70,11 +97,11 @@ class DuckDB(Engine):
 
     def close(self) -> None:
         if self._is_unused:
-            self._let_go_on_windows()
+            self._detach_on_windows()
             self.path.unlink()
         super().close()
 
-    def _let_go_on_windows(self) -> None:
+    def _detach_on_windows(self) -> None:
         """There an open file can be neither deleted nor replaced. Elsewhere the lock is kept meanwhile."""
         if sys.platform == "win32":
             self.rows("USE memory; DETACH warehouse")
@@ -103,7 +130,8 @@ class DuckDB(Engine):
                 raise EngineError("A query only reads: give one SELECT statement.")
             columns = self.local.db.sql(select).columns
         except duckdb.Error as error:
-            raise failure(error) from None
+            with self.log.recording(self.title, select):  # it failed before it could run
+                raise failure(error) from None
         return Result(columns, map(without_zones, self.local.stream(select)))
 
     def fetch(self, select: str, types: Types) -> str:
@@ -118,14 +146,8 @@ class DuckDB(Engine):
     def take(self, relation: str, types: Types) -> str:
         return relation
 
-    def insert(self, table: Table, relation: str) -> int:
-        return int(self.value(dml.insert(table, relation)))
-
-    def update(self, table: Table, relation: str, columns: Columns) -> None:
-        self.rows(dml.update(table, relation, columns))
-
-    def delete(self, table: Table, relation: str, by: Columns) -> None:
-        self.rows(dml.delete(table, relation, by))
+    def _write(self, statement: str) -> int:
+        return int(self.value(statement))
 
     def exists(self, table: Table) -> bool:
         return bool(
@@ -150,15 +172,8 @@ class DuckDB(Engine):
 
     def alter(self, table: Table, *, drop: Columns, add: Columns, widen: Columns) -> None:
         """Copy the table: DuckDB cannot both alter a table and update it in one transaction."""
-        if not (drop or add or widen):
-            return
-        cells = {
-            name: self.cast("NULL" if name in add else sql.quote(name), kind) for name, kind in table.columns.items()
-        }
-        copy = self.work("altered", f"SELECT {sql.aliased(cells)} FROM {table}")
-        self.drop(table)
-        self.create(table)
-        self.insert(table, copy.name)
+        if drop or add or widen:
+            self._alter_by_copy(table, add)
 
     def drop(self, table: Table) -> None:
         self.rows(f"DROP TABLE {table}")
@@ -189,7 +204,7 @@ class DuckDB(Engine):
                 CHECKPOINT purged;
                 DETACH purged""")
             _copy_access(file, copy)
-            self._let_go_on_windows()
+            self._detach_on_windows()
             copy.replace(file)
         except (EngineError, OSError) as error:
             raise EngineError(
@@ -205,33 +220,6 @@ class DuckDB(Engine):
         if (file.stat().st_uid, file.stat().st_gid) != (before.st_uid, before.st_gid):
             left.append(f"{file} now belongs to you. Have root run: chown {before.st_uid}:{before.st_gid} {file}")
         return left
-
-    def type_name(self, kind: str) -> str:
-        return in_duckdb(kind)
-
-    def text(self, value: str, kind: str) -> str:
-        plain = f"CAST({value} AS VARCHAR)"
-        if kind == "float":
-            return f"regexp_replace(printf('%.14e', {value} + 0.0), '\\.?0*e', 'e')"
-        if (size := digits(kind)) and size[1]:
-            plain = f"regexp_replace({plain}, '^(-?)\\.', '\\10.')" if size[0] == size[1] else plain
-            return f"rtrim(rtrim({plain}, '0'), '.')"
-        return value if kind == "text" else plain
-
-    def local_time(self, time: str, zone: str) -> str:
-        return f"timezone({sql.string(zone)}, timezone('UTC', {time}))"
-
-    def utc_time(self, time: str, zone: str) -> str:
-        return f"timezone('UTC', timezone({sql.string(zone)}, {time}))"
-
-    def days_between(self, first: str, last: str) -> str:
-        return f"CAST(unnest(generate_series({first}, {last}, INTERVAL 1 DAY)) AS DATE)"
-
-    def expression(self, duckdb_sql: str, types: Types) -> str:
-        return duckdb_sql
-
-    def statement(self, duckdb_sql: str, tables: Mapping[str, Table]) -> str:
-        return duckdb_sql
 
 
 def _holder(refusal: str) -> str:

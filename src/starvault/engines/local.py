@@ -8,6 +8,7 @@ import duckdb
 import msgspec
 
 from starvault import sql
+from starvault.engines.sql_log import SqlLog, active_log
 from starvault.engines.temporary import TemporaryFolder
 from starvault.errors import EngineError
 from starvault.model.types import Types, in_duckdb
@@ -18,7 +19,10 @@ def failure(error: duckdb.Error) -> EngineError:
 
 
 class LocalDuckDB:
-    def __init__(self, memory_limit: str | None = None) -> None:
+    """A database in memory, with a temporary folder, `scratch`. A DuckDB warehouse is attached to it."""
+
+    def __init__(self, memory_limit: str | None = None, log: SqlLog | None = None) -> None:
+        self._log = log or active_log()
         self._scratch = TemporaryFolder()
         self.scratch = self._scratch.path
         self._serial = count(1)
@@ -36,7 +40,8 @@ class LocalDuckDB:
             db = duckdb.connect(config=self._config)
         except duckdb.Error as error:
             raise failure(error) from None
-        return db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        self.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'", db)
+        return db
 
     def reconnect(self) -> None:
         """Start again, without the tables and attached files. `scratch` stays."""
@@ -50,18 +55,31 @@ class LocalDuckDB:
     def fresh_name(self, purpose: str) -> str:
         return f"_local_{purpose}_{next(self._serial)}"
 
+    def execute(self, statement: str, connection: duckdb.DuckDBPyConnection) -> list[tuple[Any, ...]]:
+        """Run and log a statement on `db` or on one of its cursors. Errors are DuckDB's own."""
+        with self._log.recording("DuckDB", statement) as entry:
+            rows = connection.execute(statement).fetchall()
+            match [column[0] for column in connection.description or []]:
+                case ["Count"]:  # of the rows that were written
+                    entry.rows = rows[0][0] if rows else None
+                case columns if columns != ["Success"]:
+                    entry.rows = len(rows)
+            return rows
+
     def rows(self, statement: str) -> list[tuple[Any, ...]]:
         try:
-            return self.db.execute(statement).fetchall()
+            return self.execute(statement, self.db)
         except duckdb.Error as error:
             raise failure(error) from None
 
     def stream(self, select: str) -> Iterator[tuple[Any, ...]]:
         """A query's rows. No other statement may run until they have been read."""
         try:
-            result = self.db.execute(select)
-            while batch := result.fetchmany(10_000):
-                yield from batch
+            with self._log.recording("DuckDB", select) as entry:
+                result, entry.rows = self.db.execute(select), 0
+                while batch := result.fetchmany(10_000):
+                    entry.rows += len(batch)
+                    yield from batch
         except duckdb.Error as error:
             raise failure(error) from None
 

@@ -1,26 +1,33 @@
-"""The engine's interface in PostgreSQL's SQL."""
+"""The engine's interface in PostgreSQL's SQL, with the indexes, statistics and privileges that it keeps up."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from starvault import sql
-from starvault.engines import dml
-from starvault.engines.base import Engine, Options, Result, Row, WorkTable, name_taken
-from starvault.engines.postgres import plans, privileges, transfer, upkeep
-from starvault.engines.postgres.session import NameTaken, Session
+from starvault.engines.base import DatabaseEngine, Options, Result, Row, WorkTable, name_taken
+from starvault.engines.postgres.dialect import PostgresDialect
+from starvault.engines.postgres.session import (
+    SETTINGS,
+    NameTaken,
+    PostgresSession,
+    download,
+    name_hash,
+    stored_name,
+    truncated,
+    upload,
+    without_quadratic_plan,
+)
 from starvault.errors import EngineError
 from starvault.model.table import Columns, Table
-from starvault.model.types import Types, digits
+from starvault.model.types import Types
 from starvault.sql.query import inlined
 
-TYPES = {"integer": "bigint", "float": "double precision"}
-BY_BYTES = 'COLLATE "C"'
 
-
-class Postgres(Engine):
+class PostgresEngine(PostgresDialect, DatabaseEngine):
     def __init__(self, options: Options, *, write: bool) -> None:
         super().__init__(options, write=write)
-        self.session = Session(options, write=write)
+        self.session = PostgresSession(options, write=write)
         self._unindexed: dict[str, Table] = {}  # an index is built faster after the rows are in
         self._sizes: dict[str, int] = {}  # of work tables
 
@@ -57,14 +64,14 @@ class Postgres(Engine):
         return self._run(statement)
 
     def _run(self, statement: str) -> int:
-        with plans.guarded(self.session, statement, self._sizes):
+        with without_quadratic_plan(self.session, statement, self._sizes):
             return self.session.run(statement)
 
     # Reading
 
     def rows(self, select: str) -> list[Row]:
         select = inlined(select)
-        with plans.guarded(self.session, select, self._sizes):
+        with without_quadratic_plan(self.session, select, self._sizes):
             return self.session.rows(select)
 
     def query(self, select: str) -> Result:
@@ -72,8 +79,8 @@ class Postgres(Engine):
 
     def fetch(self, select: str, types: Types) -> str:
         select = inlined(select)
-        with plans.guarded(self.session, select, self._sizes):
-            return transfer.download(self.session, select, types, self.local)
+        with without_quadratic_plan(self.session, select, self._sizes):
+            return download(self.session, select, types, self.local)
 
     # Work tables
 
@@ -104,24 +111,13 @@ class Postgres(Engine):
         name = self.fresh_name("taken")
         with self._temporary(name) as life:
             self.session.run(f"CREATE TEMP TABLE {name} ({self._columns(types)}) {life}")
-            self._sizes[name] = transfer.upload(self.local, relation, types, self.session, name)
+            self._sizes[name] = upload(self.local, relation, types, self.session, name)
         return name
-
-    # Writing
-
-    def insert(self, table: Table, relation: str) -> int:
-        return self._write(dml.insert(table, relation))
-
-    def update(self, table: Table, relation: str, columns: Columns) -> None:
-        self._write(dml.update(table, relation, columns))
-
-    def delete(self, table: Table, relation: str, by: Columns) -> None:
-        self._write(dml.delete(table, relation, by))
 
     # Structure
 
     def _stored_as(self, kind: str) -> str:
-        return f"text {BY_BYTES}" if kind == "text" else self.type_name(kind)
+        return 'text COLLATE "C"' if kind == "text" else self.type_name(kind)
 
     def _columns(self, types: Types) -> str:
         return sql.listed(f"{sql.quote(name)} {self._stored_as(kind)}" for name, kind in types.items())
@@ -132,21 +128,21 @@ class Postgres(Engine):
             self.tune(table, 0)
 
     def exists(self, table: Table) -> bool:
-        return bool(self.rows(f"SELECT 1 FROM pg_class WHERE relkind IN ('r', 'p') AND oid = {upkeep.oid(table)}"))
+        return bool(self.rows(f"SELECT 1 FROM pg_class WHERE relkind IN ('r', 'p') AND oid = {_oid(table)}"))
 
     def create(self, table: Table) -> None:
         self._create(table, f"CREATE TABLE {table} ({self._columns(table.columns)})")
         self._index_later(table)
 
     def _create(self, table: Table, statement: str) -> None:
-        upkeep.create_schema(self.session, table.schema)
+        _create_schema(self.session, table.schema)
         try:
             self._write(statement)
         except NameTaken:
             raise name_taken(table) from None
 
     def alter(self, table: Table, *, drop: Columns, add: Columns, widen: Columns) -> None:
-        upkeep.drop_stale_indexes(self.session, table)
+        _drop_stale_indexes(self.session, table)
         changes = sql.listed(
             (f"DROP {sql.quote(name)}" for name in drop),
             (f"ADD {sql.quote(name)} {self._stored_as(table.columns[name])}" for name in add),
@@ -154,7 +150,7 @@ class Postgres(Engine):
         )
         if changes:
             self._write(f"ALTER TABLE {table} {changes}")
-            upkeep.analyze(self.session, table)
+            _analyze(self.session, table)
         self._index_later(table)
 
     def drop(self, table: Table) -> None:
@@ -169,56 +165,194 @@ class Postgres(Engine):
 
     def tune(self, table: Table, changed: int) -> None:
         if new := self._unindexed.pop(table.label, None):
-            upkeep.build_indexes(self.session, new)
-        if new or (changed and upkeep.is_stale(self.session, table, changed)):
-            upkeep.analyze(self.session, table)
+            _build_indexes(self.session, new)
+        if new or (changed and _is_stale(self.session, table, changed)):
+            _analyze(self.session, table)
 
     def grant_select(self, tables: Sequence[Table], roles: Sequence[str], revoked: Sequence[str]) -> None:
-        privileges.grant_select(self.session, tables, roles, revoked)
+        _grant_select(self.session, tables, roles, revoked)
 
     def revoke_schema(self, schema: str, roles: Sequence[str], kept: Sequence[Table]) -> list[str]:
-        return privileges.revoke_schema(self.session, schema, roles, kept)
+        return _revoke_schema(self.session, schema, roles, kept)
 
     def _purge(self, tables: Sequence[Table]) -> list[str]:
-        return upkeep.purge(self.session, tables)
+        return _vacuum(self.session, tables)
 
-    # Dialect
 
-    def type_name(self, kind: str) -> str:
-        return TYPES.get(kind, kind)
+# Indexes, statistics and the removal of old values
 
-    def cast(self, value: str, kind: str) -> str:
-        cast = super().cast(value, kind)
-        return f"({cast} {BY_BYTES})" if kind == "text" else cast
+_OUR_INDEX = re.compile(r".*_(pk|ix)_[0-9a-f]{8}", re.DOTALL)
+STALE = 0.1  # the share of a table's rows that must change before its statistics are refreshed
+# Readers in this database or on a standby, and writers in any database. Autovacuum, which has no user, keeps nothing.
+# Only these columns of pg_stat_activity are shown for other roles' sessions.
+_HOLDERS_OF_OLD_ROWS = """
+    SELECT 'pid ' || pid FROM pg_stat_activity
+    WHERE pid <> pg_backend_pid() AND usesysid IS NOT NULL
+    AND (backend_xid IS NOT NULL OR backend_xmin IS NOT NULL AND coalesce(datname = current_database(), TRUE))
+    UNION ALL SELECT 'prepared transaction ' || gid FROM pg_prepared_xacts
+    UNION ALL SELECT 'replication slot ' || slot_name FROM pg_replication_slots WHERE xmin IS NOT NULL"""
 
-    def string(self, text: str) -> str:
-        return f"({sql.string(text)} {BY_BYTES})"
 
-    def text(self, value: str, kind: str) -> str:
-        if kind == "float":
-            scientific = f"regexp_replace(ltrim(to_char(({value}) + 0, '9.99999999999999EEEE')), '\\.?0*e', 'e')"
-            value = f"""CASE {self.cast(value, "float")}
-                WHEN 'NaN' THEN 'nan' WHEN 'Infinity' THEN 'inf' WHEN '-Infinity' THEN '-inf' ELSE {scientific} END"""
-        elif digits(kind):
-            value = f"trim_scale({value})"
-        return value if kind == "text" else self.cast(value, "text")
+def _oid(table: Table) -> str:
+    """A query of the table's number in the catalogue. It needs no privilege on the schema."""
+    return f"""(
+        SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE n.nspname = {sql.string(table.schema)} AND c.relname = {sql.string(stored_name(table.name))})"""
 
-    def local_time(self, time: str, zone: str) -> str:
-        # A leading colon makes `CET` the zone, with its summer time, and not the abbreviation of a fixed offset.
-        return f"timezone({sql.string(':' + zone)}, timezone('UTC', {time}))"
 
-    def utc_time(self, time: str, zone: str) -> str:
-        return f"timezone('UTC', timezone({sql.string(':' + zone)}, {time}))"
+def _create_schema(session: PostgresSession, schema: str) -> None:
+    """IF NOT EXISTS would need the right to create schemas even where an administrator has made them."""
+    if not session.rows(f"SELECT 1 FROM pg_namespace WHERE nspname = {sql.string(schema)}"):
+        session.run(f"CREATE SCHEMA {sql.quote(schema)}")
 
-    def days_between(self, first: str, last: str) -> str:
-        return f"{first} + generate_series(0, {last} - {first})"
 
-    def expression(self, duckdb_sql: str, types: Types) -> str:
-        from starvault.engines import translation
+def _indexes(table: Table) -> dict[str, str]:
+    """The statement that builds each index, by name. One that starts another is left out."""
 
-        return translation.expression(duckdb_sql, types, "postgres")
+    def name(kind: str, columns: Columns) -> str:
+        return f"{truncated('_'.join((table.name, *columns)), 51)}_{kind}_{name_hash(repr((table.name, columns)))}"
 
-    def statement(self, duckdb_sql: str, tables: Mapping[str, Table]) -> str:
-        from starvault.engines import translation
+    wanted = [table.key, *table.indexes, *table.unique, table.cluster_by]
+    statements = {
+        name("ix", columns): f"CREATE INDEX {sql.quote(name('ix', columns))} ON {table} ({sql.names(columns)})"
+        for columns in wanted
+        if columns
+        and columns != table.key
+        and not any(other != columns and other[: len(columns)] == columns for other in wanted)
+    }
+    if table.key:
+        key = name("pk", table.key)
+        statements[key] = f"ALTER TABLE {table} ADD CONSTRAINT {sql.quote(key)} PRIMARY KEY ({sql.names(table.key)})"
+    return statements
 
-        return translation.statement(duckdb_sql, tables, "postgres")
+
+def _built(session: PostgresSession, table: Table) -> set[str]:
+    """The table's indexes, but for those that someone else added."""
+    names = session.rows(
+        f"SELECT c.relname FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid WHERE i.indrelid = {_oid(table)}"
+    )
+    return {name for (name,) in names if _OUR_INDEX.fullmatch(name)}
+
+
+def _build_indexes(session: PostgresSession, table: Table) -> None:
+    built = _built(session, table)
+    for name, statement in _indexes(table).items():
+        if name not in built:
+            session.run(statement)
+
+
+def _drop_stale_indexes(session: PostgresSession, table: Table) -> None:
+    for name in _built(session, table) - set(_indexes(table)):
+        if name[-11:-9] == "ix":
+            session.run(f"DROP INDEX {sql.quote(name, table.schema)}")
+            continue
+        key = session.rows(f"""
+            SELECT attname FROM pg_attribute JOIN pg_index ON indrelid = attrelid AND attnum = ANY (indkey)
+            WHERE indisprimary AND indrelid = {_oid(table)}""")
+        freed = (f"ALTER {sql.quote(column)} DROP NOT NULL" for (column,) in key)
+        session.run(f"ALTER TABLE {table} DROP CONSTRAINT {sql.quote(name)}; ALTER TABLE {table} {sql.listed(freed)}")
+
+
+def _analyze(session: PostgresSession, table: Table) -> None:
+    session.run(f"""
+        SELECT set_config('default_statistics_target', reset_val, false) FROM pg_settings
+        WHERE name = 'default_statistics_target';
+        ANALYZE {table};
+        SET default_statistics_target = {SETTINGS["default_statistics_target"]}""")
+
+
+def _is_stale(session: PostgresSession, table: Table, changed: int) -> bool:
+    """Whether these changes, or the table's growth over several loads, have outdated its statistics."""
+    ((rows, pages, pages_now),) = session.rows(f"""
+        SELECT reltuples, relpages, pg_relation_size(oid) / current_setting('block_size')::int
+        FROM pg_class WHERE oid = {_oid(table)}""")
+    return bool(changed > STALE * rows or pages_now > (1 + STALE) * pages)
+
+
+def _vacuum(session: PostgresSession, tables: Sequence[Table]) -> list[str]:
+    """Rewrite the tables and the statistics, which hold samples of their values."""
+    left = ["PostgreSQL's write-ahead log, and any backup or replica, keeps the old values until it is recycled."]
+    if holders := [name for (name,) in session.rows(_HOLDERS_OF_OLD_ROWS)]:
+        left.append(
+            f"Open transactions ({sql.listed(holders)}) keep old rows in the tables' files."
+            " Run the command again when they have ended."
+        )
+    for table in tables:
+        session.run(f"VACUUM FULL {table}")
+        _analyze(session, table)
+    if session.rows("SELECT 1 FROM pg_database WHERE datname = current_database() AND pg_has_role(datdba, 'USAGE')"):
+        session.run("VACUUM FULL pg_catalog.pg_statistic")
+    else:
+        left.append("Old statistics may hold samples. Have the database's owner run VACUUM FULL pg_statistic.")
+    return left
+
+
+# What `readers` may read: starvault's own tables and views, and nothing else in their schema
+
+
+def _grant_select(
+    session: PostgresSession, tables: Sequence[Table], roles: Sequence[str], revoked: Sequence[str]
+) -> None:
+    """Only what is missing is granted, so that every run can afford the call."""
+    if not (tables and (roles or revoked)):
+        return
+    known = _known_roles(session)
+    if missing := [role for role in roles if role not in known]:
+        raise EngineError(f"PostgreSQL has no role {missing[0]}. Create it, or take it out of `readers`.")
+    schema, own = tables[0].schema, {stored_name(table.name) for table in tables}
+    for role in roles:
+        _grant_usage(session, schema, role)
+        if closed := own - _readable(session, schema, role).keys():
+            session.run(f"GRANT SELECT ON {_listed(schema, closed)} TO {sql.quote(role)}")
+    for role in known.intersection(revoked).difference(roles):
+        readable = _readable(session, schema, role).keys()
+        _revoke_select(session, schema, own & readable, role)
+        if readable <= own:  # or else the role needs the schema for someone else's tables
+            session.run(f"REVOKE USAGE ON SCHEMA {schema} FROM {sql.quote(role)}")
+
+
+def _revoke_schema(session: PostgresSession, schema: str, roles: Sequence[str], kept: Sequence[Table]) -> list[str]:
+    """What this session's role cannot have granted stays."""
+    own, closed = {stored_name(table.name) for table in kept}, set()
+    for role in _known_roles(session).intersection(roles):
+        session.run(f"ALTER DEFAULT PRIVILEGES IN SCHEMA {schema} REVOKE SELECT ON TABLES FROM {sql.quote(role)}")
+        others = {name for name, is_our_grant in _readable(session, schema, role).items() if is_our_grant} - own
+        _revoke_select(session, schema, others, role)
+        closed |= others
+    return [f"{schema}.{name}" for name in sorted(closed)]
+
+
+def _known_roles(session: PostgresSession) -> set[str]:
+    return {name for (name,) in session.rows("SELECT rolname FROM pg_roles")}
+
+
+def _readable(session: PostgresSession, schema: str, role: str) -> dict[str, bool]:
+    """The tables and views that a role was granted, and whether this session's role can have made the grant."""
+    return dict(
+        session.rows(f"""
+            SELECT c.relname, bool_or(pg_has_role(acl.grantor, 'USAGE') AND acl.grantee <> c.relowner)
+            FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+            CROSS JOIN aclexplode(coalesce(c.relacl, acldefault('r', c.relowner))) acl
+            JOIN pg_roles r ON r.oid = acl.grantee
+            WHERE n.nspname = {sql.string(schema)} AND r.rolname = {sql.string(role)}
+            AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND acl.privilege_type = 'SELECT'
+            GROUP BY c.relname""")
+    )
+
+
+def _grant_usage(session: PostgresSession, schema: str, role: str) -> None:
+    """Without the right to grant it, PostgreSQL only warns."""
+    lacks_usage = f"SELECT 1 WHERE NOT has_schema_privilege({sql.string(role)}, {sql.string(schema)}, 'USAGE')"
+    if session.rows(lacks_usage):
+        session.run(statement := f"GRANT USAGE ON SCHEMA {schema} TO {sql.quote(role)}")
+        if session.rows(lacks_usage):
+            raise EngineError(f"{role} is in `readers`, but may not use the schema. Have its owner run: {statement}")
+
+
+def _revoke_select(session: PostgresSession, schema: str, names: Collection[str], role: str) -> None:
+    if names:
+        session.run(f"REVOKE SELECT ON {_listed(schema, names)} FROM {sql.quote(role)}")
+
+
+def _listed(schema: str, names: Collection[str]) -> str:
+    return sql.names(sorted(names), schema)

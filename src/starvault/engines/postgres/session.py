@@ -1,10 +1,11 @@
-"""One connection: its address, its settings, its lock and its errors."""
+"""One connection to PostgreSQL: its address, settings, lock and errors, and how statements and rows reach it."""
 
+import hashlib
 import os
 import re
 import secrets
 import socket
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import unquote
@@ -13,9 +14,12 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
+from starvault import sql
 from starvault.engines.base import Options, Result, Row, without_zones
-from starvault.engines.postgres.names import shortened
+from starvault.engines.local import LocalDuckDB
+from starvault.engines.sql_log import LogEntry, active_log
 from starvault.errors import Busy, EngineError, ModelError
+from starvault.model.types import Types, in_duckdb
 
 LOCK = (0x73746172, 0x7661756C)  # "star", "vaul"; advisory locks are per database
 
@@ -66,9 +70,9 @@ def parameters(address: str) -> dict[str, Any]:
     """What an address says. Passwords are taken out before libpq reads it, as libpq quotes what it cannot parse."""
     private = {name: unquote(value) for name, value in _PASSWORD.findall(address)}
     address = _PASSWORD.sub("", address).rstrip("?&")
-    if found := _USER.fullmatch(address):
-        address = found[1] + found[4]
-        private = {"user": unquote(found[2]), "password": unquote(found[3])} | private
+    if parts := _USER.fullmatch(address):
+        address = parts[1] + parts[4]
+        private = {"user": unquote(parts[2]), "password": unquote(parts[3])} | private
     try:
         given = conninfo_to_dict(address)
     except psycopg.Error:
@@ -88,8 +92,9 @@ class NameTaken(EngineError):
     """A table, view or type has the name that a statement would give."""
 
 
-class Session:
+class PostgresSession:
     def __init__(self, options: Options, *, write: bool) -> None:
+        self._log = active_log()
         self._timeout = options.lock_timeout
         self._token = secrets.token_hex(8)
         self._originals: dict[str, str] = {}
@@ -124,7 +129,7 @@ class Session:
         self.run("; ".join(f"SET {name} = '{value}'" for name, value in settings.items()))
         for name, value in OPTIONAL_SETTINGS.items():
             with self._explained(), suppress(psycopg.errors.InvalidParameterValue):
-                self._db.execute(f"SET {name} = '{value}'".encode())
+                self._execute(f"SET {name} = '{value}'")
 
     def _lock(self) -> None:
         try:
@@ -154,7 +159,7 @@ class Session:
         self._stop_reading()
         if self._db.info.transaction_status == TransactionStatus.IDLE:
             with suppress(psycopg.Error):  # so that the lock is free on return, and not a moment later
-                self._db.execute("SELECT pg_advisory_unlock_all()")
+                self._execute("SELECT pg_advisory_unlock_all()")
         self._db.close()
 
     @property
@@ -191,21 +196,31 @@ class Session:
                 "PostgreSQL: " + " ".join(f"{part[:500].rstrip('.')}." for part in parts if part)
             ) from None
 
-    def _encoded(self, statement: str) -> bytes:
+    @contextmanager
+    def _sending(self, statement: str) -> Iterator[tuple[bytes, LogEntry]]:
+        """Around a statement: gives it as the server must get it, and its entry in the SQL log."""
         if "\0" in statement:  # libpq would cut the statement there
             raise EngineError("PostgreSQL cannot store text that holds a NUL character.")
-        return shortened(statement, self._originals).encode()
+        statement = _with_stored_names(statement, self._originals)
+        with self._log.recording("PostgreSQL", statement) as entry:
+            yield statement.encode(), entry
+
+    def _execute(self, statement: str) -> psycopg.Cursor[Row]:
+        with self._sending(statement) as (encoded, entry):
+            cursor = self._db.execute(encoded)
+            entry.rows = cursor.rowcount if cursor.rowcount >= 0 else None
+            return cursor
 
     def run(self, statement: str) -> int:
         """Run statements, and count the rows of the first."""
         self._stop_reading()
         with self._explained():
-            return self._db.execute(self._encoded(statement)).rowcount
+            return self._execute(statement).rowcount
 
     def rows(self, select: str) -> list[Row]:
         self._stop_reading()
         with self._explained():
-            cursor = self._db.execute(self._encoded(select))
+            cursor = self._execute(select)
             return cursor.fetchall() if cursor.description else []
 
     def commit(self) -> None:
@@ -218,15 +233,18 @@ class Session:
         """The server has rolled back already if the connection is lost."""
         self._stop_reading()
         try:
-            self._db.rollback()
+            if self._db.info.transaction_status != TransactionStatus.IDLE:
+                self._execute("ROLLBACK")
         except psycopg.Error:
             self._db.close()
 
     @contextmanager
     def copy(self, statement: str) -> Iterator[psycopg.Copy]:
         self._stop_reading()
-        with self._explained(), self._db.cursor() as cursor, cursor.copy(self._encoded(statement)) as copy:
-            yield copy
+        with self._explained(), self._sending(statement) as (encoded, entry), self._db.cursor() as cursor:
+            with cursor.copy(encoded) as copy:
+                yield copy
+            entry.rows = cursor.rowcount
 
     def read(self, select: str) -> Result:
         """Stream a query that may not write. The next statement ends it."""
@@ -237,19 +255,154 @@ class Session:
     def _stream(self, select: str) -> Generator[Any, None, None]:
         """The names of the columns, then the rows. A cursor takes one SELECT and nothing else."""
         with self._explained(), self._db.transaction(force_rollback=True):
-            self._db.execute("SET LOCAL transaction_read_only = on; SET LOCAL cursor_tuple_fraction = 1")
-            with self._db.cursor("query") as cursor:
+            self._execute("SET LOCAL transaction_read_only = on; SET LOCAL cursor_tuple_fraction = 1")
+            with self._sending(select) as (encoded, entry), self._db.cursor("query") as cursor:
                 try:
-                    cursor.execute(self._encoded(select))
+                    cursor.execute(encoded)
                 except (psycopg.errors.SyntaxError, psycopg.errors.FeatureNotSupported) as error:
                     raise EngineError(
                         f"A query only reads: give one SELECT statement. PostgreSQL: {error.diag.message_primary}."
                     ) from None
                 yield [self._originals.get(column.name, column.name) for column in cursor.description or []]
+                entry.rows = 0
                 while batch := cursor.fetchmany(10_000):
+                    entry.rows += len(batch)
                     yield from map(without_zones, batch)
 
     def _stop_reading(self) -> None:
         if self._reading:
             self._reading.close()
             self._reading = None
+
+
+# PostgreSQL cuts names at 63 bytes, so two long ones could become one. They are shortened with a hash instead.
+
+NAME_BYTES = 63
+_TOKENS = re.compile(
+    r"""  \bE'(?:[^'\\]|\\.)*' | '[^']*' | --[^\n]* | /\*.*?\*/ | \$(?P<tag>\w*)\$.*?\$(?P=tag)\$
+        | "(?P<quoted>(?:[^"]|"")*)" | \b(?P<plain>[a-z_]\w{63,})""",
+    re.VERBOSE | re.DOTALL | re.IGNORECASE,
+)
+
+
+def name_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def truncated(name: str, size: int) -> str:
+    return name.encode()[:size].decode(errors="ignore")
+
+
+def stored_name(name: str) -> str:
+    """The name under which the server knows a table or column."""
+    return name if len(name.encode()) <= NAME_BYTES else f"{truncated(name, NAME_BYTES - 9)}_{name_hash(name)}"
+
+
+def _with_stored_names(statement: str, originals: dict[str, str]) -> str:
+    """The statement with stored names. `originals` learns the name behind each one that changed."""
+
+    def shorten(token: re.Match[str]) -> str:
+        name = (token["quoted"] or "").replace('""', '"') or (token["plain"] or "").lower()
+        short = stored_name(name)
+        if short == name:
+            return token[0]
+        originals[short] = name
+        return '"' + short.replace('"', '""') + '"'
+
+    return _TOKENS.sub(shorten, statement)
+
+
+# One plan does not end: a nested loop over two large inputs, with no index. The planner picks it when it expects one
+# row of an input, as it does after a join on several columns. Nested loops cannot simply be turned off, as they are
+# also how a few keys find their rows in a large table.
+
+Node = dict[str, Any]
+
+SMALL = 1000  # rows of a work table
+PAIRS = 10_000_000  # that a loop may have to compare: about a second's work
+
+
+@contextmanager
+def without_quadratic_plan(session: PostgresSession, statement: str, sizes: Mapping[str, int]) -> Iterator[None]:
+    """Around a statement of a transaction. `sizes` has the rows of each work table."""
+    is_large = any(sizes.get(word, 0) > SMALL for word in set(re.findall(r"\b_\w+", statement)))
+    if is_large and session.in_transaction and re.search(r"\b(JOIN|EXISTS|UPDATE)\b", statement):
+        ((explained,),) = session.rows(f"EXPLAIN (FORMAT JSON) {statement}")
+        if any(_is_quadratic(node, sizes) for node in _nodes(explained[0]["Plan"])):
+            session.run("SET LOCAL enable_nestloop = off")
+            yield
+            session.run("SET LOCAL enable_nestloop = on")
+            return
+    yield
+
+
+def _nodes(node: Node) -> Iterator[Node]:
+    yield node
+    for child in node.get("Plans", []):
+        yield from _nodes(child)
+
+
+def _is_quadratic(node: Node, sizes: Mapping[str, int]) -> bool:
+    if node["Node Type"] != "Nested Loop":
+        return False
+
+    def most_rows(side: str) -> float:
+        """What the work tables beneath it hold, unless the planner expects more."""
+        child = next(child for child in node["Plans"] if child["Parent Relationship"] == side)
+        return float(max(max(sizes.get(part.get("Relation Name", ""), 0), part["Plan Rows"]) for part in _nodes(child)))
+
+    return " = " in node.get("Join Filter", "") and most_rows("Outer") * most_rows("Inner") > PAIRS
+
+
+# Rows cross between the local DuckDB and the server by COPY, through a CSV file.
+
+BLOCK = 1 << 18
+
+
+def upload(local: LocalDuckDB, relation: str, types: Types, session: PostgresSession, table: str) -> int:
+    """Fill a table, and count the rows."""
+    path = local.scratch / f"{table}.csv"
+    cells = sql.listed(f"CAST({sql.quote(name)} AS {in_duckdb(kind)})" for name, kind in types.items())
+    try:
+        ((rows,),) = local.rows(f"""
+            COPY (SELECT {cells} FROM {relation}) TO {sql.string(path)}
+            (FORMAT csv, HEADER false, FORCE_QUOTE *, NEW_LINE '\\n')""")
+        with path.open("rb") as file, session.copy(f"COPY {table} FROM STDIN (FORMAT csv)") as copy:
+            while block := file.read(BLOCK):
+                if b"\0" in block:
+                    raise _nul(local, relation, types)
+                copy.write(block)
+    finally:
+        path.unlink(missing_ok=True)
+    return int(rows)
+
+
+def _nul(local: LocalDuckDB, relation: str, types: Types) -> EngineError:
+    texts = [name for name, kind in types.items() if kind == "text"]
+    with_nul = sql.listed(f"max({name}) FILTER (contains({name}, chr(0)))" for name in map(sql.quote, texts))
+    name, value = next(
+        cell for cell in zip(texts, local.rows(f"SELECT {with_nul} FROM {relation}")[0], strict=True) if cell[1]
+    )
+    return EngineError(f"PostgreSQL cannot store the NUL character in {name}: {value[:80]!r}.")
+
+
+def download(session: PostgresSession, select: str, types: Types, local: LocalDuckDB) -> str:
+    name = local.fresh_name("fetched")
+    path = local.scratch / f"{name}.csv"
+    # A leading cell keeps a row of one NULL from being a blank line.
+    columns = sql.listed(f"c{number}: '{in_duckdb(kind)}'" for number, kind in enumerate(["integer", *types.values()]))
+    cells = sql.aliased({column: f"c{number}" for number, column in enumerate(types, 1)})
+    longest = 1 << 20
+    try:
+        statement = f"COPY (SELECT 0, {sql.names(types)} FROM ({select}) q) TO STDOUT (FORMAT csv)"
+        with path.open("wb") as file, session.copy(statement) as copy:
+            for row in copy:
+                longest = max(longest, file.write(row))
+        local.rows(f"""
+            CREATE TEMP TABLE {name} AS SELECT {cells}
+            FROM read_csv({sql.string(path)}, columns = {{{columns}}}, auto_detect = false, header = false,
+                          delim = ',', quote = '"', escape = '"', new_line = '\\n', allow_quoted_nulls = false,
+                          parallel = false, max_line_size = {2 * longest}, hive_partitioning = false)""")
+    finally:
+        path.unlink(missing_ok=True)
+    return name

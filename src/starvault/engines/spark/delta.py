@@ -1,13 +1,15 @@
-"""One Delta table, addressed by its folder."""
+"""One Delta table, addressed by its folder: the statements that write it, and what its log says of it."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
+
+import msgspec
 
 from starvault import sql
-from starvault.engines.spark.checksum import Checksum
-from starvault.engines.spark.dialect import location, quote
-from starvault.engines.spark.session import Session, reported
-from starvault.model.table import Table
+from starvault.engines.spark.dialect import location, quote, typed
+from starvault.engines.spark.session import WarehouseSession
+from starvault.model.table import Columns, Table
 
 PROPERTIES = {"delta.columnMapping.mode": "name", "delta.enableDeletionVectors": "true"}
 FULL_FILE = 32 << 20
@@ -17,7 +19,7 @@ SPARE_FILES = 16
 @dataclass(frozen=True)
 class DeltaTable:
     folder: Path
-    session: Session
+    session: WarehouseSession
 
     def __str__(self) -> str:
         return f"delta.{quote(location(self.folder))}"
@@ -27,15 +29,15 @@ class DeltaTable:
         commits = (path.stem for path in (self.folder / "_delta_log").glob("*.json"))
         return max((int(stem) for stem in commits if stem.isdigit()), default=None)
 
-    def checksum(self, version: int | None = None) -> Checksum | None:
+    def checksum(self, version: int | None = None) -> "Checksum | None":
         return Checksum.read(self.folder, (self.version() or 0) if version is None else version)
 
     def extent(self) -> tuple[int, int]:
         """The number and the bytes of the live files."""
         if checksum := self.checksum():
             return checksum.num_files, checksum.table_size_bytes
-        with reported():
-            (detail,) = self.session.spark.sql(f"DESCRIBE DETAIL {self}").collect()
+        with self.session.running(f"DESCRIBE DETAIL {self}") as (frame, _):
+            (detail,) = frame.collect()
         return detail.numFiles, detail.sizeInBytes
 
     def data_files(self) -> list[Path]:
@@ -80,3 +82,82 @@ class DeltaTable:
 
     def restore(self, version: int) -> None:
         self.session.run(f"RESTORE TABLE {self.scan()} TO VERSION AS OF {version}")
+
+
+class _File(msgspec.Struct, rename="camel"):
+    path: str
+    deletion_vector: dict[str, object] | None = None
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    schema_string: str
+    partition_columns: list[str]
+
+
+class Checksum(msgspec.Struct, rename="camel"):
+    """The summary that Delta's log may hold of a version. Reading it costs no Spark job."""
+
+    num_files: int
+    table_size_bytes: int
+    metadata: _Metadata
+    all_files: list[_File] | None = None
+
+    @classmethod
+    def read(cls, table: Path, version: int) -> "Checksum | None":
+        try:
+            return msgspec.json.decode((table / "_delta_log" / f"{version:020}.crc").read_bytes(), type=cls)
+        except (OSError, msgspec.DecodeError):
+            return None
+
+    def plain_files(self, table: Path) -> list[Path] | None:
+        """The Parquet files, if they are listed and hold exactly the table's rows."""
+        if self.all_files is None or len(self.all_files) != self.num_files or self.metadata.partition_columns:
+            return None
+        if any(file.deletion_vector or ":" in file.path for file in self.all_files):
+            return None
+        return [table / unquote(file.path) for file in self.all_files]
+
+    def physical_names(self, columns: Columns) -> Columns | None:
+        """What the files call the columns, if the table has exactly these."""
+        fields = msgspec.json.decode(self.metadata.schema_string)["fields"]
+        if tuple(field["name"] for field in fields) != columns:
+            return None
+        return tuple(field["metadata"].get("delta.columnMapping.physicalName", field["name"]) for field in fields)
+
+
+@dataclass(frozen=True)
+class RowChanges:
+    """The rows of `relation`, marked I, U or D in `_action`, meet the table's rows `by` some columns."""
+
+    table: Table
+    relation: str
+    actions: frozenset[str]
+    by: Columns
+    columns: Columns = ()  # those that an update sets
+
+    @property
+    def _match(self) -> str:
+        return sql.all_of([*(f"t.{quote(name)} = s.{quote(name)}" for name in self.by), "s._action <> 'I'"])
+
+    def merge(self, target: object) -> str:
+        names = [quote(name) for name in self.table.columns]
+        updates = sql.listed(f"{quote(name)} = s.{quote(name)}" for name in self.columns)
+        clauses = {
+            "D": "WHEN MATCHED AND s._action = 'D' THEN DELETE",
+            "U": f"WHEN MATCHED AND s._action = 'U' THEN UPDATE SET {updates}",
+            "I": f"""WHEN NOT MATCHED AND s._action = 'I'
+                     THEN INSERT ({sql.listed(names)}) VALUES ({sql.listed(f"s.{name}" for name in names)})""",
+        }
+        chosen = " ".join(clause for action, clause in clauses.items() if action in self.actions)
+        return f"MERGE INTO {target} t USING {self.relation} s ON {self._match} {chosen}"
+
+    def result(self, before: str) -> str:
+        types = self.table.columns
+        cells = {name: f"t.{quote(name)}" for name in types}
+        if "U" in self.actions:
+            cells |= {name: f"if(s._action = 'U', s.{quote(name)}, {cells[name]})" for name in self.columns}
+        kept = f"""
+            SELECT {sql.listed(f"{cell} AS {quote(name)}" for name, cell in cells.items())}
+            FROM {before} t LEFT JOIN {self.relation} s ON {self._match} WHERE s._action IS DISTINCT FROM 'D'"""
+        added = [f"SELECT {typed(types)} FROM {self.relation} s WHERE _action = 'I'"] if "I" in self.actions else []
+        return sql.union([f"SELECT {typed(types)} FROM ({kept})", *added])

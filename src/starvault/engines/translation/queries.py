@@ -7,13 +7,19 @@ from itertools import count
 from sqlglot import exp
 
 from starvault import sql
-from starvault.engines.translation.calls import call
+from starvault.engines.dialect import TargetDialect
 from starvault.engines.translation.casts import compared, convert
-from starvault.engines.translation.dialect import Dialect
-from starvault.engines.translation.parsing import only, parse, unsupported
-from starvault.engines.translation.scalars import Scalars, is_aggregate
-from starvault.engines.translation.scope import Column, Scope
-from starvault.engines.translation.values import Refused, Value, column_names, union_type
+from starvault.engines.translation.expressions import (
+    ColumnScope,
+    ExpressionTranslator,
+    NamedValue,
+    is_aggregate,
+    parse,
+    require_only,
+    unsupported,
+)
+from starvault.engines.translation.functions import call
+from starvault.engines.translation.values import Refused, Value, column_names, union_type, unmovable
 from starvault.model.table import Table
 from starvault.model.types import in_duckdb
 
@@ -21,16 +27,16 @@ _TAIL = ("with_", "order", "limit", "offset")
 
 
 @dataclass(frozen=True)
-class Query:
+class Relation:
     sql: str
-    columns: list[Column]  # as the user calls them; their values are the new names
+    columns: list[NamedValue]  # as the user calls them; their values are the new names
 
 
 @dataclass(frozen=True)
-class Statement:
-    d: Dialect
+class QueryTranslator:
+    d: TargetDialect
     tables: Mapping[str, Table]
-    named: Mapping[str, Query] = field(default_factory=dict)  # the common table expressions in sight
+    named: Mapping[str, Relation] = field(default_factory=dict)  # the common table expressions in sight
     serial: Iterator[int] = field(default_factory=lambda: count(1))
 
     def translated(self, duckdb_sql: str) -> str:
@@ -45,19 +51,19 @@ class Statement:
         label = f"{node.db}.{node.name}".lower()
         return next((table for table in self.tables.values() if table.label.lower() == label), None)
 
-    def _scalars(self, scope: Scope) -> Scalars:
-        def subquery(node: exp.Expr, outer: Scope) -> tuple[str, list[Value]]:
+    def _translator(self, scope: ColumnScope) -> ExpressionTranslator:
+        def subquery(node: exp.Expr, outer: ColumnScope) -> tuple[str, list[Value]]:
             query = self._query(node, outer)
-            if not self.d.is_postgres:
-                self.d.unmovable.add(query.sql)
+            if not self.d.let_is_subquery:
+                unmovable.get().add(query.sql)
             return query.sql, [column.value for column in query.columns]
 
-        return Scalars(self.d, scope, subquery)
+        return ExpressionTranslator(self.d, scope, subquery)
 
-    def _query(self, node: exp.Expr, outer: Scope | None, labels: list[str] | None = None) -> Query:
+    def _query(self, node: exp.Expr, outer: ColumnScope | None, labels: list[str] | None = None) -> Relation:
         """The query, with its columns under `labels` or new names."""
         if isinstance(node, exp.Subquery):
-            only(node, "this", "alias")
+            require_only(node, "this", "alias")
             return self._query(node.this, outer, labels)
         inner, definitions = self, []
         if with_ := node.args.get("with_"):
@@ -66,7 +72,7 @@ class Statement:
             for definition in with_.expressions:
                 name, query = f"w{next(self.serial)}", inner._query(definition.this, outer)
                 definitions.append(f"{name} AS ({query.sql})")
-                known = Query(name, _renamed(query.columns, definition))
+                known = Relation(name, _renamed(query.columns, definition))
                 inner = replace(inner, named={**inner.named, definition.alias.lower(): known})
         if isinstance(node, exp.Select):
             query = inner._select(node, outer, labels)
@@ -78,8 +84,8 @@ class Statement:
 
     # FROM
 
-    def _source(self, node: exp.Expr, outer: Scope | None) -> Query:
-        only(node, "this", "db", "alias")
+    def _source(self, node: exp.Expr, outer: ColumnScope | None) -> Relation:
+        require_only(node, "this", "db", "alias")
         if isinstance(node, exp.Subquery):
             query = self._query(node, outer)
             query = replace(query, sql=f"({query.sql})")
@@ -87,23 +93,26 @@ class Statement:
             query = self.named[node.name.lower()]
         elif isinstance(node, exp.Table) and (table := self._stored(node)):
             cells = {name: Value(sql.quote(name), in_duckdb(kind)) for name, kind in table.columns.items()}
-            query = Query(str(table), [Column("", name, value) for name, value in cells.items()])
+            query = Relation(str(table), [NamedValue("", name, value) for name, value in cells.items()])
         else:
             raise unsupported(node)
         return self._aliased(replace(query, columns=_renamed(query.columns, node)), node.alias_or_name)
 
-    def _aliased(self, query: Query, name: str) -> Query:
+    def _aliased(self, query: Relation, name: str) -> Relation:
         alias = f"t{next(self.serial)}"
-        columns = [Column(name, one.name, Value(f"{alias}.{one.value}", one.value.type)) for one in query.columns]
-        return Query(f"{query.sql} {alias}", columns)
+        columns = [
+            NamedValue(name, column.name, Value(f"{alias}.{column.value}", column.value.type))
+            for column in query.columns
+        ]
+        return Relation(f"{query.sql} {alias}", columns)
 
-    def _from(self, node: exp.Select, outer: Scope | None) -> Query:
+    def _from(self, node: exp.Select, outer: ColumnScope | None) -> Relation:
         if not node.args.get("from_"):
-            return Query("", [])
+            return Relation("", [])
         first = self._source(node.args["from_"].this, outer)
         text, columns = f" FROM {first.sql}", first.columns
         for join in node.args.get("joins") or []:
-            only(join, "this", "on", "using", "side", "kind")
+            require_only(join, "this", "on", "using", "side", "kind")
             if join.kind not in ("", "INNER", "OUTER", "CROSS"):
                 raise unsupported(join)
             if join.side in ("RIGHT", "FULL") and " CROSS JOIN " in text:  # a comma binds more loosely than JOIN
@@ -111,38 +120,40 @@ class Statement:
             right = self._source(join.this, outer)
             tests, columns = self._using(join, columns, right.columns)
             if join.args.get("on"):
-                tests.append(self._scalars(Scope(columns, outer)).condition(join.args["on"]))
+                tests.append(self._translator(ColumnScope(columns, outer)).condition(join.args["on"]))
             text += f" {join.side} JOIN {right.sql} ON {sql.all_of(tests)}" if tests else f" CROSS JOIN {right.sql}"
-        return Query(text, columns)
+        return Relation(text, columns)
 
-    def _using(self, join: exp.Join, left: list[Column], right: list[Column]) -> tuple[list[str], list[Column]]:
+    def _using(
+        self, join: exp.Join, left: list[NamedValue], right: list[NamedValue]
+    ) -> tuple[list[str], list[NamedValue]]:
         """Each pair of USING columns becomes one, in the left one's place."""
         tests, left, right = [], list(left), list(right)
         for name in (identifier.name for identifier in join.args.get("using") or []):
-            here, there = (next(n for n, one in enumerate(side) if one.is_called(name)) for side in (left, right))
+            here, there = (next(n for n, column in enumerate(side) if column.is_called(name)) for side in (left, right))
             pair = [left[here].value, right[there].value]
             tests.append("{} = {}".format(*compared(self.d, pair)))
             merged = call(self.d, "coalesce", pair) if join.side == "FULL" else pair[join.side == "RIGHT"]
-            left[here : here + 1] = [Column("", left[here].name, merged), replace(left[here], hidden=True)]
+            left[here : here + 1] = [NamedValue("", left[here].name, merged), replace(left[here], hidden=True)]
             right[there] = replace(right[there], hidden=True)
         return tests, left + right
 
     # SELECT
 
-    def _outputs(self, node: exp.Select, scope: Scope) -> Iterator[tuple[Column, bool]]:
+    def _outputs(self, node: exp.Select, scope: ColumnScope) -> Iterator[tuple[NamedValue, bool]]:
         """The select list, and whether each item holds an aggregate. It fills the scope's aliases."""
         totals: set[str] = set()
         for item in node.expressions:
             star = item.this if isinstance(item, exp.Column) else item
             if isinstance(star, exp.Star):
-                only(star, "except_")
+                require_only(star, "except_")
                 table, left_out = item.text("table"), star.args.get("except_") or []
-                for one in scope.columns:
-                    excluded = any(one.is_called(out.name, out.table or one.table) for out in left_out)
-                    if one.is_called(one.name, table) and not excluded:
-                        yield one, False
+                for column in scope.columns:
+                    excluded = any(column.is_called(out.name, out.table or column.table) for out in left_out)
+                    if column.is_called(column.name, table) and not excluded:
+                        yield column, False
                 continue
-            value = self._scalars(scope).stored(item.unalias())
+            value = self._translator(scope).stored(item.unalias())
             parts = list(item.walk(prune=lambda part: isinstance(part, exp.Query)))
             is_total = any(
                 is_aggregate(part) or (isinstance(part, exp.Column) and part.name in totals) for part in parts
@@ -150,43 +161,45 @@ class Statement:
             if item.alias:
                 scope.aliases[item.alias.lower()] = value
                 totals |= {item.alias} if is_total else set()
-            yield Column("", item.alias or (item.name if isinstance(item, exp.Column) else ""), value), is_total
+            yield NamedValue("", item.alias or (item.name if isinstance(item, exp.Column) else ""), value), is_total
 
-    def _group_keys(self, node: exp.Select, items: list[tuple[Column, bool]], scope: Scope) -> list[Value]:
+    def _group_keys(self, node: exp.Select, items: list[tuple[NamedValue, bool]], scope: ColumnScope) -> list[Value]:
         if not (group := node.args.get("group")):
             return []
-        only(group, "expressions", "all")
+        require_only(group, "expressions", "all")
         return [column.value for column, is_total in items if group.args.get("all") and not is_total] + [
-            items[int(key.name) - 1][0].value if key.is_int else self._scalars(scope).stored(key)
+            items[int(key.name) - 1][0].value if key.is_int else self._translator(scope).stored(key)
             for key in group.expressions
         ]
 
-    def _select(self, node: exp.Select, outer: Scope | None, labels: list[str] | None) -> Query:
-        only(node, "expressions", "from_", "joins", "where", "group", "having", "qualify", "distinct", *_TAIL)
+    def _select(self, node: exp.Select, outer: ColumnScope | None, labels: list[str] | None) -> Relation:
+        require_only(node, "expressions", "from_", "joins", "where", "group", "having", "qualify", "distinct", *_TAIL)
         source = self._from(node, outer)
-        scope = Scope(source.columns, outer)
+        scope = ColumnScope(source.columns, outer)
         items = list(self._outputs(node, scope))
         keys = self._group_keys(node, items, scope)
         if computed := {key.sql for key in keys} - {column.value.sql for column in source.columns}:
-            self.d.unmovable.update(computed)  # engines do not recognise a key of GROUP BY there
-            scope = Scope(source.columns, outer)
+            unmovable.get().update(computed)  # engines do not recognise a key of GROUP BY there
+            scope = ColumnScope(source.columns, outer)
             items = list(self._outputs(node, scope))
             keys = self._group_keys(node, items, scope)
-        outputs, scalars, rest = [column for column, _ in items], self._scalars(scope), source.sql
+        outputs, translator, rest = [column for column, _ in items], self._translator(scope), source.sql
         if where := node.args.get("where"):
-            rest += f" WHERE {scalars.condition(where.this)}"
+            rest += f" WHERE {translator.condition(where.this)}"
         rest += f" GROUP BY {sql.listed(_position(key, outputs) for key in keys)}" if keys else ""
         if keys or any(is_total for _, is_total in items):
             ungrouped = frozenset(name for name in scope.aliases if scope.find(name) not in keys)
-            scalars = self._scalars(replace(scope, ungrouped=ungrouped))
-        tests = [scalars.condition(part.this) for part in (node.args.get("having"), node.args.get("qualify")) if part]
+            translator = self._translator(replace(scope, ungrouped=ungrouped))
+        tests = [
+            translator.condition(part.this) for part in (node.args.get("having"), node.args.get("qualify")) if part
+        ]
         # Spark's HAVING does not see an expression of GROUP BY, but a select list does. Windows come after HAVING.
         if node.args.get("having") and node.find(exp.Window):
             rest += f" HAVING {tests.pop(0)}"
-        return self._finished(node, outputs, rest, scalars, labels, tests)
+        return self._finished(node, outputs, rest, translator, labels, tests)
 
-    def _set_operation(self, node: exp.SetOperation, outer: Scope | None, labels: list[str] | None) -> Query:
-        only(node, "this", "expression", "distinct", *_TAIL)
+    def _set_operation(self, node: exp.SetOperation, outer: ColumnScope | None, labels: list[str] | None) -> Relation:
+        require_only(node, "this", "expression", "distinct", *_TAIL)
         if isinstance(node, exp.Intersect) and isinstance(node.this, exp.Union | exp.Except):
             raise Refused("INTERSECT after UNION or EXCEPT needs brackets")
         sides = [self._query(side, outer) for side in (node.this, node.expression)]
@@ -194,26 +207,28 @@ class Statement:
         types = [union_type(left.value, right.value) for left, right in pairs]
         selects = []
         for side in sides:
-            cells = (f"{convert(self.d, one.value, types[n])} AS c{n}" for n, one in enumerate(side.columns))
+            cells = (f"{convert(self.d, column.value, types[n])} AS c{n}" for n, column in enumerate(side.columns))
             selects.append(f"SELECT {sql.listed(cells)} FROM ({side.sql}) q")
         both = f" {node.key.upper()}{'' if node.args.get('distinct') else ' ALL'} ".join(selects)
-        named = [replace(one, value=Value(f"c{n}", types[n])) for n, one in enumerate(sides[0].columns)]
-        whole = self._aliased(Query(f"({both})", named), "")
-        scalars = self._scalars(Scope(whole.columns, outer))
-        return self._finished(node, whole.columns, f" FROM {whole.sql}", scalars, labels, [])
+        named = [replace(column, value=Value(f"c{n}", types[n])) for n, column in enumerate(sides[0].columns)]
+        whole = self._aliased(Relation(f"({both})", named), "")
+        translator = self._translator(ColumnScope(whole.columns, outer))
+        return self._finished(node, whole.columns, f" FROM {whole.sql}", translator, labels, [])
 
     def _finished(
         self,
         node: exp.Expr,
-        outputs: list[Column],
+        outputs: list[NamedValue],
         rest: str,
-        scalars: Scalars,
+        translator: ExpressionTranslator,
         labels: list[str] | None,
         tests: list[str],
-    ) -> Query:
+    ) -> Relation:
         """Add the select list, ORDER BY and LIMIT. Tests, and keys that are not selected, go in a subquery."""
-        cells = [self.d.cast("NULL", "integer") if one.value.sql == "NULL" else one.value.sql for one in outputs]
-        order, hidden = _order(node, outputs, scalars)
+        cells = [
+            self.d.cast("NULL", "integer") if column.value.sql == "NULL" else column.value.sql for column in outputs
+        ]
+        order, hidden = _order(node, outputs, translator)
         distinct = node.args.get("distinct") if isinstance(node, exp.Select) else None
         if distinct and (hidden or distinct.args.get("on")):
             raise Refused("DISTINCT ON, or DISTINCT ordered by what is not selected, is not supported: use QUALIFY")
@@ -224,38 +239,41 @@ class Statement:
         rest += f" ORDER BY {sql.listed(order)}" if order else ""
         for clause in ("limit", "offset"):
             if part := node.args.get(clause):
-                only(part, "expression")
-                rest += f" {clause.upper()} {int(scalars.value(part.expression).constant(clause.upper()))}"
+                require_only(part, "expression")
+                rest += f" {clause.upper()} {int(translator.value(part.expression).constant(clause.upper()))}"
         labels = labels or [f"c{next(self.serial)}" for _ in outputs]
         listed = sql.listed(f"{cell} AS {label}" for cell, label in zip(cells, labels, strict=True))
-        columns = [Column("", one.name, Value(labels[number], one.value.type)) for number, one in enumerate(outputs)]
-        return Query(f"SELECT {'DISTINCT ' * bool(distinct)}{listed}{rest}", columns)
+        columns = [
+            NamedValue("", column.name, Value(labels[number], column.value.type))
+            for number, column in enumerate(outputs)
+        ]
+        return Relation(f"SELECT {'DISTINCT ' * bool(distinct)}{listed}{rest}", columns)
 
 
-def _order(node: exp.Expr, outputs: list[Column], scalars: Scalars) -> tuple[list[str], list[str]]:
+def _order(node: exp.Expr, outputs: list[NamedValue], translator: ExpressionTranslator) -> tuple[list[str], list[str]]:
     """The items of ORDER BY, and the keys k0, k1… that it needs beside the select list."""
     order: list[str] = []
     hidden: list[str] = []
     for item in node.args["order"].expressions if node.args.get("order") else []:
         key = item.this
         if isinstance(key, exp.Var) and key.name.upper() == "ALL":
-            order += [scalars.order(item, str(number)) for number in range(1, len(outputs) + 1)]
+            order += [translator.order(item, str(number)) for number in range(1, len(outputs) + 1)]
             continue
         bare = isinstance(key, exp.Column) and not key.table
-        selected = next((one.value for one in outputs if bare and one.is_called(key.name)), None)
-        place = key.name if key.is_int else _position(selected or scalars.stored(key), outputs)
+        selected = next((column.value for column in outputs if bare and column.is_called(key.name)), None)
+        place = key.name if key.is_int else _position(selected or translator.stored(key), outputs)
         if not place.isdigit():
             hidden.append(place)
             place = f"q.k{len(hidden) - 1}"
-        order.append(scalars.order(item, place))
+        order.append(translator.order(item, place))
     return order, hidden
 
 
-def _position(value: Value, outputs: list[Column]) -> str:
+def _position(value: Value, outputs: list[NamedValue]) -> str:
     """A key of GROUP BY or ORDER BY: by its place in the select list, if it is there."""
-    return next((str(number) for number, one in enumerate(outputs, 1) if one.value.sql == value.sql), value.sql)
+    return next((str(number) for number, column in enumerate(outputs, 1) if column.value.sql == value.sql), value.sql)
 
 
-def _renamed(columns: list[Column], node: exp.Expr) -> list[Column]:
+def _renamed(columns: list[NamedValue], node: exp.Expr) -> list[NamedValue]:
     names = node.alias_column_names
-    return [replace(one, name=name) for one, name in zip(columns, names, strict=False)] + columns[len(names) :]
+    return [replace(column, name=name) for column, name in zip(columns, names, strict=False)] + columns[len(names) :]

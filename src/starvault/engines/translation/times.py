@@ -3,9 +3,8 @@
 import re
 from functools import partial
 
-from starvault.engines.translation.dialect import Dialect
-from starvault.engines.translation.functions import function
-from starvault.engines.translation.values import Interval, Refused, Value, evaluate
+from starvault.engines.dialect import TargetDialect
+from starvault.engines.translation.values import Interval, Refused, Value, evaluate, function
 
 MICROSECONDS = {"hour": 3_600_000_000, "minute": 60_000_000, "second": 1_000_000, "millisecond": 1000, "microsecond": 1}
 UNITS = {
@@ -16,11 +15,7 @@ UNITS = {
     "day": ("day", 1),
 } | {unit: ("microsecond", size) for unit, size in MICROSECONDS.items()}
 _SYNONYMS = {"dayofmonth": "day", "dayofweek": "dow", "weekday": "dow", "dayofyear": "doy", "weekofyear": "week"}
-_FIELDS = {unit: (unit, unit) for unit in ("year", "quarter", "month", "week", "day", "doy", "hour", "minute")} | {
-    "isodow": ("isodow", "dow_iso"),
-    "isoyear": ("isoyear", "yearofweek"),
-}
-_NAMES = {"B": ("FMMonth", "MMMM"), "b": ("Mon", "MMM"), "A": ("FMDay", "EEEE"), "a": ("Dy", "EEE"), "p": ("AM", "a")}
+_FIELDS = {"year", "quarter", "month", "week", "day", "doy", "hour", "minute", "isodow", "isoyear"}
 _PADDED = {
     "Y": ("year", 4),
     "G": ("isoyear", 4),
@@ -58,48 +53,36 @@ def constant_interval(duckdb_sql: str) -> Interval:
     return Interval("", "INTERVAL", parts=tuple((base, f"({count})") for base, count in totals.items() if count))
 
 
-def scaled(d: Dialect, span: Interval, factor: object) -> Interval:
+def scaled(d: TargetDialect, span: Interval, factor: object) -> Interval:
     times = d.cast(factor, "integer")
     return Interval("", "INTERVAL", parts=tuple((unit, f"({count} * {times})") for unit, count in span.parts))
 
 
-def add(d: Dialect, time: object, unit: str, count: str) -> str:
-    return d.either(f"({time} + {count} * INTERVAL '1 {unit}')", f"timestampadd({unit}, {count}, {time})")
-
-
-def shifted(d: Dialect, time: Value, span: Interval) -> str:
+def shifted(d: TargetDialect, time: Value, span: Interval) -> str:
     result = time.sql
     for unit, count in span.parts:
-        result = add(d, result, unit, count)
+        result = d.add_time(result, count, unit)
     return result
 
 
-def add_days(d: Dialect, date: object, days: object) -> str:
-    return f"({date} + {d.small(days)})"
-
-
-def days_between(d: Dialect, start: object, end: object) -> str:
+def days_between(d: TargetDialect, start: object, end: object) -> str:
     start, end = d.cast(start, "date"), d.cast(end, "date")
-    return d.cast(d.either(f"{end} - {start}", f"datediff({end}, {start})"), "integer")
+    return d.cast(d.subtract_dates(end, start), "integer")
 
 
-@function("epoch_us", "TIMESTAMP")
-def microseconds(d: Dialect, time: object) -> str:
-    return d.either(
-        d.cast(f"extract(epoch FROM {time}) * 1000000", "integer"), f"unix_micros(CAST({time} AS TIMESTAMP_LTZ))"
-    )
+function("epoch_us", "TIMESTAMP")(lambda d, time: d.epoch_microseconds(time))
 
 
-def part(d: Dialect, time: Value, unit: str) -> str:
+def part(d: TargetDialect, time: Value, unit: str) -> str:
     if unit == "epoch":
-        return f"({d.cast(microseconds(d, time), 'float')} / 1000000)"
+        return f"({d.cast(d.epoch_microseconds(time), 'float')} / 1000000)"
     if unit == "dow":
         return f"({part(d, time, 'isodow')} % 7)"
     if unit in ("second", "millisecond", "microsecond"):
         return d.cast(f"floor(extract(second FROM {time}) * {1_000_000 // MICROSECONDS[unit]})", "integer")
     if unit not in _FIELDS:
         raise Refused(f"the date part '{unit}' is not supported")
-    return d.cast(f"extract({d.either(*_FIELDS[unit])} FROM {time})", "integer")
+    return d.cast(f"extract({d.date_units.get(unit, unit)} FROM {time})", "integer")
 
 
 for _name in {*_FIELDS, *_SYNONYMS, *MICROSECONDS, "epoch"} - {"doy"}:
@@ -107,7 +90,7 @@ for _name in {*_FIELDS, *_SYNONYMS, *MICROSECONDS, "epoch"} - {"doy"}:
 
 
 @function("date_part datepart", "VARCHAR", "TIMESTAMP")
-def date_part(d: Dialect, unit: Value, time: Value) -> str:
+def date_part(d: TargetDialect, unit: Value, time: Value) -> str:
     return part(d, time, unit_named(unit.constant("a date part")))
 
 
@@ -119,12 +102,12 @@ def _unit(name: Value) -> str:
 
 
 @function("date_trunc datetrunc", "VARCHAR", "TIMESTAMP")
-def date_trunc(d: Dialect, unit: Value, time: Value) -> str:
+def date_trunc(d: TargetDialect, unit: Value, time: Value) -> str:
     return d.cast(f"date_trunc('{_unit(unit)}', {time})", "timestamp")
 
 
 @function("date_diff datediff", "VARCHAR", "TIMESTAMP")
-def date_diff(d: Dialect, unit: Value, start: Value, end: Value) -> str:
+def date_diff(d: TargetDialect, unit: Value, start: Value, end: Value) -> str:
     """The boundaries crossed; but weeks are whole sevens of days."""
     name = _unit(unit)
     base, size = UNITS[name]
@@ -134,24 +117,23 @@ def date_diff(d: Dialect, unit: Value, start: Value, end: Value) -> str:
     def count(time: Value) -> str:
         if base == "month":
             return d.quotient(f"({part(d, time, 'year')} * 12 + {part(d, time, 'month')} - 1)", size)
-        return d.quotient(microseconds(d, date_trunc(d, unit, time)), size)
+        return d.quotient(d.epoch_microseconds(date_trunc(d, unit, time)), size)
 
     return f"({count(end)} - {count(start)})"
 
 
 @function("make_date", "BIGINT")
-def make_date(d: Dialect, year: Value, month: Value, day: Value) -> str:
-    return f"make_date({d.small(year)}, {d.small(month)}, {d.small(day)})"
+def make_date(d: TargetDialect, year: Value, month: Value, day: Value) -> str:
+    return f"make_date({d.int32(year)}, {d.int32(month)}, {d.int32(day)})"
 
 
 @function("last_day", "TIMESTAMP")
-def last_day(d: Dialect, time: Value) -> str:
-    end = d.either(f"date_trunc('month', {time}) + INTERVAL '1 month -1 day'", f"last_day({time})")
-    return d.cast(end, "date")
+def last_day(d: TargetDialect, time: Value) -> str:
+    return d.cast(d.last_day(time), "date")
 
 
-def _name_of(d: Dialect, time: Value, code: str) -> str:
-    return f"{d.either('to_char', 'date_format')}({time}, {d.string(d.either(*_NAMES[code]))})"
+def _name_of(d: TargetDialect, time: Value, code: str) -> str:
+    return d.format_time(time, d.string(d.time_formats[code]))
 
 
 function("monthname", "TIMESTAMP")(partial(_name_of, code="B"))
@@ -159,12 +141,12 @@ function("dayname", "TIMESTAMP")(partial(_name_of, code="A"))
 
 
 @function("strftime", "TIMESTAMP", "VARCHAR")
-def strftime(d: Dialect, time: Value, pattern: Value) -> str:
+def strftime(d: TargetDialect, time: Value, pattern: Value) -> str:
     def piece(code: str) -> str:
         letter = code[-1]
         if not code.startswith("%") or code == "%%":
             return d.string(code.replace("%%", "%"))
-        if letter in _NAMES:
+        if letter in d.time_formats:
             return _name_of(d, time, letter)
         derived = {
             "y": (f"{part(d, time, 'year')} % 100", 2),

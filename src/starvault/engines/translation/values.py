@@ -1,13 +1,18 @@
-"""A translated value, and the type that DuckDB gives it."""
+"""What every translation works with: a translated value, the type that DuckDB gives it, and the allowed functions.
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+Types and constants are not worked out here. An empty DuckDB is asked for them.
+"""
+
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 
 from starvault import sql
+from starvault.engines.dialect import TargetDialect
 from starvault.model.table import Table
 from starvault.model.types import digits, from_duckdb, in_duckdb
 
@@ -46,10 +51,10 @@ class Value:
         return self.literal or ("NULL" if self.type == NULL else f"(SELECT CAST(NULL AS {self.type}))")
 
     def constant(self, what: str) -> Any:
-        found = evaluate(self.literal) if self.literal else None
-        if found is None:
+        constant = evaluate(self.literal) if self.literal else None
+        if constant is None:
             raise Refused(f"{what} must be a literal")
-        return found
+        return constant
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,9 @@ class Interval(Value):
     """An interval exists only on its way to a date or a timestamp. Its parts are integers, by unit."""
 
     parts: tuple[tuple[str, str], ...] = ()
+
+
+# Asking DuckDB
 
 
 def _connect() -> duckdb.DuckDBPyConnection:
@@ -110,3 +118,72 @@ def column_names(select: str, tables: Iterable[Table]) -> list[str]:
             return db.sql(select).columns
     except duckdb.Error as error:
         raise _refusal(error) from None
+
+
+# The allowed scalar functions and operators
+
+Translation = TypeVar("Translation", bound=Callable[..., str])
+
+
+@dataclass(frozen=True)
+class AllowedFunction:
+    translate: Callable[..., str]  # takes the dialect and the arguments
+    takes: tuple[str, ...]  # the DuckDB type that each argument is converted to; the last one repeats
+
+
+AS_GIVEN = "as given"  # in `takes`: the argument is not converted
+AS_RESULT = "as the result"  # it is converted to the type of the result
+FUNCTIONS: dict[str, AllowedFunction] = {}
+
+
+def function(names: str, *takes: str) -> Callable[[Translation], Translation]:
+    """Put a translation on the list of allowed functions, under each of these names of DuckDB's."""
+
+    def allow(translate: Translation) -> Translation:
+        FUNCTIONS.update(dict.fromkeys(names.split(), AllowedFunction(translate, takes)))
+        return translate
+
+    return allow
+
+
+def renamed(names: str, usual: str, *takes: str) -> None:
+    """Allow a function that needs at most another spelling: the dialect's own for its first name, or the usual."""
+
+    @function(names, *takes)
+    def translate(d: TargetDialect, *arguments: Value) -> str:
+        return d.functions.get(names.split()[0], usual).format(*arguments)
+
+
+# Long arguments
+
+SHORT = 200  # characters of SQL, up to which repeating an argument is cheaper than naming it
+LONGEST = 2_000_000
+# SQL of the running translation that would mean something else, or be refused, inside the dialect's `let`.
+unmovable: ContextVar[set[str]] = ContextVar("unmovable")
+
+
+def named_once(d: TargetDialect, arguments: list[Value], translate: Callable[..., Value]) -> Value:
+    """What `translate` makes of the arguments. It must be a function that computes each of them for every row.
+
+    Many translations repeat an argument, so nested calls would grow exponentially. A long one is given a name instead.
+    """
+    names = {
+        number: replace(value, sql=f"_argument{number}_")
+        for number, value in enumerate(arguments)
+        if len(value.sql) > SHORT and not value.literal
+    }
+
+    def with_names() -> Value:
+        return translate(*(names.get(number, value) for number, value in enumerate(arguments)))
+
+    if names:
+        trial = with_names().sql
+        names = {number: name for number, name in names.items() if trial.count(name.sql) > 1}
+    result = with_names()
+    if names:
+        named = {name.sql: arguments[number].sql for number, name in names.items()}
+        can_move = not any(part in text for part in unmovable.get() for text in (result.sql, *named.values()))
+        result = Value(d.let(named, result.sql), result.type) if can_move else translate(*arguments)
+    if len(result.sql) > LONGEST:
+        raise Refused(f"it needs more than {LONGEST:,} characters of SQL. Compute its inner part in a WITH clause")
+    return result

@@ -1,19 +1,94 @@
-"""The walk over an expression's tree."""
+"""Parses DuckDB SQL into a SQLGlot tree, resolves the names in an expression, and translates it node by node."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from sqlglot import exp
+from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.parsers.duckdb import DuckDBParser
 
 from starvault import sql
-from starvault.engines.translation import aggregates, strings, times
-from starvault.engines.translation.arguments import named_once
-from starvault.engines.translation.calls import call, typed
+from starvault.engines.dialect import TargetDialect
+from starvault.engines.translation import functions, times
 from starvault.engines.translation.casts import alike, cast, compared, convert, literal
-from starvault.engines.translation.dialect import Dialect
-from starvault.engines.translation.parsing import only, unsupported
-from starvault.engines.translation.scope import Scope
-from starvault.engines.translation.values import NULL, Interval, Refused, Value, type_of
+from starvault.engines.translation.functions import call, typed
+from starvault.engines.translation.text import like
+from starvault.engines.translation.values import NULL, Interval, Refused, Value, named_once, type_of, unmovable
+
+_WITH_KEYWORDS = ("CAST", "TRY_CAST", "EXTRACT", "POSITION", "SUBSTRING", "TRIM")
+
+
+class _Parser(DuckDBParser):
+    """Keeps each call as it was written: SQLGlot would merge functions that differ in their details."""
+
+    FUNCTIONS: ClassVar = {}
+    EXTRACT_FUNCTIONS: ClassVar = {}
+    FUNCTION_PARSERS: ClassVar = {name: DuckDBParser.FUNCTION_PARSERS[name] for name in _WITH_KEYWORDS}
+
+
+def parse(text: str) -> exp.Expr:
+    dialect = DuckDB()
+    try:
+        trees = [tree for tree in _Parser(dialect=dialect).parse(dialect.tokenize(text), text) if tree]
+    except ParseError as error:
+        raise Refused(
+            f"the syntax at `{error.errors[0]['highlight'] if error.errors else text}` is not supported"
+        ) from None
+    except SqlglotError:
+        raise Refused("its syntax is not supported") from None
+    trees = [tree for tree in trees if not isinstance(tree, exp.Semicolon)]
+    if len(trees) != 1:
+        raise Refused("it is not one statement")
+    return trees[0]
+
+
+def unsupported(node: exp.Expr) -> Refused:
+    return Refused(f"`{node.sql('duckdb', comments=False).strip()}` is not supported")
+
+
+def require_only(node: exp.Expr, *parts: str) -> None:
+    """Refuse a node that has any other part, so that no clause is dropped unseen."""
+    for name, part in node.args.items():
+        if part and name not in parts:
+            inner = part[0] if isinstance(part, list) else part
+            raise unsupported(inner if isinstance(inner, exp.Expr) and not isinstance(inner, exp.Identifier) else node)
+
+
+@dataclass(frozen=True)
+class NamedValue:
+    """A column that a query can name."""
+
+    table: str
+    name: str
+    value: Value
+    hidden: bool = False  # by USING: only its table's name reaches it
+
+    def is_called(self, name: str, table: str = "") -> bool:
+        return self.name.lower() == name.lower() and (self.table.lower() == table.lower() if table else not self.hidden)
+
+
+@dataclass(frozen=True)
+class ColumnScope:
+    """What a name means at a place in a query. As in DuckDB, letter case does not count, even in quotes."""
+
+    columns: list[NamedValue]
+    outer: "ColumnScope | None" = None
+    aliases: dict[str, Value] = field(default_factory=dict)  # of the select list; a column of that name comes first
+    ungrouped: frozenset[str] = frozenset()  # the aliases that come first, as their column is not in GROUP BY
+
+    def find(self, name: str, table: str = "") -> Value:
+        alias = None if table else self.aliases.get(name.lower())
+        if alias and name.lower() in self.ungrouped:
+            return alias
+        value = next((column.value for column in self.columns if column.is_called(name, table)), alias)
+        if value:
+            return value
+        if self.outer:
+            return self.outer.find(name, table)
+        raise Refused(f"there is no column {f'{table}.' if table else ''}{name}")
+
 
 _OPERATORS = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.IntDiv: "//", exp.Mod: "%", exp.DPipe: "||"}
 _CALLS: dict[type, tuple[str, ...]] = {
@@ -38,14 +113,14 @@ _COMPARISONS: dict[type, str] = {
 def is_aggregate(node: exp.Expr) -> bool:
     call = node.parent if isinstance(node.parent, exp.Filter) else node
     over_window = isinstance(call.parent, exp.Window) and call.arg_key == "this"
-    return isinstance(node, exp.Anonymous) and node.name.lower() in aggregates.AGGREGATES and not over_window
+    return isinstance(node, exp.Anonymous) and node.name.lower() in functions.AGGREGATES and not over_window
 
 
 @dataclass(frozen=True)
-class Scalars:
-    d: Dialect
-    scope: Scope
-    subquery: Callable[[exp.Expr, Scope], tuple[str, list[Value]]] | None = None  # its SQL, and its columns
+class ExpressionTranslator:
+    d: TargetDialect
+    scope: ColumnScope
+    subquery: Callable[[exp.Expr, ColumnScope], tuple[str, list[Value]]] | None = None  # its SQL, and its columns
 
     def stored(self, node: exp.Expr) -> Value:
         """A value of a type that a column can have."""
@@ -59,7 +134,7 @@ class Scalars:
 
     def order(self, node: exp.Expr, key: str) -> str:
         """An ORDER BY item. DuckDB puts NULL last in either direction."""
-        only(node, "this", "desc", "nulls_first")
+        require_only(node, "this", "desc", "nulls_first")
         direction = "DESC" if node.args.get("desc") else "ASC"
         return f"{key} {direction} NULLS {'FIRST' if node.args.get('nulls_first') else 'LAST'}"
 
@@ -75,7 +150,7 @@ class Scalars:
             case exp.Neg():
                 return self._negated(self.value(node.this))
             case exp.Cast():
-                only(node, "this", "to", "safe")
+                require_only(node, "this", "to", "safe")
                 return self._cast(node)
             case exp.Interval():
                 return self._interval(node)
@@ -95,7 +170,7 @@ class Scalars:
                 return Value(f"({select})", column.type)
         if type(node) in _CALLS:
             name, *parts = _CALLS[type(node)]
-            only(node, *parts, "safe")
+            require_only(node, *parts, "safe")
             return call(d, name, self._parts(node, *parts))
         return Value(f"({'NOT ' * bool(node.args.get('negate'))}{self._predicate(node)})", "BOOLEAN")
 
@@ -113,14 +188,14 @@ class Scalars:
             case exp.Is(expression=exp.Boolean()):
                 return f"{self.condition(node.this)} IS {self.value(node.expression)}"
             case exp.Between():
-                only(node, "this", "low", "high")
+                require_only(node, "this", "low", "high")
                 return "{} BETWEEN {} AND {}".format(*self._compared(node.this, node.args["low"], node.args["high"]))
             case exp.In() if node.args.get("query") and self.subquery:
                 select, (column, *_) = self.subquery(node.args["query"], self.scope)
                 sought, member = compared(self.d, [self.stored(node.this), column])
                 return f"{sought} IN ({select if member.sql == column.sql else f'SELECT {member} FROM ({select}) q'})"
             case exp.In():
-                only(node, "this", "expressions")
+                require_only(node, "this", "expressions")
                 sought, *members = self._compared(node.this, *node.expressions)
                 return f"{sought} IN ({sql.listed(map(str, members))})"
             case exp.Exists() if self.subquery:
@@ -142,10 +217,10 @@ class Scalars:
     def _like(self, node: exp.Expr, escape: Value | None) -> str:
         text, pattern = (convert(self.d, value, "VARCHAR") for value in self._parts(node, "this", "expression"))
 
-        def like(text: Value, pattern: Value) -> Value:
-            return Value(strings.like(self.d, text, pattern, escape, any_case=isinstance(node, exp.ILike)), "BOOLEAN")
+        def test(text: Value, pattern: Value) -> Value:
+            return Value(like(self.d, text, pattern, escape, any_case=isinstance(node, exp.ILike)), "BOOLEAN")
 
-        return named_once(self.d, [text, pattern], like).sql
+        return named_once(self.d, [text, pattern], test).sql
 
     def _negated(self, value: Value) -> Value:
         if isinstance(value, Interval):
@@ -196,7 +271,7 @@ class Scalars:
         if not isinstance(node, exp.Anonymous):
             raise unsupported(node)
         name, arguments = node.name.lower(), list(node.expressions)
-        if name not in aggregates.AGGREGATES | aggregates.WINDOWS:
+        if name not in functions.AGGREGATES | functions.WINDOWS:
             return call(self.d, name, [self.value(argument) for argument in arguments])
         row = self if over else replace(self, scope=replace(self.scope, ungrouped=frozenset()))
         order = ""
@@ -205,28 +280,28 @@ class Scalars:
         if distinct := bool(arguments) and isinstance(arguments[0], exp.Distinct):
             arguments = arguments[0].expressions
         values = [row.stored(argument) for argument in arguments if not isinstance(argument, exp.Star)]
-        translate = aggregates.window if name in aggregates.WINDOWS else aggregates.aggregate
+        translate = functions.window if name in functions.WINDOWS else functions.aggregate
         result = translate(
-            self.d, name, values, aggregates.Rows(distinct, order, row.condition(where) if where else "", over)
+            self.d, name, values, functions.Clauses(distinct, order, row.condition(where) if where else "", over)
         )
         # In a subquery, a window would see the subquery's one row. So would an aggregate that reads no column.
         columns = [column.value.sql for column in self.scope.columns]
         reads_column = any(column in value.sql for value in values if not value.literal for column in columns)
-        if self.d.is_postgres and (over or not reads_column):
-            self.d.unmovable.add(result.sql)
+        if self.d.let_is_subquery and (over or not reads_column):
+            unmovable.get().add(result.sql)
         return result
 
     def _ordering(self, node: exp.Expr) -> str:
         return sql.listed(self.order(item, self.stored(item.this).sql) for item in node.expressions)
 
     def _over(self, node: exp.Expr) -> str:
-        only(node, "this", "partition_by", "order", "spec", "over")
+        require_only(node, "this", "partition_by", "order", "spec", "over")
         partition = sql.listed(self.stored(part).sql for part in node.args.get("partition_by") or [])
         clauses = [f"PARTITION BY {partition}"] if partition else []
         if order := node.args.get("order"):
             clauses.append(f"ORDER BY {self._ordering(order)}")
         if frame := node.args.get("spec"):
-            only(frame, "kind", "start", "start_side", "end", "end_side")
+            require_only(frame, "kind", "start", "start_side", "end", "end_side")
             bounds = [bound for bound in (frame.args["start"], frame.args.get("end")) if isinstance(bound, exp.Expr)]
             if frame.text("kind").upper() not in (("ROWS",) if bounds else ("ROWS", "RANGE")) or not all(
                 bound.is_int for bound in bounds

@@ -1,0 +1,326 @@
+"""The commands. Each passes its options to the `Warehouse` method of its name, and shows the result."""
+
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from starvault.cli import output
+from starvault.cli.app import app, guarded, json_option, on_warehouse, options
+from starvault.errors import StarvaultError
+
+if TYPE_CHECKING:
+    from starvault.warehouse import Warehouse
+
+# Commands that change the warehouse
+
+fail_on_warning = click.option("--fail-on-warning", is_flag=True, help="Exit with 3 after a warning.")
+load_options = options(
+    click.option("--as-of", metavar="TIME", help="The as-of of undated files, such as 2026-01-31T18:30."),
+    click.option(
+        "--replace", is_flag=True, help="Let a file correct the batch of its name, or a dump its first version."
+    ),
+    click.option("--allow-deletes", is_flag=True, help="Accept a dump that is empty or deletes many keys."),
+    click.option("--allow-future", is_flag=True, help="Accept a file or a change that is dated in the future."),
+    click.option("--tenant", metavar="VALUE", help="Extract this tenant's rows alone."),
+    fail_on_warning,
+    json_option,
+)
+
+
+@app.command()
+@load_options
+@click.option("--keep-going", is_flag=True, help="Move refused files to rejected/, load the rest, and exit with 1.")
+@on_warehouse
+def load(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool, **arguments: Any) -> int:
+    """Load all that is waiting, as one transaction."""
+    return output.report(warehouse.load(**arguments), as_json, fail_on_warning=fail_on_warning)
+
+
+@app.command()
+@load_options
+@click.option("--rows", is_flag=True, help="List the changed rows, marked I, U or D.")
+@click.option("--limit", default=100, show_default=True, type=click.IntRange(1), help="Rows to list for each table.")
+@on_warehouse
+def plan(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool, rows: bool, limit: int, **arguments: Any) -> int:
+    """Show what load or migrate would change, and change nothing."""
+    return output.report(
+        warehouse.plan(rows=limit if rows else 0, **arguments), as_json, fail_on_warning=fail_on_warning
+    )
+
+
+@app.command()
+@click.option("--settle", default=2.0, show_default=True, help="Seconds for which a file must stay the same.")
+@click.option(
+    "--every",
+    default=60.0,
+    show_default=True,
+    metavar="SECONDS",
+    type=click.FloatRange(0),
+    help="How often to extract database sources.",
+)
+@json_option
+@on_warehouse
+def watch(warehouse: "Warehouse", as_json: bool, **arguments: Any) -> None:
+    """Load files as they finish arriving, until SIGTERM or Ctrl-C."""
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())  # a handler must not take locks
+    output.say("Watching for files.", err=True)
+    for outcome in warehouse.watch(stop, **arguments):
+        if isinstance(outcome, StarvaultError):
+            output.failure(outcome, as_json)
+        else:
+            output.report(outcome, as_json)
+
+
+@app.command()
+@click.argument("file")
+@click.option("--as-of", metavar="TIME", help="Which one, if several deliveries have this name.")
+@options(fail_on_warning, json_option)
+@on_warehouse
+def undo(warehouse: "Warehouse", file: str, as_of: str | None, as_json: bool, fail_on_warning: bool) -> int:
+    """Withdraw a delivery, as if it had never come."""
+    return output.report(warehouse.undo(file, as_of=as_of), as_json, fail_on_warning=fail_on_warning)
+
+
+@app.command()
+@click.option("--drop", multiple=True, metavar="SOURCE[.COLUMN]", help="Remove history that the model no longer names.")
+@options(fail_on_warning, json_option)
+@on_warehouse
+def migrate(warehouse: "Warehouse", drop: tuple[str, ...], as_json: bool, fail_on_warning: bool) -> int:
+    """Apply a changed model."""
+    return output.report(warehouse.migrate(drop=drop), as_json, fail_on_warning=fail_on_warning)
+
+
+@app.command()
+@json_option
+@on_warehouse
+def rebuild(warehouse: "Warehouse", as_json: bool) -> int:
+    """Derive the vault and the marts from history again."""
+    return output.report(warehouse.rebuild(), as_json)
+
+
+@app.command()
+@options(fail_on_warning, json_option)
+@on_warehouse
+def restore(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool) -> int:
+    """Bring a new or outdated warehouse up to the archive."""
+    return output.report(warehouse.restore(), as_json, fail_on_warning=fail_on_warning)
+
+
+@app.command()
+@click.argument("source")
+@click.argument("key", nargs=-1, required=True)
+@options(fail_on_warning, json_option)
+@on_warehouse
+def erase(warehouse: "Warehouse", source: str, key: tuple[str, ...], as_json: bool, fail_on_warning: bool) -> int:
+    """Blank a key's values for good. Give one KEY for each part of it."""
+    return output.report(warehouse.erase(source, *key), as_json, fail_on_warning=fail_on_warning)
+
+
+@app.command()
+@click.argument("folder", default="starvault-demo", type=click.Path(file_okay=False))
+@json_option
+@guarded
+def demo(folder: str, as_json: bool) -> None:
+    """Build and load a small bank in FOLDER, and show what happened."""
+    from starvault.demo import demo
+
+    scenes = demo(folder)
+    if as_json:
+        click.echo(output.as_json(list(scenes)))
+        return
+    for scene in scenes:
+        output.say(f"\n{scene.title}\n", "cyan")
+        if scene.report:
+            output.report(scene.report, json=False)
+        output.records(scene.rows)
+    output.say(f'Look around:\n  cd {folder}\n  starvault query "SELECT * FROM mart.dim_customer"\n  starvault docs')
+
+
+# Commands that only read
+
+
+@app.command()
+@click.argument("sql")
+@click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True)
+@click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
+@click.option("--verbatim", is_flag=True, help="In CSV, leave formulas and control characters in text as they are.")
+@on_warehouse
+def query(warehouse: "Warehouse", sql: str, form: str, as_json: bool, verbatim: bool) -> None:
+    """Run a SELECT. It never writes."""
+    with warehouse.stream(sql) as result:
+        if as_json or form == "json":
+            separator = "["
+            for row in result.rows:
+                sys.stdout.write(f"{separator}\n{output.as_json(dict(zip(result.names, row, strict=True)))}")
+                separator = ","
+            sys.stdout.write("[]\n" if separator == "[" else "\n]\n")
+        elif form == "csv":
+            output.csv(result.columns, result.rows, verbatim=verbatim)
+        else:
+            output.table(result.columns, result.rows)
+
+
+@app.command()
+@click.option("--runs", default=10, show_default=True, type=click.IntRange(0), help="How many recent runs to show.")
+@json_option
+@on_warehouse
+def status(warehouse: "Warehouse", runs: int, as_json: bool) -> None:
+    """Show recent runs and what is waiting."""
+    status = warehouse.status(runs=runs)
+    if as_json:
+        click.echo(output.as_json(status))
+        return
+    output.records([run | {"message": (run["message"] or "").partition("\n")[0][:100]} for run in status.runs])
+    output.records(status.sources)
+    output.records(
+        [
+            {f"inferred {name}" if name == "rows" else name: value for name, value in row.items()}
+            for row in status.inferred
+        ]
+    )
+    for change in status.model_changes:
+        output.say(f"model      {change}")
+    output.say("\n".join(f"{file.outcome:10} {file.file_name}" for file in status.waiting) or "No file is waiting.")
+    for warning in status.warnings:
+        output.say(f"Warning: {warning}", "yellow")
+
+
+@app.command()
+@click.option("--archive", is_flag=True, help="Also read every archived file again, and compare history with it.")
+@click.option("--source", is_flag=True, help="Also read every database source whole, and compare history with it.")
+@json_option
+@on_warehouse
+def verify(warehouse: "Warehouse", as_json: bool, **arguments: Any) -> None:
+    """Recompute every table from history, and check every invariant."""
+    report = warehouse.verify(**arguments)
+    output.say(output.as_json(report) if as_json else "Every table is what its history gives.")
+
+
+@app.command()
+@guarded
+def schema() -> None:
+    """Print the model's JSON Schema, for editors."""
+    import msgspec
+
+    from starvault.model.settings import Settings
+
+    click.echo(msgspec.json.format(msgspec.json.encode(msgspec.json.schema(Settings))))
+
+
+# Checks for other tools' jobs
+
+NEGATIVE_VALUES = {"ignore_unknown_options": True}
+check_arguments = options(click.argument("job"), click.argument("label"), click.argument("value"), json_option)
+
+
+@app.group()
+def check() -> None:
+    """Compare another tool's source with its target, in audit.checks."""
+
+
+@check.command(context_settings=NEGATIVE_VALUES)
+@check_arguments
+@on_warehouse
+def begin(warehouse: "Warehouse", as_json: bool, **arguments: Any) -> None:
+    """Note the source's VALUE before the job."""
+    warehouse.check_begin(**arguments)
+    output.say(output.as_json({"status": "begun"}) if as_json else f"Check {arguments['label']} has begun.")
+
+
+@check.command(context_settings=NEGATIVE_VALUES)
+@check_arguments
+@click.option("--error", metavar="SHARE", help="The difference above which the check fails; -1 ignores it.")
+@click.option("--warn", metavar="SHARE", help="The difference above which it warns; -1 ignores it.")
+@fail_on_warning
+@on_warehouse
+def end(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool, **arguments: Any) -> int:
+    """Compare the target's VALUE with it, after the job."""
+    warned = warehouse.check_end(**arguments) == 2
+    text = (
+        f"Warning: check {arguments['label']} differs by more than {arguments['warn']}."
+        if warned
+        else f"Check {arguments['label']} holds."
+    )
+    output.say(output.as_json({"status": "warning" if warned else "ok"}) if as_json else text)
+    return 3 if warned and fail_on_warning else 0
+
+
+# Commands that write a model, documentation or exports
+
+
+def _shown_path(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def _given_path(address: str | None, option: str) -> Path | None:
+    from starvault.engines.addresses import local_path
+
+    return None if address is None else local_path(address, option).absolute()
+
+
+@app.command()
+@click.argument("files", nargs=-1, type=click.Path())
+@click.option("--database", metavar="URL", help="Draft from this database's tables, not from files.")
+@click.option("--model", "-m", type=click.Path(), help="The model file to write, or its folder.")
+@json_option
+@guarded
+def init(files: tuple[str, ...], database: str | None, model: str | None, as_json: bool) -> None:
+    """Draft a model from files or folders, or from a database."""
+    from starvault.warehouse import Warehouse
+
+    model = model or click.get_current_context().find_root().params["model"]
+    draft = Warehouse.init(*files, database=database, model=_given_path(model, "--model") or "starvault.yml")
+    if as_json:
+        click.echo(output.as_json(draft))
+        return
+    output.say("Guessed:" + "".join(f"\n  {guess}" for guess in draft.guesses) + "\n")
+    for note in draft.notes:
+        output.say(f"Note: {note}")
+    if draft.copied:
+        landing = _shown_path(draft.model_file.with_name("landing"))
+        copied = f"{len(draft.copied):,} files" if draft.copied[1:] else draft.copied[0]
+        output.say(
+            f"Copied {copied} into {landing}, from where a load moves files to the archive. Yours stay as they are."
+        )
+    option = f" --model {_shown_path(draft.model_file)}" if model else ""
+    output.say(
+        f"Wrote {_shown_path(draft.model_file)}. Look over its guesses, then run `starvault load{option}`.", "green"
+    )
+
+
+@app.command()
+@click.option("--out", "folder", type=click.Path(), help="The folder to write to.  [default: docs, beside the model]")
+@click.option("--no-values", is_flag=True, help="Leave delivered values out: sample members, rejects and messages.")
+@json_option
+@on_warehouse
+def docs(warehouse: "Warehouse", folder: str | None, no_values: bool, as_json: bool) -> None:
+    """Write the mapping workbook and the HTML page."""
+    written = warehouse.docs(_given_path(folder, "--out"), values=not no_values)
+    output.say(
+        output.as_json(written)
+        if as_json
+        else f"Wrote {_shown_path(written.page)} and {_shown_path(written.workbook)}."
+    )
+
+
+@app.command()
+@click.argument("tables", nargs=-1)
+@click.option("--format", type=click.Choice(["parquet", "csv", "dbt"]), default="parquet", show_default=True)
+@click.option("--out", "folder", type=click.Path(), help="The folder to write to.  [default: export, beside the model]")
+@click.option("--verbatim", is_flag=True, help="In CSV, put no apostrophe before text that looks like a formula.")
+@json_option
+@on_warehouse
+def export(warehouse: "Warehouse", folder: str | None, as_json: bool, **arguments: Any) -> None:
+    """Write the mart, or some TABLES of it, as Parquet or CSV files or as dbt sources."""
+    written = warehouse.export(_given_path(folder, "--out"), **arguments)
+    if as_json:
+        click.echo(output.as_json(written))
+    else:
+        output.table(("file", "rows"), ((_shown_path(table.file), table.rows) for table in written), counts=True)
