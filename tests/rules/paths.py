@@ -3,10 +3,10 @@
 from starvault import history
 from starvault.history import journal
 from starvault.history.snapshot import Snapshots
-from starvault.mart import facts
 from starvault.sources import reader
 from starvault.sources.reader import Reader
-from starvault.vault import mentions
+from starvault.tables import facts
+from starvault.tables.hubs import HubOrLink
 
 FOR_SOURCES = {
     "a dump by its changed lines",
@@ -44,13 +44,12 @@ def watched(monkeypatch):
         if single:
             taken.add(f"a first {revision.source.mode} load with one row a key")
 
-    def growth(changes, run, owner, feeds, spare=None, place=None):
-        scopes = [scope for feed in feeds for scope in run.touched.get(feed.source.table.label, [])]
-        if changes and not place and owner.table.label not in run.stale and all(scope.added for scope in scopes):
+    def growth(key_sets, owner, run):
+        if any(keys.delta.rows for keys in key_sets):
             taken.add(f"a {type(owner).__name__.lower()} grown from its stored rows")
 
-    def extension(scopes, *_, **__):
-        if any(scope.extended and scope.before for scope in scopes):
+    def extension(key_sets, *_, **__):
+        if any(keys.delta.is_extended and keys.delta.before for keys in key_sets):
             taken.add("timelines that were only extended")
 
     def points(_, *__, deep):
@@ -69,5 +68,5 @@ def watched(monkeypatch):
     watch(Reader, "difference", lambda result, *_: differences.append(result))
     watch(Snapshots, "read_changed_lines", changed_lines)
     watch(journal, "begin", first_load)
-    watch(mentions, "update", growth)
+    watch(HubOrLink, "affected_keys", growth)
     return taken

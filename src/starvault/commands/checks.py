@@ -12,7 +12,7 @@ from starvault.commands.project import Project
 from starvault.errors import CheckFailed, ModelError, StarvaultError
 from starvault.model import settings
 from starvault.model.document import YamlPath
-from starvault.timeline.run import Run
+from starvault.runner.run import Run
 
 
 def run_declared(run: Run, project: Project) -> None:

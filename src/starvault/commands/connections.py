@@ -15,13 +15,14 @@ from starvault.audit.tables import DELIVERIES
 from starvault.commands.reshaping import holds
 from starvault.engines import Row
 from starvault.errors import ModelError, SourceError
-from starvault.model import build_model, settings
+from starvault.model import settings
 from starvault.model.completion import check_connections, completed
 from starvault.model.document import YamlPath
 from starvault.model.functions import Modules
 from starvault.model.read_options import ReadOptions
 from starvault.model.reflected import Reflected
 from starvault.model.settings import Settings, as_tuple
+from starvault.tables import build_model
 
 if TYPE_CHECKING:
     from starvault.sources.databases import Database

@@ -23,12 +23,12 @@ from starvault.history import Revision
 from starvault.model.design import Source
 from starvault.model.table import Table
 from starvault.model.types import coerce, is_exact_number
+from starvault.runner.run import Run
 from starvault.sources import erasures
 from starvault.sources.erasures import Blanked, impersonal_columns, personal_columns
 from starvault.sources.reader import ERASED, business_key
 from starvault.storage import archive, landing
 from starvault.storage.landing import printable
-from starvault.timeline.run import Run
 
 UNFINISHED = "The erasure is not finished: old values may be left. The next `erase` or `load` finishes it."
 FLAG_WORDS = "insert|update|upsert|delete|create|read|remove|snapshot|active|inactive|true|false|yes|no"
@@ -327,7 +327,7 @@ def _blank_inferred(run: Run) -> None:
     engine, erased = run.engine, run.engine.literal(ERASED)
     for (name,) in engine.rows(f'SELECT DISTINCT "dimension" FROM {tables.INFERRED} WHERE resolved_run_id IS NOT NULL'):
         exists = "FALSE"
-        if dimension := run.model.mart.dimensions.get(name):
+        if dimension := run.model.owners().get(f"mart.dim_{name}"):
             surrogate = sql.quote(dimension.table.key[0], "d")
             exists = f"EXISTS (SELECT 1 FROM {dimension.table} d WHERE {surrogate} = i.surrogate_key)"
         gone = f"""

@@ -17,6 +17,8 @@ from starvault.errors import RefusedFile
 from starvault.history import Revision
 from starvault.model.design import Source
 from starvault.model.read_options import ReadOptions
+from starvault.runner.run import Run
+from starvault.runner.values import version_order
 from starvault.sources.databases import backfill, guards, parcel, search
 from starvault.sources.databases.comparison import Comparison
 from starvault.sources.databases.search import Found
@@ -25,8 +27,6 @@ from starvault.sources.erasures import blank_extraction
 from starvault.sources.files import exact_paths
 from starvault.storage import archive
 from starvault.storage.landing import checksum_of
-from starvault.timeline.run import Run
-from starvault.timeline.values import version_order
 
 
 class Extraction:

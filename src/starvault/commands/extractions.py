@@ -14,9 +14,9 @@ from starvault.model import settings
 from starvault.model.design import Source
 from starvault.model.document import YamlPath
 from starvault.model.types import coerce
+from starvault.runner.run import Run
 from starvault.sources.databases import search, subquery
 from starvault.storage import archive
-from starvault.timeline.run import Run
 
 
 class Extractions:
@@ -48,7 +48,9 @@ class Extractions:
                 with run.step(extraction.source.table.label):
                     extraction.read(marks, numbers)
             # If checks may run, their queries are asked now. An open read can keep the application from writing.
-            for query, place in queries if name != names[-1] or run.touched or run.stale or self._has_news() else ():
+            for query, place in (
+                queries if name != names[-1] or run.key_sets or run.redefined or self._has_news() else ()
+            ):
                 with place.blamed():
                     self.connections.answer(query)
             self.connections.release()

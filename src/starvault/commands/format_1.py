@@ -27,13 +27,13 @@ from starvault.model.document import YamlPath
 from starvault.model.expressions import canonical
 from starvault.model.sources import Control, build_source
 from starvault.model.table import Table
+from starvault.runner.run import Run
 from starvault.sources import classifier, erasures, files
 from starvault.sources.classifier import FUTURE, settle
 from starvault.sources.reader import Reader, unreadable
 from starvault.storage import archive
 from starvault.storage.as_of import AsOf, in_name
 from starvault.storage.landing import Folders, checksum_of, stamp_of
-from starvault.timeline.run import Run
 
 COLUMNS = dict(list(tables.DELIVERIES.columns.items())[: list(tables.DELIVERIES.columns).index("reading") + 1])
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)

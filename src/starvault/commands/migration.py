@@ -1,7 +1,7 @@
 """Compares the model with the one that shaped the warehouse, and brings the tables' layout in line.
 
 The rows follow by the usual means: a changed source is read again from the archive, and changed tables are
-marked stale, so that the run derives them in full and writes the difference.
+marked as redefined, so that the runner derives them, and all that lies downstream, in full.
 """
 
 from collections.abc import Container
@@ -25,8 +25,7 @@ from starvault.commands.table_states import (
 from starvault.errors import ModelError
 from starvault.model import types
 from starvault.model.sources import MIXED, side_tables
-from starvault.timeline.run import Run, Scope
-from starvault.vault.satellites import rule_rows
+from starvault.runner.run import Run
 
 LAYOUT = "its layout has changed"
 
@@ -193,12 +192,15 @@ class Migration:
         return self.as_stored if is_kept and not self.is_upgrade else {}
 
     def _reshape_tables(self, run: Run) -> None:
-        stale = {"vault", "mart"} if self.revised or self.renames else set()
+        run.has_new_model = True
+        run.redefined |= (
+            set(self.wanted) if self.renames or self.is_upgrade else {f"history.{name}" for name in self.revised}
+        )
         for label in self.stored | self.wanted:
             old, new = self.stored.get(label), self.wanted.get(label)
             if old == new:
                 continue
-            stale |= {shape.table.schema for shape in (old, new) if shape and shape.kind in ("derived", "rule view")}
+            run.redefined.add(label)
             old, new = (None if shape and shape.is_view else shape for shape in (old, new))
             if old and new:
                 reshaping.reshape(run, old, new)
@@ -206,8 +208,6 @@ class Migration:
                 reshaping.drop(run, old.table)
             elif new:
                 reshaping.create(run, new.table)
-        stale |= {"mart"} if "vault" in stale else set()
-        run.stale |= {label for label, table in self.model.tables().items() if table.schema in stale}
         run.replayed |= self.revised
 
     def _withdraw_dropped(self, run: Run) -> None:
@@ -217,12 +217,7 @@ class Migration:
         deliveries.record(run.engine, changed=withdrawn)
 
     def _create_views(self, run: Run, standing: Container[str]) -> None:
-        engine, tables = run.engine, self.model.tables()
-        for rule in self.model.vault.rules.values():
-            if rule.virtual and rule.table.label not in standing:
-                rows = rule_rows(run, rule, Scope(None, str(rule.satellite.table)))
-                engine.create_view(rule.table, f"SELECT * FROM {rows} r")
-        for name, text in self.model.settings.views.items():
-            if (label := f"mart.{name}") not in standing:
-                with (self.model.place / "views" / name).blamed():
-                    engine.create_view(self.wanted[label].table, engine.statement(text, tables))
+        for label, node in self.model.owners().items():
+            if node.is_view and label not in standing:
+                with node.blamed():
+                    run.engine.create_view(node.table, run.definition_of(node))

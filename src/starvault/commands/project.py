@@ -12,11 +12,13 @@ from starvault.engines import Engine, Options, connect
 from starvault.engines.addresses import engine_of, local_path
 from starvault.engines.sql_log import logging_to
 from starvault.errors import NoWarehouse, StarvaultError
-from starvault.model import Model, build_model, settings
+from starvault.model import settings
 from starvault.model.document import YamlPath, read_settings
 from starvault.model.functions import Modules
 from starvault.model.types import Types
+from starvault.runner.graph import Model
 from starvault.storage.landing import Folders
+from starvault.tables import build_model
 
 if TYPE_CHECKING:
     from starvault.commands.connections import Connections

@@ -12,7 +12,7 @@ from starvault.commands.table_states import TableState, TableStates
 from starvault.model.document import YamlPath
 from starvault.model.settings import Settings
 from starvault.model.table import Columns, Table
-from starvault.timeline.run import Run
+from starvault.runner.run import Run
 
 PREFIXES = {"sources": "history.", "dimensions": "mart.dim_", "facts": "mart.fact_"}
 

@@ -10,10 +10,12 @@ from starvault.commands.revisions import revise_history
 from starvault.commands.session import Session
 from starvault.errors import ModelError, RefusedFile, StarvaultError
 from starvault.model.design import Dimension, Fact
+from starvault.runner.run import Run
 from starvault.sources.classifier import repeat_key, settle
 from starvault.storage import archive
 from starvault.storage.as_of import AsOf
-from starvault.timeline.run import Run
+from starvault.tables.dimensions import Dimension
+from starvault.tables.facts import Fact
 
 
 def undo(session: Session, name: str, as_of: AsOf | None) -> None:
@@ -125,14 +127,14 @@ def emptied_by_migration(session: Session) -> str | None:
     delivering = {one.source for one in session.deliveries(*retired, *model.sources) if one.status == "loaded"}
     if not (former := [name for name in retired if name in delivering]):
         return None
-    targets: list[Dimension | Fact] = [*model.mart.dimensions.values(), *model.mart.facts.values()]
+    targets: list[Dimension | Fact] = [*model.of(Dimension).values(), *model.of(Fact).values()]
     for target in targets:
-        origin = target.rows.origin.table
-        hubs = [hub for hub in model.vault.hubs.values() if hub.table.label == origin.label]
-        sources = [feed.source.name for feed in hubs[0].feeds] if hubs else [origin.name]
-        is_new = isinstance(target, Dimension) and origin.label not in migration.stored
+        origin = model.owners()[target.derivation.origin.table.label]
+        is_on_hub = origin.table.schema == "vault"
+        sources = [journal.name for journal in origin.inputs()] if is_on_hub else [origin.name]
+        is_new = isinstance(target, Dimension) and origin.table.label not in migration.stored
         was = migration.stored.get(target.table.label)
-        has_moved = was and (hubs or was.definition.get("origin") != target.definition["origin"])
+        has_moved = was and (is_on_hub or was.definition.get("origin") != target.definition["origin"])
         if sources and delivering.isdisjoint(sources) and (is_new or has_moved):
             return (
                 f"{target.table.label} would have no rows: {sources[0]} has no deliveries, and {former[0]}, which has,"
@@ -174,5 +176,5 @@ def rebuild(session: Session) -> None:
             if shape.kind == "memo":
                 run.engine.drop(shape.table)
                 run.engine.create(shape.table)
-        run.stale |= set(run.model.tables())
+        run.redefined |= set(run.model.tables())
         session.derive(run)

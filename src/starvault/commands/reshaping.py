@@ -2,10 +2,10 @@
 
 from starvault import sql
 from starvault.commands.table_states import TableState
-from starvault.mart import inferred
 from starvault.model import types
 from starvault.model.table import Columns, Table
-from starvault.timeline.run import Run
+from starvault.runner.run import Run
+from starvault.tables.inferred import resolve_all
 
 
 def holds(old: str, new: str) -> bool:
@@ -20,7 +20,7 @@ def create(run: Run, table: Table) -> None:
 def drop(run: Run, table: Table) -> None:
     run.engine.drop(table)
     if name := _dimension_name(table):
-        inferred.resolve_all(run, name)
+        resolve_all(run, name)
 
 
 def reshape(run: Run, old: TableState, new: TableState) -> None:
@@ -28,8 +28,8 @@ def reshape(run: Run, old: TableState, new: TableState) -> None:
     before, after = old.table.columns, new.table.columns
     lost = tuple(name for name, kind in before.items() if name not in after or not holds(kind, after[name]))
     added = tuple(name for name in after if name not in before or name in lost)
-    dimension = run.model.mart.dimensions.get(_dimension_name(new.table))
-    identity = {*new.table.key, *(dimension.key if dimension else ())}
+    node = run.model.owners().get(new.table.label)
+    identity = {*new.table.key, *(node.key if node else ())}
     rekeyed = (old.table.key, old.definition.get("key")) != (new.table.key, new.definition.get("key"))
     if "_event" in added and old.definition["key"] == new.definition["key"] and "_next_as_of" in before:
         _copy(run, old.table, new.table, added, {"_event": "coalesce(_row, 0)"})

@@ -11,8 +11,8 @@ from starvault.history import Revision
 from starvault.model.design import Source
 from starvault.model.read_options import Field, ReadOptions
 from starvault.model.sources import side_tables
+from starvault.runner.run import Run
 from starvault.sources.reader import Reader
-from starvault.timeline.run import Run
 
 
 def revise_history(

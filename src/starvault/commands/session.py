@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from starvault import mart, vault
+from starvault import runner
 from starvault.audit import checks, deliveries, report
 from starvault.audit.deliveries import Delivery
 from starvault.audit.report import Report
@@ -23,10 +23,10 @@ from starvault.engines import Engine
 from starvault.errors import EngineError, ModelError, RefusedFile, StarvaultError, masked
 from starvault.model.design import Source
 from starvault.model.table import Table
+from starvault.runner import values
+from starvault.runner.run import Progress, Run, TableFailed
 from starvault.sources import erasures
 from starvault.sources.reader import Reader
-from starvault.timeline import values
-from starvault.timeline.run import Progress, Run, TableFailed
 
 if TYPE_CHECKING:
     from starvault.commands.format_1 import Upgrade
@@ -248,8 +248,7 @@ class Session:
     def derive(self, run: Run) -> None:
         """Carry what changed in history through the vault and the marts."""
         self.migration.finish(run, self.state)
-        vault.derive(run)
-        mart.derive(run)
+        runner.derive(run)
 
     def record_failure(self, error: BaseException) -> None:
         """If the engine is what failed, there is nowhere to record it."""

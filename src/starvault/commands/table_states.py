@@ -7,13 +7,13 @@ from typing import Literal
 from msgspec import Struct
 
 from starvault.audit.state import State
-from starvault.model import Model, settings
-from starvault.model.design import Definition, Rule, Source
+from starvault.model import settings
+from starvault.model.design import Definition, Source
 from starvault.model.document import YamlPath
-from starvault.model.expressions import canonical
 from starvault.model.sources import BY_MODE, JOURNAL, MIXED, Control, build_source, side_tables
 from starvault.model.table import Table
 from starvault.model.types import Types
+from starvault.runner.graph import Model
 
 
 class TableState(Struct, frozen=True, omit_defaults=True):
@@ -43,31 +43,19 @@ def stored_shapes(state: State) -> TableStates:
 
 def wanted_shapes(model: Model, mixed: Container[str] = ()) -> TableStates:
     shapes = []
-    for target in model.targets():
-        if isinstance(target, Source):
-            trimmed = tuple(name for name, field in model.readings[target.name].fields.items() if field.trim)
-            shapes.append(
-                TableState(target.table, "journal", target.definition, target.name, trimmed, target.name in mixed)
-            )
-            shapes += [TableState(table, "aside", source=target.name) for table in side_tables(target)]
-            if target.key:
-                shapes.append(TableState(target.erased, "erased", source=target.name))
-            continue
-        shapes.append(
-            TableState(
-                target.table,
-                "rule view" if isinstance(target, Rule) and target.virtual else "derived",
-                target.definition,
-            )
-        )
-        if memo := getattr(getattr(target, "rows", None), "memo", None):
-            shapes.append(TableState(memo, "memo", target.definition))
-        if effectivity := getattr(target, "effectivity", None):
-            shapes.append(TableState(effectivity, "derived"))
-    shapes += [
-        TableState(Table("mart", name, {}), "view", {"sql": canonical(text)})
-        for name, text in model.settings.views.items()
-    ]
+    for node in model.owners().values():
+        if node.table.schema == "history":
+            source = model.sources[node.name]
+            trimmed = tuple(name for name, field in model.readings[node.name].fields.items() if field.trim)
+            shapes.append(TableState(node.table, "journal", node.definition, node.name, trimmed, node.name in mixed))
+            shapes += [TableState(table, "aside", source=node.name) for table in side_tables(source)]
+            shapes += [TableState(source.erased, "erased", source=node.name)] if source.key else []
+        elif node.is_view:
+            shapes.append(TableState(node.table, "rule view" if node.table.columns else "view", node.definition))
+        else:
+            shapes.append(TableState(node.table, "derived", node.definition))
+            if memo := node.derivation and node.derivation.memo:
+                shapes.append(TableState(memo, "memo", node.definition))
     return {shape.table.label: shape for shape in shapes}
 
 

@@ -10,8 +10,8 @@ from starvault.errors import CheckFailed
 from starvault.history import Revision
 from starvault.model.design import Source
 from starvault.model.sources import is_mixed, side_tables
+from starvault.runner.run import Run
 from starvault.sql import MAX
-from starvault.timeline.run import Run
 
 
 def verify(session: Session, *, against_archive: bool, against_source: bool = False) -> None:
@@ -31,7 +31,7 @@ def verify(session: Session, *, against_archive: bool, against_source: bool = Fa
                 own = [one for one in known if one.source == source.name]
                 run.replayed.add(source.name)
                 history.revise(run, session.reader(), Revision(source, own, list(own), [], is_first=False))
-            run.stale |= set(run.model.tables())
+            run.redefined |= set(run.model.tables())
             session.derive(run)
             problems = [
                 f"{step.table}: {step.inserted:,} rows are missing, {step.updated:,} differ"
@@ -54,8 +54,8 @@ def verify(session: Session, *, against_archive: bool, against_source: bool = Fa
 
 def _invariants(run: Run, known: Sequence[Delivery]) -> Iterator[tuple[str, str, str]]:
     """Those that deriving again would not show: each query counts the breaches."""
-    identities = [(table, table.key) for table in run.model.tables().values()]
-    identities += [(one.table, (*one.key, "valid_from")) for one in run.model.mart.dimensions.values()]
+    nodes = [node for node in run.model.owners().values() if node.table.key]
+    identities = [(node.table, key) for node in nodes for key in (node.table.key, *node.unique_keys)]
     for table, key in identities:
         twice = f"SELECT 1 AS n FROM {table} GROUP BY {sql.names(key)} HAVING count(*) > 1"
         yield table.label, f"values of {', '.join(key)} stand more than once", f"SELECT count(*) FROM ({twice}) t"
@@ -85,7 +85,7 @@ def _of_history(run: Run, source: Source, own: Sequence[Delivery]) -> Iterator[t
             f"SELECT count(*) AS n FROM {table} WHERE _op <> 'D' AND _next_as_of = {MAX}",
         )
         high = low + run.engine.value(
-            f"SELECT count(*) FROM {source.aside} WHERE _as_of = {run.engine.literal(last[0].as_of)}"
+            f"SELECT count(*) FROM {source.side_table} WHERE _as_of = {run.engine.literal(last[0].as_of)}"
         )
         yield (
             label,

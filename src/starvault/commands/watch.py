@@ -10,9 +10,9 @@ from starvault.commands.load import Request, load
 from starvault.commands.project import Project
 from starvault.commands.session import session
 from starvault.errors import Busy, StarvaultError
+from starvault.runner.run import Progress
 from starvault.storage import landing
 from starvault.storage.landing import Landed
-from starvault.timeline.run import Progress
 
 POLL = 0.25
 LOCK_TIMEOUT = 2  # short, so that a stop is prompt; it simply tries again

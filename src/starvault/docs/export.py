@@ -16,6 +16,7 @@ from starvault.engines import Engine
 from starvault.errors import EngineError, ModelError, NoWarehouse, StarvaultError
 from starvault.model.table import Table
 from starvault.model.types import Types, in_duckdb
+from starvault.tables.views import bound_views
 
 
 class Exported(msgspec.Struct):
@@ -52,7 +53,7 @@ def _mart(stored: TableStates) -> dict[str, Table]:
     """The tables as they are stored, whatever the model asks for by now."""
     tables = [shape.table for shape in stored.values() if shape.kind != "view"]
     queries = {shape.table.name: shape.definition["sql"] for shape in stored.values() if shape.kind == "view"}
-    found = (*tables, *views.view_tables(queries, tables).values())
+    found = (*tables, *bound_views(queries, tables).values())
     return {table.name: table for table in found if table.schema == "mart"}
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, groupby, pairwise
 from statistics import fmean
 
-from starvault.docs.entries import Entry
+from starvault.runner.lineage import Lineage
 
 HEIGHT, GAP, LANE, TOP, BETWEEN = 38, 10, 7, 40, 34
 LETTER, LONGEST_NAME = 8, 28
@@ -17,7 +17,7 @@ SWEEPS = 8
 class Node:
     """A table, or without `entry` the lane in which a table's lines cross a column."""
 
-    entry: Entry | None
+    entry: Lineage | None
     column: int
     x: float = 0
     y: float = 0  # of its middle
@@ -38,8 +38,8 @@ class Edge:
     kin: set[str]  # the tables on whose lineage it lies
 
 
-class Lineage:
-    def __init__(self, entries: dict[str, Entry]) -> None:
+class Diagram:
+    def __init__(self, entries: dict[str, Lineage]) -> None:
         depths: dict[str, tuple[int, int]] = {}
         upstream: dict[str, set[str]] = {}
         reads = {}

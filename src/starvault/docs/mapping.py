@@ -3,11 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from starvault.docs.entries import COPIED, Entry, Input, Rule
-from starvault.docs.history_entries import source_entry
-from starvault.docs.mart_entries import mart_entries
-from starvault.docs.vault_entries import vault_entries
-from starvault.model import Model
+from starvault.runner.graph import Model
+from starvault.runner.lineage import COPIED, ColumnRule, Input, Lineage
 
 LAYERS = ("staging", "history", "vault", "mart")
 
@@ -26,25 +23,23 @@ class Line:
 
 class Mapping:
     def __init__(self, model: Model) -> None:
-        sources = (source_entry(model, source) for source in model.sources.values())
-        found = (*sources, *vault_entries(model.vault), *mart_entries(model))
-        self.entries = {entry.table.label: entry for entry in found}
+        self.entries = {label: node.describe() for label, node in model.owners().items()}
         self.lines = {
             label: [self._line(entry, name) for name in entry.table.columns if self._is_shown(entry, name)]
             for label, entry in self.entries.items()
         }
 
-    def _is_shown(self, entry: Entry, name: str) -> bool:
+    def _is_shown(self, entry: Lineage, name: str) -> bool:
         return name in entry.rules if entry.kind == "source" else not name.startswith("_")
 
-    def _trace(self, place: Input) -> Iterator[tuple[Input, Rule]]:
+    def _trace(self, place: Input) -> Iterator[tuple[Input, ColumnRule]]:
         """The rules that lead to a column, the earliest first."""
-        rule = self.entries[place.table].rules.get(place.column, Rule(""))
+        rule = self.entries[place.table].rules.get(place.column, ColumnRule(""))
         for earlier in rule.inputs:
             yield from self._trace(earlier)
         yield place, rule
 
-    def _line(self, entry: Entry, name: str) -> Line:
+    def _line(self, entry: Lineage, name: str) -> Line:
         own = Input(entry.table.label, name)
         trace = dict(self._trace(own))
         sources = [place for place, rule in trace.items() if rule.staging]
@@ -67,12 +62,12 @@ class Mapping:
         )
 
     def _description(self, place: Input) -> str:
-        rule = self.entries[place.table].rules.get(place.column, Rule(COPIED))
+        rule = self.entries[place.table].rules.get(place.column, ColumnRule(COPIED))
         is_copy = len(rule.inputs) == 1 and rule.inputs[0].column == place.column
         return rule.description or (self._description(rule.inputs[0]) if is_copy else "")
 
 
-def _role(entry: Entry, name: str) -> str:
+def _role(entry: Lineage, name: str) -> str:
     if name in entry.joins:
         return "reference"
     if name in entry.key or (name,) == entry.table.key:

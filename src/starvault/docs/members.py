@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from starvault import sql
-from starvault.docs.entries import Entry
 from starvault.docs.figures import Record, records
 from starvault.engines import Engine
+from starvault.runner.lineage import Lineage
 
 MOST_MEMBERS = 3
 MOST_VERSIONS = 12
@@ -25,13 +25,13 @@ class Version:
 
 @dataclass
 class Member:
-    entry: Entry
+    entry: Lineage
     key: Record
     columns: list[str]
     versions: list[Version]
 
 
-def sample_members(engine: Engine, entries: list[Entry]) -> list[Member]:
+def sample_members(engine: Engine, entries: list[Lineage]) -> list[Member]:
     """One member each of the first dimensions that keep versions or, failing those, of the first satellites."""
     versioned = [entry for entry in entries if {2, 6} & set(entry.scd.values())]
     chosen = [entry for entry in versioned if entry.kind == "dimension"] or versioned
@@ -40,7 +40,7 @@ def sample_members(engine: Engine, entries: list[Entry]) -> list[Member]:
     return sorted(changing, key=lambda member: -len(member.versions))[:MOST_MEMBERS] or found[:1]
 
 
-def _member(engine: Engine, entry: Entry) -> Member | None:
+def _member(engine: Engine, entry: Lineage) -> Member | None:
     key, table = sql.names(entry.key), entry.table
     named = sql.all_of(f"{sql.quote(column)} IS NOT NULL" for column in entry.key)
     some = f"SELECT {key} FROM {table} WHERE {named} ORDER BY is_current, {key} LIMIT {SEARCHED_ROWS}"

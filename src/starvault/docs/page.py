@@ -9,7 +9,7 @@ import jinja2
 from starvault import sql
 from starvault.docs import stars
 from starvault.docs.figures import Record
-from starvault.docs.lineage import Lineage
+from starvault.docs.lineage import Diagram
 from starvault.docs.mapping import Mapping
 
 
@@ -76,4 +76,4 @@ def render(mapping: Mapping, **context: Any) -> str:
         "box": stars,
     }
     page = environment.get_template("page.html")
-    return page.render(lineage=Lineage(mapping.entries), stars=stars.stars(mapping), **context)
+    return page.render(lineage=Diagram(mapping.entries), stars=stars.stars(mapping), **context)

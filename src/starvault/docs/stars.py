@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from starvault.docs.entries import Entry
 from starvault.docs.lineage import curve
 from starvault.docs.mapping import Line, Mapping
+from starvault.runner.lineage import Lineage
 
 WIDTH, BETWEEN, HEAD, ROW, GAP = 264, 110, 32, 19, 16
 
 
 @dataclass
 class Box:
-    entry: Entry
+    entry: Lineage
     lines: list[Line]
     more: int  # the columns that are not shown
     x: float = 0
@@ -52,7 +52,7 @@ def _height(boxes: list[Box]) -> float:
     return sum(box.height + GAP for box in boxes) - GAP
 
 
-def _star(mapping: Mapping, entry: Entry) -> Star:
+def _star(mapping: Mapping, entry: Lineage) -> Star:
     middle = _box(mapping, entry.table.label, 8)
     labels = list(dict.fromkeys(entry.joins.values()))
     around = {label: _box(mapping, label, 3 if len(labels) > 6 else 6) for label in labels}

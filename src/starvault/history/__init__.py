@@ -12,10 +12,11 @@ from starvault.history import append, changes, journal, snapshot
 from starvault.history.journal import Revision
 from starvault.model.design import Source
 from starvault.model.sources import is_mixed, side_tables
+from starvault.runner.keys import KeySet
+from starvault.runner.run import Run
 from starvault.sources.erasures import personal_columns
 from starvault.sources.reader import Reader
-from starvault.timeline.run import Run, Scope
-from starvault.timeline.windows import KeyWindow
+from starvault.sql.intervals import KeyWindow
 
 __all__ = ["Revision", "blank", "revise"]
 
@@ -31,7 +32,7 @@ def revise(run: Run, reader: Reader, revision: Revision) -> None:
         delivery.control = encoded(control)
     with run.step(source.table) as step:
         revise_mode = _revise_eras if is_mixed(source) else MODES[source.mode]
-        run.touched[source.table.label] = revise_mode(run, reader, revision)
+        run.key_sets[source.table.label] = revise_mode(run, reader, revision)
         _note_depth(run, source)
         _warn_of_postponements(run, revision)
         step.read += sum(delivery.rows_read for delivery in revision.fresh)
@@ -43,7 +44,7 @@ def blank(run: Run, reader: Reader, revision: Revision, keys: WorkTable) -> None
     revise(run, reader, revision._replace(revisited=keys.name, is_erasure=True))
 
 
-def _revise_eras(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
+def _revise_eras(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
     """For a source whose deliveries have different rules. An era is a run of deliveries that have the same.
 
     Each era continues from the one before. So a change in the last is applied by itself, and any other replays all.
@@ -54,32 +55,32 @@ def _revise_eras(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
         after, rules = eras[-2][-1].as_of if eras[1:] else None, eras[-1][0].rules(source)
         if all(one.rules(source) == rules and (after is None or one.as_of > after) for one in changed):
             last = revision._replace(in_force=eras[-1], fresh=list(revision.fresh), is_first=False, after=after)
-            scopes = _revise_era(run, reader, last)
+            key_sets = _revise_era(run, reader, last)
             run.dumps[source.name] = {delivery.as_of for delivery in changed}
             revision.fresh[:] = last.fresh
-            return scopes
+            return key_sets
     if revision.is_erasure and not all(map(reader.find, revision.in_force)):  # no missing file may stop an erasure
         return _blank_in_place(run, revision)
     revision.fresh[:] = revision.in_force
     return _replay(run, reader, revision, eras)
 
 
-def _revise_era(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
+def _revise_era(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
     source = revision.in_force[0].read_as(revision.source)
     return MODES[source.mode](run, reader, revision._replace(source=source))
 
 
-def _blank_in_place(run: Run, revision: Revision) -> list[Scope]:
+def _blank_in_place(run: Run, revision: Revision) -> list[KeySet]:
     engine, source = run.engine, revision.source
     keys, repeats = engine.work("keys", f"SELECT * FROM {revision.revisited} k"), side_tables(source)[-1]
-    copies = revision.blanked(engine, Scope(keys.name).within(repeats, source.key), "_is_deletion")
+    copies = revision.blanked(engine, KeySet(keys.name).rows_in(repeats, source.key), "_is_deletion")
     engine.update(repeats, engine.work("copies", f"SELECT * FROM {copies} c").name, personal_columns(source))
     stored = journal.stored_rows(run, source, keys)
     wanted = revision.blanked(engine, stored.name, "_op", "_valid_from", "_valid_to", "_next_as_of", "_event")
     return journal.write(run, source, keys, wanted, stored, reread=True)
 
 
-def _replay(run: Run, reader: Reader, revision: Revision, eras: list[list[Delivery]]) -> list[Scope]:
+def _replay(run: Run, reader: Reader, revision: Revision, eras: list[list[Delivery]]) -> list[KeySet]:
     """Build the journal era by era in a table of its own, and write the difference."""
     engine, source = run.engine, revision.source
     scratch = dataclasses.replace(source.table, name=f"_{source.name}_replay")
@@ -97,10 +98,10 @@ def _replay(run: Run, reader: Reader, revision: Revision, eras: list[list[Delive
     run.report.rows.pop(scratch.label, None)
     key = sql.names(source.key)
     keys = engine.work("keys", f"SELECT {key} FROM {scratch} UNION SELECT {key} FROM {source.table}")
-    scopes = journal.write(run, source, keys, str(scratch), journal.stored_rows(run, source, keys), reread=True)
+    key_sets = journal.write(run, source, keys, str(scratch), journal.stored_rows(run, source, keys), reread=True)
     engine.drop(scratch)
     run.dumps[source.name] = {delivery.as_of for delivery in (*revision.in_force, *revision.withdrawn)}
-    return scopes
+    return key_sets
 
 
 def _warn_of_postponements(run: Run, revision: Revision) -> None:
@@ -109,11 +110,11 @@ def _warn_of_postponements(run: Run, revision: Revision) -> None:
     new = [delivery for delivery in revision.fresh if delivery.run_id == run.id]
     if not (source.settings.business_dates and new and (source.mode == "snapshot" or source.settings.connection)):
         return
-    along, others = KeyWindow(source.key, "_as_of, _row"), [name for name in source.origin.columns if name != column]
-    was = f"{along.previous('_valid_from')} > _as_of AND {along.previous('_valid_from')} < _valid_from"
-    is_postponed = f"{was} AND {along.previous('_as_of')} < _as_of AND NOT {along.changed(others)}"
-    for scope in run.touched[source.table.label]:
-        marked = f"SELECT _as_of, _delivery_id, {is_postponed} AS _is_postponed FROM {scope.rows} j"
+    window, others = KeyWindow(source.key, "_as_of, _row"), [name for name in source.origin.columns if name != column]
+    was = f"{window.previous('_valid_from')} > _as_of AND {window.previous('_valid_from')} < _valid_from"
+    is_postponed = f"{was} AND {window.previous('_as_of')} < _as_of AND NOT {window.changed(others)}"
+    for keys in run.changed(source.table):
+        marked = f"SELECT _as_of, _delivery_id, {is_postponed} AS _is_postponed FROM {keys.rows_of(source.origin)} j"
         if count := run.engine.value(
             f"SELECT count(*) FROM ({marked}) j WHERE _is_postponed AND {journal.brought_by(run.engine, new)}"
         ):
@@ -125,7 +126,13 @@ def _warn_of_postponements(run: Run, revision: Revision) -> None:
 
 def _note_depth(run: Run, source: Source) -> None:
     """Joins by time then take more care. Only facts make them."""
-    for scope in run.touched[source.table.label]:
-        if run.model.mart.facts and source.mode != "append" and not scope.single and not run.is_deep(source.origin):
-            many = f"SELECT 1 FROM {scope.rows} j GROUP BY {sql.names(source.key)} HAVING count(*) > {DEEP} LIMIT 1"
+    for keys in run.changed(source.table):
+        if (
+            run.model.settings.facts
+            and source.mode != "append"
+            and not keys.delta.is_single
+            and not run.is_deep(source.table)
+        ):
+            rows = keys.rows_of(source.origin)
+            many = f"SELECT 1 FROM {rows} j GROUP BY {sql.names(source.key)} HAVING count(*) > {DEEP} LIMIT 1"
             run.deep |= {source.table.label} if run.engine.rows(many) else set()

@@ -9,24 +9,25 @@ from starvault.history import journal
 from starvault.history.journal import Revision
 from starvault.model.design import Source
 from starvault.model.sources import side_tables
+from starvault.runner import values
+from starvault.runner.keys import Delta, KeySet
+from starvault.runner.run import Run
+from starvault.runner.writing import insert
 from starvault.sources.reader import Reader
 from starvault.sql import MAX
-from starvault.timeline import values
-from starvault.timeline.run import Run, Scope
-from starvault.timeline.sync import insert
 
 PLACE = ("_delivery_id", "_row", "_as_of")
 
 
-def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
+def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
     source, engine, key = revision.source, run.engine, revision.source.origin.key
     staged = journal.dated(engine, reader.stage(source, revision.fresh).rows, revision.fresh)
     if any(delivery.rules(source)[0] != "append" for delivery in revision.fresh):
         staged = _without_deletions(run, revision, staged)
     superseded = journal.brought_by(engine, revision.superseded(run))
     if source.key and revision.superseded(run):
-        gone = engine.work("gone", f"SELECT * FROM {source.aside} WHERE {superseded}")
-        engine.delete(source.aside, gone.name, source.aside.key)
+        gone = engine.work("gone", f"SELECT * FROM {source.side_table} WHERE {superseded}")
+        engine.delete(source.side_table, gone.name, source.side_table.key)
     names = sql.names(key)
     contested = [f"SELECT {names} FROM {source.table} WHERE {superseded}", *revision.revisited_keys()]
     if source.key:
@@ -34,7 +35,7 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
         if not revision.is_first:
             contested.append(f"SELECT {names} FROM {staged} s WHERE {sql.among(key, 's', str(source.table))}")
     keys = engine.work("keys", " UNION ".join(contested))
-    scopes = _settle(run, reader, revision, staged, keys) if keys else []
+    key_sets = _settle(run, reader, revision, staged, keys) if keys else []
     unseen = as_events(
         run, source, f"(SELECT * FROM {staged} s WHERE NOT {sql.among(key, 's', keys.name)})" if keys else staged
     )
@@ -42,13 +43,12 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
         brought = tuple(delivery.delivery_id for delivery in revision.fresh)
         brought = brought if revision.is_first or not revision.superseded(run) else ()  # or some rows are old
         everything = revision.is_first and not keys
-        scopes.insert(
-            0, Scope(None if everything else unseen, unseen, new=True, single=True, added=unseen, deliveries=brought)
-        )
+        delta = Delta(unseen, added=unseen, is_single=True, deliveries=brought)
+        key_sets.insert(0, KeySet(None if everything else unseen, True, delta))
     if not source.key:
         _warn_of_equal_rows(run, revision)
     journal.reconcile_events(run, revision, source.table, *side_tables(source))
-    return scopes
+    return key_sets
 
 
 def _warn_of_equal_rows(run: Run, revision: Revision) -> None:
@@ -93,7 +93,7 @@ def as_events(run: Run, source: Source, rows: str) -> str:
         FROM {rows} e)"""
 
 
-def _settle(run: Run, reader: Reader, revision: Revision, staged: str, keys: WorkTable) -> list[Scope]:
+def _settle(run: Run, reader: Reader, revision: Revision, staged: str, keys: WorkTable) -> list[KeySet]:
     """Keys with several copies, or whose copy was withdrawn: the earliest copy in force counts."""
     source, engine, key = revision.source, run.engine, revision.source.origin.key
     stored, columns = journal.stored_rows(run, source, keys), sql.names([*source.stored, *PLACE])
@@ -105,10 +105,10 @@ def _settle(run: Run, reader: Reader, revision: Revision, staged: str, keys: Wor
     if source.key:
         copies.append(f"""
             SELECT {sql.names(source.stored, "j")}, {sql.names(PLACE, "a")}
-            FROM {source.aside} a JOIN {stored} j ON {sql.equal(key, "a", "j")}""")
+            FROM {source.side_table} a JOIN {stored} j ON {sql.equal(key, "a", "j")}""")
         numbered = journal.numbered_copies(run, revision, f"({sql.union(copies)})", key)
         journal.refuse_conflicts(run, reader, revision, numbered.name, key)
-        engine.delete(source.aside, keys.name, key)
-        engine.tune(source.aside, engine.insert(source.aside, f"(SELECT * FROM {numbered} WHERE _copy > 1)"))
+        engine.delete(source.side_table, keys.name, key)
+        engine.tune(source.side_table, engine.insert(source.side_table, f"(SELECT * FROM {numbered} WHERE _copy > 1)"))
         earliest = f"(SELECT * FROM {numbered} WHERE _copy = 1)"
     return journal.rewrite(run, revision, keys, as_events(run, source, revision.blanked(engine, earliest)), stored)

@@ -9,15 +9,16 @@ from starvault import sql
 from starvault.errors import RefusedFile
 from starvault.history import journal
 from starvault.history.journal import DELIVERY_ORDER, Revision
+from starvault.runner import values
+from starvault.runner.keys import KeySet
+from starvault.runner.run import Run
 from starvault.sources.classifier import FUTURE, refuse_all
 from starvault.sources.reader import Reader
 from starvault.sql import MAX, MIN, quote
-from starvault.timeline import values
-from starvault.timeline.run import Run, Scope
-from starvault.timeline.windows import KeyWindow
+from starvault.sql.intervals import KeyWindow
 
 
-def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
+def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
     source, engine, feed = revision.source, run.engine, Feed(run, revision)
     staged = journal.dated(engine, reader.stage(source, revision.fresh).rows, revision.fresh)
     _refuse_future(run, reader, revision, staged)
@@ -25,26 +26,26 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
     if revision.is_first:
         single = not journal.twins(engine, staged, source.key)
         events = feed.timed(f"({arrived})") if single else feed.without_copies(f"({arrived})")
-        scopes = journal.begin(run, revision, feed.as_journal(events, single=single), single=single)
+        key_sets = journal.begin(run, revision, feed.as_journal(events, single=single), single=single)
     else:
         superseded, key = journal.brought_by(engine, revision.superseded(run)), sql.names(source.key)
         touched = [f"SELECT DISTINCT {key} FROM {staged} s", *revision.revisited_keys()]
         if revision.superseded(run):
-            touched += [f"SELECT {key} FROM {table} WHERE {superseded}" for table in (source.table, source.aside)]
+            touched += [f"SELECT {key} FROM {table} WHERE {superseded}" for table in (source.table, source.side_table)]
         keys = engine.work("keys", " UNION ".join(touched))
         stored = journal.stored_rows(run, source, keys)
-        copies = engine.work("copies", f"SELECT * FROM {Scope(keys.name).within(source.aside, source.key)} c")
+        copies = engine.work("copies", f"SELECT * FROM {KeySet(keys.name).rows_in(source.side_table, source.key)} c")
         kept = [
             f"SELECT {feed.columns}, _op = 'D' FROM {revision.own(stored)} j WHERE NOT {superseded}",
             f"SELECT {feed.columns}, _is_deletion FROM {revision.own(copies)} c WHERE NOT {superseded}",
         ]
         if copies:
-            engine.delete(source.aside, revision.own(copies), source.aside.key)
+            engine.delete(source.side_table, revision.own(copies), source.side_table.key)
         events = feed.without_copies(revision.blanked(engine, f"({sql.union([arrived, *kept])})", "_is_deletion"))
         wanted = feed.as_journal(feed.after_earlier_eras(events, stored.name))
-        scopes = journal.rewrite(run, revision, keys, wanted, stored)
-    journal.reconcile_events(run, revision, source.table, source.aside)
-    return scopes
+        key_sets = journal.rewrite(run, revision, keys, wanted, stored)
+    journal.reconcile_events(run, revision, source.table, source.side_table)
+    return key_sets
 
 
 class Feed:
@@ -78,18 +79,18 @@ class Feed:
             return events
         if self.is_extracted:
             events = self._overridden(events) if self.settings.business_dates else self._late_rows_placed(events)
-            is_copy = f"_follows_late_row AND NOT {self._along().changed(compared)}"
+            is_copy = f"_follows_late_row AND NOT {self._window().changed(compared)}"
         elif self.versions:
             is_copy = f"row_number() OVER (PARTITION BY {sql.names(compared)} ORDER BY {DELIVERY_ORDER}) > 1"
         else:
-            is_copy = f"{quote(str(self.settings.effective_at))} IS NOT NULL AND NOT {self._along().changed(compared)}"
+            is_copy = f"{quote(str(self.settings.effective_at))} IS NOT NULL AND NOT {self._window().changed(compared)}"
         marked = self.engine.work("events", f"SELECT e.*, {is_copy} AS _is_copy FROM {events} e")
         [(has_copies, has_deletions)] = self.engine.rows(
             f"SELECT bool_or(_is_copy), bool_or(_is_deletion) FROM {marked}"
         )
         if has_copies:
-            count = self.engine.insert(self.source.aside, f"(SELECT * FROM {marked} WHERE _is_copy)")
-            self.engine.tune(self.source.aside, count)
+            count = self.engine.insert(self.source.side_table, f"(SELECT * FROM {marked} WHERE _is_copy)")
+            self.engine.tune(self.source.side_table, count)
         events = f"(SELECT * FROM {marked} WHERE NOT _is_copy)"
         if self.is_extracted:
             return events
@@ -104,7 +105,7 @@ class Feed:
     def _order_first_by(self, column: str) -> None:
         self.order, self.placed_by = f"{column}, {self.order}", [*self.placed_by, column]
 
-    def _along(self, *, single: bool = False) -> KeyWindow:
+    def _window(self, *, single: bool = False) -> KeyWindow:
         return KeyWindow(self.key, self.order, single=single)
 
     def _in_lives(self, events: str) -> str:
@@ -142,19 +143,18 @@ class Feed:
 
     def _corrections_placed(self, events: str) -> str:
         """With business dates, a version with the date of an earlier one corrects that one, and so takes its place."""
-        numbered = (
-            f"SELECT e.*, row_number() OVER ({self._along().partition} ORDER BY {self.order}) AS _place FROM {events} e"
-        )
+        place = f"row_number() OVER ({self._window().partition} ORDER BY {self.order})"
+        numbered = f"SELECT e.*, {place} AS _place FROM {events} e"
         same_date = f"PARTITION BY {sql.names([*self.key, '_effective'])}"
         self._order_first_by("_first_place")
         return f"(SELECT e.*, min(_place) OVER ({same_date}) AS _first_place FROM ({numbered}) e)"
 
     def _with_last_rows(self, events: str) -> str:
         """Marks a key's last row in each extraction. A table that is a log may give it several."""
-        along = self._along()
+        window = self._window()
         return f"""(
-            SELECT e.*, {along.following("_as_of")} IS DISTINCT FROM _as_of AS _is_last,
-                   coalesce({along.previous("_as_of")} = _as_of, FALSE) AS _follows_late_row
+            SELECT e.*, {window.following("_as_of")} IS DISTINCT FROM _as_of AS _is_last,
+                   coalesce({window.previous("_as_of")} = _as_of, FALSE) AS _follows_late_row
             FROM {events} e)"""
 
     def _late_rows_placed(self, events: str) -> str:
@@ -168,7 +168,7 @@ class Feed:
         )
         self.order = sql.listed(self.by_version, "_effective", DELIVERY_ORDER)
         self._order_first_by("_seen_at")
-        first_seen = journal.lowest_from_here(by_time, "_as_of")
+        first_seen = by_time.lowest_from_here("_as_of")
         return f"(SELECT e.*, CASE WHEN _is_last THEN _as_of ELSE {first_seen} END AS _seen_at FROM {marked} e)"
 
     def _overridden(self, events: str) -> str:
@@ -176,7 +176,7 @@ class Feed:
 
         Its other rows, which a table of rates has, take their places by their dates.
         """
-        limit = journal.lowest_from_here(self._along(), "CASE WHEN _is_last THEN _effective END")
+        limit = self._window().lowest_from_here("CASE WHEN _is_last THEN _effective END")
         kept = sql.listed(self.columns, "_is_deletion, _part, _follows_late_row", self.versions)
         overridden = f"(SELECT {kept}, least(_effective, {limit}) AS _effective FROM {self._with_last_rows(events)} e)"
         self.order = sql.listed("_effective, _as_of", self.by_version, "_part, _row")
@@ -184,9 +184,9 @@ class Feed:
 
     def _warn_of_lost_deletions(self, events: str) -> None:
         """A deletion that was delivered last, but whose missing or repeated time or version sorts it earlier."""
-        along, by_delivery, key = self._along(), KeyWindow(self.key, DELIVERY_ORDER), sql.names(self.key)
+        window, by_delivery, key = self._window(), KeyWindow(self.key, DELIVERY_ORDER), sql.names(self.key)
         new = journal.brought_by(self.engine, [one for one in self.revision.fresh if one.run_id == self.run.id])
-        suspect = [f"{along.previous('_row')} IS NULL"]
+        suspect = [f"{window.previous('_row')} IS NULL"]
         if self.settings.effective_at:
             suspect += [f"{quote(self.settings.effective_at)} IS NULL"] if not self.versions else []
             suspect += [f"count(*) OVER (PARTITION BY {key}, _effective) > 1"]
@@ -194,8 +194,8 @@ class Feed:
         for *parts, count in self.engine.rows(f"""
             SELECT {key}, count(*) OVER () FROM (
                 SELECT {key}, _is_deletion AND {by_delivery.following("_row")} IS NULL AND {sql.any_of(suspect)}
-                              AND NOT {along.last("_is_deletion")}
-                              AND bool_or({new}) OVER ({along.partition}) AS _is_lost
+                              AND NOT {window.last("_is_deletion")}
+                              AND bool_or({new}) OVER ({window.partition}) AS _is_lost
                 FROM {events} e WHERE {sql.among(self.key, "e", deleted)}) e
             WHERE _is_lost ORDER BY {key} LIMIT 1"""):
             column = ", ".join(self.source.version) or self.settings.effective_at
@@ -223,18 +223,16 @@ class Feed:
 
     def as_journal(self, events: str, *, single: bool = False) -> str:
         """Events as journal rows. One starts at its own time, and never before its predecessor."""
-        along = self._along(single=single)
+        window = self._window(single=single)
         started = f"(SELECT e.*, _effective AS _start FROM {events} e)"
         if self.settings.effective_at and not self.settings.business_dates and not single:
             started = self._with_stale_events_redated(events)
-        start = along.highest_so_far("_start")
         return f"""(
             SELECT {self.columns},
                    CASE WHEN _is_deletion THEN 'D'
-                        WHEN NOT {along.previous("_is_deletion")} THEN 'U' ELSE 'I' END AS _op,
-                   {start} AS _valid_from,
-                   greatest({start}, coalesce({along.following("_start")}, {MAX})) AS _valid_to,
-                   greatest(_as_of, coalesce({along.following("_as_of")}, {MAX})) AS _next_as_of
+                        WHEN NOT {window.previous("_is_deletion")} THEN 'U' ELSE 'I' END AS _op,
+                   {window.interval("_start")},
+                   greatest(_as_of, coalesce({window.following("_as_of")}, {MAX})) AS _next_as_of
             FROM {started} e)"""
 
     def _with_stale_events_redated(self, events: str) -> str:
@@ -242,13 +240,13 @@ class Feed:
 
         It starts at its as-of, or sooner at the next event that does move the key forward.
         """
-        along = self._along()
-        advances = f"coalesce(_effective > {along.highest_so_far('_effective', until='1 PRECEDING')}, TRUE)"
-        next_advance = journal.lowest_from_here(along, "CASE WHEN _advances THEN _effective END")
+        window = self._window()
+        advances = f"coalesce(_effective > {window.highest_so_far('_effective', until='1 PRECEDING')}, TRUE)"
+        next_advance = window.lowest_from_here("CASE WHEN _advances THEN _effective END")
         return f"""(
             SELECT e.*, CASE WHEN _came_later AND NOT _advances THEN least(_as_of, {next_advance})
                              ELSE _effective END AS _start
-            FROM (SELECT e.*, {advances} AS _advances, _as_of > {along.previous("_as_of")} AS _came_later
+            FROM (SELECT e.*, {advances} AS _advances, _as_of > {window.previous("_as_of")} AS _came_later
                   FROM {events} e) e)"""
 
 

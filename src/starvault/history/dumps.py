@@ -11,9 +11,9 @@ from starvault.engines import Engine, WorkTable
 from starvault.errors import RefusedFile
 from starvault.history.journal import Revision
 from starvault.model.design import Source
+from starvault.runner.run import Run
 from starvault.sources.classifier import IncompleteDump, SecondVersion, refuse_all
 from starvault.sources.reader import Reader
-from starvault.timeline.run import Run
 
 FEW_DELETES = 10
 
@@ -157,7 +157,7 @@ def _held(run: Run, source: Source) -> list[tuple[dt.datetime, int]]:
     """How many keys each dump keeps alive although their rows were rejected."""
     return run.engine.rows(f"""
         SELECT r._as_of, count(*)
-        FROM {source.aside} r JOIN {source.table} j
+        FROM {source.side_table} r JOIN {source.table} j
           ON {sql.equal(source.key, "r", "j")} AND j._as_of <= r._as_of AND r._as_of < j._next_as_of
         WHERE j._op <> 'D' GROUP BY r._as_of""")
 

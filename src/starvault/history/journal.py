@@ -12,14 +12,15 @@ from starvault.errors import RefusedFile
 from starvault.model.design import Source
 from starvault.model.sources import is_mixed
 from starvault.model.table import Columns
+from starvault.runner import values
+from starvault.runner.graph import Match
+from starvault.runner.keys import Delta, KeySet
+from starvault.runner.run import Run
+from starvault.runner.writing import insert, sync
 from starvault.sources.classifier import refuse_all
 from starvault.sources.erasures import personal_columns
 from starvault.sources.reader import Reader
 from starvault.sql import MAX, quote
-from starvault.timeline import values
-from starvault.timeline.run import Run, Scope
-from starvault.timeline.sync import insert, sync
-from starvault.timeline.windows import KeyWindow
 
 DELIVERY_ORDER = "_as_of, _part, _row"
 
@@ -99,18 +100,6 @@ def event_start(engine: Engine, source: Source) -> str:
     return sql.clamped(f"coalesce({effective}, _as_of)") if effective else "_as_of"
 
 
-def lowest_from_here(along: KeyWindow, value: str) -> str:
-    """The lowest value of this row and the later ones. The order is turned round, as engines keep a running
-    minimum cheaply only from the start."""
-    turned = sql.listed(
-        term.replace("NULLS FIRST", "DESC NULLS LAST") if "NULLS FIRST" in term else f"{term} DESC"
-        for term in along.order.split(", ")
-    )
-    return (
-        value if along.single else f"min({value}) OVER ({along.partition} ORDER BY {turned} ROWS UNBOUNDED PRECEDING)"
-    )
-
-
 def twins(engine: Engine, rows: str, key: Iterable[str]) -> WorkTable:
     """The keys that stand more than once."""
     return engine.work("twins", f"SELECT {sql.names(key)} FROM {rows} s GROUP BY {sql.names(key)} HAVING count(*) > 1")
@@ -173,18 +162,18 @@ def _conflict(
 
 
 def stored_rows(run: Run, source: Source, keys: WorkTable) -> WorkTable:
-    return run.engine.work("stored", f"SELECT * FROM {Scope(keys.name).within(source.table, source.origin.key)} j")
+    return run.engine.work("stored", f"SELECT * FROM {KeySet(keys.name).rows_in(source.table, source.origin.key)} j")
 
 
-def begin(run: Run, revision: Revision, wanted: str, *, single: bool) -> list[Scope]:
+def begin(run: Run, revision: Revision, wanted: str, *, single: bool) -> list[KeySet]:
     """Fill an empty journal."""
     source, brought = revision.source, tuple(delivery.delivery_id for delivery in revision.fresh)
     insert(run, source.table, wanted)
     rows = wanted if single else str(source.table)
-    return [Scope(None, rows, new=True, single=single, added=rows, deliveries=brought)]
+    return [KeySet(None, True, Delta(rows, added=rows, is_single=single, deliveries=brought))]
 
 
-def rewrite(run: Run, revision: Revision, keys: WorkTable, wanted: str, stored: WorkTable) -> list[Scope]:
+def rewrite(run: Run, revision: Revision, keys: WorkTable, wanted: str, stored: WorkTable) -> list[KeySet]:
     """Give the touched keys the rows that their deliveries of this era give."""
     if is_mixed(revision.source):
         wanted = _after_earlier_eras(run, revision, wanted, stored) if revision.after else wanted
@@ -215,17 +204,17 @@ def _after_earlier_eras(run: Run, revision: Revision, wanted: str, stored: WorkT
         SELECT {sql.names(columns)} FROM {own})"""
 
 
-def write(run: Run, source: Source, keys: WorkTable, wanted: str, stored: WorkTable, *, reread: bool) -> list[Scope]:
+def write(run: Run, source: Source, keys: WorkTable, wanted: str, stored: WorkTable, *, reread: bool) -> list[KeySet]:
     """Give the touched keys their wanted rows. Unless a stored row's file was `reread`, its values cannot differ."""
     rows = run.engine.work("journal", f"SELECT * FROM {wanted} w")
     settled = () if reread else tuple(name for name in source.stored if name not in source.key)
-    changes = sync(run, source.table, rows.name, stored.name if stored else None, stamps=settled)
+    changes = sync(run, source.table, rows.name, Match(stored.name if stored else None, ignored=settled))
     if not changes:
         return []
     grew = not changes.has("D") and set(changes.columns) <= {"_valid_to", "_next_as_of"}
     added = None if not grew else changes.marked("I") if changes.rows else rows.name
     extended = added is not None and not (stored and _any_early(run, source, added, stored))
-    return [Scope(keys.name, rows.name, stored.name, added=added, extended=extended)]
+    return [KeySet(keys.name, delta=Delta(rows.name, stored.name, added, is_extended=extended))]
 
 
 def _any_early(run: Run, source: Source, added: str, stored: WorkTable) -> bool:

@@ -15,20 +15,21 @@ from starvault.engines import WorkTable
 from starvault.history import journal
 from starvault.history.dumps import Chain, at_any, guard, refuse_second_versions, warn_of_doubtful_dumps
 from starvault.history.journal import DELIVERY_ORDER, Revision
+from starvault.runner.keys import KeySet
+from starvault.runner.run import Run
 from starvault.sources.reader import Intake, Reader
 from starvault.sql import MAX, MIN, quote
-from starvault.timeline.run import Run, Scope
-from starvault.timeline.windows import KeyWindow
+from starvault.sql.intervals import KeyWindow
 
 
-def revise(run: Run, reader: Reader, revision: Revision) -> list[Scope]:
+def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
     chain = Chain(revision)
     revision.fresh[:] = [part for dump in chain.fresh for part in dump.parts]  # a dump is read whole
-    scopes = Snapshots(run, reader, revision, chain).revise()
+    key_sets = Snapshots(run, reader, revision, chain).revise()
     guard(run, revision.source, chain)
     warn_of_doubtful_dumps(run, revision, chain)
     run.dumps[revision.source.name] = chain.changed
-    return scopes
+    return key_sets
 
 
 class Snapshots:
@@ -40,7 +41,7 @@ class Snapshots:
         self.sighting = sql.names([*self.key, *self.values, "_delivery_id", "_row", "_as_of"])
         self.dumps = chain.relation(self.engine)
 
-    def revise(self) -> list[Scope]:
+    def revise(self) -> list[KeySet]:
         if self.revision.is_first:
             single = len(self.chain.dumps) == 1
             return journal.begin(
@@ -95,7 +96,7 @@ class Snapshots:
         if self.chain.has_rejects:
             before.append(f"""
                 SELECT {sql.listed(sql.names(self.key, "p"), self.nulls())}, d.as_of, TRUE
-                FROM {source.aside} p JOIN {self.dumps} d ON d.previous = p._as_of WHERE d.is_fresh""")
+                FROM {source.side_table} p JOIN {self.dumps} d ON d.previous = p._as_of WHERE d.is_fresh""")
         place = {name: f"coalesce({quote(name, 'n')}, {quote(name, 'p')})" for name in (*self.key, "_as_of")}
         return f"""(
             SELECT {self.sighting}, _is_present FROM (
@@ -151,7 +152,7 @@ class Snapshots:
 
     def note_rejects(self, intake: Intake, staged: str) -> None:
         """Keep the keys that each dump rejected and has no good row for."""
-        engine, aside = self.engine, self.source.aside
+        engine, aside = self.engine, self.source.side_table
         if earlier := {(delivery.as_of,) for delivery in self.revision.superseded(self.run)}:
             engine.delete(aside, engine.values(sorted(earlier), {"_as_of": "timestamp"}), ("_as_of",))
         times = {delivery.delivery_id: delivery.as_of for delivery in self.revision.fresh}
@@ -162,9 +163,8 @@ class Snapshots:
     def rejected(self, row: str, as_of: str) -> str:
         if not self.chain.has_rejects:
             return "FALSE"
-        return (
-            f"EXISTS (SELECT 1 FROM {self.source.aside} r WHERE {sql.equal(self.key, 'r', row)} AND r._as_of = {as_of})"
-        )
+        same_key = sql.equal(self.key, "r", row)
+        return f"EXISTS (SELECT 1 FROM {self.source.side_table} r WHERE {same_key} AND r._as_of = {as_of})"
 
     def nulls(self, *more: str) -> list[str]:
         return [self.engine.cast("NULL", kind) for kind in (*self.values.values(), *more)]
@@ -178,7 +178,7 @@ class Snapshots:
             places += f"""
                 UNION
                 SELECT {sql.names(self.key, "k")}, d.as_of
-                FROM {self.source.aside} k JOIN {self.dumps} d ON d.previous = k._as_of
+                FROM {self.source.side_table} k JOIN {self.dumps} d ON d.previous = k._as_of
                 WHERE NOT d.is_fresh AND {sql.among(self.key, "k", keys.name)}"""
         nowhere = self.engine.cast("NULL", "integer")
         return f"""
@@ -190,26 +190,24 @@ class Snapshots:
 
     def as_journal(self, sightings: str, *, single: bool = False) -> str:
         """Keep the sightings that are changes, and date them."""
-        along, start = KeyWindow(self.key, "_as_of", single=single), "c._as_of"
-        was_present = f"coalesce({along.previous('_is_present')}, FALSE)"
-        marks = {"_was_present": was_present, "_differs": along.changed(self.compared)}
+        window, start = KeyWindow(self.key, "_as_of", single=single), "c._as_of"
+        was_present = f"coalesce({window.previous('_is_present')}, FALSE)"
+        marks = {"_was_present": was_present, "_differs": window.changed(self.compared)}
         effective = journal.effective_at(self.engine, self.source)
         if self.source.settings.business_dates:  # a row overrides whatever earlier dumps dated after it
             marks["_effective"] = journal.event_start(self.engine, self.source)
-            start = journal.lowest_from_here(along, "_effective")
+            start = window.lowest_from_here("_effective")
         elif effective:
-            marks |= {"_effective": effective, "_was_effective": along.previous(effective)}
+            marks |= {"_effective": effective, "_was_effective": window.previous(effective)}
             start = f"""CASE WHEN _effective <= d.latest AND coalesce(_effective > d.previous, TRUE)
                               AND coalesce(_effective > _was_effective, TRUE)
                          THEN greatest(_effective, {MIN}) ELSE c._as_of END"""
-        valid_from = along.highest_so_far("_start")
         return f"""(
             SELECT {sql.names([*self.key, *self.values])}, _row, _as_of,
                    coalesce(_delivery_id, _first_part) AS _delivery_id,
                    CASE WHEN NOT _is_present THEN 'D' WHEN _was_present THEN 'U' ELSE 'I' END AS _op,
-                   {valid_from} AS _valid_from,
-                   greatest({valid_from}, coalesce({along.following("_start")}, {MAX})) AS _valid_to,
-                   coalesce({along.following("_as_of")}, {MAX}) AS _next_as_of
+                   {window.interval("_start")},
+                   coalesce({window.following("_as_of")}, {MAX}) AS _next_as_of
             FROM (SELECT c.*, {start} AS _start, d.first_part AS _first_part
                   FROM (SELECT s.*, {sql.aliased(marks)} FROM {sightings} s) c JOIN {self.dumps} d ON d.as_of = c._as_of
                   WHERE _is_present <> _was_present OR (_is_present AND _differs)) c)"""

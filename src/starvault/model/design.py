@@ -1,6 +1,5 @@
-"""The validated model: every name resolved, every expression typed, every table laid out."""
+"""What validation makes of the settings: typed expressions, lookups, derived columns and sources."""
 
-import datetime as dt
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
@@ -119,24 +118,23 @@ class Derivation(Frozen, frozen=True, kw_only=True):
     memo: Table | None = None  # the results of its Python functions
     latest: Columns = ()  # values of which only a key's last state is ever shown
 
+    @property
+    def tables(self) -> list[Table]:
+        """All that it reads, its origin first."""
+        return [self.origin.table, *(lookup.origin.table for lookup in self.lookups.values())]
 
-class Target(Frozen, frozen=True, kw_only=True):
-    """Whatever owns a table."""
 
+class Source(Frozen, frozen=True, kw_only=True):
     name: str
-    table: Table
+    table: Table  # its journal
     definition: Definition
-    description: str = ""
-
-
-class Source(Target, frozen=True, kw_only=True):
     settings: settings.Source
     origin: Origin
     key: Columns  # as declared; the origin of a source without one is keyed by delivery and row
     control: Columns
     deleted_when: Expression | None
     stored: Types  # its columns, and those that history keeps from earlier models
-    aside: Table  # what the journal forgets: a dump's rejected keys, or later copies of events
+    side_table: Table  # what the journal forgets: a dump's rejected keys, or later copies of events
     erased: Table
 
     @property
@@ -164,138 +162,3 @@ class Source(Target, frozen=True, kw_only=True):
         """Whether a dump or a table that loses `deleted` of its `before` keys is more than `max_deletes` allows."""
         limit = self.settings.max_deletes
         return limit < 1 and (is_empty or deleted > max(FEW_DELETES, limit * before))
-
-
-class Feed(Frozen, frozen=True, kw_only=True):
-    """Rows of a source that name a hub's keys."""
-
-    source: Source
-    by: tuple[Value, ...]
-    where: Expression | None = None
-    owns: bool = False
-
-
-class Hub(Target, frozen=True, kw_only=True):
-    key: Columns
-    origin: Origin
-    feeds: list[Feed]
-    reused_after: dt.timedelta | None
-
-    @property
-    def hk(self) -> str:
-        return f"{self.name}_hk"
-
-
-class Reference(Frozen, frozen=True, kw_only=True):
-    hub: Hub
-    by: tuple[Value, ...]
-
-
-class Link(Target, frozen=True, kw_only=True):
-    source: Source
-    roles: dict[str, Reference]
-    event_key: Columns
-    columns: Columns
-    where: Expression | None
-    effectivity: Table | None
-
-    @property
-    def hk(self) -> str:
-        return f"{self.name}_hk"
-
-
-class Satellite(Target, frozen=True, kw_only=True):
-    source: Source
-    parent: Reference | Link
-    hk: str
-    child_key: Columns
-    origin: Origin
-    rows: Derivation
-
-
-class Rule(Target, frozen=True, kw_only=True):
-    satellite: Satellite
-    origin: Origin
-    rows: Derivation
-    tests: dict[str, Expression]
-    virtual: bool
-
-
-class SameAs(Target, frozen=True, kw_only=True):
-    hub: Hub
-    origin: Origin
-    rows: Derivation
-
-
-class Vault(Frozen, frozen=True, kw_only=True):
-    sequence: bool = False
-    hubs: dict[str, Hub] = {}
-    links: dict[str, Link] = {}
-    satellites: dict[str, Satellite] = {}
-    rules: dict[str, Rule] = {}
-    same_as: dict[str, SameAs] = {}
-
-
-class Role(Frozen, frozen=True, kw_only=True):
-    """`column` holds a key of `dimension`, for the business key in the derived columns `by`."""
-
-    column: str
-    dimension: str
-    by: Columns
-
-
-class Dimension(Target, frozen=True, kw_only=True):
-    rows: Derivation
-    key: Columns
-    scd: dict[str, int]
-    while_open: Columns  # attributes with `overwrite: current`
-    backdate: bool
-    roles: dict[str, Role]
-    reused: bool  # a business key may name several members, one after another
-
-    @property
-    def surrogate(self) -> str:
-        return f"{self.name}_key"
-
-    @property
-    def versioned(self) -> Columns:
-        return tuple(name for name, kind in self.scd.items() if kind in (2, 6))
-
-
-class Fact(Target, frozen=True, kw_only=True):
-    source: Source
-    link: Link | None
-    rows: Derivation
-    at: str | None
-    grain: str
-    keep_deleted: bool
-    roles: dict[str, Role]
-    calendar_roles: dict[str, Role]
-    measures: Columns
-
-
-class Bridge(Target, frozen=True, kw_only=True):
-    rows: Derivation
-    roles: dict[str, Role]
-    backdate: bool  # each member's earliest rows reach back with the first dimension
-
-
-class Aggregate(Target, frozen=True, kw_only=True):
-    fact: Fact
-    columns: dict[str, Expression]
-    measures: dict[str, Expression]
-
-
-class Calendar(Target, frozen=True, kw_only=True):
-    """The date or the time dimension."""
-
-    settings: settings.Times
-    rows: Derivation
-
-
-class Mart(Frozen, frozen=True, kw_only=True):
-    dimensions: dict[str, Dimension] = {}
-    calendars: dict[str, Calendar] = {}
-    facts: dict[str, Fact] = {}
-    bridges: dict[str, Bridge] = {}
-    aggregates: dict[str, Aggregate] = {}

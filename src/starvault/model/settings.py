@@ -306,12 +306,12 @@ class Settings(Described, frozen=True, kw_only=True):
     sources: dict[str, Source] = {}
     vault: Vault = Vault()
     dimensions: dict[str, Dimension] = {}
+    dates: Dates | None = None
+    times: Times | None = None
     facts: dict[str, Fact] = {}
     bridges: dict[str, Bridge] = {}
     aggregates: dict[str, Aggregate] = {}
     views: dict[str, str] = {}
-    dates: Dates | None = None
-    times: Times | None = None
     checks: dict[str, Check] = {}
 
 

@@ -105,7 +105,6 @@ def build_source(name: str, asked: settings.Source, kept: Types, place: YamlPath
             "deleted_when": canonical(deleted_when.sql) if deleted_when else "",
             **{f"column {column}": "" for column in columns},
         },
-        description=asked.description,
         settings=asked,
         origin=Origin(
             table=table,
@@ -119,7 +118,7 @@ def build_source(name: str, asked: settings.Source, kept: Types, place: YamlPath
         control=_control_columns(Control.of(asked), deleted_when),
         deleted_when=deleted_when,
         stored=stored,
-        aside=_side_table(name, asked.mode, key_types, stored),
+        side_table=_side_table(name, asked.mode, key_types, stored),
         erased=Table("history", f"_{name}_erased", key_types, key),
     )
 
@@ -172,7 +171,7 @@ def with_rules(source: Source, mode: str, is_extraction: bool, control: Control)
         origin=replace(source.origin, columns=source.origin.columns | {name: source.stored[name] for name in columns}),
         control=columns,
         deleted_when=deleted_when,
-        aside=_side_table(source.name, mode, source.erased.columns, source.stored),
+        side_table=_side_table(source.name, mode, source.erased.columns, source.stored),
     )
 
 

@@ -19,11 +19,11 @@ from starvault.errors import RefusedFile, StarvaultError
 from starvault.model.design import Source
 from starvault.model.sources import LINEAGE
 from starvault.model.types import Types
+from starvault.runner import values
 from starvault.sources import erasures, files
 from starvault.sources.files import ERASED_KEY, File, Reject, Staged
 from starvault.storage import archive
 from starvault.storage.landing import Folders
-from starvault.timeline import values
 
 ERASED = "erased"
 FILES_PER_CONNECTION = 8  # their rows stay in it until it is closed

@@ -32,7 +32,7 @@ def names(columns: Iterable[str], table: str = "") -> str:
 
 
 def aliased(columns: dict[str, str]) -> str:
-    return listed(f"{value} AS {quote(name)}" for name, value in columns.items())
+    return listed(value if value == quote(name) else f"{value} AS {quote(name)}" for name, value in columns.items())
 
 
 def balanced(parts: Iterable[str], operator: str) -> str:
@@ -60,7 +60,13 @@ def differ(columns: Iterable[str], left: str, right: str) -> str:
     return any_of(f"{quote(column, left)} IS DISTINCT FROM {quote(column, right)}" for column in columns)
 
 
-def among(columns: Iterable[str], table: str, relation: str) -> str:
+def where(*conditions: str) -> str:
+    """A WHERE clause after a space, unless every condition is TRUE."""
+    tests = " AND ".join(condition for condition in conditions if condition != "TRUE")
+    return f" WHERE {tests}" if tests else ""
+
+
+def among(columns: Iterable[str], table: str, relation: object) -> str:
     """The condition that a row of `table` has its columns in `relation`."""
     return f"EXISTS (SELECT 1 FROM {relation} known WHERE {equal(columns, 'known', table)})"
 

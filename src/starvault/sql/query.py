@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain, count
 from typing import Self
 
 # Lone surrogates, which no text can hold, and which no engine takes: a step cannot be forged, nor sent unrendered.
-_OPEN, _BODY, _CLOSE = "\ud800", "\ud801", "\ud802"
+_OPEN, _BODY, _ONCE, _CLOSE = "\ud800", "\ud801", "\ud802", "\ud803"
 _MARKS = re.compile(f"([{_OPEN}{_CLOSE}])")
-INLINE = "NOT MATERIALIZED "  # DuckDB and PostgreSQL would otherwise store a step that is read twice
 WIDTH = 100
 
 
@@ -19,17 +19,21 @@ class Query(str):
 
     columns: tuple[str, ...]
 
-    def __new__(cls, name: str, select: str, columns: Sequence[str] = ()) -> Self:
+    def __new__(cls, name: str, select: str, columns: Sequence[str] = (), *, computed_once: bool = False) -> Self:
         """A timeline lists its `columns` without `_valid_from` and `_valid_to`."""
-        query = super().__new__(cls, f"{_OPEN}{name}{_BODY}{select}{_CLOSE}")
+        name = re.sub(r"[^a-z0-9]+", "_", name.lower())[:50]
+        name = f"of_{name}" if name[0].isdigit() else name
+        query = super().__new__(cls, f"{_OPEN}{name}{_ONCE if computed_once else _BODY}{select}{_CLOSE}")
         query.columns = tuple(columns)
         return query
 
 
-def steps(statement: str) -> tuple[dict[str, str], str]:
-    """The steps that a statement reads, each after those that it reads itself, and the statement with their names."""
+def render(statement: str, hint: str = "") -> str:
+    """A statement with the steps that it reads in a WITH clause, each after those that it reads itself."""
+    if _OPEN not in statement:
+        return statement
     names: dict[str, str] = {}  # by text, so that a step that is read twice stands once
-    selects: dict[str, str] = {}
+    clauses: dict[str, str] = {}
     open_steps: list[list[str]] = [[]]
     for piece in _MARKS.split(statement):
         if piece == _OPEN:
@@ -39,27 +43,19 @@ def steps(statement: str) -> tuple[dict[str, str], str]:
         else:
             text = "".join(open_steps.pop())
             if text not in names:
-                name, _, select = text.partition(_BODY)
-                name = re.sub(r"[^a-z0-9]+", "_", name.lower())
-                candidates = (f"{name}_{number}" if number > 1 else name for number in range(1, len(selects) + 2))
-                names[text] = next(candidate for candidate in candidates if candidate not in selects)
-                selects[names[text]] = select
+                name, mark, select = text.partition(_ONCE if _ONCE in text else _BODY)
+                numbered = (f"{name}_{number}" for number in count(2))
+                names[text] = name = next(free for free in chain([name], numbered) if free not in clauses)
+                clauses[name] = f"{name} AS {'' if mark == _ONCE else hint}({select})"
             open_steps[-1].append(names[text])
-    return selects, "".join(open_steps[0])
-
-
-def render(statement: str, hint: str = "") -> str:
-    """A statement with its steps in a WITH clause. `hint` stands before each, as NOT MATERIALIZED does."""
-    if _OPEN not in statement:
-        return statement
-    selects, rest = steps(statement)
-    clause = ",\n".join(f"{name} AS {hint}({select})" for name, select in selects.items())
+    steps, rest = ",\n".join(clauses.values()), "".join(open_steps[0])
     own = re.match(r"\s*WITH\b", rest)
-    return f"WITH {clause},{rest[own.end() :]}" if own else f"WITH {clause}\n{rest}"
+    return f"WITH {steps},{rest[own.end() :]}" if own else f"WITH {steps}\n{rest}"
 
 
 def inlined(statement: str) -> str:
-    return render(statement, INLINE)
+    """The same for DuckDB and PostgreSQL, which would otherwise store every step that is read twice."""
+    return render(statement, "NOT MATERIALIZED ")
 
 
 def formatted(statement: str) -> str:

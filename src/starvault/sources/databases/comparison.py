@@ -14,12 +14,12 @@ from starvault.model.design import Source
 from starvault.model.read_options import Field, ReadOptions
 from starvault.model.settings import as_tuple
 from starvault.model.table import Columns
+from starvault.runner.values import version_order
 from starvault.sources.databases import parcel
 from starvault.sources.databases.parcel import kept
 from starvault.sources.databases.search import Found
 from starvault.sources.erasures import personal_columns, recognise
 from starvault.sql import MAX, quote
-from starvault.timeline.values import version_order
 
 
 class Comparison:

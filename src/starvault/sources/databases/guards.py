@@ -5,10 +5,10 @@ from starvault.engines.local import LocalDuckDB
 from starvault.errors import RefusedFile
 from starvault.model.design import Source
 from starvault.model.table import Columns
+from starvault.runner.values import version_order
 from starvault.sources.databases import parcel
 from starvault.sources.databases.parcel import kept
 from starvault.sources.databases.selection import Selection
-from starvault.timeline.values import version_order
 
 
 def check_keys(local: LocalDuckDB, selection: Selection, rows: str) -> bool:

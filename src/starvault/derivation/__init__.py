@@ -1,0 +1,205 @@
+"""Derived columns: a table's states, joined to lookups, filtered, and passed through expressions and Python functions.
+
+Dimensions, facts, bridges, satellites and rules all get their columns this way. `builder` validates what the model
+declares, `derive` gives the SQL, and `affected_keys` finds the keys that a change can concern.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from starvault import sql
+from starvault.derivation.lookups import Joiner, states
+from starvault.engines import Row
+from starvault.errors import StarvaultError
+from starvault.model.design import Derivation, Expression, Function, Lookup, Origin, Total, Value
+from starvault.model.expressions import owner
+from starvault.model.table import Columns, Table
+from starvault.model.types import Types, coerce
+from starvault.runner import values
+from starvault.runner.graph import Node
+from starvault.runner.keys import KeySet
+from starvault.runner.run import Run
+from starvault.sql import Query
+
+
+def own_states(derivation: Derivation, keys: KeySet, *extra: str) -> Query:
+    """The states of these keys in the table that is derived from, with any `extra` columns of that table."""
+    origin = derivation.origin
+    columns = tuple(dict.fromkeys([*origin.key, *origin.columns, *extra]))
+    return states(origin, keys.rows_of(origin), {name: sql.quote(name) for name in columns})
+
+
+def derive(run: Run, derivation: Derivation, keys: KeySet, rows: Query, carry: Sequence[str]) -> Query:
+    """A timeline of the derived columns, and of those of `rows` to `carry`.
+
+    A row is cut wherever a lookup changes. If the rows have an `_at` column, lookups are read at that time instead.
+    """
+    engine, lookups = run.engine, derivation.lookups
+    computed = [*derivation.values.values(), *(part for lookup in lookups.values() for part in lookup.by)]
+    expressions = list(filter(None, [derivation.where, *(value.expression for value in computed)]))
+    read = {name: kind for expression in expressions for name, kind in expression.columns.items()}
+    read |= {value.master: "text" for value in computed if value.master}
+    read |= _given_to_functions(derivation) if derivation.memo else {}
+    joiner = Joiner(run, derivation.origin.key, at_point="_at" in rows.columns, only_named=keys.relation is not None)
+    with_history = (value.expression for name, value in derivation.values.items() if name not in derivation.latest)
+    over_time = _totals([derivation.where, *with_history])
+    for name, lookup in lookups.items():
+        if totals := [total for total in over_time.values() if total.lookup == name]:
+            rows = _with_totals(run, derivation, joiner.total, rows, totals)
+        elif not lookup.many and (columns := {column: kind for column, kind in read.items() if owner(column) == name}):
+            rows = joiner.join(rows, name, lookup, columns)
+    if derivation.where:
+        condition = values.expression(engine, derivation.where)
+        run.probe("`where`", condition, rows)
+        rows = Query("filtered", f"SELECT * FROM {rows} r WHERE {condition}", rows.columns)
+    latest = [total for name, total in _totals(expressions).items() if name not in over_time]
+    for name in lookups:
+        if totals := [total for total in latest if total.lookup == name]:
+            rows = _with_totals(run, derivation, joiner.latest_total, rows, totals)
+    if derivation.memo:
+        rows = _with_function_results(run, derivation, derivation.memo, rows, keys)
+    cells = {name: values.value(engine, name, value) for name, value in derivation.values.items()}
+    for name, value in derivation.values.items():
+        run.probe(_described(name, value), cells[name], rows)
+    select = f"SELECT {sql.listed(sql.names(carry), sql.aliased(cells))}, _valid_from, _valid_to FROM {rows} r"
+    return Query("derived_columns", select, (*carry, *cells))
+
+
+def _totals(expressions: Iterable[Expression | None]) -> dict[str, Total]:
+    return {total.name: total for expression in expressions if expression for total in expression.totals}
+
+
+def _with_totals(
+    run: Run,
+    derivation: Derivation,
+    add: Callable[[Query, str, Lookup, list[Total]], Query],
+    rows: Query,
+    totals: list[Total],
+) -> Query:
+    """The rows with the totals of one lookup."""
+    name, lookup = totals[0].lookup, derivation.lookups[totals[0].lookup]
+    for total in totals if run.is_probing else ():
+        readers = (
+            _described(*entry) for entry in derivation.values.items() if total.name in _totals([entry[1].expression])
+        )
+        with run.computing(reader := next(readers, "`where`")):
+            run.probe(reader, sql.quote(total.name), add(rows, name, lookup, [total]))
+    return add(rows, name, lookup, totals)
+
+
+def _described(name: str, value: Value) -> str:
+    """A value as an error names it. Those whose names start with _ are parts of a reference or a match."""
+    written = f"`{value.expression.written}`" if value.expression else "a function"
+    return written if name.startswith("_") else f"the column {name} ({written})"
+
+
+# Python functions
+
+
+def _given_to_functions(derivation: Derivation) -> Types:
+    """A function is given the whole row, and the row of each lookup that has one."""
+    return derivation.origin.columns | {
+        f"{name}.{column}": kind
+        for name, lookup in derivation.lookups.items()
+        if not lookup.many and not name.startswith("_")
+        for column, kind in lookup.origin.columns.items()
+    }
+
+
+def _with_function_results(run: Run, derivation: Derivation, memo: Table, rows: Query, keys: KeySet) -> Query:
+    """Adds `_result_<name>` for each function. It is called once for a distinct row, and `memo` keeps the result."""
+    engine, key, inputs = run.engine, derivation.origin.key, _given_to_functions(derivation)
+    functions = {name: (value.function, value.type) for name, value in derivation.values.items() if value.function}
+    given = {name: derivation.origin.table.columns[name] for name in key} | inputs
+    hashed = run.keep("inputs", f"SELECT r.*, {values.row_hash(engine, given)} AS _input FROM {rows} r")
+    if not (keys.is_new or run.is_explaining):
+        owners = {name: sql.quote(f"_key_{number}") for number, name in enumerate(key)}
+        kept = keys.rows_in(f"(SELECT _input, {sql.aliased(owners)} FROM {memo})", key)
+        if unused := engine.work("unused", f"SELECT _input FROM {kept} m WHERE NOT {sql.among(memo.key, 'm', hashed)}"):
+            engine.delete(memo, unused.name, memo.key)
+    if not run.is_explaining:
+        unseen = (
+            f"SELECT DISTINCT _input, {sql.names(given)} FROM {hashed} r WHERE NOT {sql.among(memo.key, 'r', memo)}"
+        )
+        results = engine.call(unseen, {"_input": "text"} | given, _caller(functions, key, tuple(inputs)), memo.columns)
+        engine.tune(memo, engine.insert(memo, results))
+    cells = sql.aliased({f"_result_{name}": sql.quote(name, "m") for name in functions})
+    return Query("with_python_results", f"SELECT r.*, {cells} FROM {hashed} r JOIN {memo} m ON m._input = r._input")
+
+
+def _caller(
+    functions: dict[str, tuple[Function, str]], key: Columns, inputs: Columns
+) -> Callable[[dict[str, Any]], Row]:
+    def call(row: dict[str, Any]) -> Row:
+        results = []
+        for function, kind in functions.values():
+            try:
+                result = function.call({name: row[name] for name in inputs})
+            except Exception as error:
+                raise _failure(function, f"raised {error!r}", row, key) from None
+            try:
+                results.append(coerce(result, kind))
+            except ValueError:
+                raise _failure(function, f"returned {result!r}, which {kind} cannot hold,", row, key) from None
+        return (row["_input"], *(row[name] for name in key), *results)
+
+    return call
+
+
+def _failure(function: Function, problem: str, row: dict[str, Any], key: Columns) -> StarvaultError:
+    where = ", ".join(f"{name} = {row[name]}" for name in key)
+    return StarvaultError(f"The function {function.name} {problem} for the row with {where}. Fix it, and load again.")
+
+
+# Affected keys
+
+
+def origin_keys(run: Run, node: Node, origin: Origin) -> list[KeySet]:
+    """The affected keys of a node that reads one table and nothing else."""
+    changed = run.changed(origin.table)
+    if not run.is_stale(node):
+        return changed
+    first_load = [keys for keys in changed if keys.relation is None and keys.is_new and node.table.label in run.created]
+    return first_load or run.all_keys(node)
+
+
+def affected_keys(run: Run, node: Node, derivation: Derivation, also: Sequence[str] = ()) -> list[KeySet]:
+    """The keys that changed themselves, those whose lookups changed, and those that `also` selects."""
+    key, own = derivation.origin.key, origin_keys(run, node, derivation.origin)
+    if any(keys.relation is None for keys in own) or not (selects := [*also, *_through_lookups(run, derivation)]):
+        return own
+    new = [keys for keys in own if keys.is_new]
+    selects += [f"SELECT {sql.names(key)} FROM {keys.relation} k" for keys in own if not keys.is_new]
+    is_old = sql.all_of(f"NOT {sql.among(key, 'k', keys.relation)}" for keys in new)
+    with run.computing("a lookup's `by`"):
+        old = run.engine.work("keys", f"SELECT DISTINCT * FROM ({sql.union(selects)}) k WHERE {is_old}")
+    return [*new, KeySet(old.name)] if old else new
+
+
+def _through_lookups(run: Run, derivation: Derivation) -> list[str]:
+    """Follow each lookup back, from the last to the first: a row is affected if it ever named a changed key."""
+    changed: dict[str, list[str]] = {"": []}  # by lookup; the table's own rows have no name
+    for name, lookup in derivation.lookups.items():
+        is_by_key = set(lookup.to) <= set(lookup.origin.key)
+        changed[name] = [
+            f"SELECT {sql.names(lookup.to)} FROM {rows} k"
+            for keys in run.changed(lookup.origin.table)
+            for rows in ([keys.relation] if keys.relation and is_by_key else keys.then_and_now(lookup.origin))
+        ]
+    for name, lookup in reversed(derivation.lookups.items()):
+        if not changed[name]:
+            continue
+        # The parts that read one table are enough: naming a few keys too many does no harm.
+        readers = [owner(next(iter(part.expression.inputs), "")) if part.expression else "" for part in lookup.by]
+        reader = readers[0]
+        by = {to: part for to, part, own in zip(lookup.to, lookup.by, readers, strict=True) if own == reader}
+        origin = derivation.lookups[reader].origin if reader else derivation.origin
+        key = derivation.lookups[reader].to if reader else origin.key
+        visible = {f"{reader}.{column}" if reader else column: sql.quote(column) for column in origin.columns}
+        results = {f"_to_{number}": sql.quote(column) for number, column in enumerate(key)}
+        changed[reader].append(f"""
+            SELECT {sql.aliased(dict(zip(key, results, strict=True)))}
+            FROM (SELECT {sql.names(results)}, {sql.aliased(values.parts(run.engine, list(by.values()), by))}
+                  FROM (SELECT {sql.aliased(visible | results)} FROM {origin.table} o) v) n
+            WHERE {sql.among(by, "n", f"({sql.union(changed[name])})")}""")
+    return changed[""]

@@ -1,0 +1,69 @@
+"""The runner: it orders the graph's tables, finds those that are stale, and brings each up to date.
+
+Every table is loaded in the same three steps: find the keys that are affected, compute what their rows should be, and
+write the difference. The keys that changed are where the next tables start.
+"""
+
+from starvault import sql
+from starvault.errors import StarvaultError
+from starvault.model.table import Columns
+from starvault.runner import writing
+from starvault.runner.graph import Node
+from starvault.runner.keys import KeySet
+from starvault.runner.run import Run
+
+
+def derive(run: Run) -> None:
+    """Carry what changed in history, or in the model, through every table."""
+    for node, inputs in run.model.in_order():
+        _find_if_stale(run, node, inputs)
+        with run.working_on(node.table.label):
+            key_sets = node.affected_keys(run)
+        for keys in key_sets:
+            _update(run, node, keys)
+    for node in run.model.owners().values():
+        if node.table.unique and (run.written(node.table) or run.is_stale(node)):
+            with run.step(node.table.label):
+                for columns in node.table.unique:
+                    _refuse_duplicates(run, node, columns)
+    if run.failure:
+        raise run.failure
+
+
+def _find_if_stale(run: Run, node: Node, inputs: list[Node]) -> None:
+    """A changed model, or a sequence key that is gone, concerns all that lies downstream of it, and nothing else."""
+    if node.table.label in run.redefined or not run.outdated.isdisjoint(inputs):
+        run.outdated.add(node)
+    if node in run.outdated or not run.stale.isdisjoint(inputs) or not run.renumbered.isdisjoint(inputs):
+        run.stale.add(node)
+
+
+def _update(run: Run, node: Node, keys: KeySet) -> None:
+    if node.is_view:
+        node.written(run, keys, writing.Changes(None, {}))
+    elif not node.is_stored:
+        with run.step(node.table.label) as step:
+            rows = run.engine.work(node.table.name, f"SELECT * FROM {node.rows(run, keys)} r")
+            run.handed_on[node].append(keys._replace(delta=keys.delta._replace(rows=rows)))
+            step.read += rows.rows
+    else:
+        with run.step(node.table):
+            wanted, match = node.rows(run, keys), node.match(run, keys)
+            changes = writing.sync(run, node.table, wanted, match, lambda changes: node.reused_keys(run, changes))
+            node.written(run, keys, changes)
+
+
+def _refuse_duplicates(run: Run, node: Node, columns: Columns) -> None:
+    """`unique` indexes are tested here, in the same way on every engine."""
+    table, names = node.table, sql.names(columns)
+    changed = run.changed_keys(table, node.key) if node.key and not run.is_stale(node) else []
+    suspects = KeySet(KeySet(f"({sql.union(changed)})").rows_in(table, node.key) if changed else None)
+    rows = suspects.rows_in(table, columns, sql.all_of(f"{sql.quote(name)} IS NOT NULL" for name in columns))
+    for row in run.engine.rows(
+        f"SELECT {names} FROM {rows} r GROUP BY {names} HAVING count(*) > 1 ORDER BY {names} LIMIT 1"
+    ):
+        which = ", ".join(f"{name} = {value}" for name, value in zip(columns, row, strict=True))
+        raise StarvaultError(
+            f"{table.label} would have two rows with {which}, against its unique index."
+            " Nothing was published. Correct the file, or remove `unique` from the model."
+        )

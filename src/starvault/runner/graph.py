@@ -1,0 +1,164 @@
+"""The graph of tables: what every kind of table must say of itself, and the model that holds them all."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from starvault import sql
+from starvault.engines import WorkTable
+from starvault.model.design import Definition, Derivation, Source
+from starvault.model.document import YamlPath
+from starvault.model.functions import Modules
+from starvault.model.read_options import ReadOptions
+from starvault.model.settings import Settings
+from starvault.model.table import Columns, Table
+from starvault.runner.keys import KeySet
+
+if TYPE_CHECKING:
+    from starvault.runner.lineage import Lineage
+    from starvault.runner.run import Run
+    from starvault.runner.writing import Changes
+
+Kind = TypeVar("Kind", bound="Node")
+
+
+class Match(NamedTuple):
+    """How the rows that a table should have are matched with those that it has."""
+
+    stored: str | None  # None: it has none for these keys
+    identity: Columns = ()  # what identifies a row if the table's key is a surrogate, which new rows are then given
+    same: Columns = ()  # further columns, which may be NULL, in which matching rows agree
+    ignored: Columns = ()  # written with a new row, and never compared
+    refreshed: Columns = ()  # those of them that an update writes too
+    remembered: Columns = ()  # columns whose stored values the changes keep, as `_old_<column>`
+    only: Columns = ()  # the columns to compare and write, if not all
+    ordinal: str | None = None  # a column of distinct numbers, from which new rows may get their surrogate keys
+
+
+class Node(ABC):
+    """A table, or some of the rows or columns of one.
+
+    In each load the runner asks it for its `affected_keys` and for the `rows` that those should have, compares these
+    with the stored ones, and writes the difference.
+    """
+
+    name: str  # as in the model
+    table: Table
+    key: Columns  # the columns by which its key sets name its rows
+    definition: Definition
+    derivation: Derivation | None = None  # its lookups, filter and derived columns, if the model can give it any
+    owns_table = True  # otherwise it is one step in writing another node's table
+    is_stored = True  # otherwise its rows are only handed to the nodes that read it
+    is_view = False
+    unique_keys: Sequence[Columns] = ()  # what `verify` checks to be unique, besides the table's key
+    stamps: Columns = ()  # audit columns, which say when a row was written
+
+    @abstractmethod
+    def inputs(self) -> Iterable["Node | Table"]:
+        """What it is derived from. These come first, and if one is derived in full, so is this."""
+
+    def after(self) -> Iterable["Node | Table"]:
+        """Further nodes that come first, whose changes alone concern it."""
+        return ()
+
+    @abstractmethod
+    def affected_keys(self, run: "Run") -> list[KeySet]:
+        """Disjoint sets of the keys whose rows may have to change: all of them if `run.is_stale(self)`."""
+
+    @abstractmethod
+    def rows(self, run: "Run", keys: KeySet) -> str:
+        """What these keys' rows should be."""
+
+    def match(self, run: "Run", keys: KeySet) -> Match:
+        return Match(keys.stored(self.table, self.key), ignored=self.stamps)
+
+    def reused_keys(self, run: "Run", changes: "Changes") -> list[WorkTable]:
+        """New rows that take over the surrogate keys of deleted ones: their identity, and that `_key`."""
+        return []
+
+    def written(self, run: "Run", keys: KeySet, changes: "Changes") -> None:
+        """Say what has changed, for the nodes that read this one."""
+        if changes:
+            run.publish(self.table, KeySet(keys.relation))
+
+    def select(self, run: "Run") -> str:
+        """The SELECT that defines the table, without its audit columns."""
+        columns = sql.names(name for name in self.table.columns if name not in self.stamps)
+        return f"SELECT {columns} FROM {self.rows(run, KeySet())} r"
+
+    def blamed(self) -> AbstractContextManager[None]:
+        """Around the creation of a view: an error within names its place in the model, if its SQL is the user's."""
+        return nullcontext()
+
+    def describe(self) -> "Lineage":
+        """For the workbook and the page. Every node that owns a table has this."""
+        raise NotImplementedError
+
+
+class Model:
+    """A validated model. Each module of `starvault.tables` adds the nodes of one section of the settings."""
+
+    def __init__(self, settings: Settings, place: YamlPath, modules: Modules, sources: dict[str, Source]) -> None:
+        self.settings, self.place, self.modules, self.sources = settings, place, modules, sources
+        self.nodes: list[Node] = []
+        self.readings: dict[str, ReadOptions] = {}  # by source: how to read its next file
+        self.references: defaultdict[str, set[str]] = defaultdict(set)  # by table: the columns that refer to keys
+        # The tables that say when something holds in the world, and so say nothing of earlier times.
+        self.business_dated = {source.table.label for source in sources.values() if source.settings.business_dates}
+
+    def of(self, kind: type[Kind]) -> dict[str, Kind]:
+        """The nodes of one kind, by name."""
+        return {node.name: node for node in self.nodes if isinstance(node, kind)}
+
+    def owners(self) -> dict[str, Node]:
+        """By table: the node that owns it."""
+        return {node.table.label: node for node in self.nodes if node.owns_table}
+
+    def tables(self) -> dict[str, Table]:
+        """The tables that SQL in the model may read, by label. The columns of the model's own views are not known."""
+        return {label: node.table for label, node in self.owners().items() if node.table.columns}
+
+    def in_order(self) -> Iterator[tuple[Node, list[Node]]]:
+        """Each node with its inputs, after all that it waits for. A table stands for all the nodes that write it."""
+        writers: defaultdict[str, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            writers[node.table.label].append(node)
+        done: set[Node] = set()
+
+        def nodes_of(named: Iterable[Node | Table]) -> list[Node]:
+            return [node for one in named for node in ([one] if isinstance(one, Node) else writers[one.label])]
+
+        def visit(node: Node) -> Iterator[tuple[Node, list[Node]]]:
+            if node not in done:
+                done.add(node)
+                inputs = nodes_of(node.inputs())
+                for earlier in (*inputs, *nodes_of(node.after())):
+                    yield from visit(earlier)
+                yield node, inputs
+
+        for node in self.nodes:
+            yield from visit(node)
+
+
+class FixedRow(Node):
+    """A row that a table always has, such as a dimension's unknown member."""
+
+    owns_table = False
+
+    def __init__(self, owner: Node, is_this_row: str) -> None:
+        self.owner, self.is_this_row = owner, is_this_row
+        self.name, self.table, self.stamps = owner.name, owner.table, owner.stamps
+
+    def inputs(self) -> Iterable[Node | Table]:
+        return self.owner.inputs()
+
+    def affected_keys(self, run: "Run") -> list[KeySet]:
+        return run.all_keys(self)
+
+    def match(self, run: "Run", keys: KeySet) -> Match:
+        return Match(None if keys.is_new else keys.rows_in(self.table, (), self.is_this_row), ignored=self.stamps)
+
+    def written(self, run: "Run", keys: KeySet, changes: "Changes") -> None:
+        """It changes only when all that reads its table is derived in full."""

@@ -1,0 +1,47 @@
+"""Which keys of a table a run works on, and what is known to have happened to them."""
+
+from typing import NamedTuple
+
+from starvault import sql
+from starvault.engines import WorkTable
+from starvault.model.design import Origin
+from starvault.model.table import Columns
+
+Relation = str | WorkTable  # anything that can stand after FROM
+
+
+class Delta(NamedTuple):
+    """What happened to some keys' rows in a table. All of it is optional, and only spares work."""
+
+    rows: Relation | None = None  # their rows as they are now
+    before: Relation | None = None  # their rows before this run, if they had any
+    added: Relation | None = None  # the rows that were added, if none was removed, or changed but for its end
+    is_extended: bool = False  # and those all start after the rows that were there
+    is_single: bool = False  # each key has one row
+    deliveries: tuple[int, ...] = ()  # the keys are new, and exactly those that these deliveries brought
+
+
+class KeySet(NamedTuple):
+    """The keys that a relation holds, or without one all keys."""
+
+    relation: str | None = None
+    is_new: bool = False  # nothing that is derived from them is stored yet
+    delta: Delta = Delta()
+    condition: str = "TRUE"  # of their stored rows, only those that meet this are meant
+
+    def rows_in(self, table: object, key: Columns, condition: str = "TRUE") -> str:
+        """The rows of a table that belong to these keys."""
+        where = sql.where(condition, sql.among(key, "t", self.relation) if self.relation else "TRUE")
+        return f"(SELECT * FROM {table} t{where})" if where else f"{table}"
+
+    def rows_of(self, origin: Origin) -> str:
+        """The same for the table that they were found in, whose rows may be at hand."""
+        return self.rows_in(origin.table, origin.key) if self.delta.rows is None else str(self.delta.rows)
+
+    def then_and_now(self, origin: Origin) -> list[str]:
+        """Their rows in that table before this run, if there were any, and now."""
+        return [*([str(self.delta.before)] if self.delta.before else []), self.rows_of(origin)]
+
+    def stored(self, table: object, key: Columns) -> str | None:
+        """Their rows in a table that is derived from them, if it can have any."""
+        return None if self.is_new else self.rows_in(table, key, self.condition)

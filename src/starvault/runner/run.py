@@ -1,0 +1,175 @@
+"""One run's working state, handed from step to step."""
+
+import datetime as dt
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from starvault import sql
+from starvault.audit import checks
+from starvault.audit.report import Report, Step
+from starvault.engines import Engine
+from starvault.errors import CheckFailed, EngineError
+from starvault.model.table import Columns, Table
+from starvault.runner.graph import Model, Node
+from starvault.runner.keys import KeySet
+from starvault.sql import Query
+
+Progress = Callable[[str], None]
+
+
+class TableFailed(EngineError):
+    """The engine failed while it computed a table.
+
+    One statement computes all columns, and its failure ends the transaction. So the column is found by running the
+    command again with `Run.failure`, which tries each one alone, and never publishes.
+    """
+
+    def __init__(self, label: str, part: str | None, cause: EngineError) -> None:
+        remedy = " Correct the data, or change the expression to allow for it." if part else ""
+        super().__init__(
+            f"{label}{f': {part}' if part else ''} could not be computed: {str(cause).rstrip('.')}.{remedy}"
+        )
+        self.label = label
+        self.needs_probing = part is None and label.startswith(("vault.", "mart."))
+
+
+class Run:
+    def __init__(
+        self, engine: Engine, model: Model, report: Report, last_keys: dict[str, int], progress: Progress
+    ) -> None:
+        self.engine, self.model, self.report, self.progress = engine, model, report, progress
+        self.id = report.run_id
+        self.last_keys = last_keys  # by table: the highest surrogate key ever given
+        self.deep: set[str] = set()  # journals in which a key has ever had very many versions
+        # What the command asks for
+        self.has_new_model = False
+        self.redefined: set[str] = set()  # tables whose definition changed, or that are to be treated so
+        self.created: set[str] = set()
+        self.replayed: set[str] = set()  # sources whose archive is read again for a changed model
+        self.is_erasing = False  # values of past states are blanked
+        self.is_explaining = False  # SQL is only written down, so no statement may be sent
+        self.allow_deletes = False
+        self.row_limit = 0  # how many changed rows of each table to show in the report
+        self.failure: TableFailed | None = None  # of the run that this one repeats
+        # What has happened so far
+        self.key_sets: dict[str, list[KeySet]] = {}  # by table: the keys whose rows changed
+        self.dumps: dict[str, set[dt.datetime]] = {}  # by source: the as-of of each dump that came or went
+        self.stale: set[Node] = set()  # nodes that are derived for all keys
+        self.outdated: set[Node] = set()  # those of them that are redefined, or lie downstream of such
+        self.renumbered: set[Node] = set()  # nodes that have lost a sequence key
+        self.handed_on: defaultdict[Node, list[KeySet]] = defaultdict(list)  # the rows of nodes that are not stored
+        self.memory: dict[object, Any] = {}  # what a node notes for its own later steps
+        self._table = ""  # the one that is worked on
+
+    # Keys
+
+    def publish(self, table: Table, keys: KeySet) -> None:
+        """Tell the tables that read this one that these keys' rows have changed."""
+        self.key_sets.setdefault(table.label, []).append(keys)
+
+    def changed(self, table: Table) -> list[KeySet]:
+        return self.key_sets.get(table.label, [])
+
+    def changed_keys(self, table: Table, key: Columns) -> list[str]:
+        """The same as selects."""
+        return [f"SELECT {sql.names(key)} FROM {keys.relation or table} k" for keys in self.changed(table)]
+
+    def is_stale(self, node: Node) -> bool:
+        return node in self.stale
+
+    def all_keys(self, node: Node) -> list[KeySet]:
+        """All keys of a stale node, and none of any other."""
+        return [KeySet(is_new=node.table.label in self.created)] if node in self.stale else []
+
+    def is_outdated(self, node: Node) -> bool:
+        """Whether stored rows may differ from the same rows as they are derived now, whatever was delivered."""
+        return self.is_erasing or node in self.outdated
+
+    def is_deep(self, table: Table) -> bool:
+        """Whether some key may have very many versions. The vault's tables are taken to if any source does."""
+        return table.label in self.deep or (table.schema == "vault" and bool(self.deep))
+
+    # SQL
+
+    def keep(self, purpose: str, select: str) -> str:
+        """Name rows that later SQL reads more than once."""
+        return (
+            Query(purpose, select)
+            if self.is_explaining
+            else self.engine.work(re.sub(r"\W", "_", purpose, flags=re.A)[:40], select).name
+        )
+
+    def definition_of(self, node: Node) -> str:
+        """One SELECT that gives all of a table's rows from the tables that it reads."""
+        self.is_explaining = True
+        try:
+            return node.select(self)
+        finally:
+            self.is_explaining = False
+
+    # Counts, times and errors
+
+    def tally(self, label: str) -> Step:
+        for step in self.report.steps:
+            if step.table == label:
+                return step
+        self.report.steps.append(Step(label))
+        return self.report.steps[-1]
+
+    def written(self, table: Table) -> int:
+        return sum(step.written for step in self.report.steps if step.table == table.label)
+
+    @contextmanager
+    def step(self, table: Table | str) -> Iterator[Step]:
+        """Time some work on a table. What a step within it takes counts for that one alone."""
+        step = self.tally(table if isinstance(table, str) else table.label)
+        self.progress(step.table)
+        before, started = step.written, self._unspent()
+        with self.working_on(step.table):
+            yield step
+        if isinstance(table, Table):
+            self.engine.tune(table, step.written - before)
+        step.seconds += self._unspent() - started
+
+    @contextmanager
+    def working_on(self, label: str) -> Iterator[None]:
+        """An engine's error within names this table."""
+        outer, self._table = self._table, label
+        try:
+            with self.computing(None):
+                yield
+        finally:
+            self._table = outer
+
+    @contextmanager
+    def computing(self, part: str | None) -> Iterator[None]:
+        """An engine's error within names this part of the table too."""
+        try:
+            yield
+        except EngineError as error:
+            if type(error) is not EngineError:
+                raise
+            raise TableFailed(self._table, part, error) from None
+
+    @property
+    def is_probing(self) -> bool:
+        return self.failure is not None and self.failure.label == self._table
+
+    def probe(self, part: str, value: str, rows: str) -> None:
+        """When a failed run is repeated: compute one value by itself, to see whether it is the one that fails."""
+        if self.is_probing:
+            with self.computing(part):
+                self.engine.work("probe", f"SELECT {value} AS _value FROM {rows} r")
+
+    def _unspent(self) -> float:
+        return time.perf_counter() - sum(step.seconds for step in self.report.steps)
+
+    def reconcile(self, label: str, read: object, written: object) -> None:
+        check = checks.judge("reconciliation", label, read, written)
+        self.report.checks.append(check)
+        if check.status != "ok":
+            raise CheckFailed(f"{check} Nothing was published. Run `starvault verify` to find rows that were edited.")

@@ -1,0 +1,131 @@
+"""A model's expressions and values, as an engine's SQL."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from starvault import sql
+from starvault.engines import Engine
+from starvault.model.design import Expression, Source, Value
+from starvault.model.types import Types
+
+GHOST = "0" * 32
+VERSION_RUN = 40  # letters and digits in a row, in a text version
+_KEY_PARTS = {"date_key": ("year", "month", "day"), "time_key": ("hour", "minute", "second")}
+
+
+def expression(engine: Engine, written: Expression | None) -> str:
+    """A condition that is left out is true."""
+    if written is None:
+        return "TRUE"
+    if written.column:
+        return written.sql
+    return engine.cast(f"({engine.expression(written.sql, written.inputs)})", written.type)
+
+
+def value(engine: Engine, name: str, declared: Value) -> str:
+    """A Python function's result is read from the column that `derivation` adds for it."""
+    written = declared.expression
+    text = expression(engine, written) if written else sql.quote(f"_result_{name}")
+    if written and declared.form == "text":
+        text = engine.text(text, written.type)
+    elif declared.form in _KEY_PARTS:
+        text = calendar_key(engine, text, declared.zone, declared.form)
+    elif written and written.type != declared.type:
+        text = engine.cast(text, declared.type)
+    if declared.master:
+        text = f"coalesce({sql.quote(declared.master)}, {text})"
+    return text if declared.default is None else f"coalesce({text}, {default(engine, declared)})"
+
+
+def with_operands(engine: Engine, rows: str, calls: Sequence[Expression], group: str) -> str | None:
+    """A query of the rows with the operands of these aggregates, if they have any. `group` lists what is grouped by."""
+    cells = {}
+    for operand in (operand for call in calls for operand in call.operands):
+        cells[operand.name] = text = expression(engine, operand.value)
+        if operand.ties:
+            order = sql.listed(f"{part} NULLS LAST" for part in (text, *map(sql.quote, operand.ties)))
+            rank = f"row_number() OVER ({f'PARTITION BY {group} ' if group else ''}ORDER BY {order})"
+            cells[operand.name] = f"CASE WHEN {text} IS NOT NULL THEN {rank} END"
+    return f"SELECT r.*, {sql.aliased(cells)} FROM {rows} r" if cells else None
+
+
+def parts(engine: Engine, by: Sequence[Value], names: Iterable[str]) -> dict[str, str]:
+    return {name: value(engine, name, part) for name, part in zip(names, by, strict=True)}
+
+
+def instant(engine: Engine, value: str, kind: str, zone: str) -> str:
+    """A date or a timestamp as a UTC timestamp. A date begins at midnight in the zone."""
+    time = engine.cast(value, "timestamp")
+    return engine.utc_time(time, zone) if kind == "date" and zone != "UTC" else time
+
+
+def version_order(source: Source, translate: Callable[[str, Types], str] | None = None) -> list[str]:
+    """Values that sort as the source's versions do: in DuckDB's SQL, or as `translate` gives them.
+
+    A text is compared run by run, the shorter run first. So each run of letters and digits is padded to one width.
+    """
+    order = []
+    for name in source.version:
+        value = sql.quote(name)
+        if source.stored[name] == "text":
+            runs = f"regexp_replace('.' || {value} || '.', '[^0-9A-Za-z]+', '.{' ' * VERSION_RUN}', 'g')"
+            value = f"regexp_replace({runs}, ' *([ 0-9A-Za-z]{{{VERSION_RUN}}}[.])', '\\1', 'g')"
+            value = translate(value, {name: "text"}) if translate else value
+        order.append(value)
+    return order
+
+
+def default(engine: Engine, declared: Value) -> str:
+    return engine.cast(engine.literal(declared.default), declared.type)
+
+
+def calendar_key(engine: Engine, time: str, zone: str, form: str) -> str:
+    """The beginning and the end of time keep their dates in any zone, and no date lies outside the years 1 to 9999."""
+    local = time if zone == "UTC" else engine.local_time(time, zone)
+    high, middle, low = (engine.cast(f"floor(extract({part} FROM {local}))", "integer") for part in _KEY_PARTS[form])
+    key = f"({high} * 10000 + {middle} * 100 + {low})"
+    if form == "time_key":
+        return key
+    return f"""CASE WHEN {time} = {sql.MIN} THEN 19000101 WHEN {time} >= {sql.MAX} THEN 99991231
+                    WHEN {time} IS NOT NULL THEN least(greatest({key}, 10101), 99991231) END"""
+
+
+def joined(engine: Engine, columns: Types) -> str:
+    """The columns as one text that no other values give: joined by ||, with ^^ for NULL, and \\ | ^ escaped."""
+    texts = []
+    for name, kind in columns.items():
+        text = engine.text(sql.quote(name), kind)
+        for sign in "\\|^" if kind == "text" else "":
+            text = f"replace({text}, {engine.string(sign)}, {engine.string(chr(92) + sign)})"
+        texts.append(f"coalesce({text}, '^^')")
+    while len(texts) > 1:  # PostgreSQL's functions take 100 arguments
+        texts = [f"concat_ws('||', {sql.listed(texts[start : start + 90])})" for start in range(0, len(texts), 90)]
+    return texts[0] if texts else "''"
+
+
+def hash_key(engine: Engine, columns: Types) -> str:
+    absent = sql.all_of(f"{sql.quote(name)} IS NULL" for name in columns)
+    return f"CASE WHEN {absent} THEN '{GHOST}' ELSE md5({joined(engine, columns)}) END"
+
+
+def hashdiff(engine: Engine, columns: Types) -> str:
+    """Trailing NULLs are dropped, so that a new column changes no hash."""
+    text = joined(engine, columns)
+    if not columns:
+        return f"md5({text})"
+    trailing = engine.string(r"(^|\|\|)\^\^(\|\|\^\^)*$")
+    last = sql.quote(list(columns)[-1])
+    return f"md5(CASE WHEN {last} IS NULL THEN regexp_replace({text}, {trailing}, '') ELSE {text} END)"
+
+
+def row_hash(engine: Engine, columns: Types) -> str:
+    """Tells any two rows apart. A float's text has 15 digits, so what that leaves over is hashed too."""
+    texts = [joined(engine, columns)]
+    for name in (sql.quote(name) for name, kind in columns.items() if kind == "float"):
+        rest = f"({name} - {engine.cast(engine.text(name, 'float'), 'float')})"
+        texts.append(f"'|' || coalesce({engine.text(rest, 'float')}, '')")
+    return f"md5({sql.balanced(texts, '||')})"
+
+
+def shown_key(engine: Engine, columns: Types, table: str = "") -> str:
+    """A business key as people read it."""
+    return f"concat_ws('||', {sql.listed(engine.text(sql.quote(name, table), kind) for name, kind in columns.items())})"

@@ -1,0 +1,198 @@
+"""Compares the rows that a table should have with those that it has, and writes only the difference."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from starvault import sql
+from starvault.engines import Engine, WorkTable
+from starvault.model.table import Columns, Table
+from starvault.runner.graph import Match
+from starvault.runner.run import Run
+from starvault.sql import Query, quote
+from starvault.sql.intervals import point_join
+
+BITS = 62  # which columns changed is kept in one integer; in a wider table some share a bit
+
+
+class Changes(NamedTuple):
+    """Rows marked I, U or D in `_action`. A deleted row has only its identity, its key and `_old_` columns."""
+
+    rows: WorkTable | None  # None: there was nothing to compare with, and every row was inserted
+    counts: dict[str, int]
+    columns: Columns = ()  # that some update changes
+
+    def __bool__(self) -> bool:
+        return any(self.counts.values())
+
+    def marked(self, actions: str) -> str:
+        return f"(SELECT * FROM {self.rows} c WHERE _action IN ({sql.listed(map(sql.string, actions))}))"
+
+    def has(self, actions: str) -> bool:
+        return any(self.counts.get(action) for action in actions)
+
+
+def sync(
+    run: Run, table: Table, wanted: str, match: Match, reused_keys: Callable[[Changes], list[WorkTable]] = lambda _: []
+) -> Changes:
+    """Make the stored rows that `match` names equal to the `wanted` ones."""
+    if match.stored is None:
+        return Changes(None, {"I": insert(run, table, wanted, numbered=bool(match.identity), ordinal=match.ordinal)})
+    if match.only:
+        table = dataclasses.replace(table, columns={name: table.columns[name] for name in match.only})
+    changes = _compare(run, table, wanted, match)
+    reused = list(filter(None, reused_keys(changes))) if match.identity else []
+    counts = {action: count for action, count in changes.counts.items() if not (match.identity and action == "I")}
+    if counts and changes.rows:
+        _show(run, table, changes.marked("".join(counts)))
+        run.engine.apply(table, changes.rows, counts, changes.columns + match.refreshed)
+        step = run.tally(table.label)
+        step.inserted += counts.get("I", 0)
+        step.updated += counts.get("U", 0)
+        step.deleted += counts.get("D", 0)
+    if reused:
+        _insert_with_reused_keys(run, table, changes.marked("I"), match.identity, reused)
+    elif match.identity and changes.has("I"):
+        insert(run, table, changes.marked("I"), numbered=True)
+    return changes
+
+
+def _compare(run: Run, table: Table, wanted: str, match: Match) -> Changes:
+    identity, same, ignored = match.identity or table.key, match.same, match.ignored
+    compared = [name for name in table.columns if name not in (*identity, *same, *ignored, *table.key)]
+    cells = {name: quote(name, "w") for name in table.columns} | {name: quote(name, "s") for name in table.key}
+    cells |= {name: f"coalesce({quote(name, 'w')}, {quote(name, 's')})" for name in (*identity, *same)}
+    is_new, is_gone = (f"{quote(identity[0], side)} IS NULL" for side in "sw")
+    if run.row_limit:  # a plan shows whole rows
+        cells |= {
+            name: f"CASE WHEN {is_gone} THEN {quote(name, 's')} ELSE {cells[name]} END"
+            for name in (*compared, *ignored)
+        }
+    else:
+        cells |= {name: f"CASE WHEN {is_new} THEN {cells[name]} END" for name in ignored if name not in match.refreshed}
+    cells |= {f"_old_{name}": quote(name, "s") for name in match.remembered}
+    bits = [
+        f"CASE WHEN {sql.differ(compared[bit::BITS], 'w', 's')} THEN {2**bit} ELSE 0 END"
+        for bit in range(min(BITS, len(compared)))
+    ]
+    pairs = Query(
+        "compared",
+        f"""SELECT {sql.aliased(cells)},
+                   CASE WHEN {is_new} THEN 'I' WHEN {is_gone} THEN 'D' ELSE 'U' END AS _action,
+                   CASE WHEN {is_new} OR {is_gone} THEN 0 ELSE {sql.balanced(bits, "+") or 0} END AS _changed
+            FROM {wanted} w FULL JOIN {match.stored} s
+              ON {sql.equal(identity, "w", "s")} AND NOT {sql.differ(same, "w", "s")}""",
+    )
+    rows = run.engine.work("changes", f"SELECT * FROM {pairs} c WHERE _action <> 'U' OR _changed <> 0")
+    summary = (
+        run.engine.rows(f"SELECT _action, count(*), bit_or(_changed) FROM {rows} GROUP BY _action") if rows else []
+    )
+    mask = sum(bits for _, _, bits in summary)
+    columns = tuple(name for number, name in enumerate(compared) if mask >> number % BITS & 1)
+    return Changes(rows, {action: count for action, count, _ in summary}, columns)
+
+
+def insert(run: Run, table: Table, wanted: str, *, numbered: bool = False, ordinal: str | None = None) -> int:
+    """If `numbered`, the rows get new surrogate keys: from `ordinal`, if they have a column of distinct numbers."""
+    engine, key, last = run.engine, table.key[0] if numbered else None, run.last_keys.get(table.label, 0)
+    others = sql.names(name for name in table.columns if name != key)
+    if key and ordinal:
+        wanted = f"(SELECT {others}, {last} + {ordinal} AS {quote(key)} FROM {wanted} w)"
+    elif key:
+        wanted = f"({engine.numbered(f'(SELECT {others} FROM {wanted} w)', key, last)})"
+    _show(run, table, f"(SELECT w.*, 'I' AS _action FROM {wanted} w)")
+    count = engine.insert(table, wanted)
+    run.tally(table.label).inserted += count
+    if key and count:
+        run.last_keys[table.label] = engine.value(f"SELECT max({quote(key)}) FROM {table}")
+    return count
+
+
+def delete(run: Run, table: Table, keys: str, count: int) -> None:
+    _show(run, table, f"(SELECT t.*, 'D' AS _action FROM {table} t WHERE {sql.among(table.key, 't', keys)})")
+    run.engine.delete(table, keys, table.key)
+    run.tally(table.label).deleted += count
+
+
+def _show(run: Run, table: Table, marked: str) -> None:
+    """For a plan that lists rows."""
+    if run.row_limit > len(shown := run.report.rows.get(table.label, [])):
+        columns = [
+            "_action",
+            *(name for name in table.columns if not name.startswith("_") or table.schema == "history"),
+        ]
+        rows = run.engine.rows(f"SELECT {sql.names(columns)} FROM {marked} m LIMIT {run.row_limit - len(shown)}")
+        run.report.rows[table.label] = shown + [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+# A new row may reuse the surrogate key of a deleted one. It then counts as updated.
+
+
+def _insert_with_reused_keys(run: Run, table: Table, rows: str, identity: Columns, reused: Sequence[WorkTable]) -> None:
+    """A row takes the `_key` that `reused` holds for its `identity`, or else a new one."""
+    surrogate = table.key[0]
+    keys = Query("reused_keys", sql.union(f"SELECT {sql.names([*identity, '_key'])} FROM {part}" for part in reused))
+    cells = sql.aliased({name: quote(name, "n") for name in table.columns} | {surrogate: "k._key"})
+    keyed = Query("keyed", f"SELECT {cells} FROM {rows} n LEFT JOIN {keys} k ON {sql.equal(identity, 'n', 'k')}")
+    kept = insert(run, table, f"(SELECT * FROM {keyed} n WHERE {quote(surrogate)} IS NOT NULL)")
+    insert(run, table, f"(SELECT * FROM {keyed} n WHERE {quote(surrogate)} IS NULL)", numbered=True)
+    step = run.tally(table.label)
+    step.inserted, step.deleted, step.updated = step.inserted - kept, step.deleted - kept, step.updated + kept
+    if shown := run.report.rows.get(table.label):
+        updated = {row[surrogate] for row in shown if row["_action"] == "I"}
+        updated &= {row[surrogate] for row in shown if row["_action"] == "D"}
+        shown[:] = [
+            row | {"_action": "U"} if row[surrogate] in updated else row
+            for row in shown
+            if row["_action"] == "I" or row[surrogate] not in updated
+        ]
+
+
+def overlaps(engine: Engine, new: str, old: str, key: Columns, same: Columns = (), *, deep: bool = False) -> WorkTable:
+    """The pairs of a new and an old row that have one key and share an instant.
+
+    Both relations are timelines, and old rows have tnew_row surrogate `_key`. A pair has the new row's `_new_from`, the
+    old row's `_old_from` and `_key`, and `_is_same` if they agree in the `same` columns.
+    """
+    pair = f"""{sql.names(key, "n")}, n._valid_from AS _new_from, o._valid_from AS _old_from, o._key,
+               NOT {sql.differ(same, "n", "o")} AS _is_same"""
+    new_starts, old_starts = (f"(SELECT r.*, _valid_from AS _at FROM {rows} r)" for rows in (new, old))
+    return engine.work(
+        "pairs",
+        f"""
+        SELECT {pair} FROM {new_starts} n {point_join(new_starts, "n", old, "o", key, deep=deep)}
+        WHERE o._valid_from <= n._valid_from
+        UNION ALL
+        SELECT {pair} FROM {old_starts} o {point_join(old_starts, "o", new, "n", key, deep=deep)}
+        WHERE n._valid_from < o._valid_from""",
+    )
+
+
+def pair_off(
+    engine: Engine, pairs: WorkTable, key: Columns, start: str, preferences: Sequence[str] = ("TRUE",)
+) -> list[WorkTable]:
+    """Give each row at most one partner, the earliest rows first, among the pairs that meet each preference in turn.
+
+    The results hold the new rows' `key` and `start` columns, and the `_key` that each reuses.
+    """
+    new_row = (*key, "_new_from")
+    rounds = []
+    for preference in preferences:
+        while pairs:
+            chosen = engine.work(
+                "reused_keys",
+                f"""
+                SELECT {sql.names(new_row)}, _new_from AS {quote(start)}, _key
+                FROM (SELECT p.*, min(_new_from) OVER (PARTITION BY _key) AS _first_new,
+                             min(_old_from) OVER (PARTITION BY {sql.names(new_row)}) AS _first_old
+                      FROM {pairs} p WHERE {preference}) p
+                WHERE _new_from = _first_new AND _old_from = _first_old""",
+            )
+            if not chosen:
+                break
+            rounds.append(chosen)
+            if chosen.rows == pairs.rows:
+                return rounds
+            free = f"NOT {sql.among(['_key'], 'p', chosen.name)} AND NOT {sql.among(new_row, 'p', chosen.name)}"
+            pairs = engine.work("pairs", f"SELECT * FROM {pairs} p WHERE {free}")
+    return rounds

@@ -1,0 +1,187 @@
+"""Operations on timelines: rows that each belong to a key, and hold from `_valid_from` until `_valid_to`."""
+
+from collections.abc import Iterable, Sequence
+
+from starvault import sql
+from starvault.sql import MAX, MIN, Query
+
+
+class KeyWindow:
+    """Window functions along each key's rows. If each key is known to have a `single` row, none needs a sort."""
+
+    def __init__(self, key: Iterable[str], order: str = "_valid_from", *, single: bool = False) -> None:
+        self.key, self.single = tuple(key), single
+        self.partition = f"PARTITION BY {sql.names(self.key)}"
+        self.order = order
+
+    def previous(self, value: str) -> str:
+        return _null_like(value) if self.single else f"lag({value}) OVER ({self.partition} ORDER BY {self.order})"
+
+    def following(self, value: str) -> str:
+        return _null_like(value) if self.single else f"lead({value}) OVER ({self.partition} ORDER BY {self.order})"
+
+    def first(self, value: str, order: str | None = None) -> str:
+        return value if self.single else f"first_value({value}) OVER ({self.partition} ORDER BY {order or self.order})"
+
+    def last(self, value: str) -> str:
+        whole = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
+        return value if self.single else f"last_value({value}) OVER ({self.partition} ORDER BY {self.order} {whole})"
+
+    def highest_so_far(self, value: str, until: str = "CURRENT ROW") -> str:
+        frame = f"ROWS BETWEEN UNBOUNDED PRECEDING AND {until}"
+        return value if self.single else f"max({value}) OVER ({self.partition} ORDER BY {self.order} {frame})"
+
+    def lowest_from_here(self, value: str) -> str:
+        """The order is turned round, as engines keep a running minimum cheaply only from the start."""
+        turned = sql.listed(
+            term.replace("NULLS FIRST", "DESC NULLS LAST") if "NULLS FIRST" in term else f"{term} DESC"
+            for term in self.order.split(", ")
+        )
+        return (
+            value if self.single else f"min({value}) OVER ({self.partition} ORDER BY {turned} ROWS UNBOUNDED PRECEDING)"
+        )
+
+    def interval(self, start: str) -> str:
+        """For a select list: a row holds from its `start` until the next row's, and never before its predecessor."""
+        valid_from, next_start = self.highest_so_far(start), f"coalesce({self.following(start)}, {MAX})"
+        return f"{valid_from} AS _valid_from, greatest({valid_from}, {next_start}) AS _valid_to"
+
+    def changed(self, columns: Iterable[str]) -> str:
+        """Whether any column differs from the row before. It says nothing of a key's first row."""
+        row = sql.names(columns)
+        return f"(({row}) IS DISTINCT FROM {self.previous(f'({row})')})" if row and not self.single else "FALSE"
+
+
+def _null_like(value: str) -> str:
+    return f"CASE WHEN FALSE THEN {value} END"
+
+
+def last_of(rows: str, window: KeyWindow) -> Query:
+    """Each key's last row."""
+    with_next = f"SELECT r.*, {window.following(window.order)} AS _next FROM {rows} r"
+    return Query("last_rows", f"SELECT * FROM ({with_next}) r WHERE _next IS NULL")
+
+
+def point_join(points: str, point: str, rows: str, row: str, key: Sequence[str], *, deep: bool) -> str:
+    """A LEFT JOIN from each point, by its alias, to the row of its key that holds at its `_at`.
+
+    That compares a point with every row of its key. Where keys are `deep`, having very many rows, one sort finds the
+    only candidate first.
+    """
+    holds = f"{sql.equal(key, point, row)} AND {row}._valid_from <= {point}._at AND {point}._at < {row}._valid_to"
+    if not deep:
+        return f"LEFT JOIN {rows} {row} ON {holds}"
+    start = KeyWindow(key, "_at, _is_point").highest_so_far("CASE WHEN NOT _is_point THEN _at END")
+    times = Query(
+        "points_and_starts",
+        f"""SELECT DISTINCT {sql.names(key)}, _at, TRUE AS _is_point FROM {points} p
+            UNION ALL SELECT {sql.names(key)}, _valid_from, FALSE FROM {rows} r""",
+    )
+    candidates = Query(
+        "candidates",
+        f"""SELECT r.*, t._at AS _candidate_at FROM (SELECT t.*, {start} AS _valid_from FROM {times} t) t
+            JOIN {rows} r ON {sql.equal([*key, "_valid_from"], "r", "t")} WHERE t._is_point""",
+    )
+    return f"LEFT JOIN {candidates} {row} ON {row}._candidate_at = {point}._at AND {holds}"
+
+
+def merged(rows: str, window: KeyWindow, same: Sequence[str], carry: Sequence[str], *, keep_last: bool) -> Query:
+    """One version for each run of touching rows that are the `same`, with `valid_from`, `valid_to` and its flags.
+
+    The columns to `carry` are those of the run's first row or its last. `_is_first` marks a key's first version.
+    """
+    starts = Query(
+        "version_starts",
+        f"""SELECT r.*, {window.previous("_valid_to")} IS NULL AS _is_first,
+                   {window.previous("_valid_to")} IS DISTINCT FROM _valid_from OR {window.changed(same)} AS _starts,
+                   {window.following("_valid_from")} IS DISTINCT FROM _valid_to AS _gap_follows
+            FROM {rows} r""",
+    )
+    ends = Query("version_ends", f"SELECT m.*, coalesce({window.following('_starts')}, TRUE) AS _ends FROM {starts} m")
+    kept, other, neighbour = (
+        ("_ends", "_starts", window.previous) if keep_last else ("_starts", "_ends", window.following)
+    )
+
+    def at_other_end(column: str) -> str:
+        """A column of the row at the run's other end: this one, or its neighbour once those between are gone."""
+        return f"CASE WHEN {other} THEN {column} ELSE {neighbour(column)} END"
+
+    at_start, at_end = (at_other_end, str) if keep_last else (str, at_other_end)
+    cells = {"valid_from": at_start("_valid_from"), "_is_first": at_start("_is_first")}
+    cells |= {"valid_to": at_end("_valid_to"), "_gap_follows": at_end("_gap_follows")}
+    columns = sql.listed(sql.names(carry), sql.aliased(cells), kept)
+    bounds = Query("version_bounds", f"SELECT {columns} FROM {ends} e WHERE _starts OR _ends")
+    return Query(
+        "versions",
+        f"""SELECT {sql.listed(sql.names(carry), "valid_from, valid_to, _is_first")},
+                   valid_to = {MAX} AS is_current, valid_to < {MAX} AND _gap_follows AS is_deleted
+            FROM {bounds} b WHERE {kept}""",
+    )
+
+
+def covered(rows: str, key: Sequence[str], *, bridging: str = "_reached", single: bool = False) -> Query:
+    """For each key, the intervals in which at least one of its rows holds.
+
+    Rows may overlap. `bridging` gives, from `_reached` (the end so far), the last start that still continues it.
+    """
+    window = KeyWindow(key, "_valid_from, _valid_to", single=single)
+    reached = _null_like("_valid_to") if single else window.highest_so_far("_valid_to", until="1 PRECEDING")
+    end = "_valid_to" if single else f"max(_valid_to) OVER ({window.partition})"
+    reach = Query("reach", f"SELECT {sql.names(key)}, _valid_from, {reached} AS _reached, {end} AS _end FROM {rows} r")
+    return Query(
+        "covered",
+        f"""SELECT {sql.names(key)}, _valid_from,
+                   coalesce({KeyWindow(key, single=single).following("_reached")}, _end) AS _valid_to
+            FROM {reach} c WHERE _reached IS NULL OR _valid_from > {bridging}""",
+    )
+
+
+def with_neighbours(rows: str, key: Sequence[str]) -> Query:
+    """Rows that do not overlap, each with whether it is its key's first, and when the next starts."""
+    window = KeyWindow(key)
+    select = f"""
+        SELECT r.*, {window.previous("_valid_to")} IS NULL AS _is_first,
+               coalesce({window.following("_valid_from")}, {MAX}) AS _next
+        FROM {rows} r"""
+    return Query("with_neighbours", select, computed_once=True)
+
+
+def gaps(neighbours: str, cells: str, *, before_first: bool = True) -> Query:
+    """The times that rows `with_neighbours` leave open. `cells` read the row before a gap, or else the one after it."""
+    after = (
+        f"SELECT {cells}, r._valid_to AS _valid_from, _next AS _valid_to FROM {neighbours} r WHERE r._valid_to < _next"
+    )
+    before = f"SELECT {cells}, {MIN}, r._valid_from FROM {neighbours} r WHERE _is_first AND r._valid_from > {MIN}"
+    return Query("gaps", sql.union([after, before]) if before_first else after)
+
+
+def gapless(rows: str, key: Sequence[str], fillers: dict[str, str], *, backdate: bool) -> Query:
+    """Each key's rows, and between them rows of `fillers`, from MIN to MAX. With `backdate` the first starts at MIN."""
+    neighbours = with_neighbours(rows, key)
+    start = f"CASE WHEN _is_first THEN {MIN} ELSE _valid_from END" if backdate else "_valid_from"
+    filled = gaps(neighbours, sql.listed(sql.names(key), sql.aliased(fillers)), before_first=not backdate)
+    own = f"SELECT {sql.names([*key, *fillers])}, {start} AS _valid_from, _valid_to FROM {neighbours} r"
+    return Query("gapless", sql.union([own, f"SELECT * FROM {filled} g"]))
+
+
+def split_at_bounds(
+    rows: str, columns: Sequence[str], key: Sequence[str], others: str, on: Sequence[str], *, deep: bool = False
+) -> Query:
+    """Split each row wherever one of the `others` with its `on` values starts or ends. A key's rows do not overlap."""
+    ends = (f"SELECT {sql.names(on)}, {bound} AS _at FROM {others} o" for bound in ("_valid_from", "_valid_to"))
+    bounds, shared = Query("bounds", " UNION ".join(ends)), tuple(on)
+    if deep:
+        shared = (*key, *on)
+        keys = f"SELECT DISTINCT {sql.names(shared)} FROM {rows} r"
+        bounds = Query(
+            "bounds_by_key", f"SELECT k.*, b._at FROM ({keys}) k JOIN {bounds} b ON {sql.equal(on, 'k', 'b')}"
+        )
+    starts = Query(
+        "piece_starts",
+        f"""SELECT {sql.names(columns)}, _valid_from, _valid_to FROM {rows} r
+            UNION ALL
+            SELECT {sql.names(columns, "r")}, b._at, r._valid_to
+            FROM {bounds} b {point_join(bounds, "b", rows, "r", shared, deep=deep)} WHERE r._valid_from < b._at""",
+    )
+    end = f"least(_valid_to, coalesce({KeyWindow(key).following('_valid_from')}, {MAX}))"
+    return Query("split", f"SELECT {sql.names(columns)}, _valid_from, {end} AS _valid_to FROM {starts} p")

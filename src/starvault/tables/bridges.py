@@ -1,0 +1,150 @@
+"""Bridges: a many-to-many relation between dimension rows over time, weighted for each row of the first."""
+
+from collections.abc import Iterable, Iterator
+
+from starvault import sql
+from starvault.derivation import derive, own_states
+from starvault.derivation.builder import Builder, copied, phrase, types_of
+from starvault.derivation.lookups import Joiner
+from starvault.model import settings
+from starvault.model.design import Derivation, Lookup, Origin
+from starvault.model.document import YamlPath
+from starvault.model.naming import INTERVAL, layout, mart_table
+from starvault.model.table import Table
+from starvault.runner import lineage
+from starvault.runner.graph import Model, Node
+from starvault.runner.keys import Delta, KeySet
+from starvault.runner.lineage import STANDARD, Lineage
+from starvault.runner.run import Run
+from starvault.sql import MIN, Query, quote
+from starvault.sql.intervals import KeyWindow, covered, merged, split_at_bounds
+from starvault.tables.dimensions import Dimension
+from starvault.tables.roles import UNKNOWN, Role, add_role, spelled_out_roles
+
+WEIGHT_PLACES = 12
+
+
+def build(model: Model, entries: dict[str, settings.Bridge], place: YamlPath) -> Iterator[Node]:
+    return (Bridge(model, name, declared, place / name) for name, declared in entries.items())
+
+
+class Bridge(Node):
+    derivation: Derivation
+
+    def __init__(self, model: Model, name: str, declared: settings.Bridge, place: YamlPath) -> None:
+        self.name, self.declared = name, declared
+        builder = Builder(model, (place / "source").pick("source", declared.source, model.sources).origin, place)
+        entries = spelled_out_roles(declared.dimensions, place / "dimensions")
+        roles = [add_role(builder, role, entry, place / "dimensions" / role) for role, entry in entries.items()]
+        if len(roles) < 2 or not all(role.by for role in roles):
+            raise (place / "dimensions").error("a bridge joins two or more of the model's own dimensions.")
+        self.dimensions = {role: model.of(Dimension)[role.dimension] for role in roles}
+        self.first, self.key = roles[0], roles[0].by
+        keys = {role.column: "integer" for role in roles}
+        member = {column: builder.values[column].type for column in self.key}
+        columns = layout(place, keys, INTERVAL, {"weight": f"decimal(19,{WEIGHT_PLACES})"}, member)
+        indexes = [self.key, *((role.column,) for role in roles[1:])]
+        self.table = mart_table(f"bridge_{name}", columns, (*keys, "valid_from"), indexes, declared, place)
+        self.derivation = builder.build(self.table.name, builder.condition(declared.where))
+        first = self.dimensions[self.first]
+        self.is_backdated = declared.backdate and (first.declared.backdate or not first.versioned)
+        self.definition = builder.definition | {
+            "dimensions": phrase(*entries),
+            "backdate": str(self.is_backdated).lower(),
+        }
+
+    def inputs(self) -> Iterable[Table]:
+        return [*self.derivation.tables, *(dimension.table for dimension in self.dimensions.values())]
+
+    def _relations(self, run: Run, journal: str | None = None) -> Query:
+        """Which business keys are related, and when."""
+        keys = KeySet(delta=Delta(rows=journal))
+        return derive(run, self.derivation, keys, own_states(self.derivation, keys), ())
+
+    def affected_keys(self, run: Run) -> list[KeySet]:
+        """Members of the first dimension. A new master can move any of them."""
+        origin, *lookups = self.derivation.tables
+        if run.is_stale(self) or any(map(run.changed, lookups)):
+            return run.all_keys(self) or [KeySet()]
+        if not any(map(run.changed, self.inputs())):
+            return []
+        member, everything = sql.names(self.key), self._relations(run)
+        journals = [rows for keys in run.changed(origin) for rows in keys.then_and_now(self.derivation.origin)]
+        selects = [f"SELECT {member} FROM {self._relations(run, rows)} r" for rows in journals]
+        selects += [
+            f"SELECT {member} FROM {everything} r WHERE {sql.among(role.by, 'r', members)}"
+            for role, dimension in self.dimensions.items()
+            for members in dimension.changed_members(run, role)
+        ]
+        members = run.engine.work("members", f"SELECT DISTINCT * FROM ({sql.union(selects)}) m").name
+        return [KeySet(members, delta=Delta(rows=everything))]
+
+    def rows(self, run: Run, keys: KeySet) -> str:
+        """The relations, cut by each dimension's rows. Where the first has none, there is nothing to share out."""
+        relations = keys.rows_in(keys.delta.rows or self._relations(run), self.key)
+        rows = Query("relations", f"SELECT * FROM {relations} r", tuple(self.derivation.values))
+        for role in list(self.dimensions)[1:]:
+            rows = self._with_key(run, role, rows)
+        rows = self._with_key(run, self.first, self._backdated(rows) if self.is_backdated else rows)
+        keyed = Query("keyed_relations", f"SELECT * FROM {rows} r WHERE {quote(self.first.column)} <> {UNKNOWN}")
+        return self._weighted(run, keyed, rows.columns)
+
+    def _with_key(self, run: Run, role: Role, rows: Query) -> Query:
+        """Cut the rows where a role's dimension rows change, and add their keys."""
+        dimension = self.dimensions[role]
+        origin = Origin(table=dimension.table, key=dimension.key, columns={}, start="valid_from", end="valid_to")
+        by = tuple(copied(types_of(self.derivation.values), role.by).values())
+        lookup, key = Lookup(origin=origin, by=by, to=dimension.key, backdate=False), f"dimension.{dimension.surrogate}"
+        cut = Joiner(run, (), at_point=False, only_named=True).join(rows, dimension.name, lookup, {key: "integer"})
+        cells = f"{sql.names(rows.columns)}, coalesce({quote(key)}, {UNKNOWN}) AS {quote(role.column)}"
+        select = f"SELECT {cells}, _valid_from, _valid_to FROM {cut} r"
+        return Query(f"with_{role.column}", select, (*rows.columns, role.column))
+
+    def _backdated(self, rows: Query) -> Query:
+        """Let each member's earliest rows start when it does: at MIN, unless it has a key that another had before."""
+        dimension, born = self.dimensions[self.first], f"SELECT r.*, {MIN} AS _since FROM {rows} r"
+        if dimension.lifespan:
+            born = f"""
+                SELECT r.*, h._since FROM {rows} r
+                JOIN (SELECT {self.first.naming(dimension.key)}, _since, _until
+                      FROM {dimension.derivation.origin.table}) h
+                  ON {sql.equal(self.key, "r", "h")} AND h._since <= r._valid_from AND r._valid_from < h._until"""
+        earliest = KeyWindow([*self.key, "_since"]).first("_valid_from")
+        start = f"CASE WHEN _valid_from = {earliest} THEN _since ELSE _valid_from END"
+        select = f"SELECT {sql.names(rows.columns)}, {start} AS _valid_from, _valid_to FROM ({born}) b"
+        return Query("backdated", select, rows.columns)
+
+    def _weighted(self, run: Run, relations: str, columns: tuple[str, ...]) -> str:
+        """Equal shares. What rounding leaves over goes to the smallest business key, so that the sum is exactly 1."""
+        engine, whole, keys = run.engine, 10**WEIGHT_PLACES, [role.column for role in self.dimensions]
+        distinct = run.keep("distinct_relations", f"SELECT * FROM {covered(relations, columns)} r")
+        pieces = split_at_bounds(distinct, columns, columns, distinct, [self.first.column])
+        together = f"PARTITION BY {quote(self.first.column)}, _valid_from"
+        by_business_key = sql.listed(f"{quote(part)} NULLS LAST" for part in self.derivation.values)
+        counted = Query(
+            "counted",
+            f"""SELECT p.*, count(*) OVER ({together}) AS _count,
+                       row_number() OVER ({together} ORDER BY {by_business_key}) AS _rank
+                FROM {pieces} p""",
+        )
+        share = engine.cast(f"({whole} - {whole} % _count) / _count", "integer")
+        units = engine.cast(f"sum({share} + CASE WHEN _rank = 1 THEN {whole} % _count ELSE 0 END)", "decimal(19,0)")
+        weight = engine.cast(f"{units} * {1 / whole:.{WEIGHT_PLACES}f}", self.table.columns["weight"])
+        group = sql.names([*keys, *self.key, "_valid_from", "_valid_to"])
+        weighted = Query("weighted", f"SELECT {group}, {weight} AS weight FROM {counted} c GROUP BY {group}")
+        return merged(weighted, KeyWindow(keys), ["weight"], [*keys, *self.key, "weight"], keep_last=False)
+
+    def describe(self) -> Lineage:
+        rules = {role.column: role.rule(self.derivation, "the row valid in the interval") for role in self.dimensions}
+        notes = lineage.notes_of(self.derivation)
+        notes += ["Each member's earliest rows start at 1900-01-01."] if self.is_backdated else []
+        return Lineage(
+            self.table,
+            "bridge",
+            "One row for each interval of a relation.",
+            self.declared.description,
+            STANDARD | rules | lineage.fixed(weight="A share; they sum to 1 for each row of the first dimension"),
+            joins={role.column: role.table for role in self.dimensions},
+            notes=notes,
+            measures=("weight",),
+        )

@@ -1,0 +1,373 @@
+"""Dimensions: each member's states, merged into rows by its type 2 attributes.
+
+Several nodes write one dimension's table: its unknown member, its real rows (here), its inferred rows (`inferred`), and
+each of its references to another dimension.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from starvault import sql
+from starvault.derivation import affected_keys, derive, own_states
+from starvault.derivation.builder import Builder, copied, phrase, spelled_out
+from starvault.engines import Engine, WorkTable
+from starvault.model import settings
+from starvault.model.design import Derivation, Expression, Lookup, Origin
+from starvault.model.document import YamlPath
+from starvault.model.expressions import owner
+from starvault.model.naming import INTERVAL, layout, mart_table
+from starvault.model.table import Columns, Table
+from starvault.model.types import Types
+from starvault.runner import lineage, values, writing
+from starvault.runner.graph import FixedRow, Match, Model, Node
+from starvault.runner.keys import Delta, KeySet
+from starvault.runner.lineage import COPIED, STANDARD, ColumnRule, Input, Lineage
+from starvault.runner.run import Run
+from starvault.runner.writing import Changes
+from starvault.sql import MAX, MIN, Query, quote
+from starvault.sql.intervals import KeyWindow, last_of, merged
+from starvault.tables.inferred import InferredLog, InferredRows, UnusedInferredRows
+from starvault.tables.roles import CALENDARS, UNKNOWN, Role, add_role, members_of
+
+FLAGS = {"is_current": "boolean", "is_deleted": "boolean", "is_inferred": "boolean"}
+COMPANION = {3: "previous_", 6: "current_"}  # by SCD type: the prefix of an attribute's second column
+SCD = {0: "the first value", 1: "the latest value", 2: "a new row for each change"}
+SCD |= {3: SCD[1], 6: SCD[2]}
+
+
+def build(model: Model, entries: dict[str, settings.Dimension], place: YamlPath) -> Iterator[Node]:
+    dimensions = {name: Dimension(model, name, declared, place / name) for name, declared in entries.items()}
+    for dimension in dimensions.values():
+        yield from (dimension, dimension.unknown, dimension.inferred, dimension.unused, InferredLog(dimension))
+        yield from (Reference(dimension, role, dimensions[role.dimension]) for role in dimension.roles.values())
+
+
+class Dimension(Node):
+    derivation: Derivation
+
+    def __init__(self, model: Model, name: str, declared: settings.Dimension, place: YamlPath) -> None:
+        if name in CALENDARS:
+            raise place.error(f"`{name}` is built in. Set it up under `{name}s`, or give this dimension another name.")
+        self.model, self.name, self.declared, self.surrogate = model, name, declared, f"{name}_key"
+        origin, same_as = members_of(model, name)
+        self.key, self.lifespan = origin.key, ("_since", "_until") if "_since" in origin.table.columns else ()
+        builder = Builder(model, origin, place)
+        if declared.hub:
+            satellites, everything = _join_satellites(builder, f"{declared.hub}_hk")
+        else:
+            source = model.sources[origin.table.name]
+            everything = [column for column in origin.columns if column not in (*source.key, *source.control)]
+        builder.look_up(declared.lookups, {name: source.origin for name, source in model.sources.items()})
+        self.scd: dict[str, int] = {}
+        self.roles: dict[str, Role] = {}  # its references to other dimensions
+        self.while_open: list[str] = []  # attributes with `overwrite: current`
+        chosen = everything if declared.attributes is None else declared.attributes
+        attributes = [
+            columns
+            for attribute, entry in spelled_out(chosen, settings.Attribute, place / "attributes").items()
+            if attribute not in origin.key or entry.from_ or entry.python or entry.dimension
+            for columns in self._add(builder, attribute, entry, place / "attributes" / attribute)
+        ]
+        where = builder.condition(declared.where)
+        if declared.hub:
+            where = _while_a_satellite_has_a_row(
+                builder, satellites, same_as.origin if same_as else None, declared.where, where
+            )
+        key = {column: origin.columns[column] for column in origin.key}
+        columns = layout(place, {self.surrogate: "integer"}, key, *attributes, INTERVAL, FLAGS)
+        indexes = [(*origin.key, "valid_from"), ("is_inferred",), *(role.by for role in self.roles.values())]
+        self.table = mart_table(f"dim_{name}", columns, (self.surrogate,), indexes, declared, place)
+        latest = tuple(column for column, kind in self.scd.items() if kind == 1 and column not in self.while_open)
+        self.derivation = builder.build(self.table.name, where, latest)
+        self.unique_keys = [(*self.key, "valid_from")]
+        self.definition = builder.definition | {"key": phrase(*origin.key), "backdate": str(declared.backdate).lower()}
+        self.definition["same_as"] = str(declared.same_as).lower()
+        self.versioned = tuple(name for name, kind in self.scd.items() if kind in (2, 6))
+        self.attributes = [name for columns in attributes for name in columns]
+        self.unknown = UnknownMember(self, f"{quote(self.surrogate)} = {UNKNOWN}")
+        self.inferred, self.unused = InferredRows(self), UnusedInferredRows(self)
+
+    def _add(self, builder: Builder, name: str, entry: settings.Attribute, place: YamlPath) -> Iterator[Types]:
+        """Add an attribute, and give its columns."""
+        kind = self.declared.scd if entry.scd is None else entry.scd
+        if entry.overwrite == "current" and kind != 1:
+            raise (place / "overwrite").error("`overwrite: current` applies to `scd: 1` alone.")
+        traits, added = (f"scd {kind}", entry.overwrite == "current" and "overwrite current"), [name]
+        if entry.dimension:
+            reference = settings.Role(dimension=entry.dimension, by=entry.by, description=entry.description)
+            role = add_role(builder, name, reference, place, *traits)
+            if role.by and kind in COMPANION:
+                raise (place / "scd").error("a reference to another dimension takes `scd` 0, 1 or 2.")
+            if role.by:
+                self.roles[name] = role
+                yield {role.column: "integer"}
+            added = list(role.by or [role.column])
+        else:
+            builder.add(name, builder.value(name, entry, place), *traits)
+        for column in added:
+            self.scd[column] = kind
+            yield {f"{prefix}{column}": builder.values[column].type for prefix in ("", COMPANION.get(kind, ""))}
+        self.while_open += added if entry.overwrite == "current" else ()
+
+    def inputs(self) -> Iterable[Table]:
+        return self.derivation.tables
+
+    def after(self) -> Iterable[Node]:
+        return [self.unknown]
+
+    def affected_keys(self, run: Run) -> list[KeySet]:
+        return affected_keys(run, self, self.derivation)
+
+    def _ordinal(self, keys: KeySet) -> Columns:
+        """Members that each have one row of one file are numbered by that row, which needs no count on one thread."""
+        is_one_file = keys.delta.is_single and len(keys.delta.deliveries) == 1
+        return ("_row",) if is_one_file and not self.derivation.lookups else ()
+
+    def rows(self, run: Run, keys: KeySet) -> str:
+        """The members' real rows, without surrogate keys."""
+        birth, end = self.lifespan or (MIN, MAX)
+        window = KeyWindow((*self.key, *self.lifespan[:1]), single=keys.delta.is_single and not self.derivation.lookups)
+        fixed = (*self.key, *self.lifespan, *self._ordinal(keys))
+        states = derive(run, self.derivation, keys, own_states(self.derivation, keys, *fixed), fixed)
+        shown = self._by_scd_type(states, window, fixed)
+        if self.versioned:
+            versions = merged(shown, window, self.versioned, shown.columns, keep_last=True)
+            start = f"CASE WHEN _is_first THEN {birth} ELSE valid_from END" if self.declared.backdate else "valid_from"
+            bounds = f"{start} AS valid_from, valid_to, is_current, is_deleted"
+        else:
+            versions = last_of(shown, window)
+            bounds = f"""{birth} AS valid_from, {end} AS valid_to,
+                         _valid_to = {MAX} AS is_current, _valid_to < {MAX} AS is_deleted"""
+        unresolved = sql.aliased(self._unresolved(run.engine))
+        cells = sql.listed(sql.names(shown.columns), unresolved, bounds, "FALSE AS is_inferred")
+        return Query("real_rows", f"SELECT {cells} FROM {versions} v")
+
+    def _by_scd_type(self, states: str, window: KeyWindow, fixed: Columns) -> Query:
+        """Each state with what its attributes show: their own value, the member's first, or its latest."""
+        marks, cells = {}, {}
+        for number, (name, kind) in enumerate(self.scd.items()):
+            own, as_it_was = quote(name), kind in (2, 6) or name in self.while_open
+            cells[name] = own if as_it_was else window.first(own) if kind == 0 else window.last(own)
+            if kind == 6:
+                cells[f"current_{name}"] = window.last(own)
+            if kind == 3:
+                changed = f"{window.previous('_valid_from')} IS NOT NULL AND {window.changed([name])}"
+                marks[f"_changed_at_{number}"] = f"CASE WHEN {changed} THEN _valid_from END"
+                marks[f"_before_{number}"] = f"CASE WHEN {changed} THEN {window.previous(own)} END"
+                latest_change = f"_changed_at_{number} DESC NULLS LAST"
+                cells[f"previous_{name}"] = window.first(f"_before_{number}", order=latest_change)
+        marked = Query("type_3_changes", f"SELECT s.*, {sql.aliased(marks)} FROM {states} s") if marks else states
+        select = sql.listed(sql.names([*fixed, "_valid_from", "_valid_to"]), sql.aliased(cells))
+        return Query("by_scd_type", f"SELECT {select} FROM {marked} s", (*fixed, *cells))
+
+    def _unresolved(self, engine: Engine) -> dict[str, str]:
+        """References to other dimensions start as unknown, and are set once every dimension has its rows."""
+        return {role.column: engine.cast(str(UNKNOWN), "integer") for role in self.roles.values()}
+
+    def defaults(self, engine: Engine) -> dict[str, str]:
+        """The attributes and the interval of a member of which nothing is known."""
+        cells = {name: values.default(engine, value) for name, value in self.derivation.values.items()}
+        for name, kind in self.scd.items():
+            if kind in COMPANION:
+                cells[COMPANION[kind] + name] = (
+                    cells[name] if kind == 6 else engine.cast("NULL", self.table.columns[name])
+                )
+        cells |= self._unresolved(engine)
+        return {name: cells[name] for name in self.attributes} | {"valid_from": MIN, "valid_to": MAX}
+
+    def match(self, run: Run, keys: KeySet) -> Match:
+        if keys.is_new and not self.inferred.exist(run):
+            return Match(None, (*self.key, "valid_from"), ordinal=next(iter(self._ordinal(keys)), None))
+        stored = keys.rows_in(self.table, self.key, f"NOT is_inferred AND {quote(self.surrogate)} <> {UNKNOWN}")
+        return self.by_start(stored, is_extended=keys.delta.is_extended and not self.derivation.lookups)
+
+    def by_start(self, stored: str, *, is_extended: bool = False) -> Match:
+        """Rows that start at the same time with the same type 2 values are the same row.
+
+        If timelines were only extended, the same start implies the same values, and these need not be read.
+        """
+        references = tuple(role.column for role in self.roles.values())
+        ignored, same = (references + self.versioned, ()) if is_extended else (references, self.versioned)
+        return Match(stored, (*self.key, "valid_from"), same, ignored, remembered=("valid_to",))
+
+    def reused_keys(self, run: Run, changes: Changes) -> list[WorkTable]:
+        return [*self.inferred.give_way(run, changes), *self.keys_of_overlapping_rows(run, changes)]
+
+    def keys_of_overlapping_rows(self, run: Run, changes: Changes) -> list[WorkTable]:
+        """Pair new and deleted rows with equal type 2 values. If stored values may be outdated, then pair the rest."""
+        if not (changes.has("I") and changes.has("D")):
+            return []
+        columns = f"{sql.names([*self.key, *self.versioned])}, valid_from AS _valid_from"
+        new = f"(SELECT {columns}, valid_to AS _valid_to FROM {changes.marked('I')} c)"
+        old = f"""(SELECT {columns}, _old_valid_to AS _valid_to, {quote(self.surrogate)} AS _key
+                   FROM {changes.marked("D")} c)"""
+        pairs = writing.overlaps(run.engine, new, old, self.key, self.versioned, deep=self.is_deep(run))
+        preferences = ("_is_same", "TRUE") if run.is_outdated(self) else ("_is_same",)
+        return writing.pair_off(run.engine, pairs, self.key, "valid_from", preferences)
+
+    def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
+        if changes:
+            run.publish(self.table, KeySet(changes.rows.name if changes.rows else keys.relation))
+        self.inferred.note_vacated_times(run, changes)
+
+    def is_deep(self, run: Run) -> bool:
+        """Whether a member may have very many rows, as it does if each row of a one-to-many lookup starts one."""
+        derivation = self.derivation
+        expressions = [derivation.where, *(derivation.values[name].expression for name in self.versioned)]
+        return any(map(run.is_deep, derivation.tables)) or any(one.totals for one in expressions if one)
+
+    def changed_members(self, run: Run, role: Role) -> list[str]:
+        """Relations of the members whose rows changed, under the names that a role gives them."""
+        return [f"(SELECT {role.naming(self.key)} FROM ({keys}) k)" for keys in run.changed_keys(self.table, self.key)]
+
+    def select(self, run: Run) -> str:
+        real, columns = self.rows(run, KeySet()), [name for name in self.table.columns if name != self.surrogate]
+        parts = [self.unknown.rows(run, KeySet()), real, *self.inferred.needed_rows(run, real)]
+        rows = Query("all_rows", sql.union(f"SELECT {sql.names(columns)} FROM {part} r" for part in parts))
+        for reference in (node for node in self.model.nodes if isinstance(node, Reference) and node.dimension is self):
+            rows = reference.resolved(rows, columns, KeySet())
+        return f"SELECT {sql.names(columns)} FROM {rows} r"
+
+    def describe(self) -> Lineage:
+        derivation, roles = self.derivation, self.roles.values()
+        rules = lineage.derived(derivation) | {role.column: role.rule(derivation, "its latest row") for role in roles}
+        scd = self.scd | {role.column: self.scd[role.by[0]] for role in roles}
+        for column, kind in list(scd.items()):
+            rule = rules[column]
+            kept = "the last value while the row was open" if column in self.while_open else SCD[kind]
+            rules[column] = rule._replace(text=kept.capitalize() if rule.text == COPIED else f"{rule.text}; {kept}")
+            if kind in COMPANION:
+                text = "Before the last change of" if kind == 3 else "The latest value of"
+                rules[COMPANION[kind] + column] = ColumnRule(f"{text} {column}", rule.inputs)
+                scd[COMPANION[kind] + column] = kind
+        rules |= {key: ColumnRule("Business key", (Input(derivation.origin.table.label, key),)) for key in self.key}
+        rules[self.surrogate] = ColumnRule("Surrogate key; -1 is the unknown member")
+        calendars = {name: value.form[:4] for name, value in derivation.values.items() if value.form.endswith("_key")}
+        notes = lineage.notes_of(derivation, self.declared.where or "")
+        notes += ["Holds masters only; facts of duplicates go to their master."] if self.declared.same_as else []
+        notes += ["A member's first row starts at 1900-01-01."] if self.declared.backdate else []
+        return Lineage(
+            self.table,
+            "dimension",
+            "One row for each version of a member." if self.versioned else "One row for each member.",
+            self.declared.description,
+            STANDARD | lineage.fixed(is_inferred="True if the row stands in for one that a fact needs") | rules,
+            self.key,
+            scd=scd,
+            joins={role.column: role.table for role in roles}
+            | {name: f"mart.dim_{to}" for name, to in calendars.items()},
+            notes=notes,
+            also_reads=lineage.tables_of(derivation),
+        )
+
+
+class UnknownMember(FixedRow):
+    owner: Dimension
+
+    def rows(self, run: Run, keys: KeySet) -> str:
+        engine, dimension = run.engine, self.owner
+        cells = {dimension.surrogate: engine.cast(str(UNKNOWN), "integer")}
+        cells |= {name: engine.cast("NULL", self.table.columns[name]) for name in dimension.key}
+        cells |= dimension.defaults(engine) | dict.fromkeys(FLAGS, "FALSE")
+        return Query("unknown_member", f"SELECT {sql.aliased(cells)}")
+
+
+class Reference(Node):
+    """A dimension's column that names the latest real row of another dimension's member.
+
+    It is a step of its own, so that dimensions may refer to each other in a circle.
+    """
+
+    owns_table = False
+
+    def __init__(self, dimension: Dimension, role: Role, target: Dimension) -> None:
+        self.dimension, self.role, self.target = dimension, role, target
+        self.name, self.table = dimension.name, dimension.table
+        self.columns = (dimension.surrogate, *dimension.key, role.column)
+
+    def inputs(self) -> Iterable[Node]:
+        return [self.dimension, self.target]
+
+    def after(self) -> Iterable[Node]:
+        return [self.dimension.unused]
+
+    def affected_keys(self, run: Run) -> list[KeySet]:
+        """The rows that changed themselves, and those whose member of the other dimension did."""
+        key = self.dimension.key
+        concerned = [sql.among(key, "d", f"({keys})") for keys in run.changed_keys(self.table, key)]
+        concerned += [sql.among(self.role.by, "d", keys) for keys in self.target.changed_members(run, self.role)]
+        selects = [
+            f"SELECT {sql.names([*self.columns, *self.role.by])} FROM {self.table} d WHERE {condition}"
+            for condition in (["TRUE"] if run.is_stale(self) else concerned)
+        ]
+        referring = run.engine.work("referring", " UNION ".join(selects)) if selects else None
+        return [KeySet(referring.name, delta=Delta(referring))] if referring else []
+
+    def rows(self, run: Run, keys: KeySet) -> str:
+        return self.resolved(str(keys.delta.rows), self.columns, keys)
+
+    def resolved(self, rows: str, columns: Iterable[str], keys: KeySet) -> Query:
+        role, target = self.role, self.target
+        members = Query(
+            f"{target.name}_rows",
+            f"""SELECT {role.naming(target.key)}, {quote(target.surrogate)} AS _key, valid_from
+                FROM {target.table} WHERE NOT is_inferred""",
+        )
+        latest = last_of(keys.rows_in(members, role.by), KeyWindow(role.by, "valid_from"))
+        cells = {name: quote(name, "s") for name in columns} | {role.column: f"coalesce(t._key, {UNKNOWN})"}
+        joined = f"{rows} s LEFT JOIN {latest} t ON {sql.equal(role.by, 's', 't')}"
+        return Query(f"with_{role.column}", f"SELECT {sql.aliased(cells)} FROM {joined}")
+
+    def match(self, run: Run, keys: KeySet) -> Match:
+        return Match(keys.relation, only=self.columns)
+
+    def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
+        if changes:
+            run.publish(self.table, KeySet(str(changes.rows)))
+
+
+def _by_hub_key(builder: Builder, origin: Origin) -> Lookup:
+    by = tuple(copied(builder.origin.columns, origin.key[:1]).values())
+    return Lookup(origin=origin, by=by, to=origin.key[:1], many=len(origin.key) > 1, backdate=False)
+
+
+def _join_satellites(builder: Builder, hk: str) -> tuple[list[str], list[str]]:
+    """Offer each of a hub's satellites and rules as a lookup. Gives their names, and their columns."""
+    from starvault.tables.satellites import Versioned
+
+    own = {name: node.origin for name, node in builder.model.of(Versioned).items() if node.key[0] == hk}  # type: ignore[type-abstract]
+    offered = [
+        (name, column)
+        for name, origin in own.items()
+        for column in origin.columns
+        if len(origin.key) == 1 and column not in (*builder.origin.columns, "record_source")
+    ]
+    times = Counter(column for _, column in offered)
+    builder.aliases |= {column: f"{name}.{column}" for name, column in offered if times[column] == 1}
+    for name, origin in own.items():
+        builder.join(name, _by_hub_key(builder, origin))
+    return list(own), list(times)
+
+
+def _while_a_satellite_has_a_row(
+    builder: Builder, satellites: list[str], masters: Origin | None, written: str | None, where: Expression | None
+) -> Expression | None:
+    """Drop the satellites that nothing reads, and give the condition under which a member of a hub exists."""
+    computed = [*builder.values.values(), *(part for lookup in builder.lookups.values() for part in lookup.by)]
+    expressions = [expression for expression in (where, *(value.expression for value in computed)) if expression]
+    read = {owner(name) for expression in expressions for name in expression.inputs}
+    read |= {total.lookup for expression in expressions for total in expression.totals}
+    present = []
+    for name in satellites:
+        lookup = builder.lookups[name]
+        key = quote(f"{name}.{lookup.to[0]}")
+        if name in read or (any(value.function for value in computed) and not lookup.many):
+            present.append(f"count({key}) > 0" if lookup.many else f"{key} IS NOT NULL")
+        else:
+            del builder.lookups[name]
+    conditions = [sql.any_of(sorted(present))] if present else []
+    if masters:
+        builder.join("_same_as", _by_hub_key(builder, masters))
+        conditions.append(f'"_same_as.master_hk" = {quote(masters.key[0])}')
+    conditions += [f"({written}\n)"] if written else []
+    return builder.namespace.condition(" AND ".join(conditions), builder.place) if conditions else None

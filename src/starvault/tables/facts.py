@@ -1,0 +1,315 @@
+"""Facts: a source's rows, each keyed to the dimension rows that were valid at its time.
+
+`KeyedFacts` finds each fact's real dimension rows. Where there is none, the dimension infers one,
+and `Fact` takes that.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from starvault import sql
+from starvault.audit.tables import DELIVERIES
+from starvault.derivation import affected_keys, derive
+from starvault.derivation.builder import Builder, copied, phrase, spelled_out, types_of
+from starvault.model import settings
+from starvault.model.design import Derivation
+from starvault.model.document import YamlPath
+from starvault.model.naming import columns_of, layout, mart_table
+from starvault.model.settings import as_tuple
+from starvault.model.table import Columns, Table
+from starvault.model.types import is_exact_number
+from starvault.runner import lineage, values
+from starvault.runner.graph import Match, Model, Node
+from starvault.runner.keys import KeySet
+from starvault.runner.lineage import STANDARD, Lineage
+from starvault.runner.run import Run
+from starvault.runner.writing import Changes
+from starvault.sql import MAX, Query, quote
+from starvault.sql.intervals import KeyWindow, last_of, point_join
+from starvault.tables.dimensions import Dimension
+from starvault.tables.roles import UNKNOWN, Role, add_role, spelled_out_roles
+
+if TYPE_CHECKING:
+    from starvault.tables.links import Link
+
+GRAIN = {"every_change": "One row for each state of a key.", "every_dump": "One row for each key in each dump."}
+TIMES = lineage.fixed(
+    as_of="When the state began, or the dump's as-of",
+    read_at="The last instant that the dump speaks of, at which dimensions and lookups are read",
+)
+
+
+def build(model: Model, entries: dict[str, settings.Fact], place: YamlPath) -> Iterator[Node]:
+    for name, declared in entries.items():
+        yield (fact := Fact(model, name, declared, place / name))
+        yield fact.keyed
+
+
+class Fact(Node):
+    derivation: Derivation
+
+    def __init__(self, model: Model, name: str, declared: settings.Fact, place: YamlPath) -> None:
+        if bool(declared.source) == bool(declared.link):
+            raise place.error("a fact needs either a `source` or a `link`.")
+        self.name, self.declared, self.grain = name, declared, declared.grain
+        self.link = link = _link(model, declared.link, place / "link") if declared.link else None
+        self.source = source = (
+            link.source if link else (place / "source").pick("source", declared.source or "", model.sources)
+        )
+        known, self.keeps_deleted = source.origin.columns, declared.on_delete == "keep"
+        self.at = source.settings.effective_at if link and declared.at in (None, "first_seen_at") else declared.at
+        self._check(place)
+        builder = Builder(model, source.origin, place)
+        if link and source.settings.effective_at:
+            builder.aliases["first_seen_at"] = source.settings.effective_at
+        builder.look_up(declared.lookups, {name: source.origin for name, source in model.sources.items()})
+        own = copied(known, list(dict.fromkeys([*source.key, *as_tuple(self.at)])))
+        self.all_roles = {
+            role: add_role(builder, role, _on_link(role, entry, link), place / "dimensions" / role)
+            for role, entry in spelled_out_roles(declared.dimensions, place / "dimensions").items()
+        }
+        chosen: dict[str, str] = {}
+        for setting in ("measures", "attributes"):
+            for column, entry in spelled_out(getattr(declared, setting), settings.Value, place / setting).items():
+                if column not in own or entry.from_ or entry.python:
+                    builder.add(column, builder.value(column, entry, place / setting / column))
+                    chosen[column] = setting
+        self.measures = tuple(column for column, setting in chosen.items() if setting == "measures")
+        filters = [f"({text}\n)" for text in (declared.where, link and link.declared.where) if text]
+        where = builder.condition(" AND ".join(filters))
+        as_of = {} if self.grain == "latest" else {"as_of": "timestamp"}
+        provenance = ["_delivery_id", *([] if source.key else ["_row"])] if source.mode == "append" else []
+        columns = layout(
+            place,
+            types_of(own),
+            {link.hk: link.key_type} if link else {},
+            as_of,
+            {"read_at": "timestamp"} if self.grain == "every_dump" and not self.at else {},
+            {role.column: "integer" for role in self.all_roles.values()},
+            {column: builder.values[column].type for column in chosen},
+            {"is_deleted": "boolean"} if self.keeps_deleted else {},
+            {"_at": "timestamp"} | dict.fromkeys(provenance, "integer"),
+        )
+        indexes = [(role.column, "_at") if role.by else (role.column,) for role in self.all_roles.values()]
+        indexes += [(column,) for column in (*as_of, *provenance[:1])]
+        self.key = source.origin.key
+        self.table = mart_table(f"fact_{name}", columns, (*self.key, *as_of), indexes, declared, place)
+        self.derivation = builder.build(self.table.name, where)
+        is_day = self.at and known[self.at] == "date"
+        self.definition = builder.definition | {
+            "key": phrase(*source.key),
+            "at": f"midnight of {self.at} in {source.settings.timezone}" if is_day else self.at or "none",
+            "grain": self.grain,
+            "on_delete": declared.on_delete,
+            "link": declared.link or "none",
+        }
+        self.dimensions = {role: model.of(Dimension)[role.dimension] for role in self.all_roles.values() if role.by}
+        for role, dimension in self.dimensions.items():
+            dimension.inferred.uses.append((self, role))
+        self.keyed = KeyedFacts(self)
+
+    def _check(self, place: YamlPath) -> None:
+        known = self.source.origin.columns
+        if columns_of(self.at, known, place / "at") and known[self.at or ""] not in ("date", "timestamp"):
+            raise (place / "at").error(f"`{self.at}` must be a date or a timestamp.")
+        if self.grain == "every_dump" and self.source.mode != "snapshot":
+            raise (place / "grain").error("`every_dump` needs a snapshot source.")
+        if self.keeps_deleted and self.grain != "latest":
+            raise (place / "on_delete").error(
+                f"`{self.grain}` already keeps the rows of deleted keys. Remove `on_delete`."
+            )
+
+    def inputs(self) -> Iterable[Node]:
+        return [self.keyed]
+
+    def after(self) -> Iterable[Node]:
+        return (dimension.inferred for dimension in self.dimensions.values())
+
+    def affected_keys(self, run: Run) -> list[KeySet]:
+        return run.handed_on[self.keyed]
+
+    def rows(self, run: Run, keys: KeySet) -> str:
+        """The keyed facts, with the key of an inferred row wherever they found no real one."""
+        keyed = self.keyed.rows(run, keys) if keys.delta.rows is None else str(keys.delta.rows)
+        joins, cells = [], {name: quote(name, "f") for name in self.table.columns}
+        for number, role in enumerate(self.dimensions):
+            joins.append(self.join_valid_row(run, role, f"d{number}", keyed, KeySet(), inferred=True))
+            cells[role.column] = f"coalesce({quote(role.column, 'f')}, d{number}._key)"
+        return Query("with_inferred_keys", f"SELECT {sql.aliased(cells)} FROM {keyed} f {' '.join(joins)}")
+
+    def join_valid_row(self, run: Run, role: Role, alias: str, facts: str, members: KeySet, *, inferred: bool) -> str:
+        """A join from the facts `f` to the row of their member that is valid at their time. Its key is `_key`."""
+        dimension = self.dimensions[role]
+        rows = Query(
+            f"{'inferred' if inferred else 'real'}_{dimension.name}_rows",
+            f"""SELECT {role.naming(dimension.key)}, {quote(dimension.surrogate)} AS _key,
+                       valid_from AS _valid_from, valid_to AS _valid_to
+                FROM {dimension.table} WHERE {"" if inferred else "NOT "}is_inferred""",
+        )
+        is_deep = not inferred and dimension.is_deep(run)
+        return point_join(facts, "f", members.rows_in(rows, role.by), alias, role.by, deep=is_deep)
+
+    def _stored(self, keys: KeySet) -> str:
+        if keys.delta.deliveries and "_delivery_id" in self.table.columns:
+            return f"(SELECT * FROM {self.table} WHERE _delivery_id IN ({sql.listed(map(str, keys.delta.deliveries))}))"
+        return keys.rows_in(self.table, self.key, keys.condition)
+
+    def match(self, run: Run, keys: KeySet) -> Match:
+        remembered = tuple(role.column for role in self.dimensions)
+        return Match(None if keys.is_new else self._stored(keys), remembered=remembered)
+
+    def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
+        if changes:
+            run.publish(self.table, KeySet(str(changes.rows or keys.delta.rows)))
+        for role, dimension in self.dimensions.items():
+            if changes.has("D") or role.column in changes.columns:
+                former = f"SELECT {quote(f'_old_{role.column}')} AS _key FROM {changes.marked('UD')} c"
+                dimension.inferred.moves(run).released.append(former)
+        with run.step("reconciliation"):
+            self._reconcile(run, run.memory[self, keys.relation, keys.condition], self._stored(keys))
+
+    def _reconcile(self, run: Run, derived: str, stored: str) -> None:
+        """The table must now hold as many rows, with the same sums, as history gave."""
+        totals = {"rows": "count(*)"}
+        totals |= {name: f"sum({quote(name)})" for name in self.measures if is_exact_number(self.table.columns[name])}
+        sides = (
+            f"SELECT {side}, {sql.listed(totals.values())} FROM {rows} r" for side, rows in enumerate((derived, stored))
+        )
+        (_, *read), (_, *written) = sorted(run.engine.rows(sql.union(sides)), key=lambda row: row[0])
+        for name, expected, found in zip(totals, read, written, strict=True):
+            run.reconcile(f"{self.table.label} {name}", expected, found)
+
+    def describe(self) -> Lineage:
+        source, derivation = self.source, self.derivation
+        rules = lineage.copies(source.table, [*source.key, *as_tuple(self.at)])
+        rules |= lineage.copies(self.link.table, [self.link.hk]) if self.link else {}
+        at = self.at or ("read_at" if self.grain == "every_dump" else "the as-of")
+        rules |= lineage.derived(derivation)
+        rules |= {role.column: role.rule(derivation, f"the row valid at {at}") for role in self.dimensions}
+        latest = "One row for each event." if source.mode == "append" else "One row for each key, in its latest state."
+        return Lineage(
+            self.table,
+            "fact",
+            GRAIN.get(self.grain, latest),
+            self.declared.description,
+            STANDARD | TIMES | rules,
+            source.key,
+            joins={role.column: role.table for role in (*self.dimensions, *self.all_roles.values())},
+            notes=lineage.notes_of(derivation),
+            also_reads=lineage.tables_of(derivation),
+            measures=self.measures,
+        )
+
+
+class KeyedFacts(Node):
+    """A fact's rows with the keys of real dimension rows. Where there is none, a row keeps its business key."""
+
+    derivation: Derivation
+
+    owns_table = is_stored = False
+
+    def __init__(self, fact: Fact) -> None:
+        self.fact, self.name, self.table, self.derivation = fact, fact.name, fact.table, fact.derivation
+
+    def inputs(self) -> Iterable[Node | Table]:
+        link = self.fact.link
+        return [*self.derivation.tables, *self.fact.dimensions.values(), *([link] if link and link.is_numbered else [])]
+
+    def affected_keys(self, run: Run) -> list[KeySet]:
+        """The keys that changed in history or in a lookup, those that lost their dimension row, and new dumps."""
+        key_sets = affected_keys(run, self, self.derivation, [] if run.is_stale(self) else self._displaced(run))
+        dumps = run.dumps.get(self.fact.source.name) if self.fact.grain == "every_dump" else None
+        if dumps and all(keys.relation for keys in key_sets):
+            these = f"as_of IN ({sql.listed(map(run.engine.literal, sorted(dumps)))})"
+            return [*(keys._replace(condition=f"NOT {these}") for keys in key_sets), KeySet(condition=these)]
+        return key_sets
+
+    def _displaced(self, run: Run) -> list[str]:
+        """Selects of the stored facts whose dimension row no longer covers their time."""
+        selects = []
+        for role, dimension in self.fact.dimensions.items():
+            times = dimension.inferred.moves(run).vacated
+            if times and (vacated := run.engine.work("vacated", sql.union(times))):
+                earliest = run.engine.literal(run.engine.value(f"SELECT min(valid_from) FROM {vacated}"))
+                selects.append(f"""
+                    SELECT {sql.names(self.fact.key, "f")}
+                    FROM {self.table} f JOIN {vacated} v ON v._key = {quote(role.column, "f")}
+                    WHERE f._at >= {earliest} AND v.valid_from <= f._at AND f._at < v.valid_to""")
+        return selects
+
+    def rows(self, run: Run, keys: KeySet) -> str:
+        """This is where a fact gets its keys: each is that of its member's row that is valid at the fact's `_at`."""
+        fact, are_few = self.fact, bool(keys.relation) and not keys.is_new
+        facts = self._from_history(run, keys)
+        facts = run.keep("facts", f"SELECT * FROM {facts} r") if are_few else facts
+        run.memory[fact, keys.relation, keys.condition] = facts  # for the reconciliation
+        joins, cells = [], {name: quote(name, "f") for name in self.table.columns}
+        for number, role in enumerate(fact.dimensions):
+            members, key = KeySet(facts if are_few else None), f"d{number}._key"
+            joins.append(fact.join_valid_row(run, role, f"d{number}", facts, members, inferred=False))
+            is_unknown = sql.any_of(f"{quote(by, 'f')} IS NULL" for by in role.by)
+            cells[role.column] = f"CASE WHEN {is_unknown} THEN {UNKNOWN} ELSE {key} END"
+            cells |= {by: f"CASE WHEN {key} IS NULL THEN {quote(by, 'f')} END" for by in role.by}
+        return Query("with_real_keys", f"SELECT {sql.aliased(cells)} FROM {facts} f {' '.join(joins)}")
+
+    def _from_history(self, run: Run, keys: KeySet) -> str:
+        """The fact's rows, with business keys in place of surrogate ones."""
+        fact, origin = self.fact, self.derivation.origin
+        columns = tuple(dict.fromkeys([*origin.key, *origin.columns, "_delivery_id"]))
+        if fact.grain == "every_dump":
+            states, at = self._in_dumps(run, keys, columns), "_read_at"
+        else:
+            latest = f" AND _valid_to = {MAX}" if fact.grain == "latest" and not fact.keeps_deleted else ""
+            select = f"SELECT * FROM {keys.rows_of(origin)} j WHERE {origin.holds}{latest}"
+            states, at = Query(f"{origin.table.name}_states", select), "_valid_from"
+        if fact.at:
+            own = values.instant(run.engine, quote(fact.at), origin.columns[fact.at], fact.source.settings.timezone)
+            at = sql.clamped(f"coalesce({own}, {at})")
+        select = f"SELECT {sql.names(columns)}, _valid_from, _valid_to, {at} AS _at FROM {states} s"
+        timed = Query("with_fact_time", select, (*columns, "_at"))
+        timed = fact.link.with_link_key(run, timed) if fact.link else timed
+        added = {"as_of": "_valid_from"} if fact.grain != "latest" else {}
+        added |= {"read_at": "_at"} if fact.grain == "every_dump" and not fact.at else {}
+        added |= {"is_deleted": f"_valid_to < {MAX}"} if fact.keeps_deleted else {}
+        made = (*self.derivation.values, *added, *(role.column for role in fact.dimensions))
+        carry = [name for name in timed.columns if name in self.table.columns and name not in made]
+        rows = derive(run, self.derivation, keys, timed, carry)
+        rows = last_of(rows, KeyWindow(origin.key, single=keys.delta.is_single)) if fact.keeps_deleted else rows
+        cells = sql.listed(sql.names([*carry, *self.derivation.values]), sql.aliased(added))
+        return Query(f"{fact.name}_facts", f"SELECT {cells} FROM {rows} r")
+
+    def _in_dumps(self, run: Run, keys: KeySet, columns: Columns) -> Query:
+        """Each key's row in each dump. A key whose row was rejected keeps its state in history, but has no row here."""
+        source = self.fact.source
+        dumps = Query(
+            "dumps",
+            f"""SELECT as_of, {sql.clamped("min(read_at)")} AS _read_at FROM {DELIVERIES}
+                WHERE "source" = {run.engine.literal(source.name)} AND status = 'loaded'
+                  AND ("mode" = 'snapshot' OR is_extraction) AND {keys.condition}
+                GROUP BY as_of""",
+        )
+        return Query(
+            "rows_in_dumps",
+            f"""SELECT {sql.names(columns, "j")}, d.as_of AS _valid_from, j._valid_to, d._read_at
+                FROM {keys.rows_of(source.origin)} j JOIN {dumps} d ON j._as_of <= d.as_of AND d.as_of < j._next_as_of
+                WHERE j._op <> 'D' AND NOT EXISTS (
+                    SELECT 1 FROM {source.side_table} r
+                    WHERE {sql.equal(source.key, "r", "j")} AND r._as_of = d.as_of)""",
+        )
+
+
+def _link(model: Model, name: str, place: YamlPath) -> "Link":
+    from starvault.tables.links import Link
+
+    return place.pick("link", name, model.of(Link))
+
+
+def _on_link(name: str, declared: settings.Role, link: "Link | None") -> settings.Role:
+    """On a link, `by` may name one of the link's roles, and by default names the one of the same name."""
+    by = as_tuple(declared.by) or (name,)
+    reference = link.roles.get(by[0].removesuffix("_hk")) if link and len(by) == 1 else None
+    if not reference:
+        return declared
+    return replace(declared, by=[part.expression.written for part in reference.by if part.expression])

@@ -1,0 +1,323 @@
+"""Hubs: every business key that any source names. Links share their way of finding a key's earliest mention."""
+
+import datetime as dt
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from starvault import sql
+from starvault.derivation.builder import Builder, phrase, summaries
+from starvault.derivation.lookups import states
+from starvault.engines import WorkTable
+from starvault.model import settings
+from starvault.model.design import Expression, Origin, Source, Value
+from starvault.model.document import YamlPath
+from starvault.model.expressions import meaning
+from starvault.model.naming import check_names, layout
+from starvault.model.settings import as_tuple
+from starvault.model.table import Columns, Table
+from starvault.model.types import Types
+from starvault.runner import values, writing
+from starvault.runner.graph import FixedRow, Match, Model, Node
+from starvault.runner.keys import Delta, KeySet
+from starvault.runner.lineage import STANDARD, ColumnRule, Lineage, parts_of, spelled
+from starvault.runner.run import Run
+from starvault.runner.values import GHOST
+from starvault.runner.writing import Changes
+from starvault.sql import MAX, MIN, Query, quote
+from starvault.sql.intervals import KeyWindow, covered
+
+FIRST_SEEN = {"first_seen_at": "timestamp", "record_source": "text"}
+LOADED = {"loaded_at": "timestamp", "inserted_run_id": "integer"}
+
+
+def build(model: Model, entries: dict[str, settings.Hub], place: YamlPath) -> Iterator[Node]:
+    for name, declared in entries.items():
+        yield (hub := Hub(model, name, declared, place / name))
+        yield hub.ghost
+
+
+def vault_table(
+    name: str, columns: Types, key: Columns, indexes: Sequence[Columns] = (), hashdiff: Columns = ()
+) -> Table:
+    hashes = (name for name, kind in columns.items() if kind == "text" and name.endswith(("_hk", "_hash", "hashdiff")))
+    return Table("vault", name, columns, key, tuple(indexes), hashes=tuple(hashes), hashdiff=hashdiff)
+
+
+def load_stamps(run: Run) -> dict[str, str]:
+    run_id = run.engine.cast(str(run.id), "integer")
+    return {"loaded_at": run.engine.literal(run.report.started_at), "inserted_run_id": run_id}
+
+
+class Feed(NamedTuple):
+    """The rows of a source that name a hub's or a link's keys."""
+
+    source: Source
+    by: tuple[Value, ...] = ()
+    where: Expression | None = None
+    owns: bool = False  # they are the source's own key
+
+
+class HubOrLink(Node):
+    """One row for each key that history mentions, dated by its earliest mention."""
+
+    feeds: list[Feed]
+    stamps = tuple(LOADED)
+    is_real = "TRUE"  # the condition that a stored row comes from a mention
+    lifespan: Columns = ()  # columns that `with_lifespans` adds
+
+    def __init__(self, model: Model, name: str) -> None:
+        self.name, self.hk, self.is_numbered = name, f"{name}_hk", model.settings.vault.keys == "sequence"
+        self.key_type = "integer" if self.is_numbered else "text"
+        self.hash = (
+            "_hash" if self.is_numbered else self.hk
+        )  # with sequence keys, a hash of its parts still finds a row
+        self.hashed: Types = {"_hash": "text"} if self.is_numbered else {}
+        self.key = (self.hash,)
+        self.keyed = "Sequence number for" if self.is_numbered else "MD5 of"
+
+    @abstractmethod
+    def mentions(self, run: Run, feed: Feed, journal: str) -> str:
+        """The keys that some rows of a feed's journal name, under the table's column names."""
+
+    def with_lifespans(self, run: Run, mentions: str, keys: KeySet) -> str:
+        return mentions
+
+    def inputs(self) -> Iterable[Node | Table]:
+        return (feed.source.table for feed in self.feeds)
+
+    def _columns(self) -> list[str]:
+        surrogate = self.table.key if self.is_numbered else ()
+        return [name for name in self.table.columns if name not in (*self.stamps, *surrogate)]
+
+    def _gathered(self, relations: Iterable[object]) -> Query:
+        columns = sql.names(name for name in self._columns() if name not in self.lifespan)
+        return Query("mentions", sql.union(f"SELECT {columns} FROM {rows} m" for rows in relations))
+
+    def affected_keys(self, run: Run) -> list[KeySet]:
+        changed = [(feed, keys) for feed in self.feeds for keys in run.changed(feed.source.table)]
+        if run.is_stale(self) or not changed:
+            return run.all_keys(self) if self.feeds else []
+        # While history only grows, a stored row stands for all the earlier mentions of its key.
+        has_grown = not self.lifespan and all(keys.delta.added for _, keys in changed)
+        named = self._gathered(
+            self.mentions(run, feed, journal)
+            for feed, keys in changed
+            for journal in ([str(keys.delta.added)] if has_grown else keys.then_and_now(feed.source.origin))
+        )
+        keys = KeySet(run.engine.work("mentions", f"SELECT * FROM {named} m").name)
+        stored = run.engine.work("stored", f"SELECT * FROM {keys.rows_in(self.table, self.key, self.is_real)} s").name
+        mentions = self._gathered([keys.relation, stored]) if has_grown else None
+        return [keys._replace(delta=Delta(rows=mentions, before=stored))]
+
+    def rows(self, run: Run, keys: KeySet) -> str:
+        """Of mentions at one time, the source that is first by name counts."""
+        mentions = keys.delta.rows or keys.rows_in(
+            self._gathered(self.mentions(run, feed, str(feed.source.table)) for feed in self.feeds), self.key
+        )
+        earliest = " ".join(
+            f"WHEN min(CASE WHEN record_source = {source} THEN first_seen_at END) = min(m.first_seen_at) THEN {source}"
+            for source in map(run.engine.literal, sorted({feed.source.name for feed in self.feeds}))
+        )
+        totals = {"first_seen_at": "min(first_seen_at)", "record_source": f"CASE {earliest} END"}
+        totals |= {"is_placeholder": "bool_and(is_placeholder)"} if isinstance(self, Hub) else {}
+        group = sql.names(name for name in self._columns() if name not in totals)
+        return Query(
+            "earliest_mentions",
+            f"""SELECT {group}, {sql.aliased(totals | load_stamps(run))}
+                FROM {self.with_lifespans(run, str(mentions), keys)} m GROUP BY {group}""",
+        )
+
+    def matched(self, keys: KeySet, remembered: Columns) -> Match:
+        stored = keys.delta.before or keys._replace(condition=self.is_real).stored(self.table, self.key)
+        identity = (self.hash, *self.lifespan[:1]) if self.is_numbered else ()
+        return Match(stored and str(stored), identity, ignored=self.stamps, remembered=remembered)
+
+    def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
+        """A sequence key that is gone cannot be computed from history, so all that may hold one is derived again."""
+        if self.is_numbered and (changes.has("D") or "_until" in changes.columns):
+            run.renumbered.add(self)
+
+    def select(self, run: Run) -> str:
+        return f"SELECT {sql.names(self._columns())} FROM {self.rows(run, KeySet())} r"
+
+    def with_key(self, run: Run, rows: Query, parts: dict[str, str], hashed: Types, column: str) -> Query:
+        """Rows of a source with the hash of some of their `parts` as `column`."""
+        kept = tuple(name for name in rows.columns if name != column)
+        select = f"""
+            SELECT {sql.listed(sql.names(kept), "_valid_from, _valid_to")},
+                   {values.hash_key(run.engine, hashed)} AS {quote(column)}
+            FROM (SELECT {sql.listed("r.*", sql.aliased(parts))} FROM {rows} r) r"""
+        return Query(f"with_{self.name}_hash", select, (*kept, column))
+
+    def numbered(self, rows: Query, column: str) -> Query:
+        """With sequence keys, exchange the hash in `column` for its number. A reused key has that at the start."""
+        if not self.is_numbered:
+            return rows
+        cells = {name: quote(name, "r") for name in (*rows.columns, "_valid_from", "_valid_to")}
+        then = " AND h._since <= r._valid_from AND r._valid_from < h._until" if self.lifespan else ""
+        select = f"""
+            SELECT {sql.aliased(cells | {column: quote(self.hk, "h")})}
+            FROM {rows} r JOIN {self.table} h ON h._hash = {quote(column, "r")}{then}"""
+        return Query(f"with_{self.name}_number", select, rows.columns)
+
+
+class Hub(HubOrLink):
+    def __init__(self, model: Model, name: str, declared: settings.Hub, place: YamlPath) -> None:
+        super().__init__(model, name)
+        self.model, self.declared, self.business_key = model, declared, as_tuple(declared.key)
+        check_names(self.business_key, place / "key")
+        self.reused_after = (
+            self._absence(declared.reused_after, place / "reused_after") if declared.reused_after else None
+        )
+        self.lifespan = ("_since", "_until") if self.reused_after else ()
+        own = layout(place, {self.hk: self.key_type}, dict.fromkeys(self.business_key, "text"))
+        hidden = self.hashed | dict.fromkeys(self.lifespan, "timestamp")
+        columns = layout(place, own, FIRST_SEEN, {"is_placeholder": "boolean"}, LOADED, hidden)
+        self.table = vault_table(f"hub_{name}", columns, (self.hk,), [self.business_key, *zip(self.hashed)])
+        self.definition = {"key": phrase(*self.business_key), "keys": model.settings.vault.keys}
+        self.definition["reused_after"] = str(self.reused_after or "never")
+        start, end = self.lifespan or (MIN, MAX)
+        is_named = sql.all_of(f"{quote(part)} IS NOT NULL" for part in self.business_key)
+        self.origin = Origin(table=self.table, key=self.business_key, columns=own, start=start, end=end, holds=is_named)
+        self.ghost, self.is_real = Ghost(self, f"{quote(self.hash)} = '{GHOST}'"), f"{quote(self.hash)} <> '{GHOST}'"
+        self.feeds, self._feeds = [], dict[tuple[str, str], Feed]()
+        for source, by in declared.from_.items():
+            at = place / "from" / source
+            self.add_feed(at.pick("source", source, model.sources), by, None, at)
+
+    def _absence(self, text: str, place: YamlPath) -> dt.timedelta:
+        period = re.fullmatch(r"([1-9]\d{0,4}) *(hour|day|week)s?", text)
+        if not period:
+            raise place.error("write a number of hours, days or weeks, such as `365 days`.")
+        if not self.is_numbered:
+            raise place.error("a hash cannot tell two uses of one key apart. Set `keys: sequence` on the vault.")
+        return dt.timedelta(**{f"{period[2]}s": int(period[1])})
+
+    def add_feed(self, source: Source, by: settings.Names, where: str | None, place: YamlPath) -> tuple[Value, ...]:
+        """A source's reference to the hub also feeds it, unless it only filters another. Gives its parts."""
+        builder = Builder(self.model, source.origin, place)
+        parts = builder.reference(as_tuple(by), ["text"] * len(self.business_key), place)
+        owns = {part.expression and part.expression.column for part in parts} == set(source.key)
+        feed, name = (
+            Feed(source, parts, builder.condition(where), owns),
+            f"feed from {source.name} by {summaries(parts)}",
+        )
+        condition = f" where {meaning(feed.where)}" if feed.where else ""
+        self._feeds[name, condition], self.definition[name + condition] = feed, ""
+        self.feeds = [one for (name, where), one in self._feeds.items() if not where or (name, "") not in self._feeds]
+        return parts
+
+    def after(self) -> Iterable[Node]:
+        return [self.ghost]
+
+    def _hashed(self, run: Run) -> str:
+        return f"{values.hash_key(run.engine, dict.fromkeys(self.business_key, 'text'))} AS {quote(self.hash)}"
+
+    def mentions(self, run: Run, feed: Feed, journal: str) -> str:
+        engine, key, source = run.engine, sql.names(self.business_key), feed.source.name
+        parts, condition = values.parts(engine, feed.by, self.business_key), values.expression(engine, feed.where)
+        present = f"(SELECT * FROM {journal} j WHERE _op <> 'D')"
+        run.probe(f"`where` on {source}", condition, present)
+        matching = f"(SELECT * FROM {present} j WHERE {condition})" if feed.where else present
+        for name, part in parts.items():
+            run.probe(f"the column {name} from {source}", part, matching)
+        named = Query(
+            f"keys_in_{source}", f"SELECT {sql.aliased(parts)}, _valid_from AS first_seen_at FROM {matching} j"
+        )
+        if not (feed.owns or self.reused_after):  # many rows name one key: hash it once
+            named = Query(
+                "distinct_keys", f"SELECT {key}, min(first_seen_at) AS first_seen_at FROM {named} n GROUP BY {key}"
+            )
+        return Query(
+            f"mentions_in_{source}",
+            f"""SELECT n.*, {self._hashed(run)}, {engine.cast(engine.literal(source), "text")} AS record_source,
+                       {engine.literal(not feed.owns)} AS is_placeholder
+                FROM {named} n WHERE {sql.any_of(f"{quote(name)} IS NOT NULL" for name in self.business_key)}""",
+        )
+
+    def with_lifespans(self, run: Run, mentions: str, keys: KeySet) -> str:
+        """Give each mention to the member that had its key then. A key that returns after long is a new member."""
+        if not self.reused_after:
+            return mentions
+        engine, hours = run.engine, self.reused_after // dt.timedelta(hours=1)
+        owned = [
+            states(feed.source.origin, feed.source.table, cells, values.expression(engine, feed.where))
+            for feed in self.feeds
+            if feed.owns
+            for cells in [values.parts(engine, feed.by, self.business_key)]
+        ]
+        if not owned:
+            return f"(SELECT m.*, {MIN} AS _since, {MAX} AS _until FROM {mentions} m)"
+        presence = Query(
+            "presence", sql.union(f"SELECT {self._hashed(run)}, _valid_from, _valid_to FROM {rows} o" for rows in owned)
+        )
+        lives = covered(keys.rows_in(presence, self.key), self.key, bridging=f"_reached + INTERVAL '{hours}' HOUR")
+        window = KeyWindow(self.key)
+        members = Query(
+            "members",
+            f"""SELECT _hash,
+                       CASE WHEN {window.previous("_valid_from")} IS NULL THEN {MIN} ELSE _valid_from END AS _since,
+                       coalesce({window.following("_valid_from")}, {MAX}) AS _until
+                FROM {lives} l""",
+        )
+        return Query(
+            "mentions_of_members",
+            f"""SELECT m.*, coalesce(l._since, {MIN}) AS _since, coalesce(l._until, {MAX}) AS _until
+                FROM {mentions} m LEFT JOIN {members} l
+                  ON l._hash = m._hash AND l._since <= m.first_seen_at AND m.first_seen_at < l._until""",
+        )
+
+    def match(self, run: Run, keys: KeySet) -> Match:
+        return self.matched(keys, (*self.business_key, *self.lifespan[1:]))
+
+    def reused_keys(self, run: Run, changes: Changes) -> list[WorkTable]:
+        """A member of a reused key stays the same member when its bounds move."""
+        if not (self.reused_after and changes.has("I") and changes.has("D")):
+            return []
+        new = f"(SELECT _hash, _since AS _valid_from, _until AS _valid_to FROM {changes.marked('I')} c)"
+        old = f"""(SELECT _hash, _since AS _valid_from, _old__until AS _valid_to, {quote(self.hk)} AS _key
+                   FROM {changes.marked("D")} c)"""
+        return writing.pair_off(run.engine, writing.overlaps(run.engine, new, old, self.key), self.key, "_since")
+
+    def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
+        super().written(run, keys, changes)
+        run.memory[self] = changes  # a same-as link follows its updates too
+        if changes.rows and changes.has("ID"):
+            key = sql.aliased({name: f"coalesce({quote(name)}, {quote(f'_old_{name}')})" for name in self.business_key})
+            run.publish(self.table, KeySet(f"(SELECT DISTINCT {key} FROM {changes.marked('ID')} c)"))
+
+    def select(self, run: Run) -> str:
+        ghost = f"SELECT {sql.names(self._columns())} FROM {self.ghost.rows(run, KeySet())} g"
+        return sql.union([super().select(run), ghost]) if self.feeds else ghost
+
+    def with_hub_key(self, run: Run, rows: Query, by: Sequence[Value], column: str) -> Query:
+        parts = values.parts(run.engine, by, (f"_part_{number}" for number in range(len(by))))
+        return self.numbered(self.with_key(run, rows, parts, dict.fromkeys(parts, "text"), column), column)
+
+    def describe(self) -> Lineage:
+        rules = {}
+        for position, column in enumerate(self.business_key):
+            parts = [(feed.by[position], feed.source.table) for feed in self.feeds]
+            inputs = tuple(read for part, table in parts for read in parts_of([part], table, {}))
+            computed = [part for part, _ in parts if part.expression and not part.expression.column]
+            rules[column] = ColumnRule(f"Business key, as text{f': {spelled(computed)}' if computed else ''}", inputs)
+        inputs = tuple(read for rule in rules.values() for read in rule.inputs)
+        rules[self.hk] = ColumnRule(f"{self.keyed} {', '.join(self.business_key)}", inputs)
+        notes = [f"A key that returns after {self.reused_after} is a new member."] if self.reused_after else []
+        grain, description = "One row for each business key.", self.declared.description
+        return Lineage(self.table, "hub", grain, description, STANDARD | rules, self.business_key, notes=notes)
+
+
+class Ghost(FixedRow):
+    """The row that a wholly NULL reference names."""
+
+    owner: Hub
+
+    def rows(self, run: Run, keys: KeySet) -> str:
+        hub = self.owner
+        known = {hub.hk: "0", hub.hash: f"'{GHOST}'", "first_seen_at": MIN, "_since": MIN, "_until": MAX}
+        known |= {"record_source": "'starvault'", "is_placeholder": "FALSE"} | load_stamps(run)
+        cells = {name: run.engine.cast(known.get(name, "NULL"), kind) for name, kind in self.table.columns.items()}
+        return Query("ghost", f"SELECT {sql.aliased(cells)}")

@@ -1,0 +1,288 @@
+"""Inferred rows: one for each hole in a member's timeline in which a fact lies.
+
+A load goes: a dimension's real rows, the facts that find one of those, inferred rows for the other facts, the facts
+themselves, and last the removal of inferred rows that no fact uses any more.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from starvault import sql
+from starvault.audit.tables import INFERRED
+from starvault.engines import WorkTable
+from starvault.runner import values, writing
+from starvault.runner.graph import Match, Node
+from starvault.runner.keys import Delta, KeySet
+from starvault.runner.run import Run
+from starvault.runner.writing import Changes
+from starvault.sql import MAX, MIN, Query, quote
+from starvault.sql.intervals import gaps, with_neighbours
+from starvault.tables.roles import Role
+
+if TYPE_CHECKING:
+    from starvault.tables.dimensions import Dimension
+    from starvault.tables.facts import Fact
+
+MANY_BEFORE = 10  # members with facts before their first row, from which on `backdate` is suggested
+
+
+@dataclass
+class Moves:
+    """What has happened to one dimension's rows in this run, as far as facts and inferred rows must know."""
+
+    vacated: list[str] = field(
+        default_factory=list
+    )  # selects of `_key`, `valid_from`, `valid_to`: times left uncovered
+    affected: list[WorkTable] = field(default_factory=list)  # inferred rows whose member's real rows changed
+    released: list[str] = field(default_factory=list)  # selects of `_key`: rows that lost a fact
+    pending: WorkTable | None = None  # affected rows, until the real rows are written
+    needs: WorkTable | None = None  # the business key and `_at` of each fact that found no real row
+    has_changed: bool = False  # some inferred row
+
+
+class DimensionPart(Node):
+    owns_table = False
+
+    def __init__(self, dimension: "Dimension") -> None:
+        self.dimension, self.name, self.table, self.key = dimension, dimension.name, dimension.table, dimension.key
+
+    def inputs(self) -> Iterable[Node]:
+        return [self.dimension]
+
+    def moves(self, run: Run) -> Moves:
+        moves: Moves = run.memory.setdefault(self.dimension, Moves())
+        return moves
+
+
+class InferredRows(DimensionPart):
+    """Gives a row to each fact that found no real one."""
+
+    def __init__(self, dimension: "Dimension") -> None:
+        super().__init__(dimension)
+        self.uses: list[tuple[Fact, Role]] = []  # each fact adds itself
+
+    def after(self) -> Iterable[Node]:
+        return (fact.keyed for fact, _ in self.uses)
+
+    def _may_exist(self, run: Run) -> bool:
+        return self.table.label not in run.created and bool(
+            self.uses or run.has_new_model or run.is_stale(self.dimension)
+        )
+
+    def exist(self, run: Run) -> bool:
+        return self._may_exist(run) and bool(run.engine.rows(f"SELECT 1 FROM {self.table} WHERE is_inferred LIMIT 1"))
+
+    def _holes(self, run: Run, members: object, real_rows: str | None = None) -> Query:
+        """The inferred row that each hole of these members would get."""
+        key, dimension = self.key, self.dimension
+        real_rows = real_rows or KeySet(str(members)).rows_in(self.table, key, "NOT is_inferred")
+        carried, defaults = sql.names([*key, *dimension.attributes]), dimension.defaults(run.engine)
+        timeline = f"(SELECT {carried}, valid_from AS _valid_from, valid_to AS _valid_to FROM {real_rows} r)"
+        neighbours = with_neighbours(timeline, key)
+        return Query(
+            "holes",
+            f"""SELECT h.*, FALSE AS is_current, FALSE AS is_deleted, TRUE AS is_inferred FROM (
+                    SELECT {carried}, _valid_from AS valid_from, _valid_to AS valid_to
+                    FROM {gaps(neighbours, carried)} g
+                    UNION ALL
+                    SELECT {sql.listed(sql.names(key), defaults.values())}
+                    FROM (SELECT DISTINCT {sql.names(key)} FROM {members} w) w
+                    WHERE NOT {sql.among(key, "w", neighbours)}) h""",
+        )
+
+    def _stands_in(self, row: str, others: object) -> str:
+        """Whether one of `others` has the row's member, bounds and type 2 values, so that its facts can stay."""
+        place = sql.equal([*self.key, "valid_from", "valid_to"], "o", row)
+        return (
+            f"EXISTS (SELECT 1 FROM {others} o WHERE {place} AND NOT {sql.differ(self.dimension.versioned, 'o', row)})"
+        )
+
+    def give_way(self, run: Run, changes: Changes) -> list[WorkTable]:
+        """Before real rows are written: remove each `missing` row whose facts all lie in one new row.
+
+        Gives those new rows, each with the key that it takes over.
+        """
+        engine, dimension, moves = run.engine, self.dimension, self.moves(run)
+        everything = run.is_stale(dimension)
+        if not (self._may_exist(run) and (changes or everything)):
+            return []
+        rows = KeySet(None if everything else str(changes.rows)).rows_in(self.table, self.key, "is_inferred")
+        columns = sql.names([*self.key, *dimension.versioned, "valid_from", "valid_to"])
+        affected = engine.work("affected", f"SELECT {quote(dimension.surrogate)} AS _key, {columns} FROM {rows} r")
+        moves.pending = affected
+        if not (affected and changes.has("I") and self.uses):
+            return []
+        missing = Query("missing", f"SELECT * FROM {affected} WHERE valid_from = {MIN} AND valid_to = {MAX}")
+        facts = sql.union(
+            f"SELECT m._key, f._at FROM {fact.table} f JOIN {missing} m ON m._key = {quote(role.column, 'f')}"
+            for fact, role in self.uses
+        )
+        successors = engine.work(
+            "successors",
+            f"""
+            SELECT {sql.names(self.key, "n")}, n.valid_from, m._key
+            FROM (SELECT _key, min(_at) AS _first, max(_at) AS _last FROM ({facts}) f GROUP BY _key) f
+            JOIN {missing} m ON m._key = f._key
+            JOIN {changes.marked("I")} n ON {sql.equal(self.key, "n", "m")}
+            WHERE n.valid_from <= f._first AND f._last < n.valid_to""",
+        )
+        if successors:
+            writing.delete(
+                run, self.table, f"(SELECT _key AS {quote(dimension.surrogate)} FROM {successors})", successors.rows
+            )
+            others = f"SELECT * FROM {affected} s WHERE NOT {sql.among(['_key'], 's', successors.name)}"
+            moves.pending, moves.has_changed = engine.work("affected", others), True
+        return [successors]
+
+    def note_vacated_times(self, run: Run, changes: Changes) -> None:
+        """After real rows were written: the facts of these times must find their rows again.
+
+        They are the times that a real row has given up, and those of an inferred row whose hole is no longer the same.
+        """
+        moves = self.moves(run)
+        if changes.has("D") or "valid_to" in changes.columns:
+            moves.vacated.append(f"""
+                SELECT {quote(self.dimension.surrogate)} AS _key,
+                       CASE WHEN _action = 'D' THEN valid_from ELSE valid_to END AS valid_from,
+                       _old_valid_to AS valid_to
+                FROM {changes.rows} WHERE _action = 'D' OR valid_to < _old_valid_to""")
+        affected, moves.pending = moves.pending, None
+        if affected:
+            is_same = self._stands_in("s", self._holes(run, affected))
+            outdated = run.engine.work(
+                "outdated", f"SELECT _key, valid_from, valid_to FROM {affected} s WHERE NOT {is_same}"
+            )
+            moves.affected.append(affected)
+            moves.vacated += [f"SELECT * FROM {outdated}"] if outdated else []
+
+    def _unmatched(self, role: Role, facts: object) -> str:
+        key = sql.aliased(dict(zip(self.key, map(quote, role.by), strict=True)))
+        return f"SELECT {key}, _at FROM {facts} f WHERE {quote(role.column)} IS NULL"
+
+    def affected_keys(self, run: Run) -> list[KeySet]:
+        engine, moves = run.engine, self.moves(run)
+        batches = [(role, keys.delta.rows) for fact, role in self.uses for keys in run.handed_on[fact.keyed]]
+        if unmatched := [self._unmatched(role, facts) for role, facts in batches if facts]:
+            moves.needs = engine.work("needs", sql.union(unmatched))
+        members = [f"SELECT {sql.names(self.key)} FROM {rows}" for rows in (moves.needs, *moves.affected) if rows]
+        if not members:
+            return []
+        keys = KeySet(engine.work("members", f"SELECT DISTINCT * FROM ({sql.union(members)}) w").name)
+        stored = engine.work("stored", f"SELECT * FROM {keys.rows_in(self.table, self.key, 'is_inferred')} s")
+        return [keys._replace(delta=Delta(before=stored))]
+
+    def _with_a_fact(self, needs: object) -> str:
+        holds = f"{sql.equal(self.key, 'h', 'n')} AND h.valid_from <= n._at AND n._at < h.valid_to"
+        return f"EXISTS (SELECT 1 FROM {needs} n WHERE {holds})"
+
+    def rows(self, run: Run, keys: KeySet) -> str:
+        """The holes that already have their row, or in which a new fact lies."""
+        holes, needs = (
+            run.engine.work("holes", f"SELECT * FROM {self._holes(run, keys.relation)} h"),
+            self.moves(run).needs,
+        )
+        conditions = [self._stands_in("h", keys.delta.before), *([self._with_a_fact(needs)] if needs else [])]
+        used = sql.union(f"SELECT {sql.names(self.key)}, valid_from FROM {holes} h WHERE {one}" for one in conditions)
+        return f"(SELECT * FROM {holes} h WHERE {sql.among([*self.key, 'valid_from'], 'h', Query('used_holes', used))})"
+
+    def needed_rows(self, run: Run, real_rows: str) -> list[str]:
+        """The same for all facts at once, if any fact refers to the dimension."""
+        unmatched = [self._unmatched(role, fact.keyed.rows(run, KeySet())) for fact, role in self.uses]
+        needs = Query("facts_without_a_row", sql.union(unmatched))
+        select = f"SELECT * FROM {self._holes(run, needs, real_rows)} h WHERE {self._with_a_fact(needs)}"
+        return [Query("inferred_rows", select)] if unmatched else []
+
+    def match(self, run: Run, keys: KeySet) -> Match:
+        return self.dimension.by_start(str(keys.delta.before))
+
+    def reused_keys(self, run: Run, changes: Changes) -> list[WorkTable]:
+        return self.dimension.keys_of_overlapping_rows(run, changes)
+
+    def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
+        if changes:
+            self.moves(run).has_changed = True
+            run.publish(self.table, KeySet(str(changes.rows)))
+
+
+class UnusedInferredRows(DimensionPart):
+    """Removes the inferred rows that have lost their last fact, or whose facts a changed model has dropped."""
+
+    def after(self) -> Iterable[Node]:
+        return [self.dimension.inferred, *(fact for fact, _ in self.dimension.inferred.uses)]
+
+    def affected_keys(self, run: Run) -> list[KeySet]:
+        released = self.moves(run).released
+        everything = (run.is_stale(self) or run.has_new_model) and self.table.label not in run.created
+        if not (everything or released):
+            return []
+        suspects = "TRUE" if everything else sql.among(["_key"], "d", f"({sql.union(released)})")
+        unused = sql.all_of(
+            f"NOT EXISTS (SELECT 1 FROM {fact.table} f WHERE {quote(role.column, 'f')} = d._key)"
+            for fact, role in self.dimension.inferred.uses
+        )
+        surrogate = quote(self.dimension.surrogate)
+        rows = f"(SELECT {surrogate}, {surrogate} AS _key, {sql.names(self.key)} FROM {self.table} WHERE is_inferred)"
+        idle = run.engine.work("unused", f"SELECT * FROM {rows} d WHERE {suspects} AND {unused}")
+        return [KeySet(idle.name)] if idle else []
+
+    def rows(self, run: Run, keys: KeySet) -> str:
+        return f"(SELECT * FROM {self.table} WHERE FALSE)"
+
+    def match(self, run: Run, keys: KeySet) -> Match:
+        return Match(keys.rows_in(self.table, self.table.key))
+
+    def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
+        self.moves(run).has_changed = True
+        run.publish(self.table, keys)
+
+
+class InferredLog(DimensionPart):
+    """A dimension's rows in audit.inferred."""
+
+    def __init__(self, dimension: "Dimension") -> None:
+        super().__init__(dimension)
+        self.table = INFERRED
+
+    def after(self) -> Iterable[Node]:
+        return [self.dimension.unused]
+
+    def affected_keys(self, run: Run) -> list[KeySet]:
+        everything = run.is_stale(self) and self.dimension.table.label not in run.created
+        is_open = f'"dimension" = {run.engine.literal(self.name)} AND resolved_run_id IS NULL'
+        return [KeySet(condition=is_open)] if everything or self.moves(run).has_changed else []
+
+    def rows(self, run: Run, keys: KeySet) -> str:
+        engine, dimension = run.engine, self.dimension
+        shown = values.shown_key(engine, {part: dimension.table.columns[part] for part in self.key})
+        present = Query(
+            "present",
+            f"""SELECT {quote(dimension.surrogate)} AS surrogate_key, {shown} AS business_key, valid_from, valid_to,
+                       CASE WHEN valid_from = {MIN} THEN CASE WHEN valid_to = {MAX} THEN 'missing' ELSE 'before' END
+                            WHEN valid_to = {MAX} THEN 'after' ELSE 'gap' END AS reason
+                FROM {dimension.table} WHERE is_inferred""",
+        )
+        known = ("surrogate_key", "business_key", "reason", "valid_from", "valid_to")
+        return f"""(
+            SELECT {engine.cast(engine.literal(self.name), "text")} AS "dimension",
+                   {sql.aliased({name: f"coalesce(p.{name}, l.{name})" for name in known})},
+                   coalesce(l.created_run_id, {run.id}) AS created_run_id,
+                   {engine.cast(f"CASE WHEN p.surrogate_key IS NULL THEN {run.id} END", "integer")} AS resolved_run_id
+            FROM {present} p FULL JOIN {keys.stored(INFERRED, ())} l ON l.surrogate_key = p.surrogate_key)"""
+
+    def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
+        if changes.counts.get("I", 0) > MANY_BEFORE and not self.dimension.declared.backdate:
+            count = run.engine.value(f"SELECT count(*) FROM {changes.marked('I')} c WHERE reason = 'before'")
+            if count > MANY_BEFORE:
+                run.report.notes.append(
+                    f"{self.dimension.table.label}: {count:,} members have facts from before their first row, and got"
+                    " inferred rows. With `backdate: true` on the dimension, a first row covers them."
+                )
+
+
+def resolve_all(run: Run, dimension: str) -> None:
+    """For a dimension whose table is dropped."""
+    resolved = f"""
+        SELECT "dimension", surrogate_key, {run.engine.cast(str(run.id), "integer")} AS resolved_run_id FROM {INFERRED}
+        WHERE "dimension" = {run.engine.literal(dimension)} AND resolved_run_id IS NULL"""
+    run.engine.update(INFERRED, run.engine.work("resolved", resolved).name, ("resolved_run_id",))

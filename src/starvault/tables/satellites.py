@@ -1,0 +1,160 @@
+"""Satellites: the history of some columns of a hub or a link, with equal neighbours merged."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from starvault import sql
+from starvault.derivation import derive, origin_keys, own_states
+from starvault.derivation.builder import Builder, copied, phrase, summaries, types_of
+from starvault.model import settings
+from starvault.model.design import Derivation, Origin
+from starvault.model.document import YamlPath
+from starvault.model.naming import INTERVAL, columns_of, layout
+from starvault.model.table import Columns, Table
+from starvault.runner import lineage, values
+from starvault.runner.graph import Match, Model, Node
+from starvault.runner.keys import Delta, KeySet
+from starvault.runner.lineage import STANDARD, Lineage
+from starvault.runner.run import Run
+from starvault.runner.writing import Changes
+from starvault.sql import Query, quote
+from starvault.sql.intervals import KeyWindow, merged
+from starvault.tables.hubs import LOADED, Hub, load_stamps, vault_table
+from starvault.tables.links import HubReference, Link
+
+CLOSING = ("valid_to", "is_current", "is_deleted")
+PROVENANCE = {"record_source": "text", "delivery_id": "integer", "source_row": "integer"}
+STAMPS = LOADED | {"updated_run_id": "integer"}
+VERSION = INTERVAL | {"is_current": "boolean", "is_deleted": "boolean", "hashdiff": "text"} | PROVENANCE | STAMPS
+
+
+def build(model: Model, entries: dict[str, settings.Satellite], place: YamlPath) -> Iterator[Node]:
+    return (Satellite(model, name, declared, place / name) for name, declared in entries.items())
+
+
+class Versioned(Node):
+    """What satellites and rules share: a timeline of versions for each parent, which other tables can look up."""
+
+    derivation: Derivation
+    stamps = tuple(STAMPS)
+    is_looked_up = False  # by a rule, which may need its rows as they were
+
+    def lay_out(self, model: Model, table: Table, key: Columns, origin: Table) -> None:
+        columns = {name: kind for name, kind in table.columns.items() if name not in VERSION or name == "record_source"}
+        self.table, self.key = table, key
+        self.origin = Origin(table=table, key=key, columns=columns, start="valid_from", end="valid_to")
+        if origin.label in model.business_dated:
+            model.business_dated.add(table.label)
+
+    def versions(self, run: Run, states: str, window: KeyWindow, own: Sequence[str]) -> Query:
+        """A version's provenance is that of its first state. So are a view's stamps."""
+        carry = [*window.key, *own, *PROVENANCE, *(STAMPS if self.is_view else ())]
+        hashed = {name: self.table.columns[name] for name in self.table.hashdiff}
+        cells = {name: quote(name) for name in self.table.columns} | {"hashdiff": values.hashdiff(run.engine, hashed)}
+        if not self.is_view:
+            cells |= load_stamps(run) | {"updated_run_id": run.engine.cast(str(run.id), "integer")}
+        versions = merged(states, window, own, carry, keep_last=False)
+        return Query("with_hashdiff", f"SELECT {sql.aliased(cells)} FROM {versions} v")
+
+    def match(self, run: Run, keys: KeySet) -> Match:
+        stored = keys.stored(self.table, self.key)
+        if stored and keys.relation and self.is_looked_up:
+            stored = run.engine.work("stored", f"SELECT * FROM {stored} s").name
+        run.memory[self] = stored
+        # Where timelines were only extended, a stored version can only be closed.
+        unchanged = (name for name in self.table.columns if name not in (*self.table.key, *CLOSING))
+        return Match(
+            stored, ignored=tuple(unchanged if keys.delta.is_extended else STAMPS), refreshed=("updated_run_id",)
+        )
+
+    def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
+        if changes:
+            run.publish(self.table, KeySet(keys.relation, keys.is_new, Delta(before=run.memory[self])))
+
+
+class Satellite(Versioned):
+    def __init__(self, model: Model, name: str, declared: settings.Satellite, place: YamlPath) -> None:
+        self.name, self.declared = name, declared
+        self.source = source = (place / "source").pick("source", declared.source, model.sources)
+        known, where = source.origin.columns, declared.where
+        self.parent: Hub | Link
+        if declared.hub and not declared.link:
+            self.parent = hub = (place / "hub").pick("hub", declared.hub, model.of(Hub))
+            if not (by := declared.by or hub.declared.from_.get(source.name)):
+                raise place.error(
+                    f"the hub does not say where {source.name} holds its key. Add it to the hub's `from`."
+                )
+            self.by = hub.add_feed(source, by, None, place / "by")
+        elif declared.link and not declared.hub:
+            self.parent = link = (place / "link").pick("link", declared.link, model.of(Link))
+            if link.source is not source:
+                raise (place / "source").error(f"a link's satellite reads the link's source, {link.source.name}.")
+            self.by = (*link.parts, *copied(known, link.event_key).values())
+            where = " AND ".join(f"({text}\n)" for text in (where, link.declared.where) if text)
+        else:
+            raise place.error("a satellite needs either a `hub` or a `link`.")
+        hk, child_key = self.parent.hk, columns_of(declared.child_key, known, place / "child_key")
+        held = {part.expression.column for part in self.by if part.expression}
+        if lacking := [column for column in source.origin.key if column not in held and column not in child_key]:
+            remedy = f"Add `child_key: {lacking[0]}`." if source.key else f"Give {source.name} a `key`."
+            raise place.error(f"one parent could have several rows of {source.name} at once. {remedy}")
+        everything = [column for column in known if column not in (*held, *source.control)]
+        chosen = everything if declared.columns is None else columns_of(declared.columns, known, place / "columns")
+        builder = Builder(model, source.origin, place)
+        for column, value in copied(known, list(dict.fromkeys([*child_key, *chosen]))).items():
+            builder.add(column, value, column in child_key and "child key")
+        key = (hk, *(column for column in child_key if column in source.key))
+        columns = layout(place, {hk: self.parent.key_type}, types_of(builder.values), VERSION)
+        hashdiff = tuple(column for column in builder.values if column not in key)
+        self.lay_out(model, vault_table(f"sat_{name}", columns, (*key, "valid_from"), (), hashdiff), key, source.table)
+        self.derivation = builder.build(self.table.name, builder.condition(where))
+        self.definition = builder.definition | {"parent": phrase(f"{hk} by {summaries(self.by)}", *child_key)}
+
+    def inputs(self) -> Iterable[Node | Table]:
+        return [self.source.table, *([self.parent] if self.parent.is_numbered else [])]
+
+    def _states(self, run: Run, keys: KeySet) -> str:
+        """The source's states for some of its keys, each with its parent's key."""
+        parent, states = self.parent, own_states(self.derivation, keys, "_delivery_id", "_row")
+        states = (
+            parent.with_link_key(run, states)
+            if isinstance(parent, Link)
+            else parent.with_hub_key(run, states, self.by, parent.hk)
+        )
+        derived = derive(run, self.derivation, keys, states, (parent.hk, "_delivery_id", "_row"))
+        source = run.engine.cast(run.engine.literal(self.source.name), "text")
+        provenance = f"{source} AS record_source, _delivery_id AS delivery_id, _row AS source_row"
+        return Query("with_provenance", f"SELECT s.*, {provenance} FROM {derived} s")
+
+    def affected_keys(self, run: Run) -> list[KeySet]:
+        """The parents that the source's changed keys have, or had."""
+        key_sets = []
+        for keys in origin_keys(run, self, self.source.origin):
+            states, parents, before = self._states(run, keys), None, keys.delta.before
+            if keys.relation:
+                parents = states = run.engine.work("states", f"SELECT * FROM {states} s").name
+            if keys.relation and before and not keys.delta.is_extended:
+                key, earlier = sql.names(self.key), self._states(run, keys._replace(delta=Delta(rows=before)))
+                parents = run.engine.work(
+                    "parents", f"SELECT {key} FROM {states} s UNION SELECT {key} FROM {earlier} s"
+                ).name
+            key_sets.append(keys._replace(relation=parents, delta=keys.delta._replace(rows=states)))
+        return key_sets
+
+    def rows(self, run: Run, keys: KeySet) -> str:
+        states = keys.delta.rows or self._states(run, keys)
+        return self.versions(run, str(states), KeyWindow(self.key, single=keys.delta.is_single), self.table.hashdiff)
+
+    def describe(self) -> Lineage:
+        parent, derivation = self.parent, self.derivation
+        key = parent.rule() if isinstance(parent, Link) else HubReference(parent, self.by).rule(self.source.table)
+        return Lineage(
+            self.table,
+            "satellite",
+            "One row for each version.",
+            self.declared.description,
+            STANDARD | lineage.derived(derivation) | {parent.hk: key},
+            self.key,
+            scd=dict.fromkeys(self.table.hashdiff, 2),
+            joins={parent.hk: parent.table.label},
+            notes=lineage.notes_of(derivation),
+        )

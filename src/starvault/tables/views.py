@@ -1,0 +1,83 @@
+"""The model's own views of the mart."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, closing, suppress
+
+from starvault import sql
+from starvault.audit import tables as audit
+from starvault.engines.local import LocalDuckDB
+from starvault.errors import EngineError
+from starvault.model.document import YamlPath
+from starvault.model.expressions import canonical
+from starvault.model.table import Table
+from starvault.model.types import from_duckdb, in_duckdb
+from starvault.runner.graph import Model, Node
+from starvault.runner.keys import KeySet
+from starvault.runner.lineage import ColumnRule, Lineage
+from starvault.runner.run import Run
+
+
+def build(model: Model, entries: dict[str, str], place: YamlPath) -> Iterator[Node]:
+    for name, query in entries.items():
+        if f"mart.{name}".casefold() in map(str.casefold, model.owners()):
+            raise (place / name).error("the mart has a table of this name. Give the view another.")
+        yield View(model, name, query, place / name)
+
+
+class View(Node):
+    is_view = True
+
+    def __init__(self, model: Model, name: str, query: str, place: YamlPath) -> None:
+        self.model, self.name, self.query, self.place = model, name, query, place
+        self.table, self.key, self.definition = Table("mart", name, {}), (), {"sql": canonical(query)}
+
+    def inputs(self) -> Iterable[Table]:
+        """The engine keeps a view up to date."""
+        return ()
+
+    def affected_keys(self, run: Run) -> list[KeySet]:
+        return []
+
+    def rows(self, run: Run, keys: KeySet) -> str:
+        return f"({self.select(run)}\n)"
+
+    def select(self, run: Run) -> str:
+        return run.engine.statement(self.query, self.model.tables())
+
+    def blamed(self) -> AbstractContextManager[None]:
+        return self.place.blamed()
+
+    def describe(self) -> Lineage:
+        view, bare = (
+            bound_views(self.model.settings.views, self.model.tables().values())[self.table.label],
+            self.query.replace('"', ""),
+        )
+        reads = [
+            label
+            for label in self.model.owners()
+            if re.search(rf"(?<!\w){re.escape(label)}(?!\w)", bare, re.IGNORECASE)
+        ]
+        rules = dict.fromkeys(view.columns, ColumnRule("From the view's query"))
+        return Lineage(view, "view", "The rows of a query.", "", rules, notes=[self.query.strip()], also_reads=reads)
+
+
+def bound_views(views: dict[str, str], tables: Iterable[Table]) -> dict[str, Table]:
+    """The views with their columns, which are found on no rows, and so need no warehouse.
+
+    A view that DuckDB cannot bind has no columns, and a type that starvault lacks is text.
+    """
+    bound = {f"mart.{name}": Table("mart", name, {}) for name in views}
+    if not views:
+        return bound
+    with closing(LocalDuckDB()) as local:
+        local.rows("".join(f"CREATE SCHEMA {schema}; " for schema in ("history", "vault", "mart", "audit")))
+        for table in (*tables, *audit.ALL):
+            columns = sql.listed(f"{sql.quote(name)} {in_duckdb(kind)}" for name, kind in table.columns.items())
+            local.rows(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
+        for view in list(bound.values()):
+            with suppress(EngineError):
+                local.rows(f"CREATE VIEW {view} AS {views[view.name]}")
+                types = {name: from_duckdb(kind) or "text" for name, kind, *_ in local.rows(f"DESCRIBE {view}")}
+                bound[view.label] = Table("mart", view.name, types)
+    return bound
