@@ -161,7 +161,7 @@ def test_a_clean_file_imports_nothing_heavy(tmp_path):
     script = """
 import pathlib, sys
 from starvault.engines.local import LocalDuckDB
-from starvault.intake import files
+from starvault.sources import files
 from starvault.model.reading import Field, ReadOptions
 file = files.File(1, pathlib.Path("a.csv"), "a.csv", ReadOptions(fields={"id": Field(type="integer")}))
 print(files.stage(LocalDuckDB(), {"id": "integer"}, [file]).plain_rows)

@@ -318,8 +318,8 @@ def test_each_table_whose_figures_change_is_a_warning_and_the_remedy_brings_them
     warnings = figure_warnings(folder.warehouse.erase("customers", 2))
     assert [warning.partition(". ")[0].removeprefix("The erasure changed ") for warning in warnings] == [
         "mart.dim_customer: the number of members",
-        "mart.bridge_team: the number of relations",
         "mart.fact_sale: the number of rows, the sum of amount",
+        "mart.bridge_team: the number of relations",
         "mart.agg_total: the sum of total",
     ]
     assert folder.rows("SELECT sum(amount) FROM mart.fact_kept") == ["12"]

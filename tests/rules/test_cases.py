@@ -3,7 +3,7 @@
 import pytest
 
 from rules import paths
-from rules.steps import Backup, Erase, Load, Migrate, Rebuild, Restore
+from rules.steps import Backup, Erase, Load, Migrate, Rebuild, Restore, Undo
 from rules.written import load
 
 not_on_spark = pytest.mark.only("duckdb", "postgres")  # each step takes it most of a minute
@@ -99,3 +99,13 @@ def test_a_backup_learns_of_an_erasure_and_of_new_events_at_once(play):
         Restore(from_backup=True),
     ]
     assert rows(play("dumps", steps), "SELECT event, amount FROM mart.fact_sale") == [(1, None), (2, 7), (3, 9)]
+
+
+@not_on_spark
+def test_undoing_one_file_of_a_second_version_brings_back_no_part_of_the_first(play):
+    steps = [
+        load("parts", stock_20260107_a=["Ana,1,9"], stock_20260107_b=["Ana,1,1"], stock_20260107_c=["Ana,1,7"]),
+        load("parts", stock_20260107_a=["Ben,1,1"], stock_20260107_c=[]),
+        Undo("stock_20260107_c.csv"),
+    ]
+    assert rows(play("parts", steps), "SELECT number, name FROM history.stock") == [(1, "Ben")]

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,7 @@ from starvault.engines import Engine, Row
 from starvault.errors import EngineError, ModelError, StarvaultError
 from starvault.history import Revision
 from starvault.model.design import Source
-from starvault.model.table import Table
-from starvault.model.types import coerce, is_exact_number
+from starvault.model.types import coerce
 from starvault.runner.run import Run
 from starvault.sources import erasures
 from starvault.sources.erasures import Blanked, impersonal_columns, personal_columns
@@ -177,34 +176,8 @@ def _register(session: Session, source: Source, key: Row) -> None:
 
 
 def _figures(run: Run) -> dict[tuple[str, str], Any]:
-    """The counts and sums that an erasure should leave alone, by table and name.
-
-    Blanking merges a member's versions and an aggregate's groups, so the rows of those tables are not counted.
-    """
-    mart, vault = run.model.mart, run.model.vault
-
-    def sums(table: Table, measures: Iterable[str]) -> dict[str, str]:
-        numbers = [name for name in measures if is_exact_number(table.columns[name]) or table.columns[name] == "float"]
-        return {f"the sum of {name}": f"sum({sql.quote(name)})" for name in numbers}
-
-    queries = []  # each has a table, the rows to read, and the figures' SQL
-    for dimension in mart.dimensions.values():
-        members = f"SELECT DISTINCT {sql.names(dimension.key)} FROM {dimension.table} WHERE NOT is_inferred"
-        real = f"({members} AND {sql.quote(dimension.surrogate)} <> -1)"
-        queries.append((dimension.table, real, {"the number of members": "count(*)"}))
-    for bridge in mart.bridges.values():
-        keys, joins = dict[str, str](), []
-        for number, role in enumerate(bridge.roles.values()):
-            dimension, alias = mart.dimensions[role.dimension], f"d{number}"
-            keys |= {f"{alias}_{place}": sql.quote(name, alias) for place, name in enumerate(dimension.key)}
-            is_member = f"{sql.quote(dimension.surrogate, alias)} = {sql.quote(role.column, 'b')}"
-            joins.append(f"JOIN {dimension.table} {alias} ON {is_member}")
-        relations = f"(SELECT DISTINCT {sql.aliased(keys)} FROM {bridge.table} b {' '.join(joins)})"
-        queries.append((bridge.table, relations, {"the number of relations": "count(*)"}))
-    count = {"the number of rows": "count(*)"}
-    queries += [(fact.table, str(fact.table), count | sums(fact.table, fact.measures)) for fact in mart.facts.values()]
-    queries += [(own.table, str(own.table), sums(own.table, own.measures)) for own in mart.aggregates.values()]
-    queries += [(own.table, str(own.table), count) for own in (*vault.hubs.values(), *vault.links.values())]
+    """The counts and sums that an erasure should leave alone, by table and name."""
+    queries = [(node.table, *node.figures()) for node in run.model.owners().values()]
     return {
         (table.label, name): value or 0
         for table, rows, figures in queries

@@ -9,7 +9,6 @@ from starvault.commands import checks
 from starvault.commands.revisions import revise_history
 from starvault.commands.session import Session
 from starvault.errors import ModelError, RefusedFile, StarvaultError
-from starvault.model.design import Dimension, Fact
 from starvault.runner.run import Run
 from starvault.sources.classifier import repeat_key, settle
 from starvault.storage import archive
@@ -67,8 +66,13 @@ def _bring_back(correction: Delivery, own: list[Delivery]) -> list[Delivery]:
         one.file_name: one for one in own if one.written_as_of == correction.written_as_of and not one.is_withdrawn
     }
     replaced = [one for one in own if one.status == "replaced" and one.replaced_by == correction.delivery_id]
+    together = {
+        file.delivery_id: file.file_name.removesuffix(".gz")
+        for file in own
+        if (file.run_id, file.written_as_of) == (correction.run_id, correction.written_as_of)
+    }
     is_second_version = any(
-        old.file_name.removesuffix(".gz") != correction.file_name.removesuffix(".gz") for old in replaced
+        old.file_name.removesuffix(".gz") != together[old.replaced_by] for old in own if old.replaced_by in together
     )
     sibling = next((one for one in standing.values() if one.run_id == correction.run_id), None)
     for old in replaced:

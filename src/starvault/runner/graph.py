@@ -14,6 +14,7 @@ from starvault.model.functions import Modules
 from starvault.model.read_options import ReadOptions
 from starvault.model.settings import Settings
 from starvault.model.table import Columns, Table
+from starvault.model.types import is_exact_number
 from starvault.runner.keys import KeySet
 
 if TYPE_CHECKING:
@@ -87,6 +88,14 @@ class Node(ABC):
         """The SELECT that defines the table, without its audit columns."""
         columns = sql.names(name for name in self.table.columns if name not in self.stamps)
         return f"SELECT {columns} FROM {self.rows(run, KeySet())} r"
+
+    def figures(self) -> tuple[object, dict[str, str]]:
+        """Some rows, and by name the counts and sums of them that an erasure must not change without a warning."""
+        return self.table, {}
+
+    def sums(self, columns: Iterable[str]) -> dict[str, str]:
+        numbers = (name for name in columns if is_exact_number(kind := self.table.columns[name]) or kind == "float")
+        return {f"the sum of {name}": f"sum({sql.quote(name)})" for name in numbers}
 
     def blamed(self) -> AbstractContextManager[None]:
         """Around the creation of a view: an error within names its place in the model, if its SQL is the user's."""

@@ -100,6 +100,9 @@ class Aggregate(Node):
         totals = Query("totals", _totals(run, joined, shown, self.measures))
         return Query("with_group_key", f"SELECT t.*, {group} AS _group FROM {totals} t")
 
+    def figures(self) -> tuple[object, dict[str, str]]:
+        return self.table, self.sums(self.measures)
+
     def describe(self) -> Lineage:
         def rule(text: str, expression: Expression) -> ColumnRule:
             read = (name.rpartition(".") for name in expression.columns if not name.startswith("_"))

@@ -134,6 +134,16 @@ class Bridge(Node):
         weighted = Query("weighted", f"SELECT {group}, {weight} AS weight FROM {counted} c GROUP BY {group}")
         return merged(weighted, KeyWindow(keys), ["weight"], [*keys, *self.key, "weight"], keep_last=False)
 
+    def figures(self) -> tuple[object, dict[str, str]]:
+        keys, joins = dict[str, str](), []
+        for number, (role, dimension) in enumerate(self.dimensions.items()):
+            alias = f"d{number}"
+            keys |= {part: quote(name, alias) for part, name in zip(role.by, dimension.key, strict=True)}
+            is_member = f"{quote(dimension.surrogate, alias)} = {quote(role.column, 'b')}"
+            joins.append(f"JOIN {dimension.table} {alias} ON {is_member}")
+        relations = Query("relations", f"SELECT DISTINCT {sql.aliased(keys)} FROM {self.table} b {' '.join(joins)}")
+        return relations, {"the number of relations": "count(*)"}
+
     def describe(self) -> Lineage:
         rules = {role.column: role.rule(self.derivation, "the row valid in the interval") for role in self.dimensions}
         notes = lineage.notes_of(self.derivation)

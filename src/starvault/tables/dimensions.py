@@ -228,6 +228,11 @@ class Dimension(Node):
             rows = reference.resolved(rows, columns, KeySet())
         return f"SELECT {sql.names(columns)} FROM {rows} r"
 
+    def figures(self) -> tuple[object, dict[str, str]]:
+        real = f"NOT is_inferred AND {quote(self.surrogate)} <> {UNKNOWN}"
+        members = Query("members", f"SELECT DISTINCT {sql.names(self.key)} FROM {self.table} WHERE {real}")
+        return members, {"the number of members": "count(*)"}
+
     def describe(self) -> Lineage:
         derivation, roles = self.derivation, self.roles.values()
         rules = lineage.derived(derivation) | {role.column: role.rule(derivation, "its latest row") for role in roles}

@@ -181,6 +181,9 @@ class Fact(Node):
         for name, expected, found in zip(totals, read, written, strict=True):
             run.reconcile(f"{self.table.label} {name}", expected, found)
 
+    def figures(self) -> tuple[object, dict[str, str]]:
+        return self.table, {"the number of rows": "count(*)"} | self.sums(self.measures)
+
     def describe(self) -> Lineage:
         source, derivation = self.source, self.derivation
         rules = lineage.copies(source.table, [*source.key, *as_tuple(self.at)])

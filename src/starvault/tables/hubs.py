@@ -142,6 +142,9 @@ class HubOrLink(Node):
     def select(self, run: Run) -> str:
         return f"SELECT {sql.names(self._columns())} FROM {self.rows(run, KeySet())} r"
 
+    def figures(self) -> tuple[object, dict[str, str]]:
+        return self.table, {"the number of rows": "count(*)"}
+
     def with_key(self, run: Run, rows: Query, parts: dict[str, str], hashed: Types, column: str) -> Query:
         """Rows of a source with the hash of some of their `parts` as `column`."""
         kept = tuple(name for name in rows.columns if name != column)
