@@ -14,6 +14,7 @@ from starvault.docs.figures import Figures, Record, read_figures
 from starvault.docs.files import written_together
 from starvault.docs.mapping import Mapping
 from starvault.docs.members import Member, sample_members
+from starvault.docs.table_sql import every_table_sql
 from starvault.docs.workbook import write_workbook
 from starvault.errors import NoWarehouse
 
@@ -45,6 +46,7 @@ def docs(project: Project, folder: Path, *, values: bool) -> Docs:
         title=title,
         description=description,
         checks=project.settings.checks,
+        queries=every_table_sql(project, mapping.model),
         figures=figures,
         members=members,
         pending=pending,

@@ -23,6 +23,7 @@ class Line:
 
 class Mapping:
     def __init__(self, model: Model) -> None:
+        self.model = model
         self.entries = {label: node.describe() for label, node in model.owners().items()}
         self.lines = {
             label: [self._line(entry, name) for name in entry.table.columns if self._is_shown(entry, name)]

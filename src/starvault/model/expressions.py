@@ -36,12 +36,12 @@ _SPELLED = re.compile(rf"(?P<kept>{_STRING}|(?:{_NAME}|\w+) :=)|{_NAME}|\w+| !?~
 
 
 @cache
-def _duckdb() -> duckdb.DuckDBPyConnection:
+def empty_duckdb() -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config={"enable_external_access": False, "threads": 1})
 
 
 def _ask(select: str) -> list[Any]:
-    with _duckdb().cursor() as cursor:
+    with empty_duckdb().cursor() as cursor:
         return cursor.execute(select).fetchall()
 
 

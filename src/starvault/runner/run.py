@@ -131,19 +131,20 @@ class Run:
         before, started = step.written, self._unspent()
         with self.working_on(step.table):
             yield step
-        if isinstance(table, Table):
-            self.engine.tune(table, step.written - before)
+            if isinstance(table, Table):
+                self.engine.tune(table, step.written - before)
         step.seconds += self._unspent() - started
 
     @contextmanager
     def working_on(self, label: str) -> Iterator[None]:
         """An engine's error within names this table."""
-        outer, self._table = self._table, label
+        outer = self._table
+        self._table = self.engine.working_on = label
         try:
             with self.computing(None):
                 yield
         finally:
-            self._table = outer
+            self._table, self.engine.working_on = outer, outer or None
 
     @contextmanager
     def computing(self, part: str | None) -> Iterator[None]:

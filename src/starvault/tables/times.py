@@ -27,8 +27,8 @@ class Times(Calendar):
         return run.all_keys(self)
 
     def generated(self, run: Run, keys: KeySet) -> tuple[dict[str, str], str]:
-        numbers = run.engine.values([(n, f"{n:02}") for n in range(60)], {"n": "integer", "digits": "text"})
-        sixty = Query("sixty", f"SELECT * FROM {numbers} n")
+        numbers = ", ".join(f"({number}, '{number:02}')" for number in range(60))
+        sixty = Query("sixty", f"SELECT * FROM (VALUES {numbers}) AS v (n, digits)")
         seconds = f"""
             SELECT h.n * 10000 + m.n * 100 + s.n AS time_key, h.digits || ':' || m.digits || ':' || s.digits AS "time",
                    h.n AS "hour", m.n AS "minute", s.n AS "second"
