@@ -5,6 +5,8 @@ import json
 import shutil
 from collections import Counter
 
+from support.table_sql import assert_sql_gives_stored_rows
+
 from rules import observed
 from rules.invariants import Invariants
 from rules.oracle.timelines import Refused
@@ -34,6 +36,7 @@ class Trial:
                     self.warehouse.verify()
         if self.is_built:
             self.warehouse.verify(archive=True)
+            assert_sql_gives_stored_rows(self.warehouse.model_file, self.address)
 
     def applies(self, step):
         """A refusal, or shrinking, can take away what a later step was meant for."""

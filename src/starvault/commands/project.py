@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from starvault.audit.state import State
-from starvault.engines import Engine, Options, connect
+from starvault.engines import Dialect, Engine, Options, connect, dialect_for
 from starvault.engines.addresses import engine_of, local_path
 from starvault.engines.sql_log import logging_to
 from starvault.errors import NoWarehouse, StarvaultError
@@ -61,6 +61,11 @@ class Project:
         with place.blamed():
             engine_of(address, "this")
         return address
+
+    @property
+    def dialect(self) -> Dialect:
+        """That of the warehouse, which is not opened."""
+        return dialect_for(self._warehouse())
 
     @cached_property
     def folders(self) -> Folders:

@@ -37,7 +37,9 @@ class Joiner:
         if lookup.unproven and not self.run.is_explaining:
             self._refuse_several(looked_up, on, name, lookup)
         nulls = {column: self.engine.cast("NULL", kind) for column, kind in columns.items()}
-        timeline = gapless(looked_up, on, nulls, backdate=lookup.backdate and not _is_backdated_by_own_key(lookup))
+        timeline = gapless(
+            name, looked_up, on, nulls, backdate=lookup.backdate and not _is_backdated_by_own_key(lookup)
+        )
         if self.at_point:
             bounds = "r._valid_from, r._valid_to"
             join = point_join(keyed, "r", timeline, "l", on, deep=self.run.is_deep(lookup.origin.table))

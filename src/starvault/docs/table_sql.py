@@ -45,4 +45,6 @@ def _sql_of(project: Project, model: Model, label: str) -> str:
     node = model.owners()[label]
     with node.blamed():
         select = render(run.definition_of(node))
-    return formatted(select) if node.table.columns else select.strip()  # a view's query is as its author laid it out
+    if not node.table.columns:  # a view's query stays as its author laid it out
+        return select.strip()
+    return formatted(select, backslash_escapes="\\" in project.dialect.string("'"))

@@ -5,9 +5,9 @@ from typing import Any
 
 from starvault.init import words
 from starvault.init.sketch import Noted, Reference, Sketch, one_or_list
-from starvault.model.dimensions import FLAGS
 from starvault.model.naming import INTERVAL
-from starvault.model.roles import CALENDARS
+from starvault.tables.dimensions import FLAGS
+from starvault.tables.roles import CALENDARS
 
 Entry = dict[str, Any]
 RESERVED = {*INTERVAL, *FLAGS}  # a dimension's own columns

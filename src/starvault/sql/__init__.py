@@ -32,7 +32,13 @@ def names(columns: Iterable[str], table: str = "") -> str:
 
 
 def aliased(columns: dict[str, str]) -> str:
-    return listed(value if value == quote(name) else f"{value} AS {quote(name)}" for name, value in columns.items())
+    return listed(value if _is_named(value, name) else f"{value} AS {quote(name)}" for name, value in columns.items())
+
+
+def _is_named(value: str, name: str) -> bool:
+    """Whether a value is the column of that name, perhaps after a table's alias."""
+    table, _, column = value.partition(".")
+    return value == quote(name) or (table.isidentifier() and column == quote(name))
 
 
 def balanced(parts: Iterable[str], operator: str) -> str:
@@ -53,7 +59,8 @@ def any_of(conditions: Iterable[str]) -> str:
 
 def equal(columns: Iterable[str], left: str, right: str) -> str:
     """A join condition on columns that are never NULL."""
-    return all_of(f"{quote(column, left)} = {quote(column, right)}" for column in columns)
+    tests = [f"{quote(column, left)} = {quote(column, right)}" for column in columns]
+    return tests[0] if len(tests) == 1 else all_of(tests)
 
 
 def differ(columns: Iterable[str], left: str, right: str) -> str:

@@ -136,32 +136,32 @@ def covered(rows: str, key: Sequence[str], *, bridging: str = "_reached", single
     )
 
 
-def with_neighbours(rows: str, key: Sequence[str]) -> Query:
+def with_neighbours(name: str, rows: str, key: Sequence[str]) -> Query:
     """Rows that do not overlap, each with whether it is its key's first, and when the next starts."""
     window = KeyWindow(key)
     select = f"""
         SELECT r.*, {window.previous("_valid_to")} IS NULL AS _is_first,
                coalesce({window.following("_valid_from")}, {MAX}) AS _next
         FROM {rows} r"""
-    return Query("with_neighbours", select, computed_once=True)
+    return Query(f"{name}_with_neighbours", select, computed_once=True)
 
 
-def gaps(neighbours: str, cells: str, *, before_first: bool = True) -> Query:
+def gaps(name: str, neighbours: str, cells: str, *, before_first: bool = True) -> Query:
     """The times that rows `with_neighbours` leave open. `cells` read the row before a gap, or else the one after it."""
     after = (
         f"SELECT {cells}, r._valid_to AS _valid_from, _next AS _valid_to FROM {neighbours} r WHERE r._valid_to < _next"
     )
     before = f"SELECT {cells}, {MIN}, r._valid_from FROM {neighbours} r WHERE _is_first AND r._valid_from > {MIN}"
-    return Query("gaps", sql.union([after, before]) if before_first else after)
+    return Query(f"{name}_gaps", sql.union([after, before]) if before_first else after)
 
 
-def gapless(rows: str, key: Sequence[str], fillers: dict[str, str], *, backdate: bool) -> Query:
+def gapless(name: str, rows: str, key: Sequence[str], fillers: dict[str, str], *, backdate: bool) -> Query:
     """Each key's rows, and between them rows of `fillers`, from MIN to MAX. With `backdate` the first starts at MIN."""
-    neighbours = with_neighbours(rows, key)
+    neighbours = with_neighbours(name, rows, key)
     start = f"CASE WHEN _is_first THEN {MIN} ELSE _valid_from END" if backdate else "_valid_from"
-    filled = gaps(neighbours, sql.listed(sql.names(key), sql.aliased(fillers)), before_first=not backdate)
+    filled = gaps(name, neighbours, sql.listed(sql.names(key), sql.aliased(fillers)), before_first=not backdate)
     own = f"SELECT {sql.names([*key, *fillers])}, {start} AS _valid_from, _valid_to FROM {neighbours} r"
-    return Query("gapless", sql.union([own, f"SELECT * FROM {filled} g"]))
+    return Query(f"{name}_timeline", sql.union([own, f"SELECT * FROM {filled} g"]))
 
 
 def split_at_bounds(

@@ -21,8 +21,8 @@ class Query(str):
 
     def __new__(cls, name: str, select: str, columns: Sequence[str] = (), *, computed_once: bool = False) -> Self:
         """A timeline lists its `columns` without `_valid_from` and `_valid_to`."""
-        name = re.sub(r"[^a-z0-9]+", "_", name.lower())[:50]
-        name = f"of_{name}" if name[0].isdigit() else name
+        name = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:50]
+        name = name if name[:1].isalpha() else f"step_{name}"
         query = super().__new__(cls, f"{_OPEN}{name}{_ONCE if computed_once else _BODY}{select}{_CLOSE}")
         query.columns = tuple(columns)
         return query
@@ -58,16 +58,15 @@ def inlined(statement: str) -> str:
     return render(statement, "NOT MATERIALIZED ")
 
 
-def formatted(statement: str) -> str:
+def formatted(statement: str, *, backslash_escapes: bool = False) -> str:
     """A rendered statement, with a line for each clause and indented subqueries. Only white space changes."""
-    return "\n".join(_lines(_nested(iter(_TOKEN.findall(statement.strip()))), ""))
+    string = r"'(?:[^'\\]|\\.)*'" if backslash_escapes else "'(?:[^']|'')*'"
+    tokens = re.findall(rf"\s*(?:{string}|{_TOKEN})", statement.strip(), re.DOTALL)
+    return "\n".join(_lines(_nested(iter(tokens)), ""))
 
 
-_TOKEN = re.compile(
-    r"""\s*(?:--[^\n]*\n|'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|[(),]
-        |(?:(?:LEFT|FULL|CROSS)\ JOIN|UNION\ ALL|(?:GROUP|ORDER)\ BY|DISTINCT\ FROM)\b|\w+|[^\s\w])""",
-    re.VERBOSE,
-)
+_KEYWORDS = r"(?:(?:LEFT|FULL|CROSS) JOIN|UNION ALL|(?:GROUP|ORDER) BY|DISTINCT FROM|(?:PRECEDING|ROW) AND)\b"
+_TOKEN = rf"""--[^\n]*\n|"(?:[^"]|"")*"|`[^`]*`|{_KEYWORDS}|\w+|[^\s\w]"""
 _CLAUSES = {"WITH", "SELECT", "FROM", "WHERE", "GROUP BY", "HAVING", "ORDER BY", "LIMIT", "UNION", "UNION ALL"}
 _CLAUSES |= {"JOIN", "LEFT JOIN", "FULL JOIN", "CROSS JOIN", "EXCEPT", "VALUES"}
 Tokens = list["str | Tokens"]  # a list within is what stands in brackets
@@ -123,26 +122,27 @@ def _is_query(tokens: "str | Tokens") -> bool:
 
 
 def _fits(tokens: Tokens, indent: str) -> bool:
-    return _word(tokens[0]) != "WITH" and len(indent + _flat(tokens).strip()) <= WIDTH
+    return (not tokens or _word(tokens[0]) != "WITH") and len(indent + _flat(tokens).strip()) <= WIDTH
 
 
 def _item(tokens: Tokens, indent: str) -> Iterator[str]:
-    """An expression or a table. If it is long, it is broken at its subqueries, or else between its conditions."""
-    line, is_short = indent, _fits(tokens, indent) and _word(tokens[0]) != "WITH"
+    """An expression or a table. If it is long, it is broken between its conditions, and within its brackets."""
     is_step = any(_word(token) == "AS" for token in tokens[1:3]) and any(map(_is_query, tokens))
-    for token in tokens:
-        if (
-            isinstance(token, list)
-            and token
-            and not (is_short and not is_step)
-            and (_is_query(token) or not _fits(token, indent))
-        ):
-            yield line
-            yield from (_lines if _is_query(token) else _item)(token, indent + "    ")
-            line = indent + ")"
-        elif not is_short and _word(token) in ("AND", "OR", "WHEN", "ELSE", "ON") and line.strip():
-            yield line
-            line = f"{indent}  {_word(token)}"
-        else:
-            line += _flat([token]) if line.strip() else _flat([token]).lstrip()
-    yield line
+    if _fits(tokens, indent) and not is_step:
+        yield indent + _flat(tokens).strip()
+        return
+    for number, part in enumerate(_split(tokens, before=("AND", "OR", "WHEN", "ELSE", "ON"))):
+        margin = indent + "  " * (number > 0)
+        line, is_long = margin, is_step or not _fits(part, margin)
+        for token in part:
+            if isinstance(token, list) and is_long and (_is_query(token) or len(line + _flat(token)) > WIDTH):
+                yield line
+                if _is_query(token):
+                    yield from _lines(token, margin + "    ")
+                else:
+                    for argument in [token] if _fits(token, margin + "    ") else _split(token, after=","):
+                        yield from _item(argument, margin + "    ")
+                line = margin + ")"
+            else:
+                line += _flat([token]) if line.strip() else _flat([token]).lstrip()
+        yield line

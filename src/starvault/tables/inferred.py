@@ -79,12 +79,12 @@ class InferredRows(DimensionPart):
         real_rows = real_rows or KeySet(str(members)).rows_in(self.table, key, "NOT is_inferred")
         carried, defaults = sql.names([*key, *dimension.attributes]), dimension.defaults(run.engine)
         timeline = f"(SELECT {carried}, valid_from AS _valid_from, valid_to AS _valid_to FROM {real_rows} r)"
-        neighbours = with_neighbours(timeline, key)
+        neighbours = with_neighbours(self.name, timeline, key)
         return Query(
             "holes",
             f"""SELECT h.*, FALSE AS is_current, FALSE AS is_deleted, TRUE AS is_inferred FROM (
                     SELECT {carried}, _valid_from AS valid_from, _valid_to AS valid_to
-                    FROM {gaps(neighbours, carried)} g
+                    FROM {gaps(self.name, neighbours, carried)} g
                     UNION ALL
                     SELECT {sql.listed(sql.names(key), defaults.values())}
                     FROM (SELECT DISTINCT {sql.names(key)} FROM {members} w) w

@@ -1,0 +1,49 @@
+"""`starvault sql`, and the SQL on the page."""
+
+from importlib.resources import files
+
+import pytest
+import yaml
+from support.folder import STAR, customers
+from support.table_sql import assert_sql_gives_stored_rows
+
+from starvault import ModelError
+
+
+@pytest.mark.smoke
+def test_the_sql_of_every_table_of_the_demo_gives_its_rows(folder):
+    demo = files("starvault.demo")
+    folder.model((demo / "starvault.yml").read_text(encoding="utf-8"))
+    for day in yaml.safe_load((demo / "days.yml").read_bytes()):
+        folder.load(day.get("files"))
+    labels = assert_sql_gives_stored_rows(folder.warehouse.model_file, folder.address)
+    assert {label.partition(".")[0] for label in labels} == {"history", "vault", "mart"}
+
+
+def test_so_does_that_of_every_kind_of_table(any_shop):
+    assert "vault.rule_clean" in assert_sql_gives_stored_rows(any_shop.model_file, any_shop._address)
+
+
+def test_it_is_laid_out_in_named_steps_and_needs_no_warehouse(empty_shop):
+    lines = empty_shop.sql("dim_customer").splitlines()
+    assert {"with_clean AS (", "by_scd_type AS (", "versions AS (", "inferred_rows AS ("} <= set(lines)
+    assert not list(empty_shop.model_file.parent.glob("*.duckdb"))
+
+
+def test_a_wrong_name_gets_the_nearest(empty_shop):
+    with pytest.raises(ModelError, match=r"The nearest is `mart\.fact_sale`"):
+        empty_shop.sql("mart.fact_sales")
+
+
+def test_the_page_shows_it(shop, visit, tmp_path):
+    page = visit(shop.docs(tmp_path).page)
+    assert shop.sql("mart.fact_sale") in page.locator("#tables .sql code").all_text_contents()
+
+
+@pytest.mark.smoke
+def test_laying_it_out_leaves_the_users_text_alone(folder):
+    text = "it''s  FROM  a \\ (list,  AND -- more"
+    folder.model(STAR.replace("name: {scd: 1}", f"""odd: "name || '{text.replace(chr(92), chr(92) * 2)}'" """))
+    folder.load({"customers_2026-01-01.csv": customers("1,Ana,Oslo")})
+    assert folder.rows("SELECT odd FROM mart.dim_customer WHERE id = '1'") == ["Ana" + text.replace("''", "'")]
+    assert_sql_gives_stored_rows(folder.warehouse.model_file, folder.address)
