@@ -1,10 +1,14 @@
-"""`erase`: blanks one key's personal columns, wherever starvault has put them, for good."""
+"""`erase`: blanks one key's personal columns, wherever starvault has put them, for good.
+
+One transaction records the key, blanks history and `audit`, derives the vault and the mart again, and prepares blanked
+copies of the files. After the commit the copies are published, and the engine destroys its old values. If that is cut
+short, the next command finishes it. Every load runs within `keeping_erased`, so a changed model brings nobody back.
+"""
 
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,8 +18,6 @@ from starvault.audit import checks, deliveries, report, tables
 from starvault.audit.deliveries import Delivery
 from starvault.audit.report import Report
 from starvault.audit.state import State
-from starvault.audit.tables import DELIVERIES, REPEATS
-from starvault.commands.load import REASON, blanker_of, left_in
 from starvault.commands.session import Session
 from starvault.engines import Engine, Row
 from starvault.errors import EngineError, ModelError, StarvaultError
@@ -24,10 +26,11 @@ from starvault.model.design import Source
 from starvault.model.types import coerce
 from starvault.runner.run import Run
 from starvault.sources import erasures
-from starvault.sources.erasures import Blanked, impersonal_columns, personal_columns
+from starvault.sources.erasures import Blanker, impersonal_columns, personal_columns
 from starvault.sources.reader import ERASED, business_key
 from starvault.storage import archive, landing
-from starvault.storage.landing import printable
+from starvault.storage.filesystem import Location, is_utf8, printable
+from starvault.storage.landing import REASON
 
 UNFINISHED = "The erasure is not finished: old values may be left. The next `erase` or `load` finishes it."
 FLAG_WORDS = "insert|update|upsert|delete|create|read|remove|snapshot|active|inactive|true|false|yes|no"
@@ -46,51 +49,12 @@ def finish(session: Session) -> None:
     """After any published run: finish an erasure that was cut short, or that a changed model lets go further."""
     if session.report.command == "erase" or not (pending := _pending(session, State(session.engine))):
         return
-    blank = Report(command="erase", run_id=0, started_at=checks.now())
+    outcome = Report(command="erase", run_id=0, started_at=checks.now())
     try:
-        _erase(Session(session.project, session.engine, blank, session.progress, ()), dict.fromkeys(pending))
+        _erase(Session(session.project, session.engine, outcome, session.progress, ()), dict.fromkeys(pending))
     except (StarvaultError, OSError) as error:
-        blank.warnings.append(f"Erased values of {', '.join(pending)} may be left: {error}")
-    session.report.warnings += [warning for warning in blank.warnings if warning not in session.report.warnings]
-
-
-@contextmanager
-def keeping_erased(session: Session) -> Iterator[None]:
-    """Around the part of a load that revises history: no changed model may bring an erased person back."""
-    engine, kept = session.engine, erasures.kept_columns(session.state)
-    changed, doubts = _share(session)
-    session.state.save({erasures.KEPT_COLUMNS: {name: kept[name] for name in kept if name not in changed}})
-    yield
-    for doubt in doubts:
-        first = f'SELECT min(run_id) FROM {tables.DELIVERIES} WHERE "source" = {engine.literal(doubt.source)}'
-        if engine.value(first) == session.report.run_id:
-            session.report.warnings.append(str(doubt))
-    for source in (session.model.sources[name] for name in session.erased if name in session.model.sources):
-        for column in erasures.no_longer_blanked(engine, source):
-            _check_control_column(session, source, column)
-
-
-def _share(session: Session) -> tuple[list[str], list[erasures.Doubt]]:
-    changed, doubts = erasures.share(session.engine, session.model.sources, session.erased)
-    session.erased = sorted({*session.erased, *changed})
-    return changed, doubts
-
-
-def _check_control_column(session: Session, source: Source, column: str) -> None:
-    """The column cannot be blanked any more. It may bring back a time, a number or a flag, but nothing else."""
-    rows = session.engine.rows(f"""
-        SELECT DISTINCT {sql.quote(column)} FROM {source.table} j
-        WHERE _delivery_id >= {session.next_delivery_id} AND {sql.quote(column)} IS NOT NULL
-          AND {sql.among(source.key, "j", str(source.erased))}""")
-    problem = (
-        f"{source.name}.{column} was blanked for erased keys. It is now read by `tenant`, `version`, `effective_at`"
-        " or `deleted_when`, so their new rows keep it. Name another column there. If it holds nothing personal,"
-        f" say so by running `starvault erase {source.name}` again for an erased key."
-    )
-    if not all(_is_harmless(source, str(value)) for (value,) in rows):
-        raise ModelError(f"Nothing was loaded: {problem}")
-    if rows:
-        session.report.warnings.append(problem)
+        outcome.warnings.append(f"Erased values of {', '.join(pending)} may be left: {error}")
+    session.report.warnings += [warning for warning in outcome.warnings if warning not in session.report.warnings]
 
 
 def _pending(session: Session, state: State) -> list[str]:
@@ -129,10 +93,10 @@ def _erase(session: Session, new_keys: Mapping[str, Row | None]) -> None:
         outcome.warnings.append(UNFINISHED)
     outcome.warnings.remove(UNFINISHED)
     for name, files in rewritten.items():
-        if files.put_in_place():
+        if files.publish():
             kept[name] = list(impersonal_columns(sources[name]))
     try:
-        purge(session)
+        _purge(session)
     except (EngineError, OSError) as error:
         raise EngineError(f"{error}\n{UNFINISHED}") from None
     outcome.status = "ok"
@@ -143,7 +107,7 @@ def _erase(session: Session, new_keys: Mapping[str, Row | None]) -> None:
     outcome.seconds = (checks.now() - outcome.started_at).total_seconds()
 
 
-def purge(session: Session) -> None:
+def _purge(session: Session) -> None:
     """After the commit: destroy the old values in the engine, and warn of the copies that are out of reach."""
     from starvault.audit.watermarks import FINGERPRINTS, WATERMARKS
 
@@ -175,36 +139,7 @@ def _register(session: Session, source: Source, key: Row) -> None:
     session.report.warnings += _other_holders(session, source, key)
 
 
-def _figures(run: Run) -> dict[tuple[str, str], Any]:
-    """The counts and sums that an erasure should leave alone, by table and name."""
-    queries = [(node.table, *node.figures()) for node in run.model.owners().values()]
-    return {
-        (table.label, name): value or 0
-        for table, rows, figures in queries
-        if figures
-        for name, value in zip(
-            figures, run.engine.rows(f"SELECT {sql.listed(figures.values())} FROM {rows} r")[0], strict=True
-        )
-    }
-
-
-def _changed_figures(before: Mapping[tuple[str, str], Any], after: Mapping[tuple[str, str], Any]) -> list[str]:
-    """A warning for each table. It gives no values, since their difference may be an erased one."""
-    changed: dict[str, list[str]] = {}
-    for (table, name), old in before.items():
-        new = after[table, name]
-        is_rounding = isinstance(old, float) and math.isclose(old, new, rel_tol=1e-12)  # floats add up in any order
-        if old != new and not is_rounding:
-            changed.setdefault(table, []).append(name)
-    return [
-        f"The erasure changed {table}: {', '.join(names)}. Its `where`, keys or measures read a column that is now"
-        " NULL for the erased key. To bring rows back, let the model allow for NULL, as in `where: test IS NOT TRUE`,"
-        ' and run `starvault migrate`. See "When figures change" in docs/erasure.md.'
-        for table, names in changed.items()
-    ]
-
-
-def _blank_source(session: Session, run: Run, source: Source, key: Row | None) -> "FileErasure":
+def _blank_source(session: Session, run: Run, source: Source, key: Row | None) -> "_FileErasure":
     """Blank its history and its rejects, and write the copies of its files."""
     engine, known = run.engine, session.deliveries(source.name)
     erased = [key] if key else erasures.erased_keys(engine, source)
@@ -220,8 +155,8 @@ def _blank_source(session: Session, run: Run, source: Source, key: Row | None) -
     ]
     history.blank(run, session.reader(), Revision(source, deliveries.in_force(known), [], [], is_first=False), keys)
     session.rewind(source.name)
-    files = FileErasure(session, source, known, {value for column in personal for value in texts.get(column, ())})
-    files.write_copies()
+    files = _FileErasure(session, source, known)
+    files.prepare({value for column in personal for value in texts.get(column, ())})
     deliveries.record(engine, changed=known)
     _blank_rejects(engine, source, erased, files.deliveries)
     return files
@@ -259,10 +194,10 @@ def _other_holders(session: Session, erased: Source, key: Row) -> list[str]:
                 )
     names = {name for (name,) in engine.rows(f'SELECT DISTINCT "source" FROM {tables.DELIVERIES}')}
     dropped = session.deliveries(*(names - session.sources.keys()))
-    folders = {session.folders.archive / delivery.archive_path.partition("/")[0] for delivery in dropped}
+    folders = {session.folders.in_archive(delivery.archive_path.partition("/")[0]) for delivery in dropped}
     return warnings + [
         f"{folder} holds the files of a dropped source, which were not searched. Delete them if they know the person."
-        for folder in sorted(folders)
+        for folder in sorted(folders, key=str)
         if folder.exists()
     ]
 
@@ -309,133 +244,216 @@ def _blank_inferred(run: Run) -> None:
         engine.update(tables.INFERRED, engine.work("inferred", gone).name, ("business_key",))
 
 
-class FileErasure:
-    """`values` are the erased texts, which are looked for where no key can be read."""
+def _figures(run: Run) -> dict[tuple[str, str], Any]:
+    """The counts and sums that an erasure should leave alone, by table and name."""
+    queries = [(node.table, *node.figures()) for node in run.model.owners().values()]
+    return {
+        (table.label, name): value or 0
+        for table, rows, figures in queries
+        if figures
+        for name, value in zip(
+            figures, run.engine.rows(f"SELECT {sql.listed(figures.values())} FROM {rows} r")[0], strict=True
+        )
+    }
 
-    def __init__(self, session: Session, source: Source, known: Sequence[Delivery], values: Collection[str]) -> None:
-        self.session, self.source, self.known, self.values = session, source, known, values
-        self.folders, self.report = session.folders, session.report
+
+def _changed_figures(before: Mapping[tuple[str, str], Any], after: Mapping[tuple[str, str], Any]) -> list[str]:
+    """A warning for each table. It gives no values, since their difference may be an erased one."""
+    changed: dict[str, list[str]] = {}
+    for (table, name), old in before.items():
+        new = after[table, name]
+        is_rounding = isinstance(old, float) and math.isclose(old, new, rel_tol=1e-12)  # floats add up in any order
+        if old != new and not is_rounding:
+            changed.setdefault(table, []).append(name)
+    return [
+        f"The erasure changed {table}: {', '.join(names)}. Its `where`, keys or measures read a column that is now"
+        " NULL for the erased key. To bring rows back, let the model allow for NULL, as in `where: test IS NOT TRUE`,"
+        ' and run `starvault migrate`. See "When figures change" in docs/erasure.md.'
+        for table, names in changed.items()
+    ]
+
+
+def blanker_of(session: Session, name: str) -> Blanker:
+    """A retired source is read as its last delivery was."""
+    readings = session.model.readings
+    source = session.sources[name]
+    own = readings.get(name) or max(session.deliveries(name), key=lambda delivery: delivery.delivery_id).settings()
+    others = [
+        readings[other.name] for other in session.model.sources.values() if other.settings.files and other.name != name
+    ]
+    return Blanker(session.engine, source, own, others)
+
+
+def left_in(file: Location, places: Sequence[str]) -> list[str]:
+    """The warning, if blanking a file leaves places that may hold erased values."""
+    listed = f"{file} may still hold erased values: {'; '.join(places)}. Remove them by hand."
+    return [listed] if places else []
+
+
+class _FileErasure:
+    """Rewrites one source's files in the archive and in rejected/."""
+
+    def __init__(self, session: Session, source: Source, known: Sequence[Delivery]) -> None:
+        self.session, self.source, self.known = session, source, known
+        self.folders, self.warnings = session.folders, session.report.warnings
         self.deliveries: list[Delivery] = []  # those whose files are rewritten
-        self._copies: list[Blanked] = []
-        self._is_whole = True
+        self._prepared: list[Location] = []
+        self._is_complete = True
 
-    def write_copies(self) -> None:
-        """Within the run. The landing folder is not ours, so what waits there is only listed."""
+    def prepare(self, values: Collection[str]) -> None:
+        """Within the run. `values` are the erased texts, which are looked for where no key can be read."""
         if not self.known and self.source.name not in self.session.model.sources:
             return
         self._blanker = blanker_of(self.session, self.source.name)
-        self._blanker.values = self.values
+        self._blanker.values = values
         self._blank_archive()
         self._blank_rejected()
         try:
             waiting = landing.scan(self.folders, self.session.model.settings.sources)
         except StarvaultError as error:
-            self.report.warnings.append(str(error))
+            self.warnings.append(str(error))
             return
-        for file in waiting:
-            if self.source.name in file.sources and file.stamp and self._may_hold(file.path, is_own=True):
-                self.report.warnings.append(
-                    f"{printable(file.path)} still holds the key's values. They are blanked when it is loaded."
-                )
+        self.warnings += [  # the landing folder is not ours to change
+            f"{file.location} still holds the key's values. They are blanked when it is loaded."
+            for file in waiting
+            if self.source.name in file.sources and file.stamp and self._may_hold(file.location, is_own=True)
+        ]
 
-    def put_in_place(self) -> bool:
+    def publish(self) -> bool:
         """After the commit. False if a file or folder was out of reach, so that the next command tries again."""
-        for copy in self._copies:
+        for file in self._prepared:
             try:
-                before = copy.target.stat()
-                copy.put_in_place()
-                after = copy.target.stat()
+                self.warnings += file.overwrite()
             except OSError as error:
-                self._missed(error, copy.target)
-                continue
-            if before.st_nlink > 1:
-                self.report.warnings.append(f"{copy.target} had a hard link, which keeps the old values. Delete it.")
-            if (before.st_uid, before.st_gid) != (after.st_uid, after.st_gid):
-                self.report.warnings.append(f"{copy.target} could not keep its owner. Have root give it back.")
-        return self._is_whole
+                self._missed(error, file)
+        return self._is_complete
 
-    def _missed(self, error: OSError, path: Path | None = None) -> None:
-        self._is_whole = False
-        self.report.warnings.append(
-            f"{printable(path or error.filename)} could not be blanked: {error.strerror}. It may still hold erased"
+    def _missed(self, error: OSError, file: Location | None = None) -> None:
+        self._is_complete = False
+        self.warnings.append(
+            f"{file or printable(error.filename)} could not be blanked: {error.strerror}. It may still hold erased"
             " values. Fix that, and the next `erase` or `load` finishes the erasure."
         )
 
     def _blank_archive(self) -> None:
         """After a rename, the files lie under several names. A file without a record may be a repeat."""
-        top, engine = self.folders.archive, self.session.engine
-        by_path = {top / delivery.archive_path: delivery for delivery in self.known}
-        other_source = f'"source" <> {engine.literal(self.source.name)}'
+        top, engine = self.folders.in_archive(), self.session.engine
+        recorded = {top / delivery.archive_path: delivery for delivery in self.known}
         elsewhere = sql.union(
-            f"SELECT archive_path FROM {table} WHERE {other_source}" for table in (DELIVERIES, REPEATS)
+            f'SELECT archive_path FROM {table} WHERE "source" <> {engine.literal(self.source.name)}'
+            for table in (tables.DELIVERIES, tables.REPEATS)
         )
-        foreign = {top / path for (path,) in engine.rows(elsewhere)} - by_path.keys()
-        for name in sorted({self.source.name, *(path.relative_to(top).parts[0] for path in by_path)}):
-            paths = list(landing.files_under(top / name, self._missed))
-            for path in sorted(paths, key=lambda path: not archive.target_of(path)):  # a crash's copies first
+        foreign = {top / path for (path,) in engine.rows(elsewhere)} - recorded.keys()
+        for name in sorted({self.source.name, *(delivery.archive_path.partition("/")[0] for delivery in self.known)}):
+            for file in sorted((top / name).files(self._missed), key=lambda file: not file.pending_for):
                 try:
-                    if target := archive.target_of(path):
-                        self._settle(path, by_path.get(target))
-                    elif path not in foreign and path.exists():
-                        delivery = by_path.get(path)
-                        is_intact = delivery and archive.find(self.folders, delivery) == path
-                        self._blank(path, delivery if is_intact else None)
+                    if target := file.pending_for:
+                        _recover(target, recorded.get(target))
+                    elif file not in foreign and file.stamp():
+                        delivery = recorded.get(file)
+                        is_intact = delivery and archive.locate(self.folders, delivery) == file
+                        self._blank(file, delivery if is_intact else None)
                 except OSError as error:
-                    self._missed(error, path)
-
-    def _settle(self, copy: Path, delivery: Delivery | None) -> None:
-        """A copy that a crash left behind: put it in place if its run was committed, or else remove it."""
-        target = delivery and self.folders.archive / delivery.archive_path
-        if delivery and target and target.exists() and landing.checksum_of(copy) == delivery.archive_checksum:
-            archive.put_in_place(copy, target, like=target)
-        else:
-            copy.unlink()
+                    self._missed(error, file)
 
     def _blank_rejected(self) -> None:
         """A file that no source claims any more is only searched: the same key may be another source's."""
-        top, sources = self.folders.rejected, self.session.sources
-        for path in list(landing.files_under(top, self._missed)):
-            name = path.relative_to(top).as_posix().removesuffix(REASON)
+        top, sources = self.folders.in_rejected(), self.session.sources
+        for file in list(top.files(self._missed)):
+            name = file.name_within(top).removesuffix(REASON)
             names = (name, re.sub(r"^v\d+/", "", name))
             owners = [
                 own for own, source in sources.items() for name in names if landing.matches(name, source.settings.files)
             ]
             try:
-                if archive.target_of(path):
-                    path.unlink(missing_ok=True)
-                elif path.name.endswith(REASON):  # it may quote its file, even one that is gone
+                if file.pending_for:
+                    file.delete()
+                elif file.name.endswith(REASON):  # it may quote its file, even one that is gone
                     if self.source.name in owners or not owners:
-                        path.unlink()
-                elif self.source.name in owners and path.exists():
-                    self._blank(path, None)
-                elif not owners and self._may_hold(path, is_own=False):
-                    self.report.warnings += left_in(path, ["no source's `files` match it, so it was not blanked"])
+                        file.delete()
+                elif self.source.name in owners and file.stamp():
+                    self._blank(file, None)
+                elif not owners and self._may_hold(file, is_own=False):
+                    self.warnings += left_in(file, ["no source's `files` match it, so it was not blanked"])
             except OSError as error:
-                self._missed(error, path)
+                self._missed(error, file)
 
-    def _blank(self, path: Path, delivery: Delivery | None) -> None:
-        checksum = delivery.checksum if delivery else landing.checksum_of(path)
-        alike = delivery or next((known for known in self.known if known.checksum == checksum), None)
-        reading, path = alike.settings() if alike else self._blanker.reading, path.resolve()
+    def _blank(self, file: Location, delivery: Delivery | None) -> None:
+        """A file that is no delivery is read like the one that has its bytes, or else by today's model."""
+        checksum = delivery.checksum if delivery else file.checksum()
+        reading = next((known.settings() for known in self.known if not delivery and known.checksum == checksum), None)
+        file = file.resolved()
+        path = file.local()
         with path.open("rb"):  # so that a file that cannot be opened is tried again
-            places = self._blanker.remains(path, path.name, reading, delivery)
+            places = self._blanker.remains(path, file.name, delivery, reading)
         try:
-            if copy := self._blanker.blank(path, path, reading, delivery):
-                self._copies.append(copy)
+            if self._blanker.prepare(path, file, delivery, reading):
+                self._prepared.append(file)
                 self.deliveries += [delivery] if delivery else []
         except StarvaultError:  # its message may quote the file
             places = ["it cannot be read, so it was not blanked"]
-        self.report.warnings += left_in(path, places)
+        self.warnings += left_in(file, places)
 
-    def _may_hold(self, path: Path, *, is_own: bool) -> bool:
-        blanker, scratch = self._blanker, self._blanker.local.scratch
-        if not landing.is_utf8(path):
+    def _may_hold(self, file: Location, *, is_own: bool) -> bool:
+        """A file that cannot be searched is suspect only if it is the source's own."""
+        path = file.local()
+        if not is_utf8(path):
             return is_own
         try:
-            if copy := blanker.blank(path, scratch / path.name, blanker.reading):
-                copy.copy.unlink()
+            if copy := self._blanker.blank(path, file.name):
+                copy.unlink()
                 return True
         except (StarvaultError, OSError):
             if is_own:
                 return True
-        return bool(blanker.remains(path, path.name, blanker.reading))
+        return bool(self._blanker.remains(path, file.name))
+
+
+def _recover(file: Location, delivery: Delivery | None) -> None:
+    """A crash left the file's copy pending: publish it if its run was committed, or else remove it."""
+    if delivery and file.stamp() and file.pending.checksum() == delivery.archive_checksum:
+        file.publish(like=file)
+    else:
+        file.pending.delete()
+
+
+@contextmanager
+def keeping_erased(session: Session) -> Iterator[None]:
+    """Around the part of a load that revises history: no changed model may bring an erased person back."""
+    if not session.erased:
+        yield
+        return
+    engine, kept = session.engine, erasures.kept_columns(session.state)
+    changed, doubts = _share(session)
+    session.state.save({erasures.KEPT_COLUMNS: {name: kept[name] for name in kept if name not in changed}})
+    yield
+    for doubt in doubts:
+        first = f'SELECT min(run_id) FROM {tables.DELIVERIES} WHERE "source" = {engine.literal(doubt.source)}'
+        if engine.value(first) == session.report.run_id:
+            session.report.warnings.append(str(doubt))
+    for source in (session.model.sources[name] for name in session.erased if name in session.model.sources):
+        for column in erasures.no_longer_blanked(engine, source):
+            _check_control_column(session, source, column)
+
+
+def _share(session: Session) -> tuple[list[str], list[erasures.Doubt]]:
+    changed, doubts = erasures.share(session.engine, session.model.sources, session.erased)
+    session.erased = sorted({*session.erased, *changed})
+    return changed, doubts
+
+
+def _check_control_column(session: Session, source: Source, column: str) -> None:
+    """The column cannot be blanked any more. It may bring back a time, a number or a flag, but nothing else."""
+    rows = session.engine.rows(f"""
+        SELECT DISTINCT {sql.quote(column)} FROM {source.table} j
+        WHERE _delivery_id >= {session.next_delivery_id} AND {sql.quote(column)} IS NOT NULL
+          AND {sql.among(source.key, "j", str(source.erased))}""")
+    problem = (
+        f"{source.name}.{column} was blanked for erased keys. It is now read by `tenant`, `version`, `effective_at`"
+        " or `deleted_when`, so their new rows keep it. Name another column there. If it holds nothing personal,"
+        f" say so by running `starvault erase {source.name}` again for an erased key."
+    )
+    if not all(_is_harmless(source, str(value)) for (value,) in rows):
+        raise ModelError(f"Nothing was loaded: {problem}")
+    if rows:
+        session.report.warnings.append(problem)

@@ -26,7 +26,7 @@ from starvault.sources.databases.selection import Selection
 from starvault.sources.erasures import blank_extraction
 from starvault.sources.files import exact_paths
 from starvault.storage import archive
-from starvault.storage.landing import checksum_of
+from starvault.storage.filesystem import checksum_of
 
 
 class Extraction:

@@ -33,7 +33,8 @@ from starvault.sources.classifier import FUTURE, settle
 from starvault.sources.reader import Reader, unreadable
 from starvault.storage import archive
 from starvault.storage.as_of import AsOf, in_name
-from starvault.storage.landing import Folders, checksum_of, stamp_of
+from starvault.storage.filesystem import checksum_of, stamp_of
+from starvault.storage.landing import Folders
 
 COLUMNS = dict(list(tables.DELIVERIES.columns.items())[: list(tables.DELIVERIES.columns).index("reading") + 1])
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)

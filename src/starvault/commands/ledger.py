@@ -17,10 +17,10 @@ from starvault.audit.state import FORMAT_VERSION, State
 from starvault.audit.tables import ERASURES
 from starvault.commands.table_states import TableState, TableStates
 from starvault.errors import StarvaultError
-from starvault.storage import archive
-from starvault.storage.landing import checksum_of
+from starvault.storage.filesystem import Location
 
 T = TypeVar("T")
+HEAD = Path("head.json")
 
 
 class Position(msgspec.Struct, frozen=True):
@@ -46,16 +46,16 @@ class SourceRecord(msgspec.Struct):
 
     def substance(self) -> object:
         """Without what a reading merely observes, such as counts of rows."""
-        files = [(one.delivery_id, one.status, one.archive_checksum, one.reading) for one in self.deliveries]
+        files = [(file.delivery_id, file.status, file.archive_checksum, file.reading) for file in self.deliveries]
         return self.shapes, self.erasures, self.readings, files
 
 
 class Ledger:
     def __init__(self, archive_folder: Path) -> None:
-        self.folder = archive_folder / "_starvault"
+        self.folder = Location(archive_folder) / "_starvault"
         self.head: Head | None = None
         try:
-            self.head = self._read(self.folder / "head.json", Head)
+            self.head = self._read(HEAD, Head)
         except (FileNotFoundError, NotADirectoryError):
             return
         if self.head.format_version > FORMAT_VERSION:
@@ -85,7 +85,7 @@ class Ledger:
     def entry(
         self, state: State, position: Position, run_id: int, shapes: TableStates, changed: Collection[str]
     ) -> dict[Path, bytes]:
-        """The files that record the `changed` sources as the open transaction has them."""
+        """The files that record the `changed` sources as the open transaction has them, by name."""
         engine, files = state.engine, {}
         known = deliveries.recorded(engine, changed)
         erasures = engine.rows(f'SELECT "source", "key" FROM {ERASURES} ORDER BY 1, 2')
@@ -97,14 +97,14 @@ class Ledger:
             record = SourceRecord(tables, [key for source, key in erasures if source == name], list(readings), own)
             files[self._path(name)] = msgspec.json.encode(record)
         head = Head(FORMAT_VERSION, position, run_id, sources_of(shapes), state.saved("reflected") or "{}")
-        return files | {self.folder / "head.json": msgspec.json.encode(head)}
+        return files | {HEAD: msgspec.json.encode(head)}
 
     def holds(self, files: dict[Path, bytes], shapes: TableStates) -> bool:
         """Whether an entry would say nothing new of the sources."""
-        records = [(path, content) for path, content in files.items() if path.parent != self.folder]
+        records = [(path, content) for path, content in files.items() if path != HEAD]
         has_sources = self.head is not None and self.head.sources == sources_of(shapes)
         return has_sources and all(
-            path.exists()
+            (self.folder / path).exists()
             and self._read(path, SourceRecord).substance()
             == msgspec.json.decode(content, type=SourceRecord).substance()
             for path, content in records
@@ -115,34 +115,34 @@ class Ledger:
             return
         earlier = self.head.sources if self.head else []
         for path, content in files.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            archive.partial(path).write_bytes(content)
-            archive.put_in_place(archive.partial(path), path)
-        self.head = self._read(self.folder / "head.json", Head)
+            (self.folder / path).write(content)
+        self.head = self._read(HEAD, Head)
         for name in earlier:
             if name.casefold() not in map(str.casefold, self.head.sources):
-                self._path(name).unlink(missing_ok=True)
+                (self.folder / self._path(name)).delete()
 
     def _path(self, source: str) -> Path:
-        return self.folder / "sources" / f"{source}.json"
+        return Path("sources", f"{source}.json")
 
     def _read(self, path: Path, shape: type[T]) -> T:
+        file = self.folder / path
         try:
-            return msgspec.json.decode(path.read_bytes(), type=shape)
+            return msgspec.json.decode(file.local().read_bytes(), type=shape)
         except msgspec.DecodeError as error:
             raise StarvaultError(
-                f"{path} is damaged: {error}. If the warehouse is up to date, delete {self.folder}, and the next"
+                f"{file} is damaged: {error}. If the warehouse is up to date, delete {self.folder}, and the next"
                 " load writes it again. Otherwise put it back from a backup."
             ) from None
 
 
-def unrecorded_files(folder: Path, known: Sequence[Delivery]) -> list[Path]:
+def unrecorded_files(folder: Path, known: Sequence[Delivery]) -> list[Location]:
     """The archived files that are neither a delivery nor a copy of one."""
-    paths = {folder / delivery.archive_path for delivery in known}
+    archive = Location(folder)
+    recorded = {archive / delivery.archive_path for delivery in known}
     checksums = {checksum for delivery in known for checksum in (delivery.checksum, delivery.archive_checksum)}
-    sources = {folder / delivery.archive_path.partition("/")[0] for delivery in known}
-    others = (path for source in sources for path in source.rglob("[!.]*") if path not in paths and path.is_file())
-    return sorted(path for path in others if checksum_of(path) not in checksums)
+    sources = {archive / delivery.archive_path.partition("/")[0] for delivery in known}
+    files = {file for source in sources for file in source.files(lambda error: None) if not file.name.startswith(".")}
+    return sorted((file for file in files - recorded if file.stamp() and file.checksum() not in checksums), key=str)
 
 
 def shapes_of(records: Mapping[str, SourceRecord]) -> TableStates:

@@ -25,7 +25,7 @@ def restore(session: Session) -> None:
     archived = [delivery for record in session.archived.values() for delivery in record.deliveries]
     stored = session.deliveries(*sources_of(session.migration.stored))
     if session.position.warehouse_id != head.position.warehouse_id:
-        _refuse_strangers(session, stored, archived)
+        _refuse_unknown_deliveries(session, stored, archived)
     statuses = session.statuses(stored)
     held = {_as_read(delivery): delivery for delivery in stored}
     before = {delivery: statuses.get(held.pop(_as_read(delivery), delivery), "unknown") for delivery in archived}
@@ -53,17 +53,19 @@ def _as_read(delivery: Delivery) -> tuple[object, ...]:
     return (*file, delivery.as_of, delivery.reading)
 
 
-def _refuse_strangers(session: Session, stored: list[Delivery], archived: list[Delivery]) -> None:
+def _refuse_unknown_deliveries(session: Session, stored: list[Delivery], archived: list[Delivery]) -> None:
     known = {(delivery.delivery_id, delivery.checksum) for delivery in archived}
-    for stranger in (one for one in stored if (one.delivery_id, one.checksum) not in known and one.status == "loaded"):
+    for delivery in stored:
+        if delivery.status != "loaded" or (delivery.delivery_id, delivery.checksum) in known:
+            continue
         raise StarvaultError(
-            f"The warehouse holds {stranger.file_name}, which {session.folders.archive} does not know, so they do not"
+            f"The warehouse holds {delivery.file_name}, which {session.folders.archive} does not know, so they do not"
             " belong together. Restore into a new warehouse, or give this one its own `archive`."
         )
 
 
 def _take_erasures(session: Session, run: Run) -> None:
-    """Once the run is published, they are finished as any erasure is."""
+    """Copy the archive's erased keys. Once the run is published, `erase.finish` removes their old values."""
     engine, table = run.engine, tables.ERASURES
     known = set(engine.rows(f"SELECT {sql.names(table.columns)} FROM {table}"))
     new = sorted({(name, key) for name, record in session.archived.items() for key in record.erasures} - known)

@@ -1,11 +1,11 @@
-"""The record of erased keys, and which of today's keys it stands for.
+"""Erased keys: the record of them, and the blanking of their values in staged rows and in copies of files.
 
-audit.erasures describes each key as it was when it was erased. `history._<source>_erased` is derived from it.
+audit.erasures describes each key as it was when it was erased, so that it can be found again after the model has
+changed. `history._<source>_erased` is derived from it, and holds the keys as today's model defines them.
 """
 
 import datetime as dt
 import re
-import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -25,17 +25,17 @@ from starvault.model.design import Source
 from starvault.model.read_options import Field, ReadOptions
 from starvault.model.settings import as_tuple
 from starvault.model.sources import LINEAGE, side_tables
-from starvault.model.types import Types, coerce, in_duckdb
+from starvault.model.types import coerce, in_duckdb
 from starvault.sources import files
-from starvault.storage import archive
-from starvault.storage.landing import checksum_of, matches, stamp_of
+from starvault.storage.filesystem import Location, checksum_of
+from starvault.storage.landing import matches
 
 KEPT_COLUMNS = "kept_by_erasure"
 _WORD = r"'(?:[^']|'')+'"
 _COMPARED_WITH_WORDS = rf"\)*\s*(?:(?:=|<>|!=)\s*{_WORD}|(?:NOT\s+)?IN\s*\(\s*{_WORD})"
 
 
-class KeyPart(msgspec.Struct, frozen=True, omit_defaults=True):
+class _KeyPart(msgspec.Struct, frozen=True, omit_defaults=True):
     """A column of an erased key. The value is text, whatever the type."""
 
     column: str
@@ -45,7 +45,7 @@ class KeyPart(msgspec.Struct, frozen=True, omit_defaults=True):
     format: str | None = None
 
 
-class Upstream(msgspec.Struct, frozen=True, omit_defaults=True):
+class _Upstream(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where a source's rows come from. Two sources with an equal one read the same people."""
 
     connection: str | None = None
@@ -57,16 +57,16 @@ class Upstream(msgspec.Struct, frozen=True, omit_defaults=True):
     skip_when: str | None = None
 
     @classmethod
-    def of(cls, source: Source) -> "Upstream":
+    def of(cls, source: Source) -> "_Upstream":
         own = source.settings
         globs = tuple(sorted(glob.casefold() for glob in as_tuple(own.files)))
         return cls(own.connection, own.table, own.orm, own.query, globs, own.sheet, own.skip_when)
 
-    def is_same(self, other: "Upstream") -> bool:
+    def is_same(self, other: "_Upstream") -> bool:
         shares_files = bool({*self.files} & {*other.files})
         return self == other or (shares_files and replace(self, files=()) == replace(other, files=()))
 
-    def may_overlap(self, other: "Upstream") -> bool:
+    def may_overlap(self, other: "_Upstream") -> bool:
         """What a query or an ORM class reads is not known, and a table or a file may go by two names."""
         if self.table and other.table:
             return self.table.casefold().rpartition(".")[2] == other.table.casefold().rpartition(".")[2]
@@ -75,15 +75,15 @@ class Upstream(msgspec.Struct, frozen=True, omit_defaults=True):
         return any(matches(glob, list(b.files)) for a, b in ((self, other), (other, self)) for glob in a.files)
 
 
-class Erasure(msgspec.Struct, frozen=True):
+class _Erasure(msgspec.Struct, frozen=True):
     """An erased key, and its source as it was then. audit.erasures holds it as JSON."""
 
-    key: tuple[KeyPart, ...]
-    upstream: Upstream
+    key: tuple[_KeyPart, ...]
+    upstream: _Upstream
     kept: tuple[str, ...]  # the columns that were not blanked
 
 
-class KeyColumn(NamedTuple):
+class _KeyColumn(NamedTuple):
     """A column of today's key, and the type and format in which its cells are compared with erased values."""
 
     name: str
@@ -97,7 +97,7 @@ class KeyColumn(NamedTuple):
         return coerce(cell, self.type)
 
 
-Definition = tuple[KeyColumn, ...]
+KeyDefinition = tuple[_KeyColumn, ...]  # the columns by which an erased key is looked for
 
 
 def personal_columns(source: Source) -> tuple[str, ...]:
@@ -126,11 +126,11 @@ def no_longer_blanked(engine: Engine, source: Source) -> list[str]:
 
 def register(engine: Engine, source: Source, keys: Sequence[Row]) -> None:
     """Add keys, as today's model defines them, to audit.erasures."""
-    upstream, kept = Upstream.of(source), impersonal_columns(source)
-    _record(engine, source, {Erasure(_described(source, key), upstream, kept) for key in keys})
+    upstream, kept = _Upstream.of(source), impersonal_columns(source)
+    _record(engine, source, {_Erasure(_described(source, key), upstream, kept) for key in keys})
 
 
-def _record(engine: Engine, source: Source, erasures: set[Erasure]) -> bool:
+def _record(engine: Engine, source: Source, erasures: set[_Erasure]) -> bool:
     """Tells whether any of them was new."""
     new = sorted(msgspec.json.encode(erasure).decode() for erasure in erasures - _recorded(engine, source.name))
     if new:
@@ -158,9 +158,9 @@ def share(engine: Engine, sources: Mapping[str, Source], erased: Sequence[str]) 
 
     Gives the sources that got further erased keys, and those of which it cannot be known.
     """
-    inherited: dict[str, set[Erasure]] = {}
+    inherited: dict[str, set[_Erasure]] = {}
     doubts: set[Doubt] = set()
-    upstreams = {name: Upstream.of(source) for name, source in sources.items()}
+    upstreams = {name: _Upstream.of(source) for name, source in sources.items()}
     for name in erased:
         for erasure in _recorded(engine, name):
             known = {erasure.upstream, upstreams.get(name, erasure.upstream)}
@@ -178,12 +178,12 @@ def share(engine: Engine, sources: Mapping[str, Source], erased: Sequence[str]) 
     return changed, sorted(doubts)
 
 
-def _key_in(source: Source, erasure: Erasure) -> tuple[KeyPart, ...] | None:
+def _key_in(source: Source, erasure: _Erasure) -> tuple[_KeyPart, ...] | None:
     """Another source's erased key under this one's column names, if its key has all of those columns."""
     key = []
     for part in erasure.key:
         headers = _normalised(part.headers or [part.column])
-        for column in todays(source):
+        for column in _todays_definition(source):
             if headers & _normalised(as_tuple(_declared(source, column.name).header) or [column.name]):
                 with suppress(ModelError):  # its type cannot hold the value
                     _converted(source, part, column)
@@ -197,7 +197,7 @@ def resolve(engine: Engine, source: Source) -> None:
     if source.key:
         stored = engine.work("erased", f"SELECT * FROM {source.erased}")
         engine.delete(source.erased, stored.name, source.key)
-        add(engine, source, definitions.get(todays(source), ()))
+        add(engine, source, definitions.get(_todays_definition(source), ()))
 
 
 def kept_columns(state: State) -> dict[str, list[str]]:
@@ -206,21 +206,21 @@ def kept_columns(state: State) -> dict[str, list[str]]:
     return kept
 
 
-def todays(source: Source) -> Definition:
-    return tuple(KeyColumn(name, kind) for name, kind in source.erased.columns.items())
+def _todays_definition(source: Source) -> KeyDefinition:
+    return tuple(_KeyColumn(name, kind) for name, kind in source.erased.columns.items())
 
 
-def by_definition(engine: Engine, source: Source) -> dict[Definition, set[Row]]:
+def by_definition(engine: Engine, source: Source) -> dict[KeyDefinition, set[Row]]:
     """The erased keys. Those of a narrower key, or of a type that has since become text, need their own definition."""
-    definitions: dict[Definition, set[Row]] = {}
+    definitions: dict[KeyDefinition, set[Row]] = {}
     for erasure in sorted(_recorded(engine, source.name), key=msgspec.json.encode):
         parts = _by_todays_name(source, erasure.key)
-        definition = tuple(column for column in todays(source) if column.name in parts)
+        definition = tuple(column for column in _todays_definition(source) if column.name in parts)
         key = tuple(_converted(source, parts[column.name], column) for column in definition)
         definitions.setdefault(definition, set()).add(key)
         # As text, the 7 that was erased may be spelled 007.
         spelled = tuple(
-            KeyColumn(name, parts[name].type, parts[name].format) if kind == "text" else KeyColumn(name, kind)
+            _KeyColumn(name, parts[name].type, parts[name].format) if kind == "text" else _KeyColumn(name, kind)
             for name, kind, _ in definition
         )
         typed = tuple(coerce(value, column.type) for value, column in zip(key, spelled, strict=True))
@@ -234,20 +234,24 @@ def erased_keys(engine: Engine, source: Source) -> list[Row]:
 
 def recognise(engine: Engine, source: Source, rows: str, *, is_local: bool = False) -> None:
     """Add those of the rows' keys to the table of erased keys that were erased under an earlier definition."""
-    earlier = {columns: keys for columns, keys in by_definition(engine, source).items() if columns != todays(source)}
+    earlier = {
+        columns: keys
+        for columns, keys in by_definition(engine, source).items()
+        if columns != _todays_definition(source)
+    }
     if not earlier:
         return
     local, select = engine.local, f"SELECT DISTINCT {sql.names(source.key)} FROM {rows} s"
     delivered = f"({select})" if is_local else engine.fetch(select, source.erased.columns)
     candidates: list[Row] = []
     for definition, keys in earlier.items():
-        erased = local.table_of(keys, types_of(definition))
+        erased = local.table_of(keys, {column.name: column.type for column in definition})
         alike = sql.all_of(f"{_roughly_read(source, column)} = {sql.quote(column.name, 'e')}" for column in definition)
         candidates += local.rows(f"SELECT s.* FROM {delivered} s SEMI JOIN {erased} e ON {alike}")
     add(engine, source, (key for key in candidates if None not in key and is_erased(source, earlier, key)))
 
 
-def is_erased(source: Source, definitions: dict[Definition, set[Row]], key: Row | None) -> bool:
+def is_erased(source: Source, definitions: dict[KeyDefinition, set[Row]], key: Row | None) -> bool:
     """Whether a key of today's model is an erased one."""
     cells = dict(zip(source.key, key or (), strict=False))
     for definition, keys in definitions.items():
@@ -259,11 +263,7 @@ def is_erased(source: Source, definitions: dict[Definition, set[Row]], key: Row 
     return False
 
 
-def types_of(definition: Definition) -> Types:
-    return {column.name: column.type for column in definition}
-
-
-def _roughly_read(source: Source, column: KeyColumn) -> str:
+def _roughly_read(source: Source, column: _KeyColumn) -> str:
     """DuckDB's cast also takes 7.4 for 7, so `is_erased` has the last word."""
     cell = sql.quote(column.name, "s")
     if column.format and column.type in ("date", "timestamp") and source.erased.columns[column.name] == "text":
@@ -277,9 +277,9 @@ def add(engine: Engine, source: Source, keys: Iterable[Row]) -> None:
         engine.insert(source.erased, engine.values(sorted(new), source.erased.columns))
 
 
-def _recorded(engine: Engine, source: str) -> set[Erasure]:
+def _recorded(engine: Engine, source: str) -> set[_Erasure]:
     rows = engine.rows(f'SELECT "key" FROM {ERASURES} WHERE "source" = {engine.literal(source)}')
-    return {msgspec.json.decode(text, type=Erasure) for (text,) in rows}
+    return {msgspec.json.decode(text, type=_Erasure) for (text,) in rows}
 
 
 def _normalised(headers: Iterable[str]) -> set[str]:
@@ -292,15 +292,15 @@ def _declared(source: Source, name: str) -> settings.Column:
     return column if isinstance(column, settings.Column) else settings.Column(type=source.stored[name])
 
 
-def _described(source: Source, key: Row) -> tuple[KeyPart, ...]:
+def _described(source: Source, key: Row) -> tuple[_KeyPart, ...]:
     parts = []
     for (name, kind), value in zip(source.erased.columns.items(), key, strict=True):
         column = _declared(source, name)
-        parts.append(KeyPart(name, kind, str(coerce(value, "text")), as_tuple(column.header), column.format))
+        parts.append(_KeyPart(name, kind, str(coerce(value, "text")), as_tuple(column.header), column.format))
     return tuple(parts)
 
 
-def _by_todays_name(source: Source, parts: Sequence[KeyPart]) -> dict[str, KeyPart]:
+def _by_todays_name(source: Source, parts: Sequence[_KeyPart]) -> dict[str, _KeyPart]:
     """A renamed column is known by a header that it shares with its former self. A key may gain or lose columns."""
     named = {part.column: part for part in parts if part.column in source.key}
     for part in [part for part in parts if part.column not in named]:
@@ -318,7 +318,7 @@ def _by_todays_name(source: Source, parts: Sequence[KeyPart]) -> dict[str, KeyPa
     return named
 
 
-def _converted(source: Source, part: KeyPart, column: KeyColumn) -> object:
+def _converted(source: Source, part: _KeyPart, column: _KeyColumn) -> object:
     form = _declared(source, column.name).format if part.type == "text" else None
     try:
         return column._replace(format=form).read(part.value)
@@ -329,14 +329,19 @@ def _converted(source: Source, part: KeyPart, column: KeyColumn) -> object:
         ) from None
 
 
+def blanked_cells(source: Source, columns: Iterable[str], alias: str, is_erased: str = "TRUE") -> dict[str, str]:
+    """The SQL of each column of the rows named `alias`. A personal column is NULL where `is_erased` holds."""
+    cells, personal = {name: sql.quote(name, alias) for name in columns}, personal_columns(source)
+    return cells | {name: f"CASE WHEN NOT ({is_erased}) THEN {cells[name]} END" for name in cells if name in personal}
+
+
 def without_erased(engine: Engine, source: Source, deliveries: Sequence[Delivery], rows: str) -> str:
     """The deliveries' staged rows, with NULL in the personal columns of erased keys."""
     recognise(engine, source, rows)
-    erased, personal = f"{sql.quote(source.key[0], 'e')} IS NOT NULL", personal_columns(source)
-    cells = {name: sql.quote(name, "s") for name in (*source.stored, *LINEAGE, "_is_deletion")}
-    cells |= {name: f"CASE WHEN NOT {erased} THEN {cells[name]} END" for name in personal}
+    is_erased = f"{sql.quote(source.key[0], 'e')} IS NOT NULL"
+    cells = blanked_cells(source, (*source.stored, *LINEAGE, "_is_deletion"), "s", is_erased)
     joins = f"LEFT JOIN {source.erased} e ON {sql.equal(source.key, 's', 'e')}"
-    if {*personal} & {*source.control}:  # a blanked row no longer shows whether it met `deleted_when`
+    if {*personal_columns(source)} & {*source.control}:  # a blanked row no longer shows whether it met `deleted_when`
         remembered = [
             (delivery.delivery_id, row, row in reading.erased_deletions)
             for delivery in deliveries
@@ -349,17 +354,6 @@ def without_erased(engine: Engine, source: Source, deliveries: Sequence[Delivery
     return f"(SELECT {sql.aliased(cells)} FROM {rows} s {joins})"
 
 
-class Blanked(NamedTuple):
-    """A copy that waits beside its target until the run is committed."""
-
-    copy: Path
-    target: Path
-    original: Path
-
-    def put_in_place(self) -> None:
-        archive.put_in_place(self.copy, self.target, like=self.original)
-
-
 class Blanker:
     """Blanks one source's files. `reading` is how its next file would be read, and `others` how other sources' are."""
 
@@ -370,36 +364,40 @@ class Blanker:
         self.engine, self.definitions = engine, by_definition(engine, source)
         self.values: Collection[str] = ()  # erased texts, to look for where a file has no key
 
-    def blank(self, path: Path, target: Path, reading: ReadOptions, delivery: Delivery | None = None) -> Blanked | None:
-        """None if the file holds nothing to blank. The delivery, if any, is made to describe the copy."""
+    def blank(
+        self, path: Path, name: str, delivery: Delivery | None = None, reading: ReadOptions | None = None
+    ) -> Path | None:
+        """A temporary copy of the file without erased values, or None if it holds none."""
         keep = impersonal_columns(delivery.read_as(self.source) if delivery else self.source)
-        current = path
-        for search, keys in self._searches(path, target.name, reading, delivery):
+        copy = path
+        for search, keys in self._searches(path, name, delivery, reading):
             written = self.local.scratch / self.local.fresh_name("blanked")
-            file = files.File(0, current, search.name, search.reading, search.plain_rows)
+            file = files.File(0, copy, name, search.reading, search.plain_rows)
             if files.blank(self.local, file, keys, keep, written, others=self.others, values=self.values):
-                current = written
-        if current == path:
-            return None
-        copy = archive.private_partial(target)
-        try:
-            shutil.copyfile(current, copy)
-            if delivery:
-                delivery.reading = encoded(self._reading_of_copy(path, target.name, reading, delivery))
-                delivery.archive_checksum, delivery.archive_stamp = checksum_of(copy), stamp_of(copy)
-        except BaseException:
-            copy.unlink()
-            raise
-        finally:
-            current.unlink()
-        return Blanked(copy, target, path)
+                copy = written
+        return None if copy == path else copy
 
-    def remains(self, path: Path, name: str, reading: ReadOptions, delivery: Delivery | None = None) -> list[str]:
+    def prepare(
+        self, path: Path, target: Location, delivery: Delivery | None, reading: ReadOptions | None = None
+    ) -> bool:
+        """If the file holds erased values, prepare a blanked copy as `target`, and make the delivery describe that."""
+        if not (copy := self.blank(path, target.name, delivery, reading)):
+            return False
+        described = delivery and encoded(self._reading_of_copy(path, target.name, delivery))
+        stamp = target.prepare(copy)
+        if delivery and described:
+            delivery.reading, delivery.archive_checksum, delivery.archive_stamp = described, checksum_of(copy), stamp
+        copy.unlink()
+        return True
+
+    def remains(
+        self, path: Path, name: str, delivery: Delivery | None = None, reading: ReadOptions | None = None
+    ) -> list[str]:
         """The places in a file that blanking leaves alone, though they may hold an erased key's values."""
         keep = impersonal_columns(self.source)
         places = (
             place
-            for file, keys in self._searches(path, name, reading, delivery)
+            for file, keys in self._searches(path, name, delivery, reading)
             for place in files.remains(self.local, file, keys, keep, values=self.values, others=self.others)
         )
         return list(dict.fromkeys(places))
@@ -409,7 +407,7 @@ class Blanker:
         keep = impersonal_columns(self.source)
         words = {
             word
-            for file, keys in self._searches(path, name, self.reading)
+            for file, keys in self._searches(path, name)
             for cell in files.erased_cells(self.local, file, keys, keep)
             for word in re.findall(r"\w+", f"{cell} {cell!r}")
         }
@@ -421,28 +419,30 @@ class Blanker:
         return re.sub(r"(?<!line )\b\w+", shown, message)
 
     def _searches(
-        self, path: Path, name: str, reading: ReadOptions, delivery: Delivery | None = None
+        self, path: Path, name: str, delivery: Delivery | None = None, reading: ReadOptions | None = None
     ) -> Iterator[tuple[files.File, list[Row]]]:
         """The file, keyed as each definition of the erased keys has it, and that definition's keys."""
+        reading = reading or (delivery.settings() if delivery else self.reading)
         for definition, keys in self.definitions.items():
             fields = {column.name: self._field(reading, column) for column in definition}
             search = replace(reading, key=tuple(fields), fields=reading.fields | fields)
             plain_rows = delivery.plain_rows if delivery and search == reading else None
             yield files.File(0, path, name, search, plain_rows), sorted(keys)
 
-    def _field(self, reading: ReadOptions, column: KeyColumn) -> Field:
+    def _field(self, reading: ReadOptions, column: _KeyColumn) -> Field:
         fields = [known.fields[column.name] for known in (reading, self.reading) if column.name in known.fields]
         retyped = replace(fields[0], type=column.type, format=column.format, default=None, trim=column.type == "text")
         return next((field for field in fields if field.type == column.type), retyped)
 
-    def _reading_of_copy(self, path: Path, name: str, reading: ReadOptions, delivery: Delivery) -> ReadOptions:
-        """What the erased values told: how their column is spelled, that their row is bad, or that it is a deletion."""
+    def _reading_of_copy(self, path: Path, name: str, delivery: Delivery) -> ReadOptions:
+        """Note what only the erased values showed: their column's format, and that a row is bad or is a deletion."""
+        reading = delivery.settings()
         if trailer := reading.trailer:
             reading = replace(reading, trailer=replace(trailer, sums={}))  # they no longer hold
         rows = {row: row in reading.erased_deletions for row in reading.erased_rows}
         pinned = reading
-        for file, keys in self._searches(path, name, reading, delivery):
-            rows = self._verdicts(file, keys, delivery) | rows
+        for file, keys in self._searches(path, name, delivery, reading):
+            rows = self._deletions(file, keys, delivery) | rows
             if not delivery.is_plain:
                 settled = files.pinned(self.local, file, keys)
                 alike = {own: field for own, field in reading.fields.items() if file.reading.fields[own] == field}
@@ -451,7 +451,7 @@ class Blanker:
         deletions = tuple(sorted(row for row, is_deletion in rows.items() if is_deletion))
         return replace(pinned, erased_rows=tuple(sorted(rows)), erased_deletions=deletions)
 
-    def _verdicts(self, file: files.File, keys: Sequence[Row], delivery: Delivery) -> dict[int, bool]:
+    def _deletions(self, file: files.File, keys: Sequence[Row], delivery: Delivery) -> dict[int, bool]:
         """For each `_row` of the keys, whether it is a deletion."""
         key, types = file.reading.key, {name: field.type for name, field in file.reading.fields.items()}
         conditions, columns = (["_deleted"], ["_deleted"]) if "_deleted" in types else ([], [])
@@ -482,7 +482,6 @@ class Blanker:
 
 def blank_extraction(engine: Engine, source: Source, path: Path, delivery: Delivery) -> None:
     """Blank an extraction's file where it lies, and make its delivery describe the result."""
-    reading = delivery.settings()
-    if copy := Blanker(engine, source, reading).blank(path, path, reading, delivery):
-        copy.put_in_place()
+    if Blanker(engine, source, delivery.settings()).prepare(path, Location(path), delivery):
+        Location(path).publish(like=Location(path))
         delivery.checksum, delivery.archive_stamp = delivery.archive_checksum, ""

@@ -38,7 +38,7 @@ class Intake(NamedTuple):
 
 def _staged_types(source: Source, deliveries: Sequence[Delivery]) -> Types:
     """An extraction marks the keys that are gone."""
-    return source.stored | ({"_deleted": "boolean"} if any(one.is_extraction for one in deliveries) else {})
+    return source.stored | ({"_deleted": "boolean"} if any(delivery.is_extraction for delivery in deliveries) else {})
 
 
 def _stage(types: Types, local: LocalDuckDB, batch: Sequence[File]) -> tuple[str, Staged]:
@@ -59,9 +59,10 @@ class Reader:
 
     @contextmanager
     def reading_ahead(self, sources: Sequence[Source]) -> Iterator[None]:
-        """Read the large batches of later sources on the core that work on the first one often leaves idle."""
+        """While the first source is loaded, stage the large files of the later ones in a thread."""
         waiting = [
-            [one for one in self.landed if (one.source, one.status) == (source.name, "loaded")] for source in sources
+            [file for file in self.landed if (file.source, file.status) == (source.name, "loaded")]
+            for source in sources
         ]
         chosen = [
             (source, batch[0])
@@ -87,10 +88,10 @@ class Reader:
         return File(delivery.delivery_id, path, delivery.file_name, delivery.settings(), delivery.plain_rows, spellings)
 
     def file(self, delivery: Delivery) -> File:
-        if found := self.find(delivery):
-            return found
+        if file := self.find(delivery):
+            return file
         raise StarvaultError(
-            f"{delivery.file_name} must be read again, but {self.folders.archive / delivery.archive_path} is missing"
+            f"{delivery.file_name} must be read again, but {self.folders.in_archive(delivery.archive_path)} is missing"
             " or has changed. Put it back as it was delivered."
         )
 
@@ -195,7 +196,7 @@ class Reader:
         if suspects := [reject for reject in rejects if by_id[reject.delivery_id] in self.kept_whole]:
             ids = sql.listed({str(reject.delivery_id) for reject in suspects})
             earlier = set(self.engine.rows(f'SELECT delivery_id, "line" FROM {REJECTS} WHERE delivery_id IN ({ids})'))
-            for reject in (one for one in suspects if (one.delivery_id, one.line) not in earlier):
+            for reject in (reject for reject in suspects if (reject.delivery_id, reject.line) not in earlier):
                 if reject.reason == ERASED_KEY:
                     self.report.warnings.append(
                         f"{by_id[reject.delivery_id].file_name}, line {reject.line}: this erased row lacks the cells"
@@ -218,10 +219,14 @@ def unreadable(batch: Sequence[File], memory_limit: str | None) -> list[RefusedF
         with closing(LocalDuckDB(memory_limit)) as local:
             for file in batch[start : start + FILES_PER_CONNECTION]:
                 try:
-                    files.stage(local, {name: field.type for name, field in file.reading.fields.items()}, [file])
+                    stage_alone(local, file)
                 except RefusedFile as refusal:
                     refusals.append(refusal)
     return refusals
+
+
+def stage_alone(local: LocalDuckDB, file: File) -> Staged:
+    return files.stage(local, {name: field.type for name, field in file.reading.fields.items()}, [file])
 
 
 def business_key(parts: Sequence[object]) -> str:
