@@ -1,4 +1,4 @@
-"""The fast pass, the careful pass and the difference give the same rows."""
+"""The fast pass, the validating reader and the comparison of lines give the same rows."""
 
 from dataclasses import replace
 from unittest import mock
@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from starvault.errors import RefusedFile
 from starvault.sources import files
-from starvault.sources.files import numbers, times
-from starvault.sources.files.delimited import Delimited
+from starvault.sources.files import values
+from starvault.sources.files.delimited import CsvTable
 
 COLUMNS = {"id": "integer", "name": "text", "amount": "decimal(8,3)", "seen": "timestamp"}
 NAMES = st.sampled_from(["", "a", " b ", '"c,;d"', '"e""f"', 'g"h', ' "i"', "é", "NA"])
@@ -31,14 +31,14 @@ def outcome(read, file):
     return read.numbered(staged), staged.counts, staged.rejects
 
 
-def careful_outcome(read, file):
+def validated_outcome(read, file):
     """With Python splitting the lines, and no value taken as plain."""
 
-    def never(module):
-        plain = module.plain
-        return mock.patch.object(module, "plain", lambda *given: f"CASE WHEN false THEN {plain(*given)} END")
+    def never(name):
+        plain = getattr(values, name)
+        return mock.patch.object(values, name, lambda *given: f"CASE WHEN false THEN {plain(*given)} END")
 
-    with mock.patch.object(Delimited, "scan", return_value=None), never(numbers), never(times):
+    with mock.patch.object(CsvTable, "scan", return_value=None), never("_plain_number"), never("_plain_time"):
         return outcome(read, file)
 
 
@@ -46,7 +46,7 @@ def careful_outcome(read, file):
 @given(st.text('ab,,""  \n\n\r\t\\', max_size=14), st.sampled_from(["a,b\n", "a,b\r\n", '"a",b\r', "a\n"]))
 def test_both_passes_split_any_text_alike(read, text, header):
     file = read.file(header + text, {"a": "text", "b": {"type": "text", "optional": True}}, max_rejects=9)
-    assert outcome(read, file) == careful_outcome(read, file)
+    assert outcome(read, file) == validated_outcome(read, file)
 
 
 @quick(25)
@@ -59,7 +59,7 @@ def test_both_passes_split_any_text_alike(read, text, header):
 def test_shortcuts_agree_with_the_full_rules(read, amounts, time, kind, decimal):
     content = "a;t\n" + "".join(f"{amount};\n" for amount in amounts) + f";{time}\n"
     file = read.file(content, {"a": {"type": kind, "decimal": decimal}, "t": "timestamp"}, max_rejects=3)
-    assert outcome(read, file) == careful_outcome(read, file)
+    assert outcome(read, file) == validated_outcome(read, file)
 
 
 @quick(30)
@@ -78,7 +78,7 @@ def test_the_three_ways_agree(read, rows, separator, data):
     reading = {"key": ("id",), "max_rejects": 1, "timezone": "Europe/Prague", "nulls": ("NA",)}
     base, file = (read.file(f"{separator.join(COLUMNS)}\n{body}", COLUMNS, **reading) for body in (dump(old), text))
     expected = outcome(read, file)
-    assert expected == careful_outcome(read, file)
+    assert expected == validated_outcome(read, file)
 
     if isinstance(outcome(read, base), str):
         return

@@ -7,7 +7,8 @@ import pytest
 from starvault.errors import RefusedFile
 from starvault.model.settings import Trailer
 from starvault.sources import files
-from starvault.sources.files import limits
+from starvault.sources.files.file import MAX_ROW_LENGTH
+from starvault.sources.files.table import MAX_COLUMNS
 
 COLUMNS = {"id": "integer", "full_name": "text"}
 CLEAN = [(1, "Zoë", 1), (2, "O'Neil, Pat", 2)]
@@ -51,9 +52,9 @@ def test_a_messy_file_equals_its_clean_twin(read, content, settings):
         ("id,full_name\n1,a\0\n", "line 2: full_name .* NUL"),
         (b"id,full_name,other\n" + b"1,a,b\n" * 9000 + b"1,a,\xe9\n", "line 9002: .*`encoding`"),
         ("id,full_name\n1,a\n".encode("utf-16-le"), "`encoding`"),
-        ("id,full_name\n1," + "a" * limits.LINE, "line 2: a row is longer"),
-        ("id,full_name" + ",x" * limits.COLUMNS, "more columns"),
-        ("id,full_name\n1" + ",x" * limits.COLUMNS, "line 2: it has more columns"),
+        ("id,full_name\n1," + "a" * MAX_ROW_LENGTH, "line 2: a row is longer"),
+        ("id,full_name" + ",x" * MAX_COLUMNS, "more columns"),
+        ("id,full_name\n1" + ",x" * MAX_COLUMNS, "line 2: it has more columns"),
     ],
     ids=lambda value: repr(value[:30]),
 )

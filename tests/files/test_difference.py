@@ -1,8 +1,12 @@
+import random
 from dataclasses import replace
 
 import pytest
 
 from starvault.sources import files
+from starvault.sources.files.changed_lines import is_worth_comparing
+from starvault.sources.files.connection import StagingConnection
+from starvault.sources.files.staging import open_table
 
 COLUMNS = {"id": "integer", "name": "text", "day": "date"}
 SAME = "".join(f'{n},"a, b",2026-01-31\n' for n in range(10, 30))
@@ -73,3 +77,28 @@ def test_it_gives_way_to_another_header_or_a_skip(read):
     base = read.file(f"name,id,day\n{SAME}", COLUMNS, key=("id",))
     assert files.stage_difference(read.local, COLUMNS, file, replace(base, plain_rows=20)) is None
     assert difference(read, "", "", skip_when="id = '10'") is None
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+@pytest.mark.parametrize(
+    ("name_of", "rows", "expected"),
+    [
+        (lambda n: "old" if n % 40 else "new", 60_000, True),
+        (lambda n: "new" if n < 3000 else "old", 60_000, True),
+        (lambda n: "old" if n % 40 else 'o"d', 60_000, True),
+        (lambda n: "new", 60_000, False),
+        (lambda n: "old" if n % 40 else '"o\nd"', 60_000, False),
+        (lambda n: "old", 20_000, False),
+    ],
+)
+def test_a_sample_tells_whether_large_dumps_are_worth_comparing(read, name_of, rows, expected, is_shuffled):
+    def dump(lines):
+        if is_shuffled:
+            random.Random(lines[0]).shuffle(lines)
+        return read.file(f"name,id,day,note\n{''.join(lines)}", COLUMNS, key=("id",))
+
+    old = dump([f"old,{n},2026-01-31,{'x' * 60}\n" for n in reversed(range(60_000))])
+    new = dump([f"{name_of(n)},{n},2026-01-31,{'x' * 60}\n" for n in range(rows)][:: -1 if not is_shuffled else 1])
+    with StagingConnection(read.local) as db:
+        assert is_worth_comparing(open_table(db, new), new.path, old.path) == expected
+    assert bool(files.stage_difference(read.local, COLUMNS, new, replace(old, plain_rows=60_000))) == expected

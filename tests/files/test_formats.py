@@ -5,7 +5,6 @@ from decimal import Decimal
 import pytest
 
 from starvault.errors import RefusedFile
-from starvault.sources.files import limits
 
 COLUMNS = {
     "id": "text",
@@ -81,6 +80,26 @@ def test_json_nesting_is_limited(read):
     assert read.rows('{"a": "' + "[" * 1000 + '"}', {"a": "text"}, "a.jsonl") == [("[" * 1000,)]
 
 
+@pytest.mark.parametrize(("levels", "is_refused"), [(100, False), (101, True)])
+def test_the_limit_of_json_nesting_is_exact(read, levels, is_refused):
+    value = "[" * (levels - 1) + "]" * (levels - 1)
+    given = (f'{{"a": {value}, "b": {{}}}}', {"a": "text"}, "a.jsonl")
+    assert "nested deeper" in read.refusal(*given) if is_refused else read.rows(*given) == [(value,)]
+
+
+def test_nan_in_json_leaves_the_other_cells_exact(read):
+    content = '{"a": NaN, "b": 12345678901234567890.123, "c": "NaN \\" x", "d": [-Infinity, 1.10]}'
+    rows = read.rows(content, {"a": "float", "b": "decimal(30,3)", "c": "text", "d": "text"}, "a.jsonl", nulls=("NaN",))
+    assert rows == [(None, Decimal("12345678901234567890.123"), 'NaN " x', '["-Infinity",1.10]')]
+    assert "not one JSON object" in read.refusal('{"a": "x"}\n{"a": "\\ud800", "b": NaN}', {"a": "text"}, "a.jsonl")
+
+
+def test_an_error_in_a_workbook_reads_as_its_text(read):
+    errors = ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"]
+    book = read.workbook(data=[["v"], *([error] for error in errors)])
+    assert read.rows(book, {"v": "text"}, "a.xlsx") == [(error,) for error in errors]
+
+
 def test_the_sheet_is_the_one_with_the_columns(read):
     book = read.workbook(notes=[["hello"]], data=[[], [None, "Title"], [None, "v"], [None, 0.1 + 0.2], [], [None, "x"]])
     staged = read.stage(read.file(book, {"v": "decimal(4,2)"}, "a.xlsx", max_rejects=1))
@@ -115,6 +134,6 @@ def test_a_workbook_that_unpacks_too_far_is_refused(read, monkeypatch):
     file = read.file(read.workbook(data=[["v"]]), {"v": "text"}, "a.xlsx")
     with zipfile.ZipFile(file.path, "a", zipfile.ZIP_DEFLATED) as package:
         package.writestr("padding", bytes(2**20))
-    monkeypatch.setattr(limits, "WORKBOOK_BYTES", 2**20)
+    monkeypatch.setattr("starvault.sources.files.workbook.MAX_WORKBOOK_BYTES", 2**20)
     with pytest.raises(RefusedFile, match="unpacks"):
         read.stage(file)

@@ -1,7 +1,8 @@
 import pytest
 
+from starvault.init.columns import guess_type, sample_file
+from starvault.init.file_names import InputFile
 from starvault.model.read_options import Field
-from starvault.sources import files
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet", "a.xlsx"])
@@ -14,9 +15,8 @@ def test_a_sample_finds_its_own_header(read, name):
             a=[["Notes"]], b=[["Title"], ["Id", "Full name", "Fee"], [1, "Neil, P"], [2, "b", 1.5]]
         ),
     }[name]
-    names, relation = files.sample(read.local, read.file(content, {}, name).path, 1)
-    assert names == ["Id", "Full name", "Fee"]
-    assert read.local.rows(f"FROM {relation}") == [("1", "Neil, P", None)]
+    sample = sample_file(read.local, InputFile(read.file(content, {}, name).path, name), 1)
+    assert list(sample.values.items()) == [("Id", {"1"}), ("Full name", {"Neil, P"}), ("Fee", set())]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_a_sample_finds_its_own_header(read, name):
     ],
 )
 def test_a_guess_reads_its_sample(read, cells, expected):
-    _, relation = files.sample(read.local, read.column(cells, "text", ";").path, 100)
-    assert files.guess(read.local, relation, "v") == expected
+    sample = sample_file(read.local, InputFile(read.column(cells, "text", ";").path, "file.csv"))
+    assert guess_type(read.local, sample.values["v"]) == expected
     settings = {name: getattr(expected, name) for name in ("type", "format", "decimal", "years_from")}
     assert len(read.values(cells, settings, ";")) == len(cells)

@@ -6,6 +6,8 @@ from starvault.model.settings import Trailer
 
 
 class Field(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How one column is read."""
+
     type: str
     headers: tuple[str, ...] = ()  # other names for the column; its own always matches
     format: str | None = None
@@ -14,8 +16,8 @@ class Field(Struct, frozen=True, kw_only=True, omit_defaults=True):
     nulls: tuple[str, ...] | None = None  # in place of the file's, for a column that was added or retyped later
     timezone: str | None = None  # likewise
     optional: bool = False
-    default: str | None = None  # in the type's plain spelling
-    trim: bool = False  # a key, or a reference to one
+    default: str | None = None  # for an empty cell, written as DuckDB casts it
+    trim: bool = False  # spaces around text are dropped, as for a key or a reference to one
 
 
 class ReadOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -30,11 +32,16 @@ class ReadOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     skip_when: str | None = None
     trailer: Trailer | None = None
     timezone: str = "UTC"
-    is_vouched: bool = False  # an earlier format loaded it, so a guard that only suspects damage does not refuse it
+    is_vouched: bool = False  # an older release loaded it, or starvault wrote it, so it is not checked for damage
     bad_rows: tuple[int, ...] = ()  # by `_row`: they stay rejected, though an erasure blanked what was wrong with them
     erased_rows: tuple[int, ...] = ()  # by `_row`: an erasure blanked them
     erased_deletions: tuple[int, ...] = ()  # those of them that met `deleted_when` before that
 
+    @property
+    def skips_rows(self) -> bool:
+        """Whether some rows below the header may not be data."""
+        return bool(self.skip_when or self.trailer)
+
     def without_erasures(self) -> "ReadOptions":
-        """Files whose readings are equal but for their erased rows are read by the same statement."""
+        """Files whose options are equal but for their erased rows are read by the same statement."""
         return structs.replace(self, erased_rows=(), erased_deletions=())

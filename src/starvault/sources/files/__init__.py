@@ -1,35 +1,25 @@
-"""Reads deliveries that are files: CSV and its relatives, Parquet, JSON Lines and xlsx.
+"""Reads delivered files into typed rows in the local DuckDB. This is called staging.
 
-`formats` opens a file as a `table` of text cells. `fast` stages the tables that are clean, and `careful` the rest.
-Both type the cells by the rules in `values`.
+A file of any format (`delimited`, `jsonlines`, `parquet`, `workbook`) is opened as a `table` of text cells, and the
+SQL in `values` gives each cell its type. `staging` tries one fast statement, which fails on anything unusual, and then
+falls back on `validation`, which explains each bad row. `totals` guards against sums among the rows,
+`changed_lines` reads only what differs between two dumps, and `erasure` removes a person from an archived file.
+
+Every function here works on a connection of its own, so it may be called inside a transaction on the local DuckDB.
+The relations that it returns last as long as that DuckDB, whatever becomes of the transaction.
 """
 
-from starvault.sources.files.careful import ERASED_KEY
-from starvault.sources.files.desk import exact_paths
-from starvault.sources.files.difference import stage_difference
-from starvault.sources.files.erasure import blank, erased_cells, pinned, remains
-from starvault.sources.files.sampling import guess, sample
-from starvault.sources.files.staged import File, Reject, Staged
-from starvault.sources.files.staging import line_of, refuse_other_spelling, stage
-from starvault.sources.files.text import unpacked
-from starvault.sources.files.totals import total_labels
-
-__all__ = [
-    "ERASED_KEY",
-    "File",
-    "Reject",
-    "Staged",
-    "blank",
-    "erased_cells",
-    "exact_paths",
-    "guess",
-    "line_of",
-    "pinned",
-    "refuse_other_spelling",
-    "remains",
-    "sample",
-    "stage",
-    "stage_difference",
-    "total_labels",
-    "unpacked",
-]
+from starvault.sources.files.changed_lines import stage_difference as stage_difference
+from starvault.sources.files.connection import exact_paths as exact_paths
+from starvault.sources.files.erasure import blank as blank
+from starvault.sources.files.erasure import erased_cells as erased_cells
+from starvault.sources.files.erasure import pinned as pinned
+from starvault.sources.files.erasure import remains as remains
+from starvault.sources.files.file import File as File
+from starvault.sources.files.file import Reject as Reject
+from starvault.sources.files.file import Staged as Staged
+from starvault.sources.files.file import unpacked as unpacked
+from starvault.sources.files.staging import line_of as line_of
+from starvault.sources.files.staging import refuse_other_spelling as refuse_other_spelling
+from starvault.sources.files.staging import stage as stage
+from starvault.sources.files.validation import ERASED_KEY as ERASED_KEY

@@ -1,204 +1,278 @@
-"""CSV and its relatives."""
+"""CSV and its relatives.
 
+DuckDB reads a sound file (`CsvTable.scan`). `_Dialect` splits lines in Python by the same rules, to find the header,
+to read on where DuckDB stops, and to write a copy without a person's values.
+"""
+
+import io
+import re
 from collections import Counter
-from collections.abc import Collection, Container, Hashable, Iterator, Sequence
+from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice, product
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from starvault import sql
 from starvault.errors import RefusedFile
-from starvault.sources.files import header, limits, text
-from starvault.sources.files.desk import StagingConnection, exact_paths
-from starvault.sources.files.dialect import Dialect, Row
-from starvault.sources.files.header import Candidate
-from starvault.sources.files.spelling import is_among
-from starvault.sources.files.staged import File
-from starvault.sources.files.table import LABEL_PADDING, Kept, Passage, Record, Table, is_blank
+from starvault.sources.files import table
+from starvault.sources.files.connection import StagingConnection, exact_paths
+from starvault.sources.files.file import BOM, CHUNK_BYTES, MAX_ROW_LENGTH, ROW_TOO_LONG, File, codec, line_end, unpacked
+from starvault.sources.files.table import MAX_COLUMNS, FileTable, HeaderRow, KeptCells, OutsideRow, Record, is_blank
+from starvault.sources.files.values import is_among
 
 SEPARATORS = (",", ";", "\t", "|")
+STRAY_QUOTE = "text follows a closing quote; a quote inside a quoted cell is written twice"
 
 
-class Delimited(Table):
-    def __init__(self, desk: StagingConnection, file: File, path: Path) -> None:
-        super().__init__(desk, file, path)
-        head, reading = self._head(), file.reading
+class _Row(NamedTuple):
+    line: int
+    text: str  # as it stands in the file, with its line end
+    cells: list[str]
+    fault: str | None
+
+
+class _Dialect:
+    def __init__(self, separator: str, *, spaced: bool = False) -> None:
+        """In a `spaced` file, a space follows each separator and is no part of the cell."""
+        self.separator, self.spaced = separator, spaced
+        mark = re.escape(separator)
+        before, after = ("", "") if " " in separator else (" ?", " *+")
+        piece = f'"[^"]*+"{after}'
+        character = f"[^{mark}\r\n]" if len(separator) == 1 else f"(?:(?!{mark})[^\r\n])"
+        cell = f'(?:{before}(?:{piece})++|(?!{before}"){character}*+)'
+        self._cell = re.compile(f"({cell}){mark}|(?s:.+)")
+        self._open = re.compile(f'(?:{cell}{mark})*+{before}(?:{piece})*+"[^"]*+')
+
+    def rows(self, file: File, lines: Iterable[str], first: int = 1) -> Iterator[_Row]:
+        numbered = enumerate(lines, first)
+        for number, text in numbered:
+            written = self.split(text)
+            if written is None and self._open.fullmatch(text):
+                text = self._closed(file, number, text, numbered)
+                written = self.split(text)
+                if written is None:
+                    raise file.refused(f"a quote opens here and is not closed, or {STRAY_QUOTE}.", number)
+            if written is None:
+                pieces = text.rstrip("\r\n").split(self.separator, MAX_COLUMNS)
+                yield _Row(number, text, [piece.strip('"') for piece in pieces], STRAY_QUOTE)
+            elif self.spaced or '"' in text:
+                yield _Row(number, text, self._values(written), None)
+            else:
+                yield _Row(number, text, written, None)
+
+    def split(self, text: str) -> list[str] | None:
+        """A row's cells as they are written, or None if its quotes are unsound."""
+        text = text.rstrip("\r\n")
+        if '"' not in text:
+            return text.split(self.separator, MAX_COLUMNS)
+        cells = self._cell.findall(text + self.separator)
+        return cells if self.separator.join(cells) == text else None
+
+    def _values(self, written: list[str]) -> list[str]:
+        values = [_unquoted(cell) if '"' in cell[:2] and cell.startswith(('"', ' "')) else cell for cell in written]
+        if self.spaced:
+            for position, cell in enumerate(written[1:], 1):
+                if cell.startswith(" ") and not cell.startswith(' "'):
+                    values[position] = cell[1:]
+        return values
+
+    def _closed(self, file: File, number: int, start: str, numbered: Iterator[tuple[int, str]]) -> str:
+        """A row whose first line ends inside quotes."""
+        text = io.StringIO(newline="")
+        size = text.write(start)
+        for _, line in numbered:
+            size += text.write(line)
+            if size > MAX_ROW_LENGTH:
+                raise file.refused(ROW_TOO_LONG, number)
+            if '"' in line and not self._open.fullmatch(f'"{line}'):
+                return text.getvalue()
+        raise file.refused("a quote opens here and is never closed. Close it, or write it twice inside quotes.", number)
+
+
+def _unquoted(cell: str) -> str:
+    inner = cell.strip(" ")[1:-1]
+    return re.sub('"("?)', r"\1", inner) if '"' in inner else inner
+
+
+class CsvTable(FileTable):
+    def __init__(self, db: StagingConnection, file: File, path: Path) -> None:
+        super().__init__(db, file, path)
+        head = self._head()
         if not any(line.strip() for line in head):
-            raise header.empty(file)
-        separators = [reading.separator] if reading.separator else SEPARATORS
-        if not reading.header:
-            self.dialect, width = self._by_position(head, list(map(Dialect, separators)))
-            self.names, self._titles, self._above = list(reading.fields)[:width], 0, 0
-            self.positions = {column: position for position, column in enumerate(self.names)}
-        else:
-            self.dialect, row = (self._find_header if reading.fields else self._guess)(head, separators)
-            self.names, self._titles = row.cells, row.line - 1
-            self._above = self._titles + len(row.text.encode().splitlines())
-            self.positions = header.positions(file, Candidate(row.line, row.cells))
+            raise table.empty_file(file)
+        dialects = list(map(_Dialect, [self.options.separator] if self.options.separator else SEPARATORS))
+        self._title_lines = self._lines_above = 0  # above the header, and above the first record
+        if self.options.header:
+            self.dialect, row = (self._find_header if self.options.fields else self._guess_header)(head, dialects)
+            self.set_header(HeaderRow(row.line, row.cells))
+            self._title_lines = row.line - 1
+            self._lines_above = self._title_lines + len(row.text.encode().splitlines())
             if _is_spaced(self.dialect.split(row.text) or []):
-                self.dialect = Dialect(self.dialect.separator, spaced=True)
-        self.lone_point = self.dialect.separator == ","
+                self.dialect = _Dialect(self.dialect.separator, spaced=True)
+        else:
+            self.dialect, width = self._dialect_without_header(head, dialects)
+            self.names = list(self.options.fields)[:width]
+            self.positions = {column: position for position, column in enumerate(self.names)}
+        self.point_is_decimal = self.dialect.separator == ","
 
-    def _lines(self) -> Iterator[str]:
-        lines = self.desk.closing(text.lines(self.file, self.path))
-        return chain([next(lines, "").removeprefix(text.BOM)], lines)
+    def _lines(self, skip: int = 0) -> Iterator[str]:
+        lines = self.text_lines()
+        return islice(chain([next(lines, "").removeprefix(BOM)], lines), skip, None)
 
     def _head(self) -> list[str]:
+        """The lines in which the header is looked for."""
         head, size = [], 0
-        for line in islice(self._lines(), limits.TITLE_LINES):
+        for line in islice(self._lines(), table.MAX_TITLE_LINES):
             head.append(line)
-            if (size := size + len(line)) > limits.LINE:
+            if (size := size + len(line)) > MAX_ROW_LENGTH:
                 break
         return head
 
-    def _row_at(self, head: list[str], start: int, dialect: Dialect) -> Row:
+    def _row_at(self, head: list[str], start: int, dialect: _Dialect) -> _Row:
         """The row that would start at a line: a title's stray quote must not swallow the header."""
         try:
             return next(dialect.rows(self.file, islice(head, start, None), start + 1))
         except RefusedFile:
-            return Row(start + 1, head[start], [head[start].strip()], None)
+            return _Row(start + 1, head[start], [head[start].strip()], None)
 
-    def _find_header(self, head: list[str], separators: Sequence[str]) -> tuple[Dialect, Row]:
-        near = []
-        for start, separator in product(range(len(head)), separators):
-            row = self._row_at(head, start, dialect := Dialect(separator))
-            if not row.fault and header.is_header(self.file, row.cells):
-                return dialect, row
-            near.append(Candidate(row.line, row.cells[:1000]))
-        raise header.no_header(self.file, near)
-
-    def _rows_of(self, head: list[str], dialect: Dialect) -> list[Row]:
-        rows: list[Row] = []
+    def _sound_rows(self, head: list[str], dialect: _Dialect) -> list[HeaderRow]:
+        rows: list[_Row] = []
         with suppress(RefusedFile):  # the head may end inside quotes
-            rows.extend(row for row in dialect.rows(self.file, head) if not row.fault and not is_blank(row.cells))
-        return rows
+            rows.extend(dialect.rows(self.file, head))
+        return [HeaderRow(row.line, row.cells) for row in rows if not row.fault and not is_blank(row.cells)]
 
-    def _guess(self, head: list[str], separators: Sequence[str]) -> tuple[Dialect, Row]:
-        guesses = []
-        for dialect in map(Dialect, separators):
-            if found := header.likely_header([Candidate(row.line, row.cells) for row in self._rows_of(head, dialect)]):
-                guesses.append((found[0], len(found[1].names), dialect, found[1].line))
+    def _find_header(self, head: list[str], dialects: list[_Dialect]) -> tuple[_Dialect, _Row]:
+        """The first row that holds the declared columns, under any separator."""
+        tried = []
+        for start, dialect in product(range(len(head)), dialects):
+            row = self._row_at(head, start, dialect)
+            if not row.fault and table.is_header(self.file, row.cells):
+                return dialect, row
+            tried.append(HeaderRow(row.line, row.cells[:1000]))
+        raise table.no_header(self.file, tried)
+
+    def _guess_header(self, head: list[str], dialects: list[_Dialect]) -> tuple[_Dialect, _Row]:
+        """With no columns declared: the separator that gives most rows one width, and its likely header."""
+        guesses = [(*guess, d) for d in dialects if (guess := table.likely_header(self._sound_rows(head, d)))]
         if not guesses:
             raise self.file.refused("no line looks like a header.")
-        *_, dialect, line = max(guesses, key=lambda guess: guess[:2])
-        return dialect, self._row_at(head, line - 1, dialect)
+        _, header, dialect = max(guesses, key=lambda guess: (guess[0], len(guess[1].names)))
+        return dialect, self._row_at(head, header.line - 1, dialect)
 
-    def _by_position(self, head: list[str], dialects: list[Dialect]) -> tuple[Dialect, int]:
+    def _dialect_without_header(self, head: list[str], dialects: list[_Dialect]) -> tuple[_Dialect, int]:
         """The separator that gives most rows the declared number of cells, and that number."""
-        most = len(self.file.reading.fields)
-        widths = range(header.fewest_cells(self.file), most + 1)
-        fits = Counter(
-            (dialect, len(row.cells))
-            for dialect in dialects
-            for row in self._rows_of(head, dialect)
-            if len(row.cells) in widths
-        )
-        ranked = sorted(fits, key=lambda fit: (fit[1] > 1, fits[fit], fit[1]), reverse=True)
-        if not ranked or most == 1:
+        most, fewest = len(self.options.fields), table.fewest_cells(self.file)
+        widths = ((dialect, len(row.names)) for dialect in dialects for row in self._sound_rows(head, dialect))
+        fits = Counter((dialect, width) for dialect, width in widths if fewest <= width <= most)
+        if not fits or most == 1:
             return max(dialects, key=lambda dialect: "".join(head).count(dialect.separator) * (most > 1)), most
-        best, width = ranked[0]
+        best, width = max(fits, key=lambda fit: (fit[1] > 1, fits[fit], fit[1]))
         for rival in dialects:
             if width > 1 and rival is not best and fits[rival, width] == fits[best, width]:
-                raise self.file.refused(
-                    f"both {best.separator!r} and {rival.separator!r} could separate the cells. "
-                    "Set the source's `separator`."
-                )
+                problem = f"both {best.separator!r} and {rival.separator!r} could separate the cells."
+                raise self.file.refused(f"{problem} Set the source's `separator`.")
         return best, width
 
-    def _rows(self) -> Iterator[Row]:
-        return self.dialect.rows(self.file, islice(self._lines(), self._above, None), self._above + 1)
+    def _rows(self) -> Iterator[_Row]:
+        return self.dialect.rows(self.file, self._lines(self._lines_above), self._lines_above + 1)
 
     def records(self) -> Iterator[Record]:
         width = len(self.names)
         for line, _, cells, fault in self._rows():
             if not is_blank(cells) and not self.repeats_header(line, cells):
-                if len(cells) > limits.COLUMNS:
-                    raise self.file.refused(limits.MANY_COLUMNS, line)
+                if len(cells) > MAX_COLUMNS:
+                    raise self.file.refused(table.TOO_MANY_COLUMNS, line)
                 if len(cells) != width:
                     fault = fault or f"the row has {len(cells)} {'cells' if cells[1:] else 'cell'}, not {width}"
                 yield line, cells, fault
 
     def layout(self) -> Hashable:
-        return super().layout(), self.dialect.separator, self.dialect.spaced, self.file.reading.header
+        return super().layout(), self.dialect.separator, self.dialect.spaced, self.options.header
 
     @cached_property
-    def body(self) -> Path | None:
-        """The file as DuckDB can read it: UTF-8, with the header, if any, on one line. None if it cannot."""
+    def duckdb_path(self) -> Path | None:
+        """The file or a copy, in UTF-8 and with at most one line above the records. None if DuckDB cannot split it."""
         separator = self.dialect.separator
         if self.dialect.spaced or len(separator.encode()) > 1 or separator in ' "\\':
             return None
         path = self.path
-        if self._above > 1 or text.codec(self.file, path) != "utf-8":
-            path, rows = self.desk.fresh_path(), islice(self._lines(), self._above, None)
+        if self._lines_above > 1 or codec(self.file, path) != "utf-8":
+            path, lines = self.db.fresh_path(), self._lines(self._lines_above)
             with path.open("w", encoding="utf-8", newline="") as copy:
-                first = next(rows, "")
-                heading = "header" + (first[len(first.rstrip("\r\n")) :] or "\n") if self._above else ""
-                copy.writelines(chain([heading, first], rows))
+                first = next(lines, "")
+                heading = "header" + (line_end(first) or "\n") if self.options.header else ""
+                copy.writelines(chain([heading, first], lines))
         return path
 
-    def scan(self, tables: Sequence[Self]) -> str | None:
-        bodies = [table.body for table in tables if table.body and text.is_ordinary(table.body)]
-        return self.scan_paths(bodies, headed=bool(self._above)) if len(bodies) == len(tables) else None
+    @cached_property
+    def _safe_path(self) -> Path | None:
+        """DuckDB reports neither a cell that is a NUL nor a last line of many megabytes: it silently loses them."""
+        for chunk in unpacked(self.duckdb_path, "") if self.duckdb_path else ():
+            if b"\0" in chunk or (len(chunk) == CHUNK_BYTES and b"\n" not in chunk and b"\r" not in chunk):
+                return None
+        return self.duckdb_path
 
-    def scan_paths(self, paths: Sequence[Path], *, headed: bool) -> str:
-        """No text reads as NULL, or DuckDB would overlook empty cells past the last column."""
+    def scan(self, tables: Sequence[Self]) -> str | None:
+        paths = [other._safe_path for other in tables if other._safe_path]
+        return self.scan_paths(paths, has_header=self.options.header) if len(paths) == len(tables) else None
+
+    def scan_paths(self, paths: Sequence[Path], *, has_header: bool) -> str:
+        """The rows that are not blank. If '' read as NULL, DuckDB would overlook empty cells past the last column."""
         cells = [f"c{position}" for position in range(len(self.names))]
         return f"""
             SELECT file_index, {sql.listed(cells)}
             FROM read_csv({exact_paths(paths)}, columns = {{{sql.listed(f"{cell}: 'VARCHAR'" for cell in cells)}}},
                 delim = {sql.string(self.dialect.separator)}, quote = '"', escape = '"', nullstr = chr(0),
-                header = {headed}, auto_detect = false, compression = 'none')
-            WHERE CASE {self._header_again()} WHEN c0 >= '!' THEN true
+                header = {has_header}, auto_detect = false, compression = 'none')
+            WHERE CASE {self._when_header_repeats()} WHEN c0 >= '!' THEN true
                 ELSE regexp_matches(concat({sql.listed(cells)}), '[^ \\t]') END"""
 
-    def _header_again(self) -> str:
+    def _when_header_repeats(self) -> str:
         """A WHEN that drops an exact copy of the header, and fails on a row that `repeats_header` must judge."""
         if not self.labels:
             return ""
-        last, telling = self.last_labels
+        last, hints = self.header_hint
         exact = sql.all_of(f"c{at} = {sql.string(name)}" for at, name in enumerate(self.names))
         near = sql.all_of(
-            is_among(f"lower(trim(c{at}, '{LABEL_PADDING}'))", self.labels.values()) for at in islice(self.labels, 3)
+            is_among(f"lower(trim(c{at}, '{table.LABEL_PADDING}'))", self.labels.values())
+            for at in islice(self.labels, 3)
         )
-        return f"""WHEN {is_among(f"lower(c{last})", sorted(telling))}
+        return f"""WHEN {is_among(f"lower(c{last})", sorted(hints))}
             THEN CASE WHEN {exact} THEN false WHEN {near} THEN error('header') ELSE true END"""
 
-    def verify(self) -> None:
-        text.refuse_utf8(self.file, self.path)
+    def outside_rows(self) -> Iterator[OutsideRow]:
+        for number, line in enumerate(islice(self._lines(), self._title_lines), 1):
+            yield OutsideRow(f"line {number}, above the header", [line])
 
-    def passages(self) -> Iterator[Passage]:
-        for number, line in enumerate(islice(self._lines(), self._titles), 1):
-            yield Passage(f"line {number}, above the header", [line])
-
-    def write_blanked(self, kept: Kept, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
+    def write_blanked(self, kept: KeptCells, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
         changed = False
-        lines = self.desk.closing(text.lines(self.file, self.path))
-        with target.open("w", encoding=text.codec(self.file, self.path), newline="") as copy:
-            if next(lines).startswith(text.BOM):
-                copy.write(text.BOM)
-            copy.writelines(islice(self._lines(), self._above))
-            for number, row in self._numbered(kept):
+        with target.open("w", encoding=codec(self.file, self.path), newline="") as copy:
+            if next(self.text_lines()).startswith(BOM):
+                copy.write(BOM)
+            copy.writelines(islice(self._lines(), self._lines_above))
+            for number, row in self._split_only(kept):
                 if isinstance(row, str):
                     copy.write(row)
                     continue
                 cells = self.dialect.split(row.text) or [cell.replace('"', "") for cell in row.cells]
                 changed |= any(cell for position, cell in enumerate(row.cells) if position not in kept[number])
-                stay = (cell if position in kept[number] else "" for position, cell in enumerate(cells))
-                copy.write(self.dialect.separator.join(stay) + row.text[len(row.text.rstrip("\r\n")) :])
+                blanked = (cell if position in kept[number] else "" for position, cell in enumerate(cells))
+                copy.write(self.dialect.separator.join(blanked) + line_end(row.text))
         return changed
 
-    def _numbered(self, wanted: Container[int]) -> Iterator[tuple[int, Row | str]]:
-        """The wanted records, and the text of all else. With one record a line, only those lines need splitting."""
-        if self.file.plain_rows == sum(1 for _ in self._lines()) - self._above:
-            for number, line in enumerate(islice(self._lines(), self._above, None), 1):
+    def _split_only(self, wanted: Container[int]) -> Iterator[tuple[int, _Row | str]]:
+        """The wanted records as rows, and all else below the header as text, each after its record number."""
+        if self.file.plain_rows == sum(1 for _ in self._lines(self._lines_above)):  # each line is a record
+            for number, line in enumerate(self._lines(self._lines_above), 1):
                 yield number, next(self.dialect.rows(self.file, [line])) if number in wanted else line
             return
         number = 0
         for row in self._rows():
-            number += not (blank := is_blank(row.cells) or self.repeats_header(row.line, row.cells))
-            yield number, row if number in wanted and not blank else row.text
+            is_record = not is_blank(row.cells) and not self.repeats_header(row.line, row.cells)
+            number += is_record
+            yield number, row if is_record and number in wanted else row.text
 
 
 def _is_spaced(names: Sequence[str]) -> bool:

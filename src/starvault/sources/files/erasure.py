@@ -1,11 +1,16 @@
-"""Removes a key's values from an archived file."""
+"""Removes a person's values from an archived file.
+
+The rows of the erased keys keep only the key and some control columns. Elsewhere the file may *mention* the person:
+in a skipped row, a title, another sheet. Such a row is emptied where that is safe, and otherwise reported.
+"""
 
 import gzip
+import re
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,16 +22,17 @@ from starvault.errors import RefusedFile
 from starvault.model.read_options import ReadOptions
 from starvault.model.table import Columns
 from starvault.model.types import in_duckdb
-from starvault.sources.files import cells, text
-from starvault.sources.files.careful import Batch
-from starvault.sources.files.desk import StagingConnection, Unreadable
-from starvault.sources.files.formats import open_table
-from starvault.sources.files.mentions import Person
-from starvault.sources.files.staged import File
-from starvault.sources.files.table import Table
+from starvault.sources.files.connection import ReadError, StagingConnection
+from starvault.sources.files.file import File, is_gzipped
+from starvault.sources.files.staging import open_table
+from starvault.sources.files.table import FileTable
+from starvault.sources.files.validation import ValidatingReader
 
-SKIPPED, TRAILER, NO_KEY = "which is skipped", "the trailer", "whose key cannot be read"
 Keys = Sequence[tuple[Any, ...]]
+# Why a record belongs to no key, in the words of the report.
+_SKIPPED, _TRAILER, _NO_KEY = "which is skipped", "the trailer", "whose key cannot be read"
+# Such values say little about a person, and turn up anywhere: short ones, amounts, days and times.
+_COMMONPLACE = re.compile(r"(?s).{0,2}|[-+]?\d{0,6}([.,]\d+(e0)?)?|\d{1,4}[-./]\d\d?[-./]\d{1,4}([ t].*)?|true|false")
 
 
 def blank(
@@ -40,22 +46,19 @@ def blank(
 ) -> bool:
     """Write a copy in which the rows of these keys hold only the `keep` columns; or nothing, if they already do.
 
-    Skipped rows and rows of other sheets that repeat the person are emptied, unless one of the `others` reads them.
-    `values` are personal values that are known from elsewhere.
-
-    The blanked values may have settled a column's spelling, or made a row bad: read the copy as `pinned` says.
+    Skipped rows and rows of other sheets that mention the person are emptied, unless another source, with one of the
+    options in `others`, reads them. `values` are the person's values as known from elsewhere.
+    Read the copy with the options from `pinned`.
     """
-    with StagingConnection(local) as desk:
-        table, copy = _open(desk, file), desk.fresh_path()
-        plan = _plan(desk, table, keys, keep, others, values)
+    with StagingConnection(local) as db:
+        table, copy = _open(db, file), db.fresh_path()
+        plan = _plan(table, keys, keep, others, values)
         if not (plan.kept or plan.emptied) or not table.write_blanked(plan.kept, copy, plan.emptied):
             return False
         with copy.open("rb") as source, target.open("wb") as written:
-            if text.is_gzipped(file.name):
-                with gzip.GzipFile("", "wb", fileobj=written, mtime=0) as packed:
-                    shutil.copyfileobj(source, packed)
-            else:
-                shutil.copyfileobj(source, written)
+            stream = gzip.GzipFile("", "wb", fileobj=written, mtime=0) if is_gzipped(file.name) else written
+            with stream:
+                shutil.copyfileobj(source, stream)
     return True
 
 
@@ -68,175 +71,190 @@ def remains(
     others: Sequence[ReadOptions] = (),
 ) -> list[str]:
     """The places in a file that may still hold the person after `blank`."""
-    with StagingConnection(local) as desk:
-        try:
-            table = _open(desk, file)
-            if file.plain_rows is not None and not table.sheet and not any(table.passages()):
-                return []
-            return list(dict.fromkeys(_plan(desk, table, keys, keep, others, values).left))
-        except (RefusedFile, Unreadable):
-            return ["the whole file, which cannot be read"]
+    with StagingConnection(local) as db, suppress(RefusedFile, ReadError):
+        table = _open(db, file)
+        if file.plain_rows is not None and _is_only_a_table(table):
+            return []
+        return list(dict.fromkeys(_plan(table, keys, keep, others, values).remains))
+    return ["the whole file, which cannot be read"]
 
 
 def erased_cells(local: LocalDuckDB, file: File, keys: Keys, keep: Columns) -> set[str]:
     """The texts that `blank` empties in the keys' rows."""
-    with StagingConnection(local) as desk:
-        table = _open(desk, file)
-        kept = _kept(_batch(desk, table, file.reading.key), keys, keep)
-        return {
-            table.shown(cell)
-            for record, (_, row, _) in enumerate(islice(table.records(), max(kept, default=0)), 1)
-            if record in kept
-            for position, cell in enumerate(row)
-            if cell and position not in kept[record]
-        }
+    with StagingConnection(local) as db:
+        table = _open(db, file)
+        kept = _kept_cells(_reader(table, file.reading.key), keys, keep)
+        cells = (cell for record, row in table.cells_of(kept) for at, cell in enumerate(row) if at not in kept[record])
+        return {table.as_written(cell) for cell in cells if cell}
 
 
 def pinned(local: LocalDuckDB, file: File, keys: Keys) -> ReadOptions:
-    """The file's reading, with the `format` or `decimal` that each column's values settled, and the keys' bad rows."""
+    """The options with which a blanked copy reads as the file does.
+
+    The erased values may have settled a column's `format` or `decimal`, or made a row bad, so these are spelled out.
+    """
     fields = dict(file.reading.fields)
-    with StagingConnection(local) as desk:
-        batch = _batch(desk, open_table(desk, file), fields)
-        for column, verdicts in batch.verdicts.items():
-            for spelling, *_ in verdicts.values():
-                if spelling and spelling.setting:
-                    fields[column] = structs.replace(fields[column], **{batch.rules[column].setting: spelling.setting})
-        blanked = _kept(_batch(desk, batch.first, file.reading.key), keys, ())
-        bad = desk.rows(f"SELECT _record, _row FROM ({batch.typed(batch.rows)}) WHERE _bad IS NOT NULL ORDER BY _row")
+    with StagingConnection(local) as db:
+        reader = _reader(open_table(db, file), fields)
+        for column, detections in reader.detections.items():
+            for format, *_ in detections.values():
+                if format and format.setting:
+                    fields[column] = structs.replace(fields[column], **{reader.parsers[column].setting: format.setting})
+        blanked = _kept_cells(_reader(reader.first, file.reading.key), keys, ())
+        bad = db.rows(f"SELECT _record, _row FROM ({reader.typed(reader.rows)}) WHERE _bad IS NOT NULL")
     bad_rows = {*file.reading.bad_rows, *(row for record, row in bad if record in blanked)}
     return structs.replace(file.reading, fields=fields, bad_rows=tuple(sorted(bad_rows)))
 
 
-def _open(desk: StagingConnection, file: File) -> Table:
+def _open(db: StagingConnection, file: File) -> FileTable:
     """A file that was refused for lack of a column can be erased all the same, if it has the key."""
     try:
-        return open_table(desk, file)
+        return open_table(db, file)
     except RefusedFile:
-        key, fields = file.reading.key, file.reading.fields.items()
+        key, fields = file.reading.key, file.reading.fields
         lenient = {
-            column: field if column in key else structs.replace(field, optional=True) for column, field in fields
+            name: field if name in key else structs.replace(field, optional=True) for name, field in fields.items()
         }
-        return open_table(desk, replace(file, reading=structs.replace(file.reading, fields=lenient)))
+        return open_table(db, replace(file, reading=structs.replace(file.reading, fields=lenient)))
 
 
-def _batch(desk: StagingConnection, table: Table, columns: Collection[str]) -> Batch:
-    types = {column: table.file.reading.fields[column].type for column in columns}
-    return Batch(desk, types, [table], table.scan([table]))
+def _reader(table: FileTable, columns: Collection[str]) -> ValidatingReader:
+    return ValidatingReader([table], {column: table.options.fields[column].type for column in columns})
+
+
+def _is_only_a_table(table: FileTable) -> bool:
+    return not table.sheet and not any(table.outside_rows())
 
 
 class _Plan(NamedTuple):
-    kept: dict[int, Collection[int]]
-    emptied: set[tuple[str, int]]  # rows of other sheets
-    left: list[str]  # places that may hold the person, but must stay
+    kept: dict[int, Collection[int]]  # for each record to blank, the positions that stay
+    emptied: set[tuple[str, int]]  # rows of other sheets, by sheet and line
+    remains: list[str]  # places that may hold the person, but must stay
 
 
-def _plan(
-    desk: StagingConnection,
-    table: Table,
-    keys: Keys,
-    keep: Columns,
-    others: Sequence[ReadOptions],
-    values: Collection[str],
-) -> _Plan:
-    batch = _batch(desk, table, table.file.reading.key)
-    plan = _Plan(_kept(batch, keys, keep), set(), [])
-    strays = _strays(batch)
-    if not strays and not table.sheet and not any(table.passages()):
+def _plan(table: FileTable, keys: Keys, keep: Columns, others: Sequence[ReadOptions], values: Collection[str]) -> _Plan:
+    reader = _reader(table, table.options.key)
+    plan = _Plan(_kept_cells(reader, keys, keep), set(), [])
+    keyless = _keyless_records(reader)
+    if not keyless and _is_only_a_table(table):
         return plan
-    own, stray_rows = list(values), {}
+    personal, keyless_rows = list(values), {}
     for record, (line, row, _) in enumerate(table.records(), 1):
         if stay := plan.kept.get(record):
-            own += [cell for position, cell in enumerate(row) if position not in stay]
-        elif record in strays:
-            stray_rows[record] = line, row
+            personal += [cell for position, cell in enumerate(row) if position not in stay]
+        elif record in keyless:
+            keyless_rows[record] = line, row
 
     def other_cells() -> Iterator[str]:
         yield from table.names
         for record, (_, row, _) in enumerate(table.records(), 1):
-            yield from () if record in plan.kept or record in strays else row
+            yield from () if record in plan.kept or record in keyless else row
 
-    person = Person(keys, own, other_cells)
-    sheets, lines = _read_by_others(desk, table, others)
-    for record, (line, row) in stray_rows.items():
-        if line in lines and strays[record] == SKIPPED:
+    person = _Person(keys, personal, other_cells)
+    shared_sheets, shared_lines = _read_by_others(table, others)
+    for record, (line, row) in keyless_rows.items():
+        if line in shared_lines and keyless[record] == _SKIPPED:
             plan.kept.pop(record, None)
-            plan.left.extend([f"line {line}, which another source reads"] * person.is_repeated(row))
-        elif strays[record] == SKIPPED and (record in plan.kept or person.is_repeated(row)):
+            plan.remains.extend([f"line {line}, which another source reads"] if person.is_mentioned(row) else [])
+        elif keyless[record] == _SKIPPED and (record in plan.kept or person.is_mentioned(row)):
             plan.kept[record] = ()
-        elif person.is_repeated(row) or (strays[record] != TRAILER and person.has_key(row)):
-            plan.left.append(f"line {line}, {strays[record]}")
-    for place, row, sheet, line in table.passages():
-        if sheet in sheets:
-            plan.left.extend([f"{place}, which another source reads"] * person.is_repeated(row))
-        elif sheet and person.is_repeated(row):
+        elif person.is_mentioned(row) or (keyless[record] != _TRAILER and person.has_key_in(row)):
+            plan.remains.append(f"line {line}, {keyless[record]}")
+    for place, row, sheet, line in table.outside_rows():
+        if sheet in shared_sheets:
+            plan.remains.extend([f"{place}, which another source reads"] if person.is_mentioned(row) else [])
+        elif sheet and person.is_mentioned(row):
             plan.emptied.add((sheet, line))
-        elif person.is_repeated(row) or person.has_key(row):
-            plan.left.append(place)
-    if not plan.kept and not plan.emptied and any(person.is_repeated([note]) for note in table.notes()):
-        plan.left.append("its comments, charts or properties")
+        elif person.is_mentioned(row) or person.has_key_in(row):
+            plan.remains.append(place)
+    if not plan.kept and not plan.emptied and any(person.is_mentioned([note]) for note in table.notes()):
+        plan.remains.append("its comments, charts or properties")
     return plan
 
 
-def _strays(batch: Batch) -> dict[int, str]:
-    """The records that are not the row of any key, and what each is."""
-    table, no_key = batch.first, sql.any_of(f"{name} IS NULL" for name in batch.names.values())
+def _kept_cells(reader: ValidatingReader, keys: Keys, keep: Columns) -> dict[int, Collection[int]]:
+    """The records of the keys, each with the positions that stay.
+
+    A malformed row keeps only its key, as its other cells may have slipped. A skipped row keeps nothing.
+    """
+    db, table, key = reader.db, reader.first, reader.options.key
+    parts = {reader.names[c]: f"TRY_CAST(cells[{at}] AS {in_duckdb(reader.types[c])})" for at, c in enumerate(key, 1)}
+    erased = f"SELECT {sql.aliased(parts)} FROM {db.from_python(keys)}"
+    records = db.rows(f"""
+        SELECT _record, _fault IS NULL, {table.is_data()} FROM {reader.records}
+        WHERE NOT {table.is_trailer()} AND _record IN (
+            SELECT _record FROM ({_typed_records(reader)}) SEMI JOIN ({erased}) USING ({sql.listed(list(parts))}))""")
+    sound, malformed = ({table.positions[c] for c in stay if c in table.positions} for stay in ((*keep, *key), key))
+    kept: dict[int, Collection[int]] = {
+        record: (sound if is_sound else malformed) if is_data else set() for record, is_sound, is_data in records
+    }
+    faulty = f"SELECT _record FROM {reader.records} WHERE _fault IS NOT NULL AND {table.is_data()}"
+    if unmatched := {record for (record,) in db.rows(faulty)} - kept.keys():
+        typed_keys = set(db.rows(erased))
+        for record, shifted in reader.shifted_keys(table).items():
+            if record in unmatched and (places := [other.positions for other in shifted if other.key in typed_keys]):
+                kept[record] = places[0]
+    return kept
+
+
+def _typed_records(reader: ValidatingReader) -> str:
+    """The typed values of each record, whether or not it is a data row."""
+    return reader.typed(f"(SELECT *, 0 AS _row FROM {reader.records})")
+
+
+def _keyless_records(reader: ValidatingReader) -> dict[int, str]:
+    """The records that are not the row of any key, and why."""
+    table, lacks_key = reader.first, sql.any_of(f"{name} IS NULL" for name in reader.names.values())
     if table.file.plain_rows is not None:
         return {}
-    return dict(
-        batch.desk.rows(f"""
-            SELECT _record, CASE WHEN {cells.is_trailer(table)} THEN '{TRAILER}'
-                WHEN NOT {cells.is_data(table)} THEN '{SKIPPED}'
-                WHEN _fault IS NOT NULL OR {no_key} THEN '{NO_KEY}' END AS kind
-            FROM {batch.records} JOIN ({_every_key(batch)}) USING (_record) WHERE kind IS NOT NULL""")
-    )
+    select = f"""
+        SELECT _record, CASE WHEN {table.is_trailer()} THEN '{_TRAILER}' WHEN NOT {table.is_data()} THEN '{_SKIPPED}'
+            WHEN _fault IS NOT NULL OR {lacks_key} THEN '{_NO_KEY}' END AS reason
+        FROM {reader.records} JOIN ({_typed_records(reader)}) USING (_record) WHERE reason IS NOT NULL"""
+    return dict(table.db.rows(select))
 
 
-def _read_by_others(desk: StagingConnection, table: Table, others: Sequence[ReadOptions]) -> tuple[set[str], set[int]]:
+def _read_by_others(table: FileTable, others: Sequence[ReadOptions]) -> tuple[set[str], set[int]]:
     """The other sheets that other sources read, and the lines that they pick from the table's own with `skip_when`."""
     sheets, lines = set(), set[int]()
-    for reading in others:
-        if not reading.skip_when and not table.sheet:
+    for options in others:
+        if not options.skip_when and not table.sheet:
             continue
-        with suppress(RefusedFile, Unreadable):
-            other = open_table(desk, replace(table.file, reading=reading, plain_rows=None))
+        with suppress(RefusedFile, ReadError):
+            other = open_table(table.db, replace(table.file, reading=options, plain_rows=None))
             if other.sheet and other.sheet != table.sheet:
                 sheets.add(other.sheet)
-            elif reading.skip_when:
-                rows = cells.data_rows(desk, other, cells.records(desk, [other], other.scan([other])))
-                records = [record for (record,) in desk.rows(f"SELECT _record FROM {rows} WHERE _fault IS NULL")]
-                lines.update(other.lines(records).values())
+            elif options.skip_when:
+                records = table.db.rows(f"SELECT _record FROM {_reader(other, ()).rows} WHERE _fault IS NULL")
+                lines.update(other.lines([record for (record,) in records]).values())
     return sheets, lines
 
 
-def _every_key(batch: Batch) -> str:
-    """The typed key of each record, whether or not it is a data row."""
-    return batch.typed(f"(SELECT *, 0 AS _row FROM {batch.records})")
+class _Person:
+    """Looks for a person in rows. A value that is also among `other_cells`, such as a city, identifies nobody."""
+
+    def __init__(self, keys: Keys, values: Iterable[str], other_cells: Callable[[], Iterable[str]]) -> None:
+        parts = [[str(part).casefold() for part in key] for key in keys]
+        self._keys = [[_any_word({part}) for part in key] for key in parts]
+        self._values = {value.strip().casefold() for value in values} - {"", *(part for key in parts for part in key)}
+        self._distinctive = _any_word({value for value in self._values if not _COMMONPLACE.fullmatch(value)})
+        self._other_cells = other_cells
+
+    @cached_property
+    def _shared(self) -> set[str]:
+        return self._values.intersection(cell.strip().casefold() for cell in self._other_cells())
+
+    def has_key_in(self, cells: Sequence[str]) -> bool:
+        text = "\n".join(cells).casefold()
+        return any(all(part.search(text) for part in key) for key in self._keys)
+
+    def is_mentioned(self, cells: Sequence[str]) -> bool:
+        """Whether a row holds a value of the person's own, or a shared one beside the key."""
+        values = set(self._distinctive.findall("\n".join(cells).casefold()))
+        return bool(values) and (self.has_key_in(cells) or bool(values - self._shared))
 
 
-def _kept(batch: Batch, keys: Keys, keep: Columns) -> dict[int, Collection[int]]:
-    """A ragged row keeps only its key, as its other cells may have slipped. A skipped row keeps nothing."""
-    desk, table, reading = batch.desk, batch.first, batch.reading
-    wanted = {
-        batch.names[column]: f"TRY_CAST(cells[{place}] AS {in_duckdb(reading.fields[column].type)})"
-        for place, column in enumerate(reading.key, 1)
-    }
-    found = desk.rows(f"""
-        SELECT _record, _fault IS NULL, {cells.is_data(table)} FROM {batch.records}
-        WHERE NOT {cells.is_trailer(table)} AND _record IN (
-            SELECT _record FROM ({_every_key(batch)})
-            SEMI JOIN (SELECT {sql.aliased(wanted)} FROM {desk.spool(keys)}) USING ({sql.listed(list(wanted))}))""")
-
-    def positions(columns: Columns) -> set[int]:
-        return {table.positions[column] for column in columns if column in table.positions}
-
-    sound, ragged = positions((*keep, *reading.key)), positions(reading.key)
-    kept: dict[int, Collection[int]] = {
-        record: (sound if is_sound else ragged) if is_data else set() for record, is_sound, is_data in found
-    }
-    faulty = f"SELECT _record FROM {batch.records} WHERE _fault IS NOT NULL AND {cells.is_data(table)}"
-    if records := {record for (record,) in desk.rows(faulty)} - kept.keys():
-        erased = set(desk.rows(f"SELECT {sql.aliased(wanted)} FROM {desk.spool(keys)}"))
-        for record, shifted in batch.shifted_keys(table).items():
-            if record in records and (places := [other.positions for other in shifted if other.key in erased]):
-                kept[record] = places[0]
-    return kept
+def _any_word(texts: Collection[str]) -> re.Pattern[str]:
+    """Any of the texts, but not as part of a longer word, number or date."""
+    choices = "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
+    return re.compile(rf"(?<!\w)(?<!\d[-./:])(?:{choices})(?!\w|[-./:]\d)")

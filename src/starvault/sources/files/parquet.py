@@ -1,86 +1,74 @@
-"""Parquet. Typed columns are read as their text, so that the same rules decide what a type holds exactly."""
+"""Parquet. Typed columns are read as their text, so that the same rules decide what a type holds exactly.
+
+PyArrow does what DuckDB cannot do exactly. It is slow to import, so only the methods that need it do that.
+"""
 
 import re
 from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from msgspec import structs
 
 from starvault import sql
 from starvault.errors import RefusedFile
-from starvault.sources.files import header
-from starvault.sources.files.desk import StagingConnection, Unreadable, exact_paths, path_list
-from starvault.sources.files.header import Candidate
-from starvault.sources.files.staged import File
-from starvault.sources.files.table import Kept, Record, Table
-from starvault.sources.files.values import Rule
+from starvault.sources.files.connection import ReadError, StagingConnection, exact_paths, path_list
+from starvault.sources.files.file import File
+from starvault.sources.files.table import FileTable, HeaderRow, KeptCells, Record
+from starvault.sources.files.values import ColumnParser
 
 # The header of the first page holds its type and two sizes, and then, if the writer adds them, its checksum.
 _PAGE_WITH_CHECKSUM = re.compile(rb"PAR1(\x15[\x80-\xff]*[\x00-\x7f]){4}")
 
 
-class Parquet(Table):
+class ParquetTable(FileTable):
     is_text = False
     reads_undeclared = False
     signature = b"PAR1"
 
-    def __init__(self, desk: StagingConnection, file: File, path: Path) -> None:
-        super().__init__(desk, file, path)
+    def __init__(self, db: StagingConnection, file: File, path: Path) -> None:
+        super().__init__(db, file, path)
         self._original = path  # `path` may become a copy
-        self._int96, self._wide = set[str](), set[str]()  # names of columns
+        # DuckDB takes INT96, which is in UTC, for a local time, and a decimal of more than 38 digits for a float.
+        self._int96, self._wide_decimals = set[str](), set[str]()
         try:
-            described = desk.rows(f"DESCRIBE FROM read_parquet({exact_paths([path])})")
-            self.names, self._types = [row[0] for row in described], [row[1] for row in described]
+            described = db.rows(f"DESCRIBE FROM read_parquet({exact_paths([path])})")
+            self._types = [row[1] for row in described]
             if any("TIMESTAMP" in kind or "DOUBLE" in kind for kind in self._types):
-                self._read_physical_types()
-        except Unreadable as error:
+                for name, is_int96 in db.rows(f"""
+                    SELECT name, type = 'INT96' FROM parquet_schema({path_list([path])})
+                    WHERE type = 'INT96' OR precision > 38"""):
+                    (self._int96 if is_int96 else self._wide_decimals).add(name)
+        except ReadError as error:
             raise self._damaged(error) from None
-        if not header.is_header(file, self.names):
-            raise header.no_header(file, [Candidate(1, self.names)])
-        self.positions = header.positions(file, Candidate(1, self.names))
+        if self._wide_decimals:
+            self.path = self._copy_with_wide_decimals_as_text()
+        self.set_header(HeaderRow(1, [row[0] for row in described]))
 
-    def _read_physical_types(self) -> None:
-        """DuckDB takes INT96, which is in UTC, for a local time, and a decimal of more than 38 digits for a float."""
-        for name, is_int96 in self.desk.rows(f"""
-            SELECT name, type = 'INT96' FROM parquet_schema({path_list([self.path])})
-            WHERE type = 'INT96' OR precision > 38"""):
-            (self._int96 if is_int96 else self._wide).add(name)
-        if self._wide:
-            from starvault.sources.files import arrow
-
-            self.path = self.desk.fresh_path()
-            arrow.copy_wide_decimals_as_text(self.file, self._original, self.path)
-
-    def verify(self) -> None:
-        """DuckDB does not look at the checksums of pages."""
-        with self._original.open("rb") as stream:
-            has_checksums = _PAGE_WITH_CHECKSUM.match(stream.read(64))
-        if has_checksums:
-            from starvault.sources.files import arrow
-
-            arrow.verify(self.file, self._original, [self.names[position] for position in self.positions.values()])
-
-    def _damaged(self, error: Unreadable) -> RefusedFile:
-        return self.file.refused(f"it is not a sound Parquet file ({error}). Deliver it again.")
+    def _damaged(self, error: Exception) -> RefusedFile:
+        return self.file.refused(f"it is not a sound Parquet file ({str(error).strip()}). Deliver it again.")
 
     def layout(self) -> Hashable:
-        return super().layout(), tuple(self._types), frozenset(self._int96), frozenset(self._wide)
+        return super().layout(), tuple(self._types), frozenset(self._int96), frozenset(self._wide_decimals)
 
-    def is_spelled(self, position: int) -> bool:
+    def holds_text(self, position: int) -> bool:
         return self._types[position] in ("VARCHAR", "BLOB")
 
-    def rule(self, column: str) -> Rule:
-        rule = super().rule(column)
-        if column not in self.positions or self.is_spelled(self.positions[column]):
-            return rule
-        keeps_format = "INT" in self._types[self.positions[column]]  # 20260131 may be a date
-        field = structs.replace(rule.field, decimal=None, format=rule.field.format if keeps_format else None)
-        return replace(rule, field=field)
+    def may_hold_nul(self, position: int) -> bool:
+        return self.holds_text(position) or self._types[position].startswith("ENUM")
 
-    def _cell(self, position: int) -> str:
+    def parser(self, column: str) -> ColumnParser:
+        parser = super().parser(column)
+        if column not in self.positions or self.holds_text(self.positions[column]):
+            return parser
+        keeps_format = "INT" in self._types[self.positions[column]]  # 20260131 may be a date
+        field = structs.replace(parser.field, decimal=None, format=parser.field.format if keeps_format else None)
+        return replace(parser, field=field)
+
+    def _as_text(self, position: int) -> str:
         kind, value = self._types[position], f"#{position + 1}"
         if kind == "BLOB":
             value = f"decode({value})"
@@ -90,32 +78,24 @@ class Parquet(Table):
             value = f"to_json({value})"
         return f"coalesce(CAST({value} AS VARCHAR), '')"
 
-    def _select(self, paths: Sequence[Path]) -> str:
-        """A column of the file may have the name of DuckDB's own `file_index`."""
-        cells = sql.aliased({f"c{position}": self._cell(position) for position in range(len(self.names))})
-        if "file_index" not in map(str.lower, self.names):
-            return f"SELECT file_index, {cells} FROM read_parquet({exact_paths(paths)})"
+    def scan(self, tables: Sequence[Self]) -> str:
+        cells = sql.aliased({f"c{position}": self._as_text(position) for position in range(len(self.names))})
+        if "file_index" not in map(str.lower, self.names):  # such a column hides DuckDB's own
+            return f"SELECT file_index, {cells} FROM read_parquet({exact_paths(table.path for table in tables)})"
         return sql.union(
-            f"SELECT {index} AS file_index, {cells} FROM read_parquet({exact_paths([path])})"
-            for index, path in enumerate(paths)
+            f"SELECT {index} AS file_index, {cells} FROM read_parquet({exact_paths([table.path])})"
+            for index, table in enumerate(tables)
         )
 
-    def scan(self, tables: Sequence[Self]) -> str:
-        return self._select([table.path for table in tables])
-
-    def may_hold_nul(self, position: int) -> bool:
-        return self.is_spelled(position) or self._types[position].startswith("ENUM")
-
-    def _fetch(self, positions: Collection[int], limit: int | None = None) -> list[tuple[str, ...]]:
+    def _fetch(self, positions: set[int], limit: int | None = None) -> list[tuple[str, ...]]:
         cells = sql.listed(f"c{position}" if position in positions else "''" for position in range(len(self.names)))
         try:
-            return self.desk.rows(f"SELECT {cells} FROM ({self._select([self.path])}) LIMIT {limit or 'NULL'}")
-        except Unreadable as error:
-            if "decode" in str(error) and (binary := self.binary_columns() & set(positions)):
-                name = self.names[min(binary)]
-                raise self.file.refused(
-                    f"its column {name} holds bytes that are not text. Leave it out of the model."
-                ) from None
+            return self.db.rows(f"SELECT {cells} FROM ({self.scan([self])}) LIMIT {limit or 'NULL'}")
+        except ReadError as error:
+            with suppress(ReadError):
+                for position in sorted(self.binary_columns() & positions):
+                    problem = f"its column {self.names[position]} holds bytes that are not text."
+                    raise self.file.refused(f"{problem} Leave it out of the model.") from None
             raise self._damaged(error) from None
 
     def records(self) -> Iterator[Record]:
@@ -129,17 +109,78 @@ class Parquet(Table):
         return {number: number for number in numbers}
 
     def binary_columns(self) -> set[int]:
-        blobs = [position for position, kind in enumerate(self._types) if kind == "BLOB"]
-        tests = (
-            f"bool_or(#{at + 1} IS NOT NULL AND coalesce(contains(try(decode(#{at + 1})), chr(0)), true))"
-            for at in blobs
-        )
-        if not blobs:
+        if not (blobs := [position for position, kind in enumerate(self._types) if kind == "BLOB"]):
             return set()
-        (is_binary,) = self.desk.rows(f"SELECT {sql.listed(tests)} FROM read_parquet({exact_paths([self.path])})")
+        values = (f"#{position + 1}" for position in blobs)
+        tests = (f"bool_or({v} IS NOT NULL AND coalesce(contains(try(decode({v})), chr(0)), true))" for v in values)
+        (is_binary,) = self.db.rows(f"SELECT {sql.listed(tests)} FROM read_parquet({exact_paths([self.path])})")
         return set(compress(blobs, is_binary))
 
-    def write_blanked(self, kept: Kept, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
-        from starvault.sources.files import arrow
+    @contextmanager
+    def _in_arrow(self, *, checksums: bool = False) -> Iterator[Any]:
+        """The file as PyArrow reads it. INT96 is read in microseconds, as nanoseconds end in the year 2262."""
+        import pyarrow as pa
+        import pyarrow.parquet as pq
 
-        return arrow.write_blanked(self.file, self._original, kept, target, self._int96)
+        options = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": checksums}
+        try:
+            with pq.ParquetFile(self._original, **options) as parquet:
+                yield parquet
+        except (pa.ArrowException, OSError) as error:
+            if getattr(error, "errno", None):  # the disk is at fault, not the file
+                raise
+            raise self._damaged(error) from None
+
+    def verify(self) -> None:
+        """DuckDB does not look at the checksums of pages. PyArrow checks each page that it reads."""
+        with self._original.open("rb") as stream:
+            has_checksums = _PAGE_WITH_CHECKSUM.match(stream.read(64))
+        if has_checksums:
+            with self._in_arrow(checksums=True) as parquet:
+                for _ in parquet.iter_batches(columns=[self.names[position] for position in self.positions.values()]):
+                    pass
+
+    def _copy_with_wide_decimals_as_text(self) -> Path:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        def is_wide(kind: pa.DataType) -> bool:
+            return bool(pa.types.is_decimal(kind) and kind.precision > 38)
+
+        def as_text(decimals: pa.Array) -> pa.Array:
+            """Each number with no exponent, and no zeros at the end of its fraction."""
+            texts = (None if number is None else f"{number:f}" for number in decimals.to_pylist())
+            return pa.array((t.rstrip("0").rstrip(".") if t and "." in t else t for t in texts), pa.string())
+
+        target = self.db.fresh_path()
+        with self._in_arrow() as parquet:
+            schema = pa.schema(f.with_type(pa.string()) if is_wide(f.type) else f for f in parquet.schema_arrow)
+            with pq.ParquetWriter(target, schema) as writer:
+                for batch in parquet.iter_batches():
+                    columns = [as_text(column) if is_wide(column.type) else column for column in batch.columns]
+                    writer.write_batch(pa.record_batch(columns, schema=schema))
+        return target
+
+    def write_blanked(self, kept: KeptCells, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
+        """The copy has the same types, except that INT96 becomes a timestamp in UTC."""
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        with self._in_arrow() as parquet:
+            table, changed = parquet.read().replace_schema_metadata(), False
+            for position, field in enumerate(table.schema):
+                column = table.column(position)
+                if pa.types.is_dictionary(field.type):  # its dictionary would keep the erased value
+                    column = column.cast(field.type.value_type)
+                elif field.name in self._int96 and pa.types.is_timestamp(field.type):
+                    column = column.cast(pa.timestamp("us", "UTC"))
+                chunks, start = [], 0
+                for row in sorted(record - 1 for record, stay in kept.items() if position not in stay):
+                    changed |= column[row].is_valid
+                    chunks += [*column[start:row].chunks, pa.nulls(1, column.type)]
+                    start = row + 1
+                blanked = pa.chunked_array([*chunks, *column[start:].chunks], column.type)
+                table = table.set_column(position, field.with_type(column.type).with_nullable(True), blanked)
+            if changed:
+                pq.write_table(table, target)
+        return changed

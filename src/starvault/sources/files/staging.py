@@ -1,8 +1,10 @@
-"""Stages files: the fast pass for the clean ones, and the careful pass for the rest."""
+"""Opens files and stages them: in one fast statement if all their values are plain, and else through `validation`."""
 
+import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 from msgspec import structs
@@ -12,118 +14,210 @@ from starvault.engines.local import LocalDuckDB
 from starvault.errors import RefusedFile
 from starvault.model.table import Columns
 from starvault.model.types import Types, in_duckdb
-from starvault.sources.files import cells, fast, reasons, totals, trailer
-from starvault.sources.files.careful import Batch
-from starvault.sources.files.desk import StagingConnection, Unreadable
-from starvault.sources.files.formats import open_table
-from starvault.sources.files.staged import File, Staged
-from starvault.sources.files.table import Table
+from starvault.sources.files import totals
+from starvault.sources.files.connection import ReadError, StagingConnection
+from starvault.sources.files.delimited import CsvTable
+from starvault.sources.files.file import File, Staged, is_gzipped, refuse_mislabelled_utf8, unpacked
+from starvault.sources.files.jsonlines import JsonLinesTable
+from starvault.sources.files.parquet import ParquetTable
+from starvault.sources.files.table import FileTable, empty_file
+from starvault.sources.files.validation import ValidatingReader, detect_points, quoted
 
-BATCH_BYTES = 32 * 2**20  # one dirty file sends its whole batch to the careful pass
-_PROVENANCE = {"_delivery_id": "integer", "_row": "integer"}
+BATCH_BYTES = 32 * 2**20  # files are read together up to this size: one bad value sends them all to validation
 
 
 def stage(local: LocalDuckDB, types: Types, files: Sequence[File], only: Columns | None = None) -> Staged:
-    """The files' rows, typed. `only` names the columns to read, if not all.
-
-    Like every function of this package, it may be called inside a transaction on the local DuckDB: it works on a
-    connection of its own. The relations last as long as the local DuckDB, whatever becomes of that transaction.
-    """
+    """The files' rows, typed. `only` names the columns to read, if not all, from files that were checked before."""
     if only is not None:
         types = {column: types[column] for column in only}
-    parts, whole = [], Staged("", {})
-    with StagingConnection(local) as desk:
-        tables = [open_table(desk, file) for file in files]
+    relations, staged = [], Staged("", {})
+    with StagingConnection(local) as db:
+        tables = [open_table(db, file) for file in files]
         for batch in _batches(tables):
-            part = _stage_checked(desk, types, batch) if only is None else _stage_batch(desk, types, batch)
-            parts.append(part.rows)
-            whole.counts |= part.counts
-            whole.spellings |= {delivery_id: shown for delivery_id, shown in part.spellings.items() if shown}
-            whole.rejects += part.rejects
-            whole.plain_rows |= part.plain_rows if only is None else {}
-    nothing = {column: f"CAST(NULL AS {in_duckdb(kind)})" for column, kind in (types | _PROVENANCE).items()}
-    whole.rows = f"({sql.balanced(parts, 'UNION ALL') or f'SELECT {sql.aliased(nothing)} LIMIT 0'})"
-    whole.ignored = {table.file.delivery_id: names for table in tables if (names := table.ignored())}
-    return whole
-
-
-def _batches(tables: Iterable[Table]) -> Iterator[list[Table]]:
-    alike: dict[Hashable, list[Table]] = {}
-    for table in tables:
-        alike.setdefault((table.layout(), msgspec.json.encode(table.file.reading.without_erasures())), []).append(table)
-    for group in alike.values():
-        batch: list[Table] = []
-        size = 0
-        for table in group:
-            own = table.path.stat().st_size
-            if batch and size + own > BATCH_BYTES:
-                yield batch
-                batch, size = [], 0
-            batch.append(table)
-            size += own
-        yield batch
-
-
-def _stage_checked(desk: StagingConnection, types: Types, tables: Sequence[Table]) -> Staged:
-    """Stage tables, unless they show signs of damage or hold totals. A total may well be a bad row too."""
-    for table in tables:
-        if not table.file.reading.is_vouched:
-            table.verify()
-    try:
-        staged = _stage_batch(desk, types, tables)
-    except RefusedFile as refusal:
-        with suppress(Unreadable):
-            totals.refuse(desk, types, next(table for table in tables if table.file.name == refusal.file_name))
-        raise
-    suspects = totals.suspects(desk, tables[0], types, staged.rows) | {reject.delivery_id for reject in staged.rejects}
-    for table in tables:
-        if table.file.delivery_id in suspects:
-            totals.refuse(desk, types, table)
-            desk.drop_temporary()
-    return staged
-
-
-def _stage_batch(desk: StagingConnection, types: Types, tables: Sequence[Table]) -> Staged:
-    scan = tables[0].scan(tables)
-    if scan and not tables[0].file.reading.bad_rows and (staged := fast.stage(desk, types, tables, scan)):
-        return staged
-    try:
-        batch = Batch(desk, types, tables, scan)
-        staged = batch.stage()
-        if batch.reading.trailer:
-            trailer.check(batch, batch.reading.trailer)
-    except Unreadable as error:
-        raise tables[0].file.refused(f"it cannot be read with the source's settings: {error}") from None
-    desk.drop_temporary()
+            part = _stage_with_checks(batch, types) if only is None else _stage_batch(batch, types)
+            relations.append(part.rows)
+            staged.counts |= part.counts
+            staged.spellings |= {delivery_id: settings for delivery_id, settings in part.spellings.items() if settings}
+            staged.rejects += part.rejects
+            staged.plain_rows |= part.plain_rows if only is None else {}
+    columns = types | {"_delivery_id": "integer", "_row": "integer"}
+    nulls = {column: f"CAST(NULL AS {in_duckdb(kind)})" for column, kind in columns.items()}
+    staged.rows = f"({sql.balanced(relations, 'UNION ALL') or f'SELECT {sql.aliased(nulls)} LIMIT 0'})"
+    staged.ignored = {table.file.delivery_id: names for table in tables if (names := table.ignored())}
     return staged
 
 
 def refuse_other_spelling(local: LocalDuckDB, file: File, earlier: Mapping[str, str]) -> None:
-    """Refuse a file if a cell has another value in the `decimal` or `format` that an earlier delivery showed."""
+    """Refuse a file if a cell would have another value in the `decimal` or `format` of an earlier delivery."""
     if file.reading.is_vouched:
         return
-    with StagingConnection(local) as desk:
-        table = open_table(desk, file)
+    with StagingConnection(local) as db:
+        table = open_table(db, file)
         for column, setting in earlier.items():
-            if column not in table.positions or (rule := table.rule(column)).declared:
+            if column not in table.positions or (parser := table.parser(column)).declared:
                 continue
-            if setting not in [spelling.setting for spelling in rule.spellings()]:  # the column has been retyped
+            if setting not in [format.setting for format in parser.formats()]:  # the column has been retyped
                 continue
-            fields = file.reading.fields | {column: structs.replace(rule.field, **{rule.setting: setting})}
-            as_before = open_table(desk, replace(file, reading=structs.replace(file.reading, fields=fields)))
-            now, before = (Batch(desk, {column: rule.kind}, [t], t.scan([t])) for t in (table, as_before))
-            for record, text in desk.rows(f"""
-                SELECT _record, {cells.cell(table, column)} FROM {now.records}
-                JOIN ({now.typed(now.rows)}) now USING (_record) JOIN ({before.typed(before.rows)}) old USING (_record)
+            fields = file.reading.fields | {column: structs.replace(parser.field, **{parser.setting: setting})}
+            as_before = open_table(db, replace(file, reading=structs.replace(file.reading, fields=fields)))
+            now, old = (ValidatingReader([version], {column: parser.kind}) for version in (table, as_before))
+            for record, text in db.rows(f"""
+                SELECT _record, {table.cell(column)} FROM {now.records}
+                JOIN ({now.typed(now.rows)}) now USING (_record) JOIN ({old.typed(old.rows)}) old USING (_record)
                 WHERE now._bad IS NULL AND now.v0 <> old.v0 ORDER BY _record LIMIT 1"""):
-                raise reasons.other_spelling(table, column, setting, record, text)
+                raise file.refused(
+                    f"{column} {quoted(table.as_written(text))} can be read two ways: with the `{parser.setting}` "
+                    f'"{setting}" of another delivery, or as this file\'s other values are written. '
+                    f"Correct the file, or set the column's `{parser.setting}`.",
+                    table.line(record),
+                )
 
 
 def line_of(local: LocalDuckDB, file: File, row: int) -> int:
     """The physical line on which a `_row` starts."""
-    with StagingConnection(local) as desk:
-        table = open_table(desk, file)
-        if not cells.all_are_data(file.reading):
-            rows = cells.data_rows(desk, table, cells.records(desk, [table], table.scan([table])))
-            ((row,),) = desk.rows(f"SELECT _record FROM {rows} WHERE _row = {row}")
+    with StagingConnection(local) as db:
+        table = open_table(db, file)
+        if file.reading.skips_rows:
+            ((row,),) = db.rows(f"SELECT _record FROM {ValidatingReader([table], {}).rows} WHERE _row = {row}")
         return table.line(row)
+
+
+def _batches(tables: Iterable[FileTable]) -> Iterator[list[FileTable]]:
+    alike: dict[Hashable, list[FileTable]] = {}
+    for table in tables:
+        alike.setdefault((table.layout(), msgspec.json.encode(table.options.without_erasures())), []).append(table)
+    for group in alike.values():
+        batch: list[FileTable] = []
+        size = 0
+        for table in group:
+            file_size = table.path.stat().st_size
+            if batch and size + file_size > BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+            batch.append(table)
+            size += file_size
+        yield batch
+
+
+def _stage_with_checks(tables: Sequence[FileTable], types: Types) -> Staged:
+    """Stage tables, unless they show signs of damage or hold totals. A total is often a bad row too: name the total."""
+    for table in tables:
+        if not table.options.is_vouched:
+            table.verify()
+    try:
+        staged = _stage_batch(tables, types)
+    except RefusedFile as refusal:
+        with suppress(ReadError):
+            totals.refuse_totals(next(table for table in tables if table.file.name == refusal.file_name), types)
+        raise
+    suspects = totals.deliveries_with_labels(tables[0], types, staged.rows)
+    suspects |= {reject.delivery_id for reject in staged.rejects}
+    for table in tables:
+        if table.file.delivery_id in suspects:
+            totals.refuse_totals(table, types)
+            table.db.drop_temporary()
+    return staged
+
+
+def _stage_batch(tables: Sequence[FileTable], types: Types) -> Staged:
+    first, options = tables[0], tables[0].options
+    if not options.skips_rows and not options.bad_rows and (scan := first.scan(tables)):
+        with suppress(ReadError):
+            return _fast_pass(tables, types, scan)
+    try:
+        reader = ValidatingReader(tables, types)
+        staged = reader.stage()
+        if options.trailer:
+            totals.check_trailers(reader, options.trailer)
+    except ReadError as error:
+        raise first.file.refused(f"it cannot be read with the source's settings: {error}") from None
+    first.db.drop_temporary()
+    return staged
+
+
+def _fast_pass(tables: Sequence[FileTable], types: Types, scan: str) -> Staged:
+    first, ids = tables[0], [table.file.delivery_id for table in tables]
+    values, sizes = first.db.numbered(plain_values(first, types, scan), ids, "_row", keep=True)
+    counts, points = dict(zip(ids, sizes, strict=True)), points_in(first, types, values)
+    return Staged(first.staged_rows(types, values), counts, plain_rows=counts, spellings=points)
+
+
+def plain_values(table: FileTable, types: Types, scan: str) -> str:
+    """A SELECT of a scan's typed values, and of which cells have a decimal point. It fails unless all are plain."""
+    names, values = table.value_names(types), {}
+    for column, name in names.items():
+        cell = table.cell(column)
+        values[name] = table.parser(column).plain_or_fail(cell)
+        if column in table.positions and table.may_hold_nul(table.positions[column]):
+            values[name] = f"CASE WHEN contains({cell}, chr(0)) THEN error('NUL') ELSE {values[name]} END"
+    values |= {f"point_{table.positions[column]}": has for column, has in table.decimal_points(names).items()}
+    return f"SELECT {sql.listed('file_index', sql.aliased(values or {'v': 'true'}))} FROM ({scan})"
+
+
+def points_in(table: FileTable, types: Types, values: str) -> dict[int, dict[str, str]]:
+    """The decimal points that each delivery shows in a stored result of `plain_values`."""
+    columns = table.decimal_points(table.value_names(types))
+    return detect_points(table.db, {column: f"point_{table.positions[column]}" for column in columns}, values)
+
+
+# Opening a file
+
+# How other kinds of file begin, what they are, and the remedy.
+_SIGNATURES = {
+    rb"\x1f\x8b\x08": "compressed with gzip. Add .gz to its name",
+    rb"PK\x03\x04.*(xl/|\[Content_Types)": "an xlsx workbook. End its name in .xlsx",
+    rb"PK\x03\x04": "a zip archive. Unpack it",
+    rb"PAR1.*\x00": "a Parquet file. End its name in .parquet",
+    rb"\xd0\xcf\x11\xe0": "an xls workbook, or one with a password. Save it as xlsx or CSV, with no password",
+    rb"BZh\d1AY&SY": "compressed with bzip2. Unpack it",
+    rb"\xfd7zXZ\x00": "compressed with xz. Unpack it",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it",
+    rb"7z\xbc\xaf": "a 7z archive. Unpack it",
+    rb"%PDF-": "a PDF document. Export the table as CSV",
+    rb"Obj\x01": "an Avro file. Export the table as Parquet or CSV",
+    rb"SQLite format 3\x00": "a SQLite database. Read it through a `connection`",
+    rb"(\xef\xbb\xbf)?\s*<(?i:\?xml|!doctype|html|table)": "HTML or XML. Export the table as CSV",
+}
+
+
+def open_table(db: StagingConnection, file: File) -> FileTable:
+    """Open a file in the format that its name gives."""
+    format, path = _format(file), file.path
+    try:
+        if is_gzipped(file.name):
+            with (path := db.fresh_path()).open("wb") as copy:
+                copy.writelines(unpacked(file.path, file.name, limited=not file.reading.is_vouched))
+        if not path.stat().st_size:
+            raise empty_file(file)
+        if not (file.reading.header and file.reading.fields) and not file.reading.is_vouched:
+            _refuse_other_format(file, path, format)  # no missing header would give it away
+        try:
+            return format(db, file, path)
+        except RefusedFile:
+            _refuse_other_format(file, path, format)
+            if format.is_text:
+                refuse_mislabelled_utf8(file, path)
+            raise
+    except OSError as error:
+        raise file.refused(f"it cannot be read: {error.strerror or error}.") from None
+
+
+def _format(file: File) -> type[FileTable]:
+    suffix = file.name.lower().removesuffix(".gz").rpartition(".")[2]
+    if suffix in ("xlsx", "xlsm"):
+        from starvault.sources.files.workbook import WorkbookTable
+
+        return WorkbookTable
+    if suffix in ("xls", "xlsb", "ods", "numbers"):
+        raise file.refused(f"a .{suffix} workbook cannot be read. Save it as xlsx or CSV.")
+    if suffix in ("parquet", "pq"):
+        return ParquetTable
+    return JsonLinesTable if suffix in ("jsonl", "ndjson", "json") else CsvTable
+
+
+def _refuse_other_format(file: File, path: Path, format: type[FileTable]) -> None:
+    with path.open("rb") as stream:
+        start = stream.read(2**16)
+    kind = next((kind for signature, kind in _SIGNATURES.items() if re.match(signature, start, re.DOTALL)), None)
+    if kind and not (format.signature and start.startswith(format.signature)):
+        raise file.refused(f"it is not what its name says, but {kind}.") from None

@@ -1,29 +1,47 @@
-"""A file of any format, seen as rows of text cells."""
+"""A file of any format, seen as a header and records of text cells. Each format subclasses `FileTable`.
 
+A *record* is a row below the header that is neither blank nor the header again; `_record` numbers them from 1.
+A *data row* is a record that neither `skip_when` nor `trailer` picks; `_row` numbers those.
+In SQL, the cell at position n (from 0) is the column `cn`, and an empty cell is ''.
+"""
+
+import re
+import unicodedata
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from starvault.sources.files.desk import StagingConnection
-from starvault.sources.files.staged import File
-from starvault.sources.files.text import BOM
-from starvault.sources.files.values import Rule, is_number
+from starvault import sql
+from starvault.errors import RefusedFile
+from starvault.model.read_options import Field
+from starvault.model.types import Types, in_duckdb
+from starvault.sources.files.connection import StagingConnection
+from starvault.sources.files.file import BOM, File, read_lines, refuse_mislabelled_utf8
+from starvault.sources.files.values import ColumnParser, is_number
 
-# A row's line, its cells, and what is wrong with it as a whole. An empty cell is ''.
-Record = tuple[int, Sequence[str], str | None]
+MAX_TITLE_LINES = 200  # lines searched for the header
+MAX_COLUMNS = 16_384
+TOO_MANY_COLUMNS = f"it has more columns than the limit of {MAX_COLUMNS:,}. Export fewer."
+UNCOMPUTED = "\0\ue000"  # ends the cell of a formula that has no result. No type holds a NUL, so the row is bad
+LABEL_PADDING = f' \t"{BOM}'  # around a repeated header's names: an appended file brings its byte-order mark
 
-# For each record to blank, by its number from 1: the positions of the cells that stay.
-Kept = Mapping[int, Collection[int]]
-
-UNCOMPUTED = "\0\ue000"  # follows a formula that has no result: no type holds a NUL
-LABEL_PADDING = f' \t"{BOM}'  # a file that was appended to another brings its byte-order mark
+Record = tuple[int, Sequence[str], str | None]  # its line, its cells, and what is wrong with it as a whole
+KeptCells = Mapping[int, Collection[int]]  # for each record to erase, by its number: the positions that stay
 
 
-class Passage(NamedTuple):
-    """A row of a file that is no part of its table."""
+class HeaderRow(NamedTuple):
+    """A row that is, or may be, the header."""
+
+    line: int
+    names: Sequence[str]
+
+
+class OutsideRow(NamedTuple):
+    """A row that is no part of the file's table, such as a title or a row of another sheet."""
 
     place: str  # for messages
     cells: Sequence[str]
@@ -31,42 +49,53 @@ class Passage(NamedTuple):
     line: int = 0
 
 
-def is_blank(cells: Sequence[str]) -> bool:
-    return not (cells and cells[0] >= "!") and not "".join(cells).strip(" \t")
-
-
-def _label(name: str) -> str:
-    return name.strip(LABEL_PADDING).lower()
-
-
-class Table(ABC):
-    """Opening a table finds its header. Its records are the rows below that are neither blank nor the header again."""
+class FileTable(ABC):
+    """Opening a table finds its header, or refuses the file."""
 
     is_text = True
     signature = b""  # how every such file begins
     reads_undeclared = True  # records hold the cells of undeclared columns too
-    lone_point = True  # a lone point is the decimal mark
-    typed_numbers = False  # a cell may be a true number
-    typed_dates = False  # a cell may be a true date, which reads as ISO 8601
+    point_is_decimal = True  # 1.234 cannot mean 1234
+    typed_numbers = False  # a cell may be stored as a number
+    typed_dates = False  # a cell may be stored as a date
 
     sheet: str | None = None
     names: Sequence[str]  # the header
     positions: dict[str, int]  # of the declared columns that the file has
 
-    def __init__(self, desk: StagingConnection, file: File, path: Path) -> None:
-        self.desk, self.file, self.path = desk, file, path
+    def __init__(self, db: StagingConnection, file: File, path: Path) -> None:
+        """`path` holds the file's unpacked bytes."""
+        self.db, self.file, self.options, self.path = db, file, file.reading, path
+
+    # What a format supplies
 
     @abstractmethod
     def records(self) -> Iterator[Record]: ...
 
     @abstractmethod
-    def write_blanked(self, kept: Kept, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
+    def write_blanked(self, kept: KeptCells, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
         """Write a copy with cells emptied, and tell whether any of them held a value.
 
         `emptied` names whole rows of other sheets, by sheet and line.
         """
 
-    def passages(self) -> Iterator[Passage]:
+    def scan(self, tables: Sequence[Self]) -> str | None:
+        """A SELECT by which DuckDB itself reads tables of this layout: `file_index`, then the cells. None if it cannot.
+
+        It gives the same cells as `records`, only faster, or else it fails.
+        """
+        return None
+
+    def layout(self) -> Hashable:
+        """Tables with equal layouts and options can be staged in one statement."""
+        return type(self), tuple(self.names)
+
+    def verify(self) -> None:
+        """Refuse a file that can be read, but shows signs of damage."""
+        if self.is_text:
+            refuse_mislabelled_utf8(self.file, self.path)
+
+    def outside_rows(self) -> Iterator[OutsideRow]:
         """Titles, other sheets, and whatever else the records' cells leave out."""
         return iter(())
 
@@ -74,75 +103,13 @@ class Table(ABC):
         """Texts that stand in no row, and that a blanked copy does not have."""
         return iter(())
 
-    def scan(self, tables: Sequence[Self]) -> str | None:
-        """DuckDB's own reading of tables laid out as this one: `file_index`, then `c0`, `c1`… by position.
-
-        It gives the same cells as `records`, or fails.
-        """
-        return None
-
     def may_hold_nul(self, position: int) -> bool:
         """Whether a cell of `scan` can hold a NUL character."""
         return False
 
-    def layout(self) -> Hashable:
-        """Tables with equal layouts and readings can be staged in one statement."""
-        return type(self), tuple(self.names)
-
-    def rule(self, column: str) -> Rule:
-        reading = self.file.reading
-        return Rule(reading.fields[column], column in reading.key, reading, self.lone_point, self.typed_dates)
-
-    def is_spelled(self, position: int) -> bool:
+    def holds_text(self, position: int) -> bool:
         """Whether a column's cells are text that somebody wrote, and not stored numbers or dates."""
         return True
-
-    def decimal_points(self, columns: Iterable[str]) -> dict[str, str]:
-        """For each column with no `decimal` whose plain values can have one: SQL for whether its cell has a point."""
-        return {
-            column: f"(contains(c{at}, '.') AND NOT contains(c{at}, 'e') AND NOT contains(c{at}, 'E'))"
-            for column in columns
-            if (at := self.positions.get(column)) is not None and self.is_spelled(at)
-            if is_number((rule := self.rule(column)).kind) and rule.kind != "integer" and not rule.declared
-        }
-
-    @cached_property
-    def labels(self) -> dict[int, str]:
-        """The header's names by position, as a row that repeats them is known."""
-        return {} if self.file.reading.is_vouched else {at: _label(n) for at, n in enumerate(self.names) if n.strip()}
-
-    @cached_property
-    def last_labels(self) -> tuple[int, set[str]]:
-        """The position of the last name, and the texts there, in lower case, that call for a closer look."""
-        texts = {f"{space}{label}" for label in self.labels.values() for space in ("", " ")}
-        texts |= {self.names[at].lower() for at in self.labels}
-        last = max(self.labels, default=0)
-        return last, texts if last else texts | {f"{BOM}{q}{text}{q}" for text in texts for q in ("", '"')}
-
-    def repeats_header(self, line: int, cells: Sequence[str]) -> bool:
-        """Whether a row is the header again, as where files or pages were joined."""
-        last, telling = self.last_labels
-        if len(cells) != len(self.names) or cells[last].lower() not in telling:
-            return False
-        if any(_label(cell) for at, cell in enumerate(cells) if at not in self.labels):
-            return False
-        if len(self.labels) == 1:  # a list of words may well hold its own name in another letter case
-            return cells[last].strip(LABEL_PADDING) == self.names[last].strip(LABEL_PADDING)
-        again = [_label(cells[at]) for at in self.labels]
-        if sorted(again) != sorted(self.labels.values()):
-            return False
-        if again != list(self.labels.values()):
-            raise self.file.refused(
-                "the header comes again, in another order. Deliver the two tables as two files.", line
-            )
-        return True
-
-    def verify(self) -> None:  # noqa: B027
-        """Refuse a file that can be read, but shows signs of damage."""
-
-    def ignored(self) -> list[str]:
-        used = set(self.positions.values())
-        return [name.strip() for position, name in enumerate(self.names) if position not in used and name.strip()]
 
     def binary_columns(self) -> set[int]:
         """The positions of the columns that hold bytes which are not text."""
@@ -158,18 +125,198 @@ class Table(ABC):
         records = enumerate(islice(self.records(), max(wanted, default=0)), 1)
         return {number: record[0] for number, record in records if number in wanted}
 
+    def parser(self, column: str) -> ColumnParser:
+        is_key = column in self.options.key
+        return ColumnParser(self.options.fields[column], self.options, is_key, self.point_is_decimal, self.typed_dates)
+
+    # Reading in Python
+
+    def text_lines(self) -> Iterator[str]:
+        return self.db.closing(read_lines(self.file, self.path))
+
     def line(self, number: int) -> int:
         return self.lines([number])[number]
 
-    def marked_numbers(self) -> list[int]:
-        """The positions at which a stored number needs `numbers.typed`, or its point could be misread."""
-        rules = {position: self.rule(column) for column, position in self.positions.items()}
-        return [
-            position
-            for position, rule in rules.items()
-            if is_number(rule.kind) and (rule.field.decimal == "," or not self.lone_point)
-        ]
+    def cells_of(self, numbers: Collection[int]) -> Iterator[tuple[int, Sequence[str]]]:
+        """The numbers and cells of some records."""
+        records = enumerate(islice(self.records(), max(numbers, default=0)), 1)
+        return ((number, cells) for number, (_, cells, _) in records if number in numbers)
 
-    def shown(self, cell: str) -> str:
-        """A cell as its author knows it."""
+    def as_written(self, cell: str) -> str:
+        """A cell without the marks that reading added to it, for messages."""
         return cell.removesuffix("e0") if "." in cell and self.typed_numbers else cell.removesuffix(UNCOMPUTED)
+
+    def stored_number_positions(self) -> list[int]:
+        """The positions at which a number needs `stored_number`, or its point could be taken to group thousands."""
+        fields = {position: self.options.fields[column] for column, position in self.positions.items()}
+        return [at for at, f in fields.items() if is_number(f.type) and (f.decimal == "," or not self.point_is_decimal)]
+
+    # The header
+
+    def set_header(self, header: HeaderRow) -> None:
+        """Note where each declared column stands, or refuse a header that lacks one or has it twice."""
+        if not is_header(self.file, header.names):
+            raise no_header(self.file, [header])
+        self.names, self.positions = header.names, {}
+        for column, (first, *others) in _column_positions(self.file, header.names).items():
+            if others:
+                problem = f"columns {first + 1} and {others[0] + 1} of the header both stand for {column}."
+                raise self.file.refused(f"{problem} Rename one of them in the file.", header.line)
+            self.positions[column] = first
+
+    def ignored(self) -> list[str]:
+        """The names in the header that stand for no declared column."""
+        used = set(self.positions.values())
+        return [name.strip() for position, name in enumerate(self.names) if position not in used and name.strip()]
+
+    @cached_property
+    def labels(self) -> dict[int, str]:
+        """The header's names by position, trimmed and in lower case, for comparing rows with."""
+        return {} if self.options.is_vouched else {at: _label(n) for at, n in enumerate(self.names) if n.strip()}
+
+    @cached_property
+    def header_hint(self) -> tuple[int, set[str]]:
+        """A position, and the texts (in lower case) that a repeated header may have there. Most rows fail this test."""
+        texts = {f"{space}{label}" for label in self.labels.values() for space in ("", " ")}
+        texts |= {self.names[at].lower() for at in self.labels}
+        last = max(self.labels, default=0)
+        return last, texts if last else texts | {f"{BOM}{q}{text}{q}" for text in texts for q in ("", '"')}
+
+    def repeats_header(self, line: int, cells: Sequence[str]) -> bool:
+        """Whether a row is the header again, as where files or pages were joined."""
+        last, hints = self.header_hint
+        if len(cells) != len(self.names) or cells[last].lower() not in hints:
+            return False
+        if any(_label(cell) for at, cell in enumerate(cells) if at not in self.labels):
+            return False
+        if len(self.labels) == 1:  # a list of words may well hold its own name in another letter case
+            return cells[last].strip(LABEL_PADDING) == self.names[last].strip(LABEL_PADDING)
+        again = [_label(cells[at]) for at in self.labels]
+        if sorted(again) != sorted(self.labels.values()):
+            return False
+        if again != list(self.labels.values()):
+            raise self.file.refused(
+                "the header comes again, in another order. Deliver the two tables as two files.", line
+            )
+        return True
+
+    # SQL over the cells
+
+    def cell(self, column: str) -> str:
+        return f"c{self.positions[column]}" if column in self.positions else "''"
+
+    def over_cells(self, expression: str) -> str:
+        """A user's expression, in which declared names stand for their cells as text. It is NULL where it fails."""
+        columns = self.options.fields
+        texts = sql.listed(f"nullif({self.cell(column)}, '')" for column in columns)
+        return f"(SELECT try(({expression}\n)) FROM (SELECT {texts}) AS cells({sql.names(columns)}))"
+
+    def _meets(self, condition: str | None) -> str:
+        return f"coalesce(CAST({self.over_cells(condition)} AS BOOLEAN), false)" if condition else "false"
+
+    def is_trailer(self) -> str:
+        return self._meets(self.options.trailer.when if self.options.trailer else None)
+
+    def is_data(self) -> str:
+        return f"NOT ({self._meets(self.options.skip_when)} OR {self.is_trailer()})"
+
+    def decimal_points(self, columns: Iterable[str]) -> dict[str, str]:
+        """For each of the columns that has fractions and no declared `decimal`: whether its cell has a point."""
+        return {
+            column: f"(contains(c{at}, '.') AND NOT contains(c{at}, 'e') AND NOT contains(c{at}, 'E'))"
+            for column in columns
+            if (at := self.positions.get(column)) is not None and self.holds_text(at)
+            if is_number((parser := self.parser(column)).kind) and parser.kind != "integer" and not parser.declared
+        }
+
+    def value_names(self, columns: Collection[str]) -> dict[str, str]:
+        """Those of the columns that are read, each with the name that its typed value has until it is staged."""
+        read = (column for column in self.options.fields if column in columns)
+        return {column: f"v{number}" for number, column in enumerate(read)}
+
+    def in_types(self, types: Types) -> dict[str, str]:
+        """Each column's typed value in the model's type, which may be wider than the one it was read in."""
+        names = self.value_names(types)
+        return {column: f"CAST({names.get(column, 'NULL')} AS {in_duckdb(kind)})" for column, kind in types.items()}
+
+    def staged_rows(self, types: Types, values: str, condition: str = "true") -> str:
+        """A relation of typed values, as `Staged.rows`."""
+        columns = sql.listed(sql.aliased(self.in_types(types)), "_delivery_id", "_row")
+        return f"(SELECT {columns} FROM {values} WHERE {condition})"
+
+
+def is_blank(cells: Sequence[str]) -> bool:
+    return not (cells and cells[0] >= "!") and not "".join(cells).strip(" \t")
+
+
+def _label(name: str) -> str:
+    return name.strip(LABEL_PADDING).lower()
+
+
+@lru_cache(maxsize=4096)
+def folded(name: str) -> str:
+    """A name as headers are compared: letter case, spaces, hyphens and underscores make no difference."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+
+
+def _column_positions(file: File, names: Sequence[str]) -> dict[str, list[int]]:
+    """Where each declared column stands in a row of names. A name given as its `header` wins over its own."""
+    at: dict[str, list[int]] = {}
+    for position, name in enumerate(names[:MAX_COLUMNS]):
+        at.setdefault(folded(name), []).append(position)
+
+    def positions(column: str, field: Field) -> list[int]:
+        named = {position for header in field.headers for position in at.get(folded(header), [])}
+        return sorted(named) or at.get(folded(column), [])
+
+    return {column: places for column, field in file.reading.fields.items() if (places := positions(column, field))}
+
+
+def _missing(file: File, names: Sequence[str]) -> list[str]:
+    """The required columns that a row of names lacks; or all the columns, if it has none."""
+    fields, present = file.reading.fields, _column_positions(file, names)
+    required = [column for column, field in fields.items() if not field.optional and column not in present]
+    return required or ([] if present else list(fields))
+
+
+def is_header(file: File, names: Sequence[str]) -> bool:
+    if len(names) > MAX_COLUMNS:
+        raise file.refused(TOO_MANY_COLUMNS)
+    return not _missing(file, names)
+
+
+def likely_header(rows: Sequence[HeaderRow]) -> tuple[int, HeaderRow] | None:
+    """With no columns declared: how many rows have the usual width, and the first of them that is nearly full."""
+    filled = [row for row in rows if any(name.strip() for name in row.names)]
+    if not filled:
+        return None
+    widths = Counter(len(row.names) for row in filled)
+    width = max(widths, key=lambda width: (width > 1 and 4 * widths[width] >= len(filled), widths[width]))
+    usual = [row for row in filled if len(row.names) == width]
+    counts = [sum(bool(name.strip()) for name in row.names[1:]) for row in usual]  # an index column has no name
+    header = next(row for row, count in zip(usual, counts, strict=True) if count >= 0.75 * max(counts))
+    return (len(usual) if width > 1 else 0), header
+
+
+def fewest_cells(file: File) -> int:
+    """How many cells a row needs when columns go by position."""
+    return max((count for count, field in enumerate(file.reading.fields.values(), 1) if not field.optional), default=1)
+
+
+def no_header(file: File, candidates: Iterable[HeaderRow]) -> RefusedFile:
+    """The refusal of a file in which no row is the header. It describes the row that comes nearest."""
+    filled = [row for row in candidates if any(name.strip() for name in row.names)]
+    if not filled:
+        return empty_file(file)
+    line, names = max(filled, key=lambda row: (len(_column_positions(file, row.names)), -row.line, len(row.names)))
+    remedy = "Give the file's name for it as the column's `header`, or mark the column `optional`."
+    if any("\0" in name for name in names):
+        remedy = "If the file is UTF-16, set the source's `encoding`."
+    elif not _column_positions(file, names):
+        remedy += " If the file has no header, set `header: false`; for another separator, set `separator`."
+    listed = ", ".join(repr(name[:40]) for name in names[:30])
+    return file.refused(f"the header has no column {', '.join(_missing(file, names))}; it has {listed}. {remedy}", line)
+
+
+def empty_file(file: File) -> RefusedFile:
+    return file.refused("the file is empty. Deliver it again, or take it out of the landing folder.")

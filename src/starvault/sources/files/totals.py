@@ -1,121 +1,102 @@
-"""Notices a spreadsheet's totals and subtotals, which would otherwise load as data and double the sums."""
+"""Rows that sum up other rows.
 
+A declared `trailer` is compared with the file. An undeclared total or subtotal, as spreadsheets have them, would load
+as data and double the sums, so it refuses the file. Such a row holds only a label like "Total" and numbers, one of
+which is the sum of other rows.
+"""
+
+import math
 import re
 from collections.abc import Iterable
-from itertools import islice
-from typing import NamedTuple
+from decimal import Decimal
 
 from starvault import sql
-from starvault.engines.local import LocalDuckDB
+from starvault.errors import RefusedFile
 from starvault.model.read_options import ReadOptions
+from starvault.model.settings import Trailer
 from starvault.model.types import Types
-from starvault.sources.files import cells
-from starvault.sources.files.careful import Batch
-from starvault.sources.files.desk import StagingConnection
-from starvault.sources.files.formats import open_table
-from starvault.sources.files.spelling import let, matches
-from starvault.sources.files.staged import File
-from starvault.sources.files.table import Table
-from starvault.sources.files.values import SPACES, is_number
+from starvault.sources.files.table import FileTable
+from starvault.sources.files.validation import ValidatingReader
+from starvault.sources.files.values import SPACES, is_number, let, matches, number_formats
 
 _WORDS = r"(sub|grand)?tota(l|ls|le|li|les|al|ux|lt)|sum|summ?a|(zwischen|gesamt|end)?summe|(ins)?gesamt(ergebnis)?"
-WORD = re.compile(rf"(?i)(?<![a-z])(?:{_WORDS})(?![a-z])")
+TOTAL_WORD = re.compile(rf"(?i)(?<![a-z])(?:{_WORDS})(?![a-z])")
 _LABEL = rf"(?i)(^|\PL)({_WORDS})($|\PL)"
 _UNMISTAKABLE = r"(?i)\PL*((sub|sous|grand)[- ]?totals?|(zwischen|gesamt)summe)\PL*"  # may stand beside a group's name
 _NUMBER = r"[^\pL\d]*\d[^\pL]*([eE][-+]?\d+)?"
 
 
-class Total(NamedTuple):
-    record: int
-    column: str  # that holds a sum
+class UndeclaredTotal(RefusedFile):
+    """A file holds a total that neither `skip_when` nor `trailer` leaves out."""
 
 
-def _are_looked_for(reading: ReadOptions) -> bool:
-    kinds = (field.type for column, field in reading.fields.items() if column not in reading.key)
-    return cells.all_are_data(reading) and not reading.is_vouched and any(map(is_number, kinds))
+def _may_hold_totals(options: ReadOptions) -> bool:
+    kinds = (field.type for column, field in options.fields.items() if column not in options.key)
+    return not options.skips_rows and not options.is_vouched and any(map(is_number, kinds))
 
 
-def suspects(desk: StagingConnection, table: Table, types: Types, rows: str) -> set[int]:
-    """The deliveries with a staged row that may be a total. It is cheap, and spares most files `refuse`."""
-    reading = table.file.reading
-    if not _are_looked_for(reading):
+def deliveries_with_labels(table: FileTable, types: Types, rows: str) -> set[int]:
+    """The deliveries with a staged row that may be a total. This cheap test spares most files `find_totals`."""
+    if not _may_hold_totals(table.options):
         return set()
-    fields = {column: reading.fields[column] for column in table.positions if column in types}
-    own = {
-        column: sql.quote(column)
-        if field.default is None
-        else f"nullif({sql.quote(column)}, {table.rule(column).default()})"
-        for column, field in fields.items()
-        if not is_number(field.type)
-    }
-    texts = [f"CAST({value} AS VARCHAR)" for column, value in own.items() if fields[column].type == "text"]
-    no_others = sql.all_of(f"{value} IS NULL" for column, value in own.items() if fields[column].type != "text")
+    texts, others = [], []  # the values that are no numbers; a default stands for an empty cell
+    for column in table.positions:
+        if column in types and not is_number((parser := table.parser(column)).kind):
+            value = sql.quote(column)
+            value = value if parser.field.default is None else f"nullif({value}, {parser.default()})"
+            if parser.kind == "text":
+                texts.append(f"CAST({value} AS VARCHAR)")
+            else:
+                others.append(value)
     words = sql.balanced((f"CAST(coalesce({text} >= 'A', false) AS INTEGER)" for text in texts), "+") or "0"
+    # Only an unmistakable label, which starts with g, s or z, may stand beside a second word.
     initials = (f"(ascii({text}) | 32) IN ({sql.listed(str(ord(letter)) for letter in 'gsz')})" for text in texts)
-    has_initial = f"if({sql.any_of(initials)}, 1, 0)"  # of an unmistakable label; most rows are spared the pattern
     label = f"concat_ws(' ', {sql.listed(texts)})" if texts else "''"
     is_labelled = f"regexp_matches({label}, {sql.string(_LABEL)})"
-    if table.reads_undeclared and len(table.names) > len(table.positions) and not reading.key:
+    if table.reads_undeclared and len(table.names) > len(table.positions) and not table.options.key:
         is_labelled += f" OR {words} = 0"  # the label may be in a column that is left out
-    found = desk.rows(f"""
+    deliveries = table.db.rows(f"""
         SELECT DISTINCT _delivery_id FROM {rows}
-        WHERE CASE WHEN NOT {no_others} THEN false WHEN {words} > 1 + {has_initial} THEN false
-            ELSE {is_labelled} END""")
-    return {delivery_id for (delivery_id,) in found}
+        WHERE CASE WHEN NOT {sql.all_of(f"{value} IS NULL" for value in others)} THEN false
+            WHEN {words} > 1 + if({sql.any_of(initials)}, 1, 0) THEN false ELSE {is_labelled} END""")
+    return {delivery_id for (delivery_id,) in deliveries}
 
 
-def refuse(desk: StagingConnection, types: Types, table: Table) -> None:
-    for total in find(desk, types, table)[:1]:
-        raise table.file.refused(
-            f"the row is a total: its {total.column} is the sum of other rows. Set the source's `skip_when` or "
+def refuse_totals(table: FileTable, types: Types) -> None:
+    for record, column in find_totals(table, types)[:1]:
+        raise UndeclaredTotal(
+            table.file.name,
+            f"the row is a total: its {column} is the sum of other rows. Set the source's `skip_when` or "
             '`trailer` to leave it out, or `skip_when: "false"` to load it.',
-            table.line(total.record),
+            table.line(record),
         ) from None
 
 
-def find(desk: StagingConnection, types: Types, table: Table) -> list[Total]:
-    """The rows of only a label and numbers, one of which is a sum of other rows."""
-    reading = table.file.reading
-    if not _are_looked_for(reading):
+def find_totals(table: FileTable, types: Types) -> list[tuple[int, str]]:
+    """The number of each record that is a total, with a column in which it holds a sum."""
+    if not _may_hold_totals(table.options):
         return []
     positions = range(len(table.names)) if table.reads_undeclared else sorted(set(table.positions.values()))
-    batch = Batch(desk, types, [table], table.scan([table]), positions)
-    summed = [
-        c for c in batch.names if is_number(batch.rules[c].kind) and c not in reading.key and c in table.positions
-    ]
-    labelled, _ = desk.table(f"SELECT *, {_is_labelled(table, positions)} AS _is_labelled FROM {batch.records}")
-    if not desk.rows(f"SELECT 1 FROM {labelled} WHERE _is_labelled LIMIT 1"):
+    reader, db = ValidatingReader([table], types, positions), table.db
+    labelled, _ = db.table(f"SELECT *, {_is_labelled(table, positions)} AS _is_labelled FROM {reader.records}")
+    if not db.rows(f"SELECT 1 FROM {labelled} WHERE _is_labelled LIMIT 1"):
         return []
     totals = []
-    for column in summed:
-        number = f"CAST({batch.value(column, batch.text(column))} AS DOUBLE)"
-        sums = _sums(f"(SELECT _record, _is_labelled, {number} AS n FROM {labelled})")
-        totals += [Total(record, column) for (record,) in desk.rows(sums)]
+    for column, parser in reader.parsers.items():
+        if is_number(parser.kind) and not parser.is_key and column in table.positions:
+            numbers = f"(SELECT _record, _is_labelled, CAST({reader.value(column)} AS DOUBLE) AS n FROM {labelled})"
+            totals += [(record, column) for (record,) in db.rows(_sums(numbers))]
     return sorted(totals)
 
 
-def total_labels(local: LocalDuckDB, types: Types, file: File) -> set[tuple[str, str]]:
-    """The labels of a file's totals, each after its column."""
-    with StagingConnection(local) as desk:
-        table = open_table(desk, file)
-        records = {total.record for total in find(desk, types, table)}
-        return {
-            (column, row[position])
-            for record, (_, row, _) in enumerate(islice(table.records(), max(records, default=0)), 1)
-            if record in records
-            for column, position in table.positions.items()
-            if position < len(row) and WORD.search(row[position])
-        }
-
-
-def _is_labelled(table: Table, positions: Iterable[int]) -> str:
+def _is_labelled(table: FileTable, positions: Iterable[int]) -> str:
     """Whether a record holds nothing but a label and numbers. A key or a date is not a number."""
-    rules = {position: table.rule(column) for column, position in table.positions.items()}
-    empty = sql.listed(map(sql.string, ("", *table.file.reading.nulls)))
+    parsers = {position: table.parser(column) for column, position in table.positions.items()}
+    empty = sql.listed(map(sql.string, ("", *table.options.nulls)))
     words = []
     for position in positions:
-        cell, rule = f"trim(c{position}, {SPACES})", rules.get(position)
-        never_number = rule and not is_number(rule.kind) and (rule.is_key or rule.kind != "text")
+        cell, parser = f"trim(c{position}, {SPACES})", parsers.get(position)
+        never_number = parser and not is_number(parser.kind) and (parser.is_key or parser.kind != "text")
         is_word = "true" if never_number else f"NOT {matches(cell, _NUMBER)}"
         words.append(f"CASE WHEN {cell} NOT IN ({empty}) AND {is_word} THEN {cell} END")
     fits = f"""CASE len(words) WHEN 1 THEN regexp_matches(words[1], {sql.string(_LABEL)})
@@ -142,3 +123,40 @@ def _sums(numbers: str) -> str:
         WHERE _is_labelled
         QUALIFY (n <> 0 OR size_above > 0 AND abs(above) < 1e-12 * size)
             AND {sql.any_of(f"abs(n - ({total})) < 1e-12 * size" for total in sums)}"""
+
+
+def check_trailers(reader: ValidatingReader, trailer: Trailer) -> None:
+    """Refuse a file unless it has one trailer, whose row count and sums are those of its data rows."""
+    figures = {"number of rows": (trailer.rows, "count(*)")} if trailer.rows else {}  # as stated, and as computed
+    for column, expression in trailer.sums.items():
+        if column in reader.names:
+            figures[f"sum of {column}"] = expression, f"sum({reader.value(column)})"
+    totals = sql.listed("_delivery_id", (total for _, total in figures.values()))
+    computed = {row[0]: row[1:] for row in reader.db.rows(f"SELECT {totals} FROM {reader.rows} GROUP BY _delivery_id")}
+    trailers = reader.db.rows(f"""
+        SELECT {sql.listed("_delivery_id, _record", (_stated(reader.first, e) for e, _ in figures.values()))}
+        FROM {reader.records} WHERE {reader.first.is_trailer()} ORDER BY _record""")
+    remedy = "The file may be cut short or altered; deliver it again."
+    for delivery_id, table in reader.tables.items():
+        own = [row[1:] for row in trailers if row[0] == delivery_id]
+        if not own:
+            raise table.file.refused(f"its trailer is missing: no row has {trailer.when}. {remedy}")
+        if len(own) > 1:
+            raise table.file.refused(f"this is a second trailer. {remedy}", table.line(own[1][0]))
+        record, *stated = own[0]
+        actual = computed.get(delivery_id, [0] * len(figures))
+        for figure, (text, *numbers), total in zip(figures, stated, actual, strict=True):
+            if not any(number and _agrees(Decimal(number), total or 0) for number in numbers):
+                claim = f"the trailer gives the {figure} as {table.as_written(text or 'nothing')}"
+                raise table.file.refused(f"{claim}, but it is {total or 0}. {remedy}", table.line(record))
+
+
+def _stated(table: FileTable, expression: str) -> str:
+    """A list of a trailer's figure as text, and the number that it is in each format."""
+    text = f"trim(CAST({table.over_cells(expression)} AS VARCHAR), {SPACES})"
+    numbers = sql.listed(format.read("figure") for format in number_formats(None, point_is_decimal=False))
+    return f"(SELECT [figure, {numbers}] FROM (SELECT {text} AS figure))"
+
+
+def _agrees(stated: Decimal, total: Decimal | float) -> bool:
+    return math.isclose(stated, total, rel_tol=1e-9, abs_tol=1e-9) if isinstance(total, float) else stated == total

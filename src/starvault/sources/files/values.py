@@ -1,30 +1,44 @@
-"""The rules that turn a cell's text into a typed value, as SQL. They serve every format."""
+"""The SQL that turns a cell's text into a typed value, for every kind of file.
 
+Each function takes SQL for a text and returns SQL. A value is NULL unless its type holds it exactly: nothing is
+rounded. A *plain* value, such as -1234.5 or 2026-01-31, has one meaning whatever else its column holds, and is cheap to
+cast. Any other is read in a `ValueFormat`, which the model declares or `validation` detects from the whole column.
+"""
+
+import datetime as dt
+import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from starvault import sql
 from starvault.model.read_options import Field, ReadOptions
-from starvault.model.types import in_duckdb
-from starvault.sources.files import numbers, times
-from starvault.sources.files.spelling import Spelling, is_among, let
+from starvault.model.types import digits, in_duckdb
 
 SPACES = sql.string(" \t\r\n\u00a0\u202f")
 _TRUE, _FALSE = "'true', 'yes', 'y', 't', '1'", "'false', 'no', 'n', 'f', '0'"
 
 
-def is_number(kind: str) -> bool:
-    return kind not in ("text", "boolean", "date", "timestamp")
+class ValueFormat(NamedTuple):
+    """One way to write dates or numbers."""
+
+    example: str
+    read: Callable[[str], str]  # SQL for what a text means, or NULL if it is not written this way
+    setting: str | None = None  # the `format` or `decimal` that chooses it, if it can be taken for another
+    short_year: bool = False
+    to_plain: Callable[[str], str] | None = None  # cheap SQL that rewrites its commonest form as a plain value
 
 
 @dataclass(frozen=True)
-class Rule:
-    """How one column of one kind of file is read."""
+class ColumnParser:
+    """How the cells of one column are typed."""
 
     field: Field
-    is_key: bool
-    reading: ReadOptions
-    lone_point: bool
-    typed_dates: bool
+    options: ReadOptions
+    is_key: bool = False
+    point_is_decimal: bool = False  # the file's kind settles that 1.234 is not 1234
+    typed_dates: bool = False  # the file stores dates, which come as ISO 8601 whatever the column's `format`
 
     @property
     def kind(self) -> str:
@@ -40,7 +54,7 @@ class Rule:
 
     @property
     def setting(self) -> str:
-        """The setting that chooses among the spellings."""
+        """The name of the setting that declares the column's format."""
         return "format" if self.is_time else "decimal"
 
     @property
@@ -50,84 +64,335 @@ class Rule:
 
     @property
     def nulls(self) -> tuple[str, ...]:
-        return self.reading.nulls if self.field.nulls is None else self.field.nulls
+        return self.options.nulls if self.field.nulls is None else self.field.nulls
 
-    @property
-    def timezone(self) -> str:
-        return self.field.timezone or self.reading.timezone
-
-    def spellings(self) -> list[Spelling]:
+    def formats(self) -> list[ValueFormat]:
+        """The formats that the column may have: just one if it is declared, and none for text or booleans."""
         if self.is_time:
-            return times.spellings(self.field.format, self.field.years_from, self.typed_dates)
-        return numbers.spellings(self.field.decimal, self.lone_point) if is_number(self.kind) else []
-
-    def _trimmed(self, cell: str) -> str:
-        if self.kind != "text":
-            bare = f"{cell} BETWEEN '!' AND '~' AND right({cell}, 1) BETWEEN '!' AND '~'"
-            return f"CASE WHEN {bare} THEN {cell} ELSE trim({cell}, {SPACES}) END"  # trim is slow
-        return f"trim({cell})" if self.is_key or self.field.trim else cell
-
-    def _is_empty(self, text: str) -> str:
-        return is_among(text, ("", *self.nulls))
+            return _day_formats(self.field.format, self.field.years_from, self.typed_dates)
+        return number_formats(self.field.decimal, self.point_is_decimal) if is_number(self.kind) else []
 
     def text(self, cell: str) -> str:
-        """The cell's text, or NULL if it counts as empty."""
-        text = self._trimmed(cell)
-        if not self.nulls:
-            return f"nullif({text}, '')"
-        return f"CASE WHEN NOT ({self._is_empty(text)}) THEN {text} END"
+        """The cell's trimmed text, or NULL if it counts as empty."""
+        if self.kind == "text":
+            text = f"trim({cell})" if self.is_key or self.field.trim else cell
+        else:
+            is_bare = f"{cell} BETWEEN '!' AND '~' AND right({cell}, 1) BETWEEN '!' AND '~'"
+            text = f"CASE WHEN {is_bare} THEN {cell} ELSE trim({cell}, {SPACES}) END"  # trim is slow
+        return f"CASE WHEN NOT ({self._is_empty(text)}) THEN {text} END" if self.nulls else f"nullif({text}, '')"
 
     def default(self) -> str:
         default = self.field.default
         return f"CAST({'NULL' if default is None else sql.string(default)} AS {in_duckdb(self.kind)})"
 
-    def value(self, text: str, spelling: Spelling) -> str:
-        """The value of a text in a spelling, or NULL if it is bad."""
-        if not spelling.to_plain:
-            return self._in_full(text, spelling)
-        quickly = let("plain", spelling.to_plain(text), self._as_plain("plain", lone_point=True))
-        return f"coalesce({quickly}, {self._in_full(text, spelling)})"
-
-    def _as_plain(self, text: str, lone_point: bool) -> str:
-        if self.is_time:
-            return times.plain(text, self.kind, self.timezone)
-        return numbers.plain(text, self.kind, lone_point)
-
-    def _in_full(self, text: str, spelling: Spelling) -> str:
-        zone, format = self.timezone, self.field.format
-        if not self.is_time:
-            number = spelling.read(text)
-            if self.is_whole and not self.reading.is_vouched:
-                number = let("whole", number, f"CASE WHEN NOT {numbers.is_shortened('whole')} THEN whole END")
-            return numbers.held(number, self.kind)
-        if not format or not times.has_clock(format):
-            return times.read(text, spelling, self.kind, zone)
-        whole = times.read_whole(text, format, self.field.years_from, self.kind, zone)
-        iso = times.spellings(None, None, False)[0]
-        return f"coalesce({whole}, {times.read(text, iso, self.kind, zone)})" if self.typed_dates else whole
-
     def plain(self, text: str) -> str:
-        """The value of a text whose reading does not depend on the rest of its column; else NULL."""
+        """The value of a text whose meaning does not depend on the rest of its column; else NULL."""
         if self.kind == "text":
             return text
         if self.kind == "boolean":
             any_case = f"CASE WHEN lower({text}) IN ({_TRUE}) THEN true WHEN lower({text}) IN ({_FALSE}) THEN false END"
             return f"CASE {text} WHEN 'true' THEN true WHEN 'false' THEN false ELSE {any_case} END"
         if not self.declared:
-            return self._as_plain(text, self.lone_point)
-        (spelling,) = self.spellings()
-        if spelling.short_year and self.field.years_from is None:
+            return self._cast_plain(text, self.point_is_decimal)
+        (format,) = self.formats()
+        if format.short_year and self.field.years_from is None:
             return f"CAST(NULL AS {in_duckdb(self.kind)})"
-        return self.value(text, spelling)
+        return self.value(text, format)
 
-    def proved(self, cell: str) -> str:
-        """The value of a plain cell. Any other cell stops the statement."""
-        stop = "error('not plain')"
-        empty = stop if self.is_key and self.field.default is None else self.default()
+    def plain_or_fail(self, cell: str) -> str:
+        """The value of a plain or empty cell. Any other cell, or an empty key, stops the statement."""
+        stop, has_default = "error('not plain')", self.field.default is not None
+        empty = stop if self.is_key and not has_default else self.default()
         if self.kind == "text":
-            return (
-                f"coalesce({self.text(cell)}, {empty})"
-                if self.is_key or self.field.default is not None
-                else self.text(cell)
-            )
+            return f"coalesce({self.text(cell)}, {empty})" if self.is_key or has_default else self.text(cell)
         return f"CASE WHEN {self._is_empty(cell)} THEN {empty} ELSE coalesce({self.plain(cell)}, {stop}) END"
+
+    def value(self, text: str, format: ValueFormat) -> str:
+        """The value of a text in a format, or NULL if it is bad."""
+        if not format.to_plain:
+            return self._parse(text, format)
+        shortcut = let("plain", format.to_plain(text), self._cast_plain("plain", point_is_decimal=True))
+        return f"coalesce({shortcut}, {self._parse(text, format)})"
+
+    def _is_empty(self, text: str) -> str:
+        return is_among(text, ("", *self.nulls))
+
+    @property
+    def _zone(self) -> str:
+        return self.field.timezone or self.options.timezone
+
+    def _cast_plain(self, text: str, point_is_decimal: bool) -> str:
+        if self.is_time:
+            return _plain_time(text, self.kind, self._zone)
+        return _plain_number(text, self.kind, point_is_decimal)
+
+    def _parse(self, text: str, format: ValueFormat) -> str:
+        if not self.is_time:
+            number = format.read(text)
+            if self.is_whole and not self.options.is_vouched:
+                number = let("whole", number, f"CASE WHEN NOT {_has_lost_digits('whole')} THEN whole END")
+            return _exact_number(number, self.kind)
+        if not self.declared or not re.search("%-?[HIMSXTc]", self.declared):
+            return _day_with_clock(text, format.read, self.kind, self._zone)
+        # The declared format covers the clock time too.
+        offset = "0" if re.search("%[zZ]|Z$", self.declared) else _NO_OFFSET
+        time = _exact_time(_strptime(text, [self.declared], self.field.years_from), offset, self.kind, self._zone)
+        return (
+            f"coalesce({time}, {_day_with_clock(text, _iso_day, self.kind, self._zone)})" if self.typed_dates else time
+        )
+
+
+def is_number(kind: str) -> bool:
+    return kind not in ("text", "boolean", "date", "timestamp")
+
+
+def matches(text: str, pattern: str) -> str:
+    return f"regexp_full_match({text}, {sql.string(pattern)})"
+
+
+def is_among(text: str, texts: Collection[str]) -> str:
+    """Like IN, which DuckDB turns into a join from six values on, after which a file's rows are out of order."""
+    listed = sql.listed(map(sql.string, texts))
+    return f"{text} IN ({listed})" if len(texts) < 6 else f"list_position([{listed}], {text}) IS NOT NULL"
+
+
+def let(name: str, value: str, body: str) -> str:
+    """An expression in which `name` stands for a value that is computed once."""
+    return f"list_transform([{value}], lambda {name}: {body})[1]"
+
+
+# Numbers
+
+_MINUS = "\u2212"
+_GAPS = " \u00a0\u202f'\u2019"  # between thousands
+_EXPONENT = r"[eE][-+]?\d{1,3}"
+_EXCEL_EXPONENT_FROM = 12  # digits, from which Excel writes a number with an exponent
+_MAY_BE_THOUSANDS = r"[^\d.]*[1-9]\d{0,2}\.\d{3}[^\d.,]*"  # as 1.234
+
+
+def number_formats(decimal: str | None, point_is_decimal: bool) -> list[ValueFormat]:
+    """The formats with a decimal point and with a decimal comma, or the one that `decimal` names."""
+
+    def read(mark: str) -> Callable[[str], str]:
+        return partial(_read_number, mark=mark, point_is_decimal=point_is_decimal and not decimal)
+
+    point = ValueFormat("1,234.50", read("."), ".", to_plain=str)
+    comma = ValueFormat("1.234,50", read(","), ",", to_plain=lambda t: f"replace(replace({t}, '.', '?'), ',', '.')")
+    return [format for format in (point, comma) if decimal in (None, format.setting)]
+
+
+def stored_number(number: str) -> str:
+    """The cell for a number that a file stores as one. An exponent makes its point the decimal mark in any format."""
+    return f"{number}e0" if "." in number and "e" not in number.lower() else number
+
+
+def _plain_number(text: str, kind: str, point_is_decimal: bool) -> str:
+    """The value of a number that is written as programs write it, and cannot be read another way; else NULL."""
+    _, scale = digits(kind) or (0, 0)
+    cast = f"TRY_CAST({text} AS {in_duckdb(kind)})"
+    if kind == "float":
+        fits, cast = matches(text, r"-?\d{1,99}(\.\d+)?([eE][-+]?\d\d?)?"), f"{cast} + 0.0"
+    else:
+        fits = matches(text, rf"-?\d+(\.\d{{1,{scale}}}0*)?" if scale else r"-?\d+")
+    if kind != "integer" and not point_is_decimal:
+        fits += f" AND NOT {matches(text, _MAY_BE_THOUSANDS)}"
+    return f"CASE WHEN {fits} THEN {cast} END"
+
+
+def _read_number(text: str, mark: str, point_is_decimal: bool) -> str:
+    """A number whose decimal mark is `mark`, rewritten with only digits, a sign, a point and an exponent."""
+    group = "." if mark == "," else ","
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:(?:[{group}]\d{{3}})+|(?:[{_GAPS}]\d{{3}})+)"
+    if mark == ".":
+        whole += r"|[1-9]\d?(?:,\d\d)+,\d{3}"  # lakhs and crores
+    unsigned = rf"(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+|\d+(?:[{mark}]\d*)?{_EXPONENT})"
+    fits = matches(text, rf"[-+{_MINUS}]?{unsigned}|{unsigned}-|\({unsigned}\)")
+    if mark == "," and point_is_decimal:
+        fits += f" AND NOT {matches(text, _MAY_BE_THOUSANDS)}"
+    negative = f"regexp_matches({text}, '^[-({_MINUS}]|-$')"
+    bare = f"translate(trim({text}, '-+(){_MINUS}'), {sql.string(mark + group + _GAPS)}, '.')"
+    scientific = matches(text, rf"-?\d+\.\d+{_EXPONENT}")
+    return f"CASE WHEN {scientific} THEN {text} WHEN {fits} THEN if({negative}, '-', '') || {bare} END"
+
+
+def _exact_number(number: str, kind: str) -> str:
+    """A number from `_read_number` in a type; NULL unless the type holds it exactly."""
+    if kind == "float":
+        return let("f", f"TRY_CAST({number} AS DOUBLE)", "CASE WHEN isfinite(f) THEN f + 0.0 END")
+    _, scale = digits(kind) or (0, 0)
+    exact = matches("exact", rf"-?\d*(\.\d{{0,{scale}}}0*)?")
+    trimmed = r"regexp_replace(regexp_replace(exact, '^(-?)\.', '\10.'), '\.0*$|(\.\d*[1-9])0*$', '\1')"
+    cast = f"CASE WHEN {exact} THEN TRY_CAST({trimmed} AS {in_duckdb(kind)}) END"
+    return let("exact", let("number", number, _without_exponent("number")), cast)
+
+
+def _without_exponent(number: str) -> str:
+    """The same digits, with the point moved."""
+    parts = rf"regexp_extract({number}, '(-?)(\d*)\.?(\d*)[eE](.*)', ['sign', 'whole', 'part', 'power'])"
+    zeros = "repeat('0', abs(CAST(e.power AS INTEGER)))"
+    point = "length(e.whole) + CAST(e.power AS INTEGER) + abs(CAST(e.power AS INTEGER))"
+    moved = let(
+        "padded",
+        f"{zeros} || e.whole || e.part || {zeros}",
+        f"e.sign || '0' || ltrim(left(padded, {point}), '0') || '.' || substr(padded, {point} + 1)",
+    )
+    return f"CASE WHEN contains(lower({number}), 'e') THEN {let('e', parts, moved)} ELSE {number} END"
+
+
+def _has_lost_digits(number: str) -> str:
+    """Whether an exponent stands for some digits of a long number, as when a spreadsheet writes 1.23457E+15."""
+    written = f"length(ltrim(regexp_replace({number}, '[eE].*|\\D', '', 'g'), '0'))"
+    least = f"TRY_CAST('1e' || greatest({written}, {_EXCEL_EXPONENT_FROM - 1}) AS DOUBLE)"
+    return f"if(contains(lower({number}), 'e'), abs(TRY_CAST({number} AS DOUBLE)) >= {least}, false)"
+
+
+# Dates and times. A value is a day, in one of several formats, and perhaps a clock time with an offset.
+
+_ZONE = r"Z|UTC|GMT|(?:UTC|GMT)?[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?"
+_CLOCK_WITH_COLONS = r"(?:T|,? +)\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
+_CLOCK_WITHOUT_COLONS = r"T\d\d(?:\d\d(?:\d\d(?:[.,]\d+)?)?)?"
+_CLOCK = rf"(?:(?i:{_CLOCK_WITH_COLONS})|(\d){_CLOCK_WITHOUT_COLONS})(?i:\pZ?(?:[AP]M)? ?(?:{_ZONE})?)$"
+_CLOCK_PARTS = r"^\D*(\d\d?):?(\d\d)?:?(\d\d)?[.,]?(\d*)\pZ?([AP]M)? ?[A-Z]*([+-]?)(\d\d)?:?(\d\d)?$"
+_ISO = {
+    "%Y-%m-%d": r"\d{4}-\d\d-\d\d",
+    "%Y%m%d": r"\d{8}",
+    "%G-W%V-%u": r"\d{4}-W\d\d-\d",
+    "%GW%V%u": r"\d{4}W\d{3}",
+    "%Y-%j": r"\d{4}-\d{3}",
+}
+_NUMERIC = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y")
+_SHORT_YEAR = ("%d.%m.%y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d")
+_EXAMPLE = dt.date(2026, 1, 31)
+_NO_OFFSET = "CAST(NULL AS BIGINT)"
+_FIRST, _LAST = "TIMESTAMP '0001-01-01'", "TIMESTAMP '9999-12-31 23:59:59.999999'"
+
+
+def _day_formats(format: str | None, years_from: int | None, typed_dates: bool) -> list[ValueFormat]:
+    """The formats of a day, or the one that `format` names. Each reads as a timestamp."""
+    if format:
+
+        def read(day: str) -> str:
+            parsed = _strptime(day, [format], years_from)
+            return f"coalesce({_iso_day(day)}, {parsed})" if typed_dates and "%Y-%d" not in format else parsed
+
+        return [ValueFormat(format, read, format, "%y" in format, _to_plain(format))]
+
+    def numeric(format: str) -> ValueFormat:
+        example = "2026-1-31" if format in _ISO else _EXAMPLE.strftime(format)
+        read = partial(_numeric_day, format=format, years_from=years_from)
+        return ValueFormat(
+            example, read, None if format.startswith("%Y") else format, "%y" in format, _to_plain(format)
+        )
+
+    return [
+        ValueFormat("2026-01-31", _iso_day, to_plain=str),
+        *map(numeric, _NUMERIC),
+        ValueFormat("31 Jan 2026", partial(_day_with_month_name, year="%Y", years_from=None)),
+        *map(numeric, _SHORT_YEAR),
+        ValueFormat("31 Jan 26", partial(_day_with_month_name, year="%y", years_from=years_from), short_year=True),
+    ]
+
+
+def _plain_time(text: str, kind: str, zone: str) -> str:
+    """The value of the commonest forms of ISO 8601, which DuckDB casts rightly; else NULL."""
+    day = r"[1-9]\d{3}-\d\d-\d\d"
+    if kind == "date":
+        return f"CASE WHEN {matches(text, day)} THEN TRY_CAST({text} AS DATE) END"
+    clock = r"[ T]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,6})?"
+    with_offset = matches(text, rf"[12]\d{{3}}-\d\d-\d\d{clock}(Z|[+-](0\d|1[0-4])(:[0-5]\d)?)")
+    return f"""CASE WHEN {matches(text, f"{day}({clock})?")} THEN {_in_utc(f"TRY_CAST({text} AS TIMESTAMP)", zone)}
+        WHEN {with_offset} THEN make_timestamp(epoch_us(TRY_CAST({text} AS TIMESTAMPTZ))) END"""
+
+
+def day_of(text: str) -> str:
+    """A text without its clock time."""
+    return rf"regexp_replace({text}, {sql.string(_CLOCK)}, '\1')"
+
+
+def _day_with_clock(text: str, read_day: Callable[[str], str], kind: str, zone: str) -> str:
+    """The value of a day and its clock time, if it has one."""
+    names = ["hour", "minute", "second", "fraction", "am_pm", "sign", "zone_hour", "zone_minute"]
+    hour, minute, second, zone_hour, zone_minute = (
+        f"CAST('0' || c.{name} AS BIGINT)" for name in ("hour", "minute", "second", "zone_hour", "zone_minute")
+    )
+    seconds = f"3600 * if(c.am_pm = '', {hour}, {hour} % 12 + if(c.am_pm = 'PM', 12, 0)) + 60 * {minute} + {second}"
+    micros = f"1000000 * ({seconds}) + CAST(rpad(c.fraction, 6, '0') AS BIGINT)"
+    is_valid = f"""{minute} < 60 AND {second} < 60 AND length(rtrim(c.fraction, '0')) <= 6
+        AND if(c.am_pm = '', {micros} <= 86400000000, {hour} BETWEEN 1 AND 12)"""
+    local = _clamped(f"CASE WHEN {is_valid} THEN {read_day('day')} + to_microseconds({micros}) END")
+    offset = f"""CASE WHEN c.sign <> '' OR regexp_matches(clock, '(Z|UTC|GMT)$')
+        THEN if(c.sign = '-', -1, 1) * (60 * {zone_hour} + {zone_minute}) END"""
+    value = let("c", f"regexp_extract(clock, '{_CLOCK_PARTS}', {names})", _exact_time(local, offset, kind, zone))
+    with_clock = let("clock", f"upper(substr({text}, length(day) + 1))", value)
+    at_midnight = _exact_time(read_day("day"), _NO_OFFSET, kind, zone)
+    return let("day", day_of(text), f"CASE WHEN day = {text} THEN {at_midnight} ELSE {with_clock} END")
+
+
+def _strptime(text: str, formats: list[str], years_from: int | None) -> str:
+    """strptime made strict. By itself it takes `26` for the year 26, `epoch` for a date, and 2026111 for either day."""
+    format, time = formats[0], "t"
+    checks = [f"regexp_matches({text}, '\\d')", f"t >= {_FIRST}"]
+    if "%Y" in format:
+        checks.append(f"(year(t) >= 1000 OR contains({text}, lpad(CAST(year(t) AS VARCHAR), 4, '0')))")
+    if re.fullmatch("(%[YymdHMS])+", format):
+        checks.append(f"strftime(t, '{format}') = {text}")
+    if "%y" in format and years_from is not None:
+        time = f"t + to_years(CAST({years_from} + (year(t) + 10000 - {years_from}) % 100 - year(t) AS INTEGER))"
+        checks.append(f"day({time}) = day(t)")  # 1900 had no 29 February
+    parsed = f"CAST(try_strptime({text}, [{sql.listed(map(sql.string, formats))}]) AS TIMESTAMP)"
+    return let("t", parsed, f"CASE WHEN NOT isfinite(t) THEN NULL WHEN {sql.all_of(checks)} THEN {time} END")
+
+
+def _iso_day(day: str) -> str:
+    def form(format: str) -> str:
+        """Written back, the day must be the same: strptime runs on past a year's last week."""
+        same = f"strftime(t, '{format}') = {day}" if format != "%Y-%m-%d" else "true"
+        return let("t", f"try_strptime({day}, '{format}')", f"CASE WHEN t >= {_FIRST} AND {same} THEN t END")
+
+    return f"CASE {' '.join(f'WHEN {matches(day, shape)} THEN {form(format)}' for format, shape in _ISO.items())} END"
+
+
+def _numeric_day(day: str, format: str, years_from: int | None) -> str:
+    shape = re.sub("%[dm]", r"\\d\\d?", re.escape(format)).replace("%Y", r"\d{4}").replace("%y", r"\d\d")
+    return f"CASE WHEN {matches(day, shape)} THEN {_strptime(day, [format], years_from)} END"
+
+
+def _day_with_month_name(day: str, year: str, years_from: int | None) -> str:
+    shape = r"(?i)(\d\d?(st|nd|rd|th|\.)?[ /-]?[a-z]{3,9}\.?,?[ /-]?|[a-z]{3,9}\.?[ -]\d\d?(st|nd|rd|th)?(, ?|[ -]))"
+    shape += r"\d{4}" if year == "%Y" else r"\d\d"
+    words = rf"array_to_string(regexp_extract_all(lower({day}), '\d+|[a-z]{{3,}}'), ' ')"
+    formats = [f"{order} {year}" for order in ("%d %b", "%d %B", "%b %d", "%B %d")]
+    parsed = let("words", rf"regexp_replace({words}, 'sept\b', 'sep')", _strptime("words", formats, years_from))
+    return f"CASE WHEN {matches(day, shape)} THEN {parsed} END"
+
+
+def _to_plain(format: str) -> Callable[[str], str] | None:
+    """Moves the digits of a padded day into the order of ISO 8601."""
+    if format not in _NUMERIC:
+        return None
+    mask = format.replace("%Y", "YYYY").replace("%m", "mm").replace("%d", "dd")
+    like = re.sub("[Ymd]", "_", mask)
+
+    def rewrite(text: str) -> str:
+        year, month, day = (f"substr({text}, {mask.index(part) + 1}, {mask.count(part)})" for part in "Ymd")
+        return f"CASE WHEN {text} LIKE '{like}%' THEN concat({year}, '-', {month}, '-', {day}, substr({text}, 11)) END"
+
+    return rewrite
+
+
+def _exact_time(local: str, offset: str, kind: str, zone: str) -> str:
+    """A local time as a date, or as a timestamp in UTC. `offset` is in minutes; if it is NULL, `zone` applies."""
+    if kind == "date":
+        midnight = f"local = date_trunc('day', local) AND coalesce({offset}, 0) = 0"
+        return let("local", local, f"CASE WHEN {midnight} THEN CAST(local AS DATE) END")
+    by_offset = _clamped(f"local - to_minutes({offset})")
+    return let("local", local, f"CASE WHEN {offset} IS NULL THEN {_in_utc('local', zone)} ELSE {by_offset} END")
+
+
+def _in_utc(local: str, zone: str) -> str:
+    return local if zone == "UTC" else _clamped(f"timezone('UTC', timezone({sql.string(zone)}, {local}))")
+
+
+def _clamped(time: str) -> str:
+    """A zone can push the end of time, which many systems write for `never`, into the year 10000."""
+    return let("utc", time, f"CASE WHEN utc > {_LAST} THEN {sql.MAX} WHEN utc < {_FIRST} THEN {_FIRST} ELSE utc END")

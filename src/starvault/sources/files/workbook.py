@@ -1,96 +1,65 @@
-"""Excel workbooks."""
+"""Excel workbooks (xlsx): a zip archive of XML parts, one for each sheet.
+
+calamine reads the values. It tells nothing of formulas or number formats, and it allocates a sheet up to its farthest
+cell, so `_Package` looks at the XML for those and hands calamine a copy with only the sheets that are needed.
+"""
 
 import datetime as dt
-from collections.abc import Collection, Container, Iterator
-from contextlib import suppress
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
-from python_calamine import CalamineSheet, MergedCellsNotLoaded
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, MergedCellsNotLoaded
 
 from starvault.errors import RefusedFile
-from starvault.sources.files import header, limits, number_formats, numbers
-from starvault.sources.files.desk import StagingConnection
-from starvault.sources.files.header import Candidate
-from starvault.sources.files.package import NO_RESULT, Package, Sheet
-from starvault.sources.files.staged import File
-from starvault.sources.files.table import UNCOMPUTED, Kept, Passage, Record, Table, is_blank
+from starvault.sources.files import table
+from starvault.sources.files.connection import StagingConnection
+from starvault.sources.files.file import File
+from starvault.sources.files.table import UNCOMPUTED, FileTable, HeaderRow, KeptCells, OutsideRow, Record, is_blank
+from starvault.sources.files.values import stored_number
 
+MAX_WORKBOOK_BYTES = 2**30  # unpacked
+MAX_SHEET_CELLS = 50_000_000  # rows times columns
+_NO_RESULT = "\ue000"  # stands for UNCOMPUTED in XML, which cannot hold a NUL
 _FORMATS = {dt.datetime: "yyyy-mm-dd hh:mm:ss", dt.date: "yyyy-mm-dd", dt.time: "hh:mm:ss", dt.timedelta: "[h]:mm:ss"}
 
 
-def _cell(value: object) -> str:
-    """A value as text. A number has the 15 digits that Excel shows, so that 0.1 + 0.2 is 0.3."""
-    if type(value) is float:
-        return repr(value).removesuffix(".0") if value.is_integer() else f"{value:.15g}"
-    return str(value).lower() if type(value) is bool else str(value)
+class _Sheet(NamedTuple):
+    name: str
+    part: str | None  # None for a chart, or anything else that has no cells
+    is_visible: bool
 
 
-def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[Any]]]:
-    """Numbered rows, from cell A1. calamine leaves out the empty columns on the left."""
-    if sheet.start:
-        margin = [""] * sheet.start[1]
-        for line, row in enumerate(sheet.iter_rows(), 1):
-            yield line, margin + row
-
-
-def _filled_down(sheet: CalamineSheet, codes: Container[int]) -> Iterator[tuple[int, list[Any]]]:
-    """Rows in which a cell that is merged downwards holds for each. A number counts once, unless it is a code."""
-    starts: dict[int, list[tuple[int, int]]] = {}
-    with suppress(MergedCellsNotLoaded):  # the sheet has none
-        for (top, position), (bottom, _) in sheet.merged_cell_ranges or ():
-            starts.setdefault(top + 1, []).append((position, bottom + 1))
-    merged: dict[int, tuple[Any, int]] = {}  # by position: the value, and its last line
-    for line, values in _rows(sheet):
-        for position, (value, last) in merged.items():
-            if line <= last and any(cell != "" for cell in values):
-                values[position] = value
-        for position, last in starts.get(line, ()):
-            if position < len(values) and (position in codes or type(values[position]) not in (float, int)):
-                merged[position] = values[position], last
-        yield line, values
-
-
-def _head(sheet: CalamineSheet) -> list[Candidate]:
-    return [Candidate(line, list(map(_cell, row))) for line, row in islice(_rows(sheet), limits.TITLE_LINES)]
-
-
-class _Exact(float):
-    """XlsxWriter writes 16 digits of a number, and a float may need 17."""
-
-    def __format__(self, spec: str) -> str:
-        return repr(self).removesuffix(".0")
-
-
-def _by_position(file: File, sheet: CalamineSheet) -> Candidate | None:
-    """The declared columns, from column A; or from the first in use, if there is room for them all."""
-    columns, left = list(file.reading.fields), sheet.start[1] if sheet.start else 0
-    if sheet.width >= len(columns):
-        return Candidate(0, [""] * left + columns)
-    return Candidate(0, columns[: left + sheet.width]) if left + sheet.width >= header.fewest_cells(file) else None
-
-
-class Workbook(Table):
+class WorkbookTable(FileTable):
     is_text = False
     signature = b"PK"
-    lone_point = False
+    point_is_decimal = False
     typed_numbers = True
     typed_dates = True
 
-    def __init__(self, desk: StagingConnection, file: File, path: Path) -> None:
-        super().__init__(desk, file, path)
-        self._package = Package(desk, file, path)
-        self._own = self._choose(self._eligible())
+    def __init__(self, db: StagingConnection, file: File, path: Path) -> None:
+        super().__init__(db, file, path)
+        self._package = _Package(db, file, path)
+        self._own = self._choose(self._eligible())  # the sheet that holds the table
         self.sheet, self._cells = self._own.name, self._package.load(self._own)
-        found = self._header()
-        self.names, self._above = found.names, found.line
-        by_position = {name: position for position, name in enumerate(found.names) if name}
-        self.positions = header.positions(file, found) if file.reading.header else by_position
+        header = self._header()
+        self._header_line = header.line
+        if self.options.header:
+            self.set_header(header)
+        else:
+            self.names, self.positions = header.names, {name: at for at, name in enumerate(header.names) if name}
 
-    def _eligible(self) -> list[Sheet]:
-        wanted, sheets = self.file.reading.sheet, self._package.sheets
+    def _eligible(self) -> list[_Sheet]:
+        """The sheet that the source's `sheet` names, or else the visible ones."""
+        wanted, sheets = self.options.sheet, self._package.sheets
         if wanted is None:
             return [sheet for sheet in sheets if sheet.part and sheet.is_visible]
         named = [sheet for sheet in sheets if sheet.name.strip().casefold() == str(wanted).strip().casefold()]
@@ -100,49 +69,52 @@ class Workbook(Table):
             raise self.file.refused(f"it has no `sheet` {wanted!r}; it has {', '.join(repr(s.name) for s in sheets)}.")
         return [sheet for sheet in named[:1] if sheet.part]
 
-    def _choose(self, sheets: list[Sheet]) -> Sheet:
+    def _choose(self, sheets: list[_Sheet]) -> _Sheet:
         """The one sheet that holds the columns; or, if none are declared, the largest."""
-        file, package = self.file, self._package
         if not sheets:
-            raise header.empty(file)
+            raise table.empty_file(self.file)
         if len(sheets) == 1:
             return sheets[0]
-        if not file.reading.fields:
-            return max(sheets, key=package.filled_cells)
-        near, found = [], []
-        for top, sheet in zip(package.tops(sheets), sheets, strict=True):
-            near += (head := _head(top))
-            if file.reading.header:
-                fits = any(header.is_header(file, row.names) for row in head)
+        if not self.options.fields:
+            return max(sheets, key=self._package.filled_cells)
+        tried, fitting = [], []
+        for top, sheet in zip(self._package.tops(sheets), sheets, strict=True):
+            tried += (head := _head(top))
+            if self.options.header:
+                fits = any(table.is_header(self.file, row.names) for row in head)
             else:
-                fits = max(top.width, package.extent(sheet).columns) >= header.fewest_cells(file)
-            found += [sheet] if fits else []
-        if len(found) > 1:
-            names = " and ".join(repr(sheet.name) for sheet in found)
-            raise file.refused(f"the sheets {names} could each be the table. Set the source's `sheet`.")
-        if not found:
-            raise self._no_table(near)
-        return found[0]
+                fits = max(top.width, _extent(self._package.xml(sheet))[1]) >= table.fewest_cells(self.file)
+            fitting += [sheet] if fits else []
+        if len(fitting) > 1:
+            names = " and ".join(repr(sheet.name) for sheet in fitting)
+            raise self.file.refused(f"the sheets {names} could each be the table. Set the source's `sheet`.")
+        if not fitting:
+            raise self._no_table(tried)
+        return fitting[0]
 
-    def _header(self) -> Candidate:
-        file, head = self.file, _head(self._cells)
-        if not file.reading.fields:
-            found = (guess := header.likely_header(head)) and guess[1]
-        elif not file.reading.header:
-            found = _by_position(file, self._cells)
-        else:
-            found = next((row for row in head if header.is_header(file, row.names)), None)
-        if not found:
-            raise self._no_table(head)
-        return found
+    def _header(self) -> HeaderRow:
+        """With `header: false`, the declared columns start at A; or at the first in use, if there is room for all."""
+        head, columns = _head(self._cells), list(self.options.fields)
+        left, width = self._cells.start[1] if self._cells.start else 0, self._cells.width
+        if not columns:
+            if guess := table.likely_header(head):
+                return guess[1]
+        elif self.options.header:
+            if row := next((row for row in head if table.is_header(self.file, row.names)), None):
+                return row
+        elif width >= len(columns):
+            return HeaderRow(0, [""] * left + columns)
+        elif left + width >= table.fewest_cells(self.file):
+            return HeaderRow(0, columns[: left + width])
+        raise self._no_table(head)
 
-    def _no_table(self, near: list[Candidate]) -> RefusedFile:
-        if near and not self.file.reading.header:
+    def _no_table(self, tried: list[HeaderRow]) -> RefusedFile:
+        if tried and not self.options.header:
             return self.file.refused("no sheet has as many columns as are declared. Mark the last ones `optional`.")
-        return header.no_header(self.file, near)
+        return table.no_header(self.file, tried)
 
-    def _records(self) -> Iterator[tuple[int, list[Any], list[str]]]:
-        for line, values in islice(self._rows_of(self._own), self._above, None):
+    def _values_and_cells(self) -> Iterator[tuple[int, list[Any], list[str]]]:
+        for line, values in islice(self._rows_of(self._own), self._header_line, None):
             cells = [value if type(value) is str else _cell(value) for value in values]
             if not is_blank(cells) and not self.repeats_header(line, cells):
                 yield line, values, cells
@@ -152,49 +124,49 @@ class Workbook(Table):
         return self._package.number_formats(self._own)
 
     def records(self) -> Iterator[Record]:
-        fields = self.file.reading.fields
-        numeric = self.marked_numbers()
+        fields = self.options.fields
+        numeric = self.stored_number_positions()
         floats = {position for column, position in self.positions.items() if fields[column].type == "float"}
         texts = [position for column, position in self.positions.items() if fields[column].type == "text"]
-        for line, values, cells in self._records():
-            for position in () if self.file.reading.is_vouched else texts:
+        for line, values, cells in self._values_and_cells():
+            for position in () if self.options.is_vouched else texts:
                 if type(value := values[position]) in (float, int):
-                    cells[position] = number_formats.shown(float(value), self._formats.get((line, position)))
-            if NO_RESULT in "".join(cells):
-                cells = [cell[:-1] + UNCOMPUTED if cell[:1] + cell[-1:] == f"={NO_RESULT}" else cell for cell in cells]
+                    cells[position] = _displayed(float(value), self._formats.get((line, position)))
+            if _NO_RESULT in "".join(cells):
+                cells = [cell[:-1] + UNCOMPUTED if cell[:1] + cell[-1:] == f"={_NO_RESULT}" else cell for cell in cells]
             for position in numeric:
                 if type(value := values[position]) is float and abs(value) >= 2**53 and position not in floats:
                     cells[position] += " (rounded by the workbook)"
                 elif type(value) is float:
-                    cells[position] = numbers.typed(repr(value) if position in floats else cells[position])
+                    cells[position] = stored_number(repr(value) if position in floats else cells[position])
             yield line, cells, None
 
-    def passages(self) -> Iterator[Passage]:
-        for line, values in islice(_rows(self._cells), max(self._above - 1, 0)):
-            yield Passage(f"line {line}, above the header", list(map(_cell, values)))
+    def outside_rows(self) -> Iterator[OutsideRow]:
+        for line, values in islice(_rows(self._cells), max(self._header_line - 1, 0)):
+            yield OutsideRow(f"line {line}, above the header", list(map(_cell, values)))
         for sheet in self._package.sheets:
             for line, values in self._rows_of(sheet) if sheet != self._own else ():
-                yield Passage(f"the sheet {sheet.name!r}", list(map(_cell, values)), sheet.name, line)
+                yield OutsideRow(f"the sheet {sheet.name!r}", list(map(_cell, values)), sheet.name, line)
 
     def notes(self) -> Iterator[str]:
         return self._package.notes()
 
-    def _rows_of(self, sheet: Sheet) -> Iterator[tuple[int, list[Any]]]:
-        """A sheet that is too large for any source to read has none."""
+    def _rows_of(self, sheet: _Sheet) -> Iterator[tuple[int, list[Any]]]:
+        """A sheet's numbered rows. One that is too large for any source to read has none."""
         if sheet == self._own:
-            rules = {position: self.rule(column) for column, position in self.positions.items()}
-            codes = {at for at, rule in rules.items() if rule.kind == "text" or rule.is_key or rule.field.trim}
-            return _rows(self._cells) if self.file.reading.is_vouched else _filled_down(self._cells, codes)
-        is_readable = sheet.part and self._package.extent(sheet).cells <= limits.SHEET_CELLS
-        return _filled_down(self._package.load(sheet), ()) if is_readable else iter(())
+            parsers = {position: self.parser(column) for column, position in self.positions.items()}
+            codes = {at for at, p in parsers.items() if p.kind == "text" or p.is_key or p.field.trim}
+            return _rows(self._cells) if self.options.is_vouched else _unmerged_rows(self._cells, codes)
+        is_readable = sheet.part and not _is_too_large(self._package.xml(sheet))
+        return _unmerged_rows(self._package.load(sheet), ()) if is_readable else iter(())
 
-    def write_blanked(self, kept: Kept, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
+    def write_blanked(self, kept: KeptCells, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
         """A new workbook of every sheet's values. Formulas, comments and charts go: they may quote what is erased."""
         import xlsxwriter  # type: ignore[import-untyped]
 
         stay: dict[tuple[str, int], Container[int]] = dict.fromkeys(emptied, ())
         changed = bool(emptied)
-        for number, (line, _, cells) in enumerate(self._records(), 1):
+        for number, (line, _, cells) in enumerate(self._values_and_cells(), 1):
             if number in kept:
                 stay[self._own.name, line] = kept[number]
                 changed |= any(cell for position, cell in enumerate(cells) if position not in kept[number])
@@ -217,7 +189,247 @@ class Workbook(Table):
                         if type(value) is str:
                             copy.write_string(line - 1, position, value)
                         elif type(value) in (float, int):
-                            copy.write_number(line - 1, position, _Exact(value), style(formats.get((line, position))))
+                            copy.write_number(
+                                line - 1, position, _ExactFloat(value), style(formats.get((line, position)))
+                            )
                         else:
                             copy.write(line - 1, position, value, style(_FORMATS.get(type(value))))
         return True
+
+
+class _ExactFloat(float):
+    """XlsxWriter writes 16 digits of a number, and a float may need 17."""
+
+    def __format__(self, spec: str) -> str:
+        return repr(self).removesuffix(".0")
+
+
+# Values
+
+
+def _cell(value: object) -> str:
+    """A value as text. A number has the 15 digits that Excel shows, so that 0.1 + 0.2 is 0.3."""
+    if type(value) is float:
+        return repr(value).removesuffix(".0") if value.is_integer() else f"{value:.15g}"
+    return str(value).lower() if type(value) is bool else str(value)
+
+
+def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[Any]]]:
+    """Numbered rows from cell A1, with an error such as #DIV/0! as its text."""
+    if sheet.start:
+        margin = [""] * sheet.start[1]  # calamine omits empty columns on the left
+        rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
+        for line, row in enumerate(rows, 1):
+            yield line, margin + [value.value if type(value) is CellError else value for value in row]
+
+
+def _unmerged_rows(sheet: CalamineSheet, codes: Container[int]) -> Iterator[tuple[int, list[Any]]]:
+    """Rows with a merged cell's value repeated in each. A number stands once, except at the positions `codes`."""
+    starts: dict[int, list[tuple[int, int]]] = {}
+    with suppress(MergedCellsNotLoaded):  # the sheet has none
+        for (top, position), (bottom, _) in sheet.merged_cell_ranges or ():
+            starts.setdefault(top + 1, []).append((position, bottom + 1))
+    merged: dict[int, tuple[Any, int]] = {}  # by position: the value, and its last line
+    for line, values in _rows(sheet):
+        for position, (value, last) in merged.items():
+            if line <= last and any(cell != "" for cell in values):
+                values[position] = value
+        for position, last in starts.get(line, ()):
+            if position < len(values) and (position in codes or type(values[position]) not in (float, int)):
+                merged[position] = values[position], last
+        yield line, values
+
+
+def _head(sheet: CalamineSheet) -> list[HeaderRow]:
+    return [HeaderRow(line, list(map(_cell, row))) for line, row in islice(_rows(sheet), table.MAX_TITLE_LINES)]
+
+
+def _displayed(number: float, code: str | None) -> str:
+    """A number's digits as Excel shows them under a number format, with no thousands separators or units.
+
+    A format for codes, such as `00000-0000` or `"INV"0000`, keeps its other characters too.
+    """
+    exact = Decimal(int(number)) if number.is_integer() and abs(number) < 2**53 else Decimal(f"{number:.15g}")
+    tokens = _FORMAT_TOKEN.findall(code or "")
+    tokens = tokens[: tokens.index(";")] if ";" in tokens else tokens  # the section for positive numbers
+    tokens = [token for token in tokens if token[0] not in "[_*"]  # without colours, currencies and padding
+    pattern = "".join(token for token in tokens if token in "0#.,%Ee?@")
+    if not re.fullmatch(r"[#0,]*[#0](\.0*#*)?", pattern) or re.search(r"\[[<>=]", code or ""):
+        return f"{exact:f}"
+    whole, _, fraction = pattern.partition(".")
+    rounded = exact.quantize(Decimal(1).scaleb(-len(fraction)), ROUND_HALF_UP, Context(prec=999))
+    digits, _, decimals = f"{rounded.copy_abs():f}".partition(".")
+    digits, decimals = digits.zfill(whole.count("0")), decimals.rstrip("0").ljust(fraction.count("0"), "0")
+    if pattern.count("0") > 1 and set(pattern) <= {"0", "#"}:
+        digits = _between_literals(digits, tokens)
+    return ("-" if rounded < 0 else "") + digits + (f".{decimals}" if decimals else "")
+
+
+def _between_literals(digits: str, tokens: list[str]) -> str:
+    """Digits fill the placeholders from the right, and the first placeholder takes all that are left."""
+    places = [at for at, token in enumerate(tokens) if token in "0#"]
+    pieces = [token.strip('"') if token[0] == '"' else token[-1] for token in tokens]
+    for at in reversed(places):
+        pieces[at], digits = (digits, "") if at == places[0] else (digits[-1:], digits[:-1])
+    return "".join(pieces).strip()
+
+
+# The XML
+
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c (?:[^>]*? )?r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
+_EMPTY_CELL = re.compile(rb"<(?:\w+:)?c\b[^>]*/>")
+_CELL_PLACE = re.compile(rb'(<(?:\w+:)?c(?: [^>]*?)?) r="\w+"')
+_ROW = re.compile(rb'<(?:\w+:)?row\b(?:[^>]*? r="(\d+)")?')
+_MERGE = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
+_FORMULA = re.compile(
+    rb"<(?P<ns>(?:\w+:)?)c\b(?P<cell>[^>]*)>\s*<(?P=ns)f\b[^>]*>(?P<formula>[^<]*)(?:</(?P=ns)f>)?\s*"
+    rb"(?P<result><(?P=ns)v ?/>|<(?P=ns)v>(?P<zero>0?)</(?P=ns)v>)?\s*</(?P=ns)c>"
+)
+_BUILT_IN_FORMATS = {"1": "0", "2": "0.00", "3": "#,##0", "4": "#,##0.00"}
+_FORMAT_TOKEN = re.compile(r'"[^"]*"|[\\_*].|\[[^]]*\]|.', re.DOTALL)
+
+
+class _Package:
+    """The zip archive."""
+
+    def __init__(self, db: StagingConnection, file: File, path: Path) -> None:
+        self._db, self._file, self._path = db, file, path
+        with self._opened() as package:
+            if sum(part.file_size for part in package.infolist()) > MAX_WORKBOOK_BYTES:
+                limit = f"{MAX_WORKBOOK_BYTES // 2**30} GiB"
+                raise file.refused(f"the workbook unpacks to more than the limit of {limit}. Save it as CSV.")
+            self._parts = {name.lower().replace("\\", "/").lstrip("/"): name for name in package.namelist()}
+            book = ElementTree.fromstring(package.read(self._part("workbook.xml")))
+            links = ElementTree.fromstring(package.read(self._part("workbook.xml.rels")))
+        targets = {link.get("Id"): link.get("Target") for link in links if link.get("Type", "").endswith("/worksheet")}
+        self.sheets = []
+        for sheet in book.iterfind("{*}sheets/{*}sheet"):
+            target = next((targets.get(link) for name, link in sheet.items() if name.endswith("}id")), None)
+            is_visible = sheet.get("state", "visible") == "visible"
+            self.sheets.append(_Sheet(sheet.get("name", ""), target and self._part(target), is_visible))
+        # Programs that cannot compute formulas store a zero, and ask Excel to compute them all when it opens the file.
+        self._asks_to_be_computed = any(c.get("fullCalcOnLoad") in ("1", "true") for c in book.iterfind("{*}calcPr"))
+
+    def _part(self, name: str) -> str:
+        """The name in the archive of the part whose path ends so."""
+        ending = "/" + name.lower().lstrip("./")
+        return next((stored for part, stored in self._parts.items() if f"/{part}".endswith(ending)), name)
+
+    @contextmanager
+    def _opened(self) -> Iterator[zipfile.ZipFile]:
+        failures = (zipfile.BadZipFile, CalamineError, ElementTree.ParseError, zlib.error)
+        try:
+            with zipfile.ZipFile(self._path) as package:
+                yield package
+        except (*failures, EOFError, RuntimeError, KeyError, ValueError) as error:
+            problem = f"it is not a sound xlsx workbook ({error})."
+            raise self._file.refused(f"{problem} Save it again, with no password.") from None
+
+    def xml(self, sheet: _Sheet) -> bytes:
+        with self._opened() as package:
+            return package.read(sheet.part) if sheet.part else b""
+
+    def filled_cells(self, sheet: _Sheet) -> int:
+        return len(re.findall(rb"</(?:\w+:)?c>", self.xml(sheet)))
+
+    def load(self, sheet: _Sheet) -> CalamineSheet:
+        if _is_too_large(xml := self.xml(sheet)):
+            raise self._file.refused(
+                f"the sheet {sheet.name!r} spans more cells than the limit of {MAX_SHEET_CELLS:,}. "
+                "Clear stray cells far from the table, or save it as CSV."
+            )
+        if b"<f" in xml or b":f" in xml:
+            xml = _FORMULA.sub(self._uncomputed_as_text, xml)
+        (loaded,) = self._loaded([sheet], lambda _: xml, merges=b"mergeCell" in xml)
+        return loaded
+
+    def tops(self, sheets: Sequence[_Sheet]) -> Iterator[CalamineSheet]:
+        """Enough of each sheet to tell whether it has the header."""
+        return self._loaded(sheets, lambda sheet: _packed_top(self.xml(sheet)))
+
+    def _loaded(
+        self, sheets: Sequence[_Sheet], xml_of: Callable[[_Sheet], bytes], *, merges: bool = False
+    ) -> Iterator[CalamineSheet]:
+        target = self._db.fresh_path().with_suffix(".xlsx")
+        with self._opened() as package:
+            with zipfile.ZipFile(target, "w") as copy:
+                for name in set(self._parts.values()) - {sheet.part for sheet in self.sheets}:
+                    copy.writestr(name, package.read(name))
+                for part, sheet in {sheet.part: sheet for sheet in sheets if sheet.part}.items():
+                    copy.writestr(part, xml_of(sheet))
+            with CalamineWorkbook.from_path(target) as book:
+                for sheet in sheets:
+                    yield book.get_sheet_by_name(sheet.name, load_merged_cells=merges)
+        target.unlink()
+
+    def _uncomputed_as_text(self, match: re.Match[bytes]) -> bytes:
+        """A formula's cell. One that was never computed becomes text, or calamine would read it as empty or 0."""
+        is_vouched, is_text = self._file.reading.is_vouched, b't="str"' in match["cell"]
+        if match["zero"]:
+            is_computed = is_vouched or not self._asks_to_be_computed
+        else:
+            is_computed = is_text and (is_vouched or bool(match["result"]))
+        if is_computed:
+            return match[0]
+        cell, mark = re.sub(rb' t="\w+"', b"", match["cell"]), b"" if is_vouched else _NO_RESULT.encode()
+        return b'<c%s t="str"><v>=%s%s</v></c>' % (cell, match["formula"], mark)
+
+    @cached_property
+    def _style_formats(self) -> dict[bytes, str]:
+        """The number format of each style that has one with digits."""
+        if (part := self._part("styles.xml")) not in self._parts.values():
+            return {}
+        with self._opened() as package:
+            styles = ElementTree.fromstring(package.read(part))
+        own = {f.get("numFmtId", ""): f.get("formatCode", "") for f in styles.iterfind("{*}numFmts/{*}numFmt")}
+        codes = _BUILT_IN_FORMATS | own
+        formats = (codes.get(style.get("numFmtId", ""), "") for style in styles.iterfind("{*}cellXfs/{*}xf"))
+        return {b"%d" % number: code for number, code in enumerate(formats) if "0" in code}
+
+    def number_formats(self, sheet: _Sheet) -> dict[tuple[int, int], str]:
+        """The number formats of cells, by their line and their position from 0."""
+        formats, xml = {}, self.xml(sheet) if self._style_formats else b""
+        last_line = 0
+        for cell in _FILLED_CELL.finditer(xml):
+            last_line = int(cell[2])
+            if (style := re.search(rb' s="(\d+)"', cell[0])) and style[1] in self._style_formats:
+                formats[last_line, _column_number(cell[1]) - 1] = self._style_formats[style[1]]
+        for column, top, bottom in _MERGE.findall(xml):
+            if code := formats.get((int(top), position := _column_number(column) - 1)):
+                formats |= {(line, position): code for line in range(int(top), min(int(bottom), last_line) + 1)}
+        return formats
+
+    def notes(self) -> Iterator[str]:
+        """The texts of comments, text boxes, charts, pivot tables and the document's properties."""
+        with self._opened() as package:
+            for part, stored in self._parts.items():
+                if re.search(r"(comments|drawings|charts|pivotcache|externallinks|docprops).*\.xml$", part):
+                    for element in ElementTree.fromstring(package.read(stored)).iter():
+                        yield element.text or element.get("v", "")
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
+
+
+def _extent(xml: bytes) -> tuple[int, int]:
+    """The last row and the last column of a sheet that have a value."""
+    last_row, columns = 0, set()
+    for cell in _FILLED_CELL.finditer(xml):
+        columns.add(cell[1])
+        last_row = max(last_row, int(cell[2]))
+    return last_row, max(map(_column_number, columns), default=0)
+
+
+def _is_too_large(xml: bytes) -> bool:
+    rows, columns = _extent(xml)
+    return rows * columns > MAX_SHEET_CELLS
+
+
+def _packed_top(xml: bytes) -> bytes:
+    """A sheet's first rows, with their cells moved to the left, so that one far away costs nothing."""
+    for count, row in enumerate(_ROW.finditer(xml), 1):
+        if int(row[1] or count) > table.MAX_TITLE_LINES:
+            xml = xml[: row.start()] + xml[xml.rindex(b"</", 0, xml.rindex(b"sheetData>")) :]
+            break
+    return _CELL_PLACE.sub(rb"\1", _EMPTY_CELL.sub(b"", xml))

@@ -1,8 +1,9 @@
-"""A second connection to the local DuckDB, on which a statement may fail without harm to the load's transaction."""
+"""The DuckDB connection on which files are read, and the scratch tables and files that go with it."""
 
 import shutil
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 from weakref import WeakSet
@@ -15,12 +16,15 @@ from starvault.engines.local import LocalDuckDB, failure
 from starvault.errors import EngineError
 
 
-class Unreadable(EngineError):
+class ReadError(EngineError):
     """A statement failed on what it read, not for want of memory."""
 
 
 class StagingConnection:
-    """Results go to a database in memory that is attached afresh, so that even an older transaction sees them."""
+    """A second connection to the local DuckDB, on which a statement may fail without harm to the load's transaction.
+
+    Results go to a newly attached database in memory, so that even a transaction that began earlier sees them.
+    """
 
     def __init__(self, local: LocalDuckDB) -> None:
         self._local = local
@@ -47,16 +51,16 @@ class StagingConnection:
 
     def rows(self, statement: str) -> list[tuple[Any, ...]]:
         try:
-            return self._db.execute(statement).fetchall()
+            return self._local.execute(statement, self._db)
         except (duckdb.OutOfMemoryException, duckdb.InterruptException, duckdb.FatalException) as error:
             raise failure(error) from None
         except duckdb.Error as error:
-            raise Unreadable(str(failure(error))) from None
+            raise ReadError(str(failure(error))) from None
         except UnicodeDecodeError:  # DuckDB's message quoted bytes of the file
-            raise Unreadable("it holds text that is not UTF-8") from None
+            raise ReadError("it holds text that is not UTF-8") from None
 
     def table(self, select: str, *, keep: bool = False) -> tuple[str, int]:
-        """A table of the rows, with `rowid` in their order, and their number. Only a kept one outlives the desk."""
+        """Store rows in their order. Give the table and its size. It outlives the connection only with `keep`."""
         name = f"{self._database if keep else 'temp'}.{self._local.fresh_name('rows')}"
         count = self.rows(f"CREATE {'' if keep else 'TEMP'} TABLE {name} AS {select}")[0][0]
         self._kept |= keep
@@ -67,15 +71,32 @@ class StagingConnection:
         while self._temporary:
             self.rows(f"DROP TABLE {self._temporary.pop()}")
 
+    def numbered(self, scan: str, delivery_ids: list[int], number: str, *, keep: bool) -> tuple[str, list[int]]:
+        """Store a scan with `_delivery_id` and a row `number` within each file. Also give each file's size.
+
+        A window function would make the scan single-threaded; `rowid` does not.
+        """
+        if len(delivery_ids) == 1:
+            name, count = self.table(f"SELECT * EXCLUDE file_index FROM ({scan})", keep=keep)
+            delivery_id = f"CAST({delivery_ids[0]} AS BIGINT)"
+            return f"(SELECT *, {delivery_id} AS _delivery_id, rowid + 1 AS {number} FROM {name})", [count]
+        name, _ = self.table(scan, keep=keep)
+        by_index = dict(self.rows(f"SELECT file_index, count(*) FROM {name} GROUP BY ALL"))
+        counts = [by_index.get(index, 0) for index in range(len(delivery_ids))]
+        index = "CAST(file_index AS BIGINT) + 1"
+        relation = f"""(SELECT * EXCLUDE file_index, CAST({delivery_ids}[{index}] AS BIGINT) AS _delivery_id,
+            rowid + 1 - {[0, *accumulate(counts)]}[{index}] AS {number} FROM {name})"""
+        return relation, counts
+
     def closing(self, reader: Generator[str, None, None]) -> Iterator[str]:
-        """Close a reader of lines with the desk. An error would keep its file open, and Windows could not move it."""
+        """Close a file with the connection. After an error it would stay open, and Windows could not move it."""
         self._readers.add(reader)
         return reader
 
     def fresh_path(self) -> Path:
         return self._folder / self._local.fresh_name("file")
 
-    def spool(self, rows: Iterable[Sequence[object]]) -> str:
+    def from_python(self, rows: Iterable[Sequence[object]]) -> str:
         """Python's rows as a relation whose one column, `cells`, is a list of text."""
         path, encode, longest = self.fresh_path(), msgspec.json.Encoder().encode, 0
         with path.open("wb") as file:
@@ -86,11 +107,11 @@ class StagingConnection:
 
 
 def path_list(paths: Iterable[Path]) -> str:
-    """A list in which DuckDB takes no name for a pattern."""
+    """A list of paths as SQL, escaped so that DuckDB takes none for a glob."""
     literal = {ord(special): f"[{special}]" for special in "[*?"}
     return f"[{sql.listed(sql.string(str(path.absolute()).translate(literal)) for path in paths)}]"
 
 
 def exact_paths(paths: Iterable[Path]) -> str:
-    """Arguments with which DuckDB reads just these files, taking no name for a pattern or a partition."""
+    """The arguments with which DuckDB reads just these files, taking no folder for a Hive partition."""
     return f"{path_list(paths)}, hive_partitioning = false"

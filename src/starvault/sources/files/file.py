@@ -1,0 +1,148 @@
+"""A file to be read, the result of reading it, and how its bytes become lines of text."""
+
+import codecs
+import gzip
+import zlib
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from starvault.errors import RefusedFile
+from starvault.model.read_options import ReadOptions
+
+BOM = "\ufeff"
+CHUNK_BYTES = 2**20
+
+# Limits far above real use. A file past one is refused before it can fill the memory or the disk.
+MAX_ROW_LENGTH = 16 * 2**20  # characters in a row of CSV or JSON Lines
+MAX_UNPACKED_BYTES = 2**28  # a gzip file may always unpack to this much
+MAX_UNPACKED_RATIO = 200  # and beyond that, to this many times its own size
+ROW_TOO_LONG = (
+    f"a row is longer than the limit of {MAX_ROW_LENGTH // 2**20} MiB. Look for a quote that is never closed."
+)
+
+
+@dataclass(frozen=True)
+class File:
+    """`plain_rows` and `spellings` repeat what an earlier `Staged` said of the file, which saves reading it again."""
+
+    delivery_id: int
+    path: Path
+    name: str  # for messages; its suffix gives the format
+    reading: ReadOptions
+    plain_rows: int | None = None
+    spellings: Mapping[str, str] | None = None
+
+    def refused(self, reason: str, line: int | None = None) -> RefusedFile:
+        return RefusedFile(self.name, reason, line)
+
+
+@dataclass(frozen=True)
+class Reject:
+    """A bad row. One with too many or too few cells may have its key in several places."""
+
+    delivery_id: int
+    line: int
+    column: str | None
+    value: str | None
+    reason: str
+    key: tuple[Any, ...] | None  # typed, if it can be read
+    shifted_key: tuple[Any, ...] | None = None  # if cells are counted from the row's end
+    keys_between: tuple[tuple[Any, ...], ...] = ()  # if cells were added or lost on both sides of the key
+
+    @property
+    def possible_keys(self) -> list[tuple[Any, ...]]:
+        """Every key whose row this may be."""
+        return [key for key in (self.key, self.shifted_key, *self.keys_between) if key]
+
+
+@dataclass
+class Staged:
+    """The typed rows of some files. Each dictionary is by delivery id."""
+
+    rows: str  # a relation of the typed columns, `_delivery_id` and `_row`
+    counts: dict[int, int]  # good rows in the whole file
+    rejects: list[Reject] = field(default_factory=list)
+    ignored: dict[int, list[str]] = field(default_factory=dict)  # names in the header that the model does not declare
+    gone: str | None = None  # if only changed lines were read: a relation of the keys of the lines that vanished
+    plain_rows: dict[int, int] = field(default_factory=dict)  # `counts` of the files that the fast pass could read
+    spellings: dict[int, dict[str, str]] = field(default_factory=dict)  # each column's detected `decimal` or `format`
+
+
+def is_gzipped(name: str) -> bool:
+    return name.lower().endswith(".gz")
+
+
+def unpacked(path: Path, name: str, *, limited: bool = True) -> Iterator[bytes]:
+    """A file's bytes in chunks, unpacked if its name says that it is compressed."""
+    size = 0
+    with path.open("rb") as raw:
+        stream = gzip.GzipFile(fileobj=raw) if is_gzipped(name) else raw
+        try:
+            while chunk := stream.read(CHUNK_BYTES):
+                size += len(chunk)
+                if limited and size > MAX_UNPACKED_BYTES and size > MAX_UNPACKED_RATIO * raw.tell():
+                    raise RefusedFile(
+                        name,
+                        f"it unpacks to more than {MAX_UNPACKED_BYTES // 2**20} MiB, and to more than the limit of "
+                        f"{MAX_UNPACKED_RATIO} times its size. If it is sound, deliver it unpacked.",
+                    )
+                yield chunk
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise RefusedFile(name, f"it is not a whole gzip file ({error}). Deliver it again.") from None
+
+
+def codec(file: File, path: Path) -> str:
+    """The file's encoding, in the form that leaves a byte-order mark in the text, so that a copy keeps it."""
+    try:
+        name = codecs.lookup(file.reading.encoding).name.removesuffix("-sig")
+    except LookupError:
+        raise file.refused(f"{file.reading.encoding!r} is not a known `encoding`.") from None
+    if name not in ("utf-16", "utf-32"):
+        return name
+    with path.open("rb") as stream:
+        return f"{name}-be" if stream.read(4).startswith(BOM.encode(f"{name}-be")) else f"{name}-le"
+
+
+def read_lines(file: File, path: Path, errors: str = "strict") -> Generator[str, None, None]:
+    """The physical lines, with their ends and any byte-order mark."""
+    try:
+        with path.open(encoding=codec(file, path), errors=errors, newline="") as stream:
+            for number, line in enumerate(iter(partial(stream.readline, MAX_ROW_LENGTH + 1), ""), 1):
+                if len(line) > MAX_ROW_LENGTH:
+                    raise file.refused(ROW_TOO_LONG, number)
+                yield line
+    except UnicodeDecodeError:
+        with closing(read_lines(file, path, "replace")) as replaced:
+            first = next((number for number, line in enumerate(replaced, 1) if "\ufffd" in line), None)
+        raise file.refused(
+            f"the text is not {file.reading.encoding}. Set the source's `encoding`, for example to cp1252 or utf-16.",
+            first,
+        ) from None
+
+
+def refuse_mislabelled_utf8(file: File, path: Path) -> None:
+    """Refuse UTF-8 under another `encoding`, which would garble it. Other text is almost never valid as UTF-8."""
+    name = codec(file, path)
+    if name.startswith("utf"):
+        return
+    decoder, extra_bytes = codecs.getincrementaldecoder("utf-8")(), 0
+    try:
+        for chunk in unpacked(path, ""):
+            extra_bytes += len(chunk) - len(decoder.decode(chunk))
+        decoder.decode(b"", final=True)
+    except UnicodeDecodeError:
+        return
+    by_chance = 8 if len("é".encode().decode(name, "replace")) == 1 else 0  # a few Chinese characters may be valid
+    if extra_bytes > by_chance:
+        raise file.refused(
+            f"the text is UTF-8, but the source's `encoding` is {file.reading.encoding}. "
+            "Remove that setting, or save the file in that encoding."
+        )
+
+
+def line_end(line: str) -> str:
+    return line[len(line.rstrip("\r\n")) :]

@@ -1,0 +1,365 @@
+"""The validating reader: detects each column's format, types every row, and explains the bad ones.
+
+It reads the files on which the fast pass in `staging` fails. A column has one format in a file: the one that fits most
+of its values. The other values are bad. The file is refused if a second format would read some value differently and
+is not ruled out: it fits every value that the first fits, or it fits a value that the first does not.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import combinations_with_replacement, compress, islice
+from typing import Any, NamedTuple
+
+from starvault import sql
+from starvault.errors import RefusedFile
+from starvault.model.types import Types, in_duckdb
+from starvault.sources.files.connection import ReadError, StagingConnection
+from starvault.sources.files.file import File, Reject, Staged
+from starvault.sources.files.table import UNCOMPUTED, FileTable
+from starvault.sources.files.values import ColumnParser, ValueFormat, day_of, is_number
+
+ERASED_KEY = "its key was erased"
+UNCOMPUTED_FORMULA = "is a formula that was never computed; open the workbook in a spreadsheet program and save it"
+_WHOLE_ROW = -1  # in `_bad`, which otherwise holds the number of the first bad column
+_MAX_SHIFTS = 20  # places at which the key of a row with the wrong number of cells is looked for
+
+
+class ShiftedKey(NamedTuple):
+    """A key that a row with the wrong number of cells may have."""
+
+    key: tuple[Any, ...]
+    positions: set[int]
+    is_from_end: bool  # its cells are counted from the row's end
+
+
+class ValueGroup(NamedTuple):
+    """Values of a column that every format treats alike."""
+
+    meanings: list[int | None]  # for each format: equal where two agree, None where one cannot parse the values
+    fits: list[bool]  # for each format: whether its meaning is possible in the column's type
+    rows: int
+    record: int  # the first, and its text
+    text: str
+
+
+class Detection(NamedTuple):
+    """What a column's values in one file say of its format."""
+
+    format: ValueFormat | None  # None if no value fits any
+    misfits: list[ValueGroup]  # in the file's order
+    rival: ValueFormat | None = None  # a second format that is not ruled out
+    disputed: ValueGroup | None = None  # values that the two read differently
+    is_certain: bool = False  # no other format reads all the values alike
+
+
+class ValidatingReader:
+    """Reads the columns in `types` from tables of one layout. `extra` are the positions of further cells to keep."""
+
+    def __init__(self, tables: Sequence[FileTable], types: Types, extra: Iterable[int] = ()) -> None:
+        self.first, self.types = tables[0], types
+        self.db, self.options = self.first.db, self.first.options
+        self.tables = {table.file.delivery_id: table for table in tables}
+        self.names = self.first.value_names(types)
+        self.parsers = {column: self.first.parser(column) for column in self.names}
+        self.records = self._records(sorted({*self.first.positions.values(), *extra}))
+        self.rows = self._data_rows()
+
+    def _records(self, positions: list[int]) -> str:
+        """A table of `_delivery_id`, `_record`, `_fault` (what is wrong with a row as a whole) and some cells."""
+        if scan := self.first.scan(list(self.tables.values())):
+            columns = sql.listed("file_index, CAST(NULL AS VARCHAR) AS _fault", (f"c{at}" for at in positions))
+            with suppress(ReadError):
+                return self.db.numbered(f"SELECT {columns} FROM ({scan})", list(self.tables), "_record", keep=False)[0]
+
+        def rows() -> Iterator[list[object]]:
+            width = positions[-1] + 1 if positions else 0
+            for delivery_id, table in self.tables.items():
+                for number, (_, cells, fault) in enumerate(table.records(), 1):
+                    if len(cells) < width:
+                        cells = [*cells, *[""] * (width - len(cells))]
+                    yield [delivery_id, number, fault, *map(cells.__getitem__, positions)]
+
+        cells = (f"cells[{place}] AS c{position}" for place, position in enumerate(positions, 4))
+        return self.db.table(f"""
+            SELECT CAST(cells[1] AS BIGINT) AS _delivery_id, CAST(cells[2] AS BIGINT) AS _record,
+                {sql.listed("cells[3] AS _fault", cells)}
+            FROM {self.db.from_python(rows())}""")[0]
+
+    def _data_rows(self) -> str:
+        """The records that are neither skipped nor the trailer, with their `_row`."""
+        if not self.options.skips_rows:
+            return f"(SELECT *, _record AS _row FROM {self.records})"
+        return self.db.table(f"""
+            SELECT *, row_number() OVER (PARTITION BY _delivery_id ORDER BY _record) AS _row
+            FROM {self.records} WHERE {self.first.is_data()}""")[0]
+
+    def stage(self) -> Staged:
+        """The good rows and the rejects. A file with more bad rows than `max_rejects` is refused."""
+        typed, _ = self.db.table(self.typed(self.rows), keep=True)
+        counts, rejects = dict.fromkeys(self.tables, 0), []
+        for delivery_id, rows, bad, counted in self.db.rows(f"""
+            SELECT _delivery_id, count(*), count(_bad), count(_bad) FILTER (NOT {self._key_was_erased()})
+            FROM {typed} GROUP BY ALL ORDER BY ALL"""):
+            counts[delivery_id] = rows - bad
+            if counted > self.options.max_rejects:
+                (first,) = self._rejects(f"(FROM {typed} WHERE NOT {self._key_was_erased()})", delivery_id, 1)
+                raise _too_many_rejects(self.tables[delivery_id].file, first, counted)
+            if bad:
+                rejects += self._rejects(typed, delivery_id, bad)
+        good = self.first.staged_rows(self.types, typed, "_bad IS NULL")
+        return Staged(good, counts, rejects, spellings=self._detected_settings())
+
+    def typed(self, rows: str) -> str:
+        """A SELECT of the rows' values, which are NULL where they are bad, with `_bad`."""
+        texts, values, bad = {}, {}, []
+        for number, (column, name) in enumerate(self.names.items()):
+            text = f"text_of_{name}"
+            texts[text], values[name] = self.text(column), self._value_or_default(column, text)
+            is_needed = "true" if self.parsers[column].is_key else f"{text} IS NOT NULL"
+            bad.append(f"WHEN {name} IS NULL AND {is_needed} THEN {number}")
+        if self.options.bad_rows:
+            bad.append(f"WHEN _row IN {list(self.options.bad_rows)} THEN {_WHOLE_ROW}")
+        with_texts = f"SELECT {sql.listed('_delivery_id, _record, _row, _fault', sql.aliased(texts))} FROM {rows}"
+        with_values = f"SELECT {sql.listed('*', sql.aliased(values))} FROM ({with_texts})"
+        return f"""
+            SELECT {sql.listed("_delivery_id, _record, _row", list(values))},
+                CASE WHEN _fault IS NOT NULL THEN {_WHOLE_ROW} {" ".join(bad)} END AS _bad
+            FROM ({with_values})"""
+
+    def text(self, column: str) -> str:
+        return self.parsers[column].text(self.first.cell(column))
+
+    def value(self, column: str, text: str | None = None) -> str:
+        """The value of a column's cell, or of another text, in each delivery's own format. NULL if it is bad."""
+        parser, text = self.parsers[column], text or self.text(column)
+        if parser.kind == "text":
+            return f"CASE WHEN NOT contains({text}, chr(0)) THEN {text} END"
+        groups: dict[str, tuple[ValueFormat, list[int]]] = {}
+        for delivery_id, (format, *_) in self.detections.get(column, {}).items():
+            if format:
+                groups.setdefault(format.example, (format, []))[1].append(delivery_id)
+        cases = (f"WHEN _delivery_id IN {ids} THEN {parser.value(text, format)}" for format, ids in groups.values())
+        return f"CASE {' '.join(cases)} ELSE {parser.plain(text)} END" if groups else parser.plain(text)
+
+    def _value_or_default(self, column: str, text: str) -> str:
+        return f"CASE WHEN {text} IS NULL THEN {self.parsers[column].default()} ELSE {self.value(column, text)} END"
+
+    @cached_property
+    def detections(self) -> dict[str, dict[int, Detection]]:
+        """For each column with a value that is not plain, its format in each delivery."""
+        cells = {column: self.first.cell(column) for column, parser in self.parsers.items() if parser.formats()}
+        tests = [f"bool_or({cell} <> '' AND {self.parsers[c].plain(cell)} IS NULL)" for c, cell in cells.items()]
+        not_plain = self.db.rows(f"SELECT {sql.listed(tests)} FROM {self.rows}")[0] if tests else ()
+        return {column: self._detect(column) for column in compress(cells, not_plain)}
+
+    def _detect(self, column: str) -> dict[int, Detection]:
+        if len(formats := self.parsers[column].formats()) == 1:
+            detections = dict.fromkeys(self.tables, Detection(formats[0], []))
+        else:
+            texts = f"(SELECT _delivery_id, _record, {self.text(column)} AS text FROM {self.rows} WHERE _fault IS NULL)"
+            detections = detect_formats(self.db, self.parsers[column], texts)
+        for delivery_id, detection in detections.items():
+            _refuse_ambiguous(self.tables[delivery_id], column, detection)
+        return detections
+
+    def _detected_settings(self) -> dict[int, dict[str, str]]:
+        """The `decimal` or `format` that each delivery's cells show."""
+        plain = self.first.decimal_points(column for column in self.names if column not in self.detections)
+        settings = detect_points(self.db, plain, f"(FROM {self.rows} WHERE _fault IS NULL)")
+        for column, detections in self.detections.items():
+            for delivery_id, detection in detections.items():
+                setting = detection.is_certain and detection.format and detection.format.setting
+                if setting and self.first.holds_text(self.first.positions[column]):
+                    settings.setdefault(delivery_id, {})[column] = setting
+        return settings
+
+    def _key_was_erased(self) -> str:
+        """The condition that an erasure blanked a column which has since become part of the key."""
+        erased = sql.any_of(
+            f"(_delivery_id = {delivery_id} AND _row IN {list(rows)})"
+            for delivery_id, table in self.tables.items()
+            if (rows := table.options.erased_rows)
+        )
+        parts = (name for column, name in self.names.items() if column in self.options.key)
+        return f"({erased} AND _bad <> {_WHOLE_ROW} AND {sql.any_of(f'{name} IS NULL' for name in parts)})"
+
+    def _rejects(self, typed: str, delivery_id: int, limit: int) -> list[Reject]:
+        """A delivery's first bad rows."""
+        table, columns = self.tables[delivery_id], list(self.names)
+        values = table.in_types(self.types)
+        key = [values.get(column, "NULL") for column in self.options.key]
+        bad_cell = f"[{sql.listed(map(table.cell, columns))}][_bad + 1]"
+        bad_rows = self.db.rows(f"""
+            SELECT {sql.listed("_record, _bad, _fault", bad_cell, self._key_was_erased(), key)}
+            FROM (FROM {typed} WHERE _delivery_id = {delivery_id} AND _bad IS NOT NULL ORDER BY _record LIMIT {limit})
+            JOIN {self.records} USING (_delivery_id, _record) ORDER BY _record""")
+        lines = table.lines([row[0] for row in bad_rows])
+        shifted = self.shifted_keys(table) if any(row[2] for row in bad_rows) else {}
+        rejects = []
+        for record, bad, fault, text, is_erased, *parts in bad_rows:
+            column, value, reason = None, None, fault or "was bad before its values were erased"
+            if is_erased:
+                reason = ERASED_KEY
+            elif bad != _WHOLE_ROW:
+                column, value = columns[bad], table.as_written(text).replace("\0", "\\0")
+                reason = _why_bad(self.parsers[column], text, self.detections.get(column, {}).get(delivery_id), record)
+            own_key = tuple(parts) if parts and None not in parts else None
+            others = [other for other in shifted.get(record, []) if other.key != own_key]
+            last = next((other.key for other in others if other.is_from_end), None)
+            between = tuple(dict.fromkeys(other.key for other in others if other.key != last))
+            rejects.append(Reject(delivery_id, lines[record], column, value or None, reason, own_key, last, between))
+        return rejects
+
+    def shifted_keys(self, table: FileTable) -> dict[int, list[ShiftedKey]]:
+        """For each record with the wrong number of cells, the other keys that it may have."""
+        key = self.options.key
+        if not key or not set(key) <= set(self.names):
+            return {}
+        texts = {f"t{at}": self.parsers[column].text(f"cells[{at + 4}]") for at, column in enumerate(key)}
+        values = (
+            f"CAST({self._value_or_default(column, text)} AS {in_duckdb(self.types[column])})"
+            for column, text in zip(key, texts, strict=True)
+        )
+        shifted: dict[int, list[ShiftedKey]] = {}
+        for (record, is_from_end, positions), *parts in self.db.rows(f"""
+            SELECT cells[1:3], {sql.listed(values)}
+            FROM (SELECT cells, {table.file.delivery_id} AS _delivery_id, {sql.aliased(texts)}
+                  FROM {self.db.from_python(_shifted_cells(table))})"""):
+            if None not in parts:
+                candidate = ShiftedKey(tuple(parts), set(map(int, positions.split())), is_from_end == "true")
+                shifted.setdefault(int(record), []).append(candidate)
+        return shifted
+
+
+def _shifted_cells(table: FileTable) -> Iterator[list[object]]:
+    """Each place to which added or lost cells may have moved a key.
+
+    A row is the record's number, whether that place is counted from the end, its positions, and the key's cells.
+    """
+    key = table.options.key
+    usual = sorted({table.positions[column] for column in key if column in table.positions})
+    for record, (_, row, fault) in enumerate(table.records(), 1):
+        if fault and row and (extra := len(row) - len(table.names)):
+            steps = range(1 if extra > 0 else -1, extra, 1 if extra > 0 else -1)
+            between = islice(combinations_with_replacement([0, *steps, extra], len(usual)), 1, _MAX_SHIFTS)
+            for shifts in dict.fromkeys([(extra,) * len(usual), *between]):
+                moved = {position: position + shift for position, shift in zip(usual, shifts, strict=True)}
+                if len(set(moved.values())) == len(usual) and all(0 <= at < len(row) for at in moved.values()):
+                    parts = (row[moved[table.positions[c]]] if c in table.positions else "" for c in key)
+                    yield [record, set(shifts) == {extra}, " ".join(map(str, moved.values())), *parts]
+
+
+# Detecting formats
+
+
+def detect_points(db: StagingConnection, conditions: dict[str, str], relation: str) -> dict[int, dict[str, str]]:
+    """For each delivery, "." as the `decimal` of each column whose condition from `decimal_points` some row meets."""
+    if not conditions:
+        return {}
+    met = sql.listed(f"bool_or({condition})" for condition in conditions.values())
+    return {
+        delivery_id: dict.fromkeys(compress(conditions, flags), ".")
+        for delivery_id, *flags in db.rows(f"SELECT _delivery_id, {met} FROM {relation} GROUP BY _delivery_id")
+    }
+
+
+def detect_formats(db: StagingConnection, parser: ColumnParser, texts: str) -> dict[int, Detection]:
+    """A column's format in each delivery, from a relation of `_delivery_id`, `_record` and `text`."""
+    formats = parser.formats()
+    # Only distinct days, or distinct patterns of digits, are parsed: a column has few, however many rows it has.
+    pattern = day_of("text") if parser.is_time else "translate(text, '23456789', '11111111')"
+    # Nobody writes whole numbers with three decimals, so 1,234 as an integer has one meaning.
+    fits = r"NOT regexp_matches(meaning, '\.\d*[1-9]\d*$')" if parser.kind == "integer" else "true"
+    groups: dict[int, list[ValueGroup]] = {}
+    for delivery_id, *group in db.rows(f"""
+        WITH patterns AS (
+            SELECT _delivery_id, {pattern} AS pattern, count(*) AS n, min(_record) AS record
+            FROM {texts} WHERE text IS NOT NULL GROUP BY ALL
+        ), parsed AS (
+            SELECT *, [{sql.listed(format.read("pattern") for format in formats)}] AS meanings FROM patterns
+        ), value_groups AS (
+            SELECT _delivery_id,
+                [if(meaning IS NULL, NULL, list_position(meanings, meaning)) FOR meaning IN meanings] AS agreement,
+                [meaning IS NOT NULL AND {fits} FOR meaning IN meanings] AS fits, sum(n) AS n, min(record) AS _record
+            FROM parsed GROUP BY ALL
+        )
+        SELECT _delivery_id, agreement, fits, n, _record, text
+        FROM value_groups JOIN {texts} USING (_delivery_id, _record) ORDER BY _record"""):
+        groups.setdefault(delivery_id, []).append(ValueGroup(*group))
+    return {delivery_id: _choose_format(formats, own) for delivery_id, own in groups.items()}
+
+
+def _choose_format(formats: list[ValueFormat], groups: list[ValueGroup]) -> Detection:
+    best = max(range(len(formats)), key=lambda index: sum(group.rows for group in groups if group.fits[index]))
+    good = [group for group in groups if group.fits[best]]
+    misfits = [group for group in groups if not group.fits[best]]
+    for index, rival in enumerate(formats):
+        disputed = next((group for group in good if group.meanings[index] not in (None, group.meanings[best])), None)
+        fits_a_misfit = any(group.meanings[index] and not group.meanings[best] for group in misfits)
+        if disputed and (fits_a_misfit or all(group.fits[index] for group in good)):
+            return Detection(formats[best], misfits, rival, disputed)
+    alike = [all(group.meanings[index] == group.meanings[best] for group in good) for index in range(len(formats))]
+    return Detection(formats[best] if good else None, misfits, is_certain=sum(alike) == 1)
+
+
+# Messages
+
+
+def _refuse_ambiguous(table: FileTable, column: str, detection: Detection) -> None:
+    """Refuse a column that cannot be read without a setting. If bad values refuse the file anyway, name those."""
+    parser, file, (format, misfits, rival, disputed, _) = table.parser(column), table.file, detection
+    lacks_century = format and format.short_year and parser.field.years_from is None
+    if not format or not (lacks_century or rival):
+        return
+    if sum(misfit.rows for misfit in misfits) > file.reading.max_rejects:
+        record, text = misfits[0].record, table.as_written(misfits[0].text)
+        reason = _why_bad(parser, text, detection, record)
+        raise _too_many_rejects(file, Reject(file.delivery_id, table.line(record), column, text, reason, None), 1)
+    doubts = []
+    if rival and disputed:
+        doubts.append(
+            f"{column} {quoted(disputed.text)} can be read two ways: like {format.example}, "
+            f'or like {rival.example}. Set its `{parser.setting}` to "{format.setting}" or "{rival.setting}".'
+        )
+    if lacks_century:
+        doubts.append(f"{column} has two-digit years. Set its `years_from` to the first year they can mean, like 1930.")
+    raise file.refused(" ".join(doubts), table.line(disputed.record) if disputed else None)
+
+
+def _why_bad(parser: ColumnParser, text: str, detection: Detection | None, record: int) -> str:
+    """Why a cell is bad. The words leave out the value, which `erase` must be able to remove."""
+    if text.endswith(UNCOMPUTED):
+        return UNCOMPUTED_FORMULA
+    if "\0" in text:
+        return "holds a NUL character"
+    if not text.strip() or (parser.is_key and text.strip() in parser.nulls):
+        return "is empty, but is part of the key"
+    kind = f"{'an' if parser.kind == 'integer' else 'a'} {parser.kind}"
+    if parser.kind == "boolean":
+        return "is not a boolean (true/false, yes/no, y/n, t/f or 1/0)"
+    if not re.search(r"\d", text):
+        return f"is not {kind}; if it means no value, list it in the source's `nulls`"
+    if parser.is_whole and re.fullmatch(r"[-+]?\d([.,]\d+)?[eE]\+?(1[1-9]|[2-9]\d)", text.strip()):
+        return f"is not exactly {kind}: a spreadsheet may have dropped digits; export the column with all of them"
+    if parser.declared:
+        return f'is not exactly {kind} with the `{parser.setting}` "{parser.declared}"'
+    if detection and detection.format:
+        reason = f"is not exactly {kind} written like {detection.format.example}, as the column is"
+        if any(misfit.record == record and any(misfit.fits) for misfit in detection.misfits):
+            return f"{reason}; a column has one spelling, which its `{parser.setting}` can name"
+        return reason if parser.is_time else f"is not exactly {kind}"
+    return f"is not exactly {kind}" if is_number(parser.kind) else f"is not {kind} in a known spelling; see `format`"
+
+
+def _too_many_rejects(file: File, first: Reject, count: int) -> RefusedFile:
+    subject = "" if first.column is None else f"{first.column} {quoted(first.value or '')} "
+    allowed = file.reading.max_rejects
+    tally = f" The file has {count:,} bad rows." if count > 1 else ""
+    remedy = f"raise `max_rejects`, which is {allowed}" if allowed else "set `max_rejects` to put bad rows aside"
+    return file.refused(f"{subject}{first.reason}.{tally} Correct the file, or {remedy}.", first.line)
+
+
+def quoted(text: str) -> str:
+    return f'"{text[:200]}{"…" if text[200:] else ""}"'
