@@ -163,8 +163,8 @@ def test_a_clean_file_imports_nothing_heavy(tmp_path):
 import pathlib, sys
 from starvault.engines.local import LocalDuckDB
 from starvault.sources import files
-from starvault.model.reading import Field, ReadOptions
+from starvault.model.read_options import Field, ReadOptions
 file = files.File(1, pathlib.Path("a.csv"), "a.csv", ReadOptions(fields={"id": Field(type="integer")}))
 print(files.stage(LocalDuckDB(), {"id": "integer"}, [file]).plain_rows)
-print({"pandas", "numpy", "pyarrow", "sqlglot", "python_calamine"} & set(sys.modules))"""
+print({"pandas", "numpy", "pyarrow", "sqlglot", "python_calamine", "xlsxwriter"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "{1: 1}\nset()\n"

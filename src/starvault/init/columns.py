@@ -281,7 +281,7 @@ def _declaration(name: str, field: Field) -> object:
         "check the decimal mark": field.decimal,
         "check the century": field.years_from,
         "not every file has it": field.optional,
-        "taken to be header column under several headers": any(slug(header) not in name for header in field.headers),
+        "taken to be one column under several headers": any(slug(header) not in name for header in field.headers),
     }
     given = {setting: value for setting, value in settings.items() if value}
     entry = {"type": field.type} | given if given else field.type

@@ -8,11 +8,11 @@ from enum import Enum
 from itertools import count
 from typing import Any, NamedTuple
 
-from starvault.model.dimensions import FLAGS
 from starvault.model.naming import INTERVAL
-from starvault.model.roles import CALENDARS
 from starvault.model.table import Columns
 from starvault.model.types import Types, digits
+from starvault.tables.dimensions import FLAGS
+from starvault.tables.roles import CALENDARS
 
 Entry = dict[str, Any]  # a part of the model
 RESERVED = {*INTERVAL, *FLAGS}  # a dimension's own columns
