@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 from starvault.audit.report import Report
 from starvault.commands import checks
 from starvault.commands.load import Request, load
+from starvault.commands.migrate import migrate, rebuild, upgrade
 from starvault.commands.project import Project
-from starvault.commands.repair import migrate, rebuild, undo, upgrade
 from starvault.commands.session import session
+from starvault.commands.undo import undo
 from starvault.engines import Result
 from starvault.engines.addresses import FILES, local_path
 from starvault.errors import StarvaultError

@@ -67,6 +67,6 @@ def watched(monkeypatch):
     watch(facts, "point_join", points)
     watch(Reader, "difference", lambda result, *_: differences.append(result))
     watch(Snapshots, "read_changed_lines", changed_lines)
-    watch(journal, "begin", first_load)
+    watch(journal, "fill", first_load)
     watch(HubOrLink, "affected_keys", growth)
     return taken

@@ -15,7 +15,7 @@ from starvault import Warehouse, sql
 from starvault.audit.state import State
 from starvault.cli import app
 from starvault.commands.project import Project
-from starvault.commands.table_states import stored_shapes
+from starvault.commands.table_states import stored_tables
 from starvault.sql import MAX_TIME, MIN_TIME
 
 STAR = """
@@ -97,7 +97,7 @@ class Folder:
     def everything(self):
         """The rows of every table outside `audit`, without what tells one warehouse from its equal."""
         with Project(self.warehouse.model_file, address=self.address).open(write=False) as engine:
-            tables = [shape.table for shape in stored_shapes(State(engine)).values() if not shape.is_view]
+            tables = [shape.table for shape in stored_tables(State(engine)).values() if not shape.is_view]
         stamps = ("_delivery_id", "delivery_id", "loaded_at", "inserted_run_id", "updated_run_id", "_group")
         return {
             table.label: self.rows(f"SELECT {sql.names(sorted(columns))} FROM {table}")

@@ -38,33 +38,33 @@ def now() -> dt.datetime:
 def number(value: object) -> Decimal | None:
     """A value as an exact decimal. Raises ValueError if it is no number."""
     try:
-        found = None if value is None else Decimal(int(value) if isinstance(value, bool) else str(value))
+        actual = None if value is None else Decimal(int(value) if isinstance(value, bool) else str(value))
     except ArithmeticError:
         raise ValueError(value) from None
-    if found is not None and not found.is_finite():
+    if actual is not None and not actual.is_finite():
         raise ValueError(value)
-    return found
+    return actual
 
 
 def judge(job: str, label: str, source: object, target: object, error: object = None, warn: object = None) -> Check:
     """A tolerance of -1 or None is ignored. With neither given, any difference is an error."""
-    expected, found = number(source), number(target)
+    expected, actual = number(source), number(target)
     limits = number(0 if error is None and warn is None else error), number(warn)
     error_limit, warning_limit = (IGNORED if limit is None else limit for limit in limits)
 
     def breaches(limit: Decimal) -> bool:
-        if limit < 0 or expected == found:
+        if limit < 0 or expected == actual:
             return False
-        if not expected or found is None:
+        if not expected or actual is None:
             return True
-        return abs(1 - Fraction(found) / Fraction(expected)) > Fraction(limit)
+        return abs(1 - Fraction(actual) / Fraction(expected)) > Fraction(limit)
 
     return Check(
         job=job,
         executed_at=now(),
         label=label,
         source_value=expected,
-        target_value=found,
+        target_value=actual,
         error_tolerance=error_limit,
         warning_tolerance=warning_limit,
         status="error" if breaches(error_limit) else "warning" if breaches(warning_limit) else "ok",

@@ -9,7 +9,7 @@ import msgspec
 from starvault import sql
 from starvault.audit.tables import DELIVERIES, REPEATS
 from starvault.engines import Engine
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.read_options import ReadOptions
 from starvault.model.sources import Control, with_rules
 
@@ -95,7 +95,9 @@ def encoded(value: object) -> str:
 
 def in_force(deliveries: Iterable[Delivery]) -> list[Delivery]:
     """By as-of and file name."""
-    return sorted((delivery for delivery in deliveries if delivery.status == "loaded"), key=lambda one: one.order)
+    return sorted(
+        (delivery for delivery in deliveries if delivery.status == "loaded"), key=lambda delivery: delivery.order
+    )
 
 
 def recorded(engine: Engine, sources: Iterable[str]) -> list[Delivery]:
@@ -105,8 +107,8 @@ def recorded(engine: Engine, sources: Iterable[str]) -> list[Delivery]:
     selects = (
         f'SELECT {sql.names(table.columns)} FROM {table} WHERE "source" IN ({names})' for table in (DELIVERIES, REPEATS)
     )
-    found = [Delivery(**dict(zip(DELIVERIES.columns, row, strict=True))) for row in engine.rows(sql.union(selects))]
-    return sorted(found, key=lambda delivery: (delivery.order, delivery.delivery_id))
+    records = [Delivery(**dict(zip(DELIVERIES.columns, row, strict=True))) for row in engine.rows(sql.union(selects))]
+    return sorted(records, key=lambda delivery: (delivery.order, delivery.delivery_id))
 
 
 def record(engine: Engine, new: Sequence[Delivery] = (), changed: Sequence[Delivery] = ()) -> None:

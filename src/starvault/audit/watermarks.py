@@ -11,7 +11,7 @@ import msgspec
 from starvault import sql
 from starvault.audit.state import State
 from starvault.engines import Engine
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.settings import as_tuple
 from starvault.model.table import Table
 from starvault.model.types import coerce

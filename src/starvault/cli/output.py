@@ -79,7 +79,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, counts: b
 
 def csv(columns: Sequence[str], rows: Iterable[Sequence[object]], *, verbatim: bool) -> None:
     """Unless `verbatim`, no text can run as a formula in a spreadsheet, or steer a terminal."""
-    from starvault.docs.files import FORMULA
+    from starvault.docs import FORMULA
 
     formula = re.compile(FORMULA, re.ASCII)
 

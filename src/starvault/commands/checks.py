@@ -18,14 +18,16 @@ from starvault.runner.run import Run
 def run_declared(run: Run, project: Project) -> None:
     """Run them all, so that each is recorded, before any stops the load."""
     runnable = _runnable(run, project)
-    for label, asked in run.model.settings.checks.items():
+    for label, declared in run.model.settings.checks.items():
         place = run.model.place / "checks" / label
         if label not in runnable:
             run.report.warnings.append(f"The check {label} was not run, as it reads a source that was refused.")
             continue
         with run.step("checks"):
-            source, target = (_value(run, project, getattr(asked, side), place / side) for side in ("source", "target"))
-        check = checks.judge(run.report.command, label, source, target, asked.error, asked.warn)
+            source, target = (
+                _value(run, project, getattr(declared, side), place / side) for side in ("source", "target")
+            )
+        check = checks.judge(run.report.command, label, source, target, declared.error, declared.warn)
         run.report.checks.append(check)
         run.report.warnings += [str(check)] if check.status == "warning" else []
     if any(map(_remote_sides, runnable.values())):
@@ -73,15 +75,15 @@ def _value(run: Run, project: Project, query: str | settings.Remote, place: Yaml
 
 
 def _numbers(**values: object) -> list[Decimal | None]:
-    found = []
+    numbers = []
     for name, value in values.items():
         try:
-            found.append(number := checks.number(value))
+            numbers.append(number := checks.number(value))
             if number is not None and checks.storable(number) is None:
                 raise ValueError(value)
         except ValueError:
             raise ModelError(f"The {name} `{value}` is not a number below 10^18. Write it as 1234.5.") from None
-    return found
+    return numbers
 
 
 def begin(project: Project, job: str, label: str, value: object) -> None:

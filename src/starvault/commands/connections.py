@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from starvault import sql
 from starvault.audit.state import State
 from starvault.audit.tables import DELIVERIES
-from starvault.commands.reshaping import holds
+from starvault.commands.migration import holds
 from starvault.engines import Row
 from starvault.errors import ModelError, SourceError
 from starvault.model import settings

@@ -22,7 +22,7 @@ from starvault.commands.session import Session
 from starvault.engines import Engine, Row
 from starvault.errors import EngineError, ModelError, StarvaultError
 from starvault.history import Revision
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.types import coerce
 from starvault.runner.run import Run
 from starvault.sources import erasures

@@ -15,7 +15,7 @@ from starvault.audit.watermarks import Watermarks, of_tenant
 from starvault.commands.session import Session
 from starvault.errors import RefusedFile
 from starvault.history import Revision
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.read_options import ReadOptions
 from starvault.runner.run import Run
 from starvault.runner.values import version_order

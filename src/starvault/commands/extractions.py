@@ -11,7 +11,7 @@ from starvault.commands.extraction import Extraction
 from starvault.commands.session import Session
 from starvault.errors import CheckFailed, ModelError, RefusedFile, SourceError
 from starvault.model import settings
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.document import YamlPath
 from starvault.model.types import coerce
 from starvault.runner.run import Run

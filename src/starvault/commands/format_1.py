@@ -22,7 +22,7 @@ from starvault.commands.table_states import TableState, TableStates, control_of
 from starvault.engines import Engine
 from starvault.errors import RefusedFile
 from starvault.model import settings
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.document import YamlPath
 from starvault.model.expressions import canonical
 from starvault.model.sources import Control, build_source
@@ -40,35 +40,35 @@ COLUMNS = dict(list(tables.DELIVERIES.columns.items())[: list(tables.DELIVERIES.
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
-def converted_shapes(engine: Engine, stored: TableStates) -> TableStates:
+def converted_tables(engine: Engine, stored: TableStates) -> TableStates:
     """The sources' definitions in today's words. Format 1 did not say whether a source was a database."""
     is_extraction = f"reading LIKE {engine.literal('%' + chr(34) + '_deleted' + chr(34) + ':%')}"
     origins: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for source, extracted, last in engine.rows(f"""
         SELECT "source", {is_extraction}, max(delivery_id) FROM {tables.DELIVERIES} GROUP BY 1, 2"""):
         origins[source]["database" if extracted else "files"] = last
-    shapes = dict(stored)
-    for label, shape in stored.items():
-        if shape.kind == "journal":
-            definition = {part: "" if text == "None" else text for part, text in shape.definition.items()}
+    entries = dict(stored)
+    for label, entry in stored.items():
+        if entry.kind == "journal":
+            definition = {part: "" if text == "None" else text for part, text in entry.definition.items()}
             definition["key"] = ", ".join(ast.literal_eval(definition["key"]))
             definition["deleted_when"] = definition["deleted_when"] and canonical(definition["deleted_when"])
-            if seen := origins[shape.source]:
+            if seen := origins[entry.source]:
                 definition["origin"] = max(seen, key=seen.__getitem__)
-            shapes[label] = replace(shape, definition=definition, is_mixed=len(seen) > 1)
-    return shapes
+            entries[label] = replace(entry, definition=definition, is_mixed=len(seen) > 1)
+    return entries
 
 
 def with_todays_definitions(stored: TableStates, wanted: TableStates) -> TableStates:
     """Every table is derived again, and its rows show whether anything has changed. So its definition need not."""
-    shapes = dict(stored)
-    for label, shape in stored.items():
-        if (today := wanted.get(label)) and shape.kind == "journal":
+    entries = dict(stored)
+    for label, entry in stored.items():
+        if (today := wanted.get(label)) and entry.kind == "journal":
             parts = {part: text for part, text in today.definition.items() if not part.startswith("column ")}
-            shapes[label] = replace(shape, definition=parts | shape.definition)
-        elif today and shape.kind != "memo":
-            shapes[label] = replace(shape, definition=today.definition)
-    return shapes
+            entries[label] = replace(entry, definition=parts | entry.definition)
+        elif today and entry.kind != "memo":
+            entries[label] = replace(entry, definition=today.definition)
+    return entries
 
 
 class Upgrade:
@@ -79,7 +79,7 @@ class Upgrade:
         engine: Engine,
         folders: Folders,
         sources: Mapping[str, Source],
-        shapes: TableStates,
+        entries: TableStates,
         names: Mapping[str, str],
     ) -> None:
         self.engine, self.folders, self.sources, self.names = engine, folders, sources, names
@@ -91,26 +91,34 @@ class Upgrade:
         self._kept: set[int] = set()  # deliveries whose stored rows must serve
         self._copies: dict[str, tuple[Table, str]] = {}
         rows = engine.rows(f"SELECT {sql.names(COLUMNS)} FROM {tables.DELIVERIES} ORDER BY delivery_id")
-        self.records = [self._converted(dict(zip(COLUMNS, row, strict=True)), shapes) for row in rows]
+        self.records = [self._converted(dict(zip(COLUMNS, row, strict=True)), entries) for row in rows]
         self._ids = count(self.records[-1].delivery_id + 1 if self.records else 1)
-        corrections = {(one.source, one.as_of, one.file_name, one.run_id): one.delivery_id for one in self.records}
-        for old in (one for one in self.records if one.status == "replaced" and not one.is_extraction):
+        corrections = {
+            (delivery.source, delivery.as_of, delivery.file_name, delivery.run_id): delivery.delivery_id
+            for delivery in self.records
+        }
+        for old in (
+            delivery for delivery in self.records if delivery.status == "replaced" and not delivery.is_extraction
+        ):
             old.replaced_by = corrections.get((old.source, old.as_of, old.file_name, old.withdrawn_run_id or 0))
         for source in sources.values():
-            self._convert_files(source, [one for one in self.records if one.source == source.name])
+            self._convert_files(source, [delivery for delivery in self.records if delivery.source == source.name])
 
     def deliveries(self, names: Sequence[str]) -> list[Delivery]:
-        return sorted((replace(one) for one in self.records if one.source in names), key=lambda one: one.order)
+        return sorted(
+            (replace(delivery) for delivery in self.records if delivery.source in names),
+            key=lambda delivery: delivery.order,
+        )
 
-    def _converted(self, row: dict[str, Any], shapes: TableStates) -> Delivery:
+    def _converted(self, row: dict[str, Any], entries: TableStates) -> Delivery:
         row["source"] = name = self.names.get(row["source"], row["source"])
-        shape, source = shapes.get(f"history.{name}"), self.sources.get(name)
+        entry, source = entries.get(f"history.{name}"), self.sources.get(name)
         delivery = Delivery(
             **row,
             written_as_of=row["as_of"],
             read_at=row["as_of"],
-            mode=shape.definition["mode"] if shape else "changes",
-            control=encoded(control_of(shape) if shape else Control()),
+            mode=entry.definition["mode"] if entry else "changes",
+            control=encoded(control_of(entry) if entry else Control()),
         )
         self.status_before[delivery.delivery_id] = delivery.status
         reading = delivery.settings()
@@ -128,16 +136,22 @@ class Upgrade:
         return delivery
 
     def _convert_files(self, source: Source, own: list[Delivery]) -> None:
-        paths = {one: path for one in own if one.status != "undone" and (path := archive.find(self.folders, one))}
-        loaded = [one for one in own if one.status == "loaded"]
-        self._kept |= {one.delivery_id for one in loaded if one not in paths}
-        self._vouch({one: paths[one] for one in loaded if one in paths})
+        paths = {
+            delivery: path
+            for delivery in own
+            if delivery.status != "undone" and (path := archive.find(self.folders, delivery))
+        }
+        loaded = [delivery for delivery in own if delivery.status == "loaded"]
+        self._kept |= {delivery.delivery_id for delivery in loaded if delivery not in paths}
+        self._vouch({delivery: paths[delivery] for delivery in loaded if delivery in paths})
         for delivery, path in paths.items():
             if not delivery.is_extraction and delivery.delivery_id not in self._kept:
                 classifier.describe_archived(delivery, path)
-        lost = {one.as_of for one in loaded if one.delivery_id in self._kept and source.mode == "snapshot"}
-        self._kept |= {one.delivery_id for one in loaded if one.as_of in lost}
-        landed = [one for one in own if not one.is_extraction]
+        lost = {
+            delivery.as_of for delivery in loaded if delivery.delivery_id in self._kept and source.mode == "snapshot"
+        }
+        self._kept |= {delivery.delivery_id for delivery in loaded if delivery.as_of in lost}
+        landed = [delivery for delivery in own if not delivery.is_extraction]
         repeats = list(self._repeats(landed))
         self.records += repeats
         groups: defaultdict[dt.datetime, list[Delivery]] = defaultdict(list)
@@ -146,21 +160,25 @@ class Upgrade:
                 self._read_name(source, delivery)
             groups[delivery.written_as_of].append(delivery)
         for group in groups.values():
-            standing = [one for one in group if not one.is_withdrawn]
-            for delivery in standing:
+            in_force = [delivery for delivery in group if not delivery.is_withdrawn]
+            for delivery in in_force:
                 delivery.is_distinct = not delivery.rows_read and delivery.status == "loaded"
-                delivery.parts = min(source.settings.parts or 1, len({one.file_name for one in group}))
-            if not any(one.delivery_id in self._kept for one in standing):
-                settle(source, standing)
+                delivery.parts = min(source.settings.parts or 1, len({delivery.file_name for delivery in group}))
+            if not any(delivery.delivery_id in self._kept for delivery in in_force):
+                settle(source, in_force)
 
     def _vouch(self, paths: Mapping[Delivery, Path]) -> None:
         """A file that a new guard refuses stays in force, with a warning."""
         limit = self.engine.options.memory_limit
-        by_name = {one.archive_path: one for one in paths}
+        by_name = {delivery.archive_path: delivery for delivery in paths}
 
         def refused(candidates: Sequence[Delivery]) -> list[RefusedFile]:
             return unreadable(
-                [files.File(one.delivery_id, paths[one], one.archive_path, one.settings()) for one in candidates], limit
+                [
+                    files.File(delivery.delivery_id, paths[delivery], delivery.archive_path, delivery.settings())
+                    for delivery in candidates
+                ],
+                limit,
             )
 
         for refusal in refused(list(paths)):
@@ -174,23 +192,23 @@ class Upgrade:
 
     def _repeats(self, own: Sequence[Delivery]) -> Iterator[Delivery]:
         """Format 1 archived a repeat under another name beside its twin, and did not record it."""
-        recorded = {self.folders.archive / one.archive_path for one in self.records}
-        twins: defaultdict[Path, dict[str, Delivery]] = defaultdict(dict)
-        for delivery in (one for one in own if one.status == "loaded"):
+        recorded = {self.folders.archive / delivery.archive_path for delivery in self.records}
+        originals: defaultdict[Path, dict[str, Delivery]] = defaultdict(dict)
+        for delivery in (delivery for delivery in own if delivery.status == "loaded"):
             source, moment = delivery.archive_path.split("/")[:2]
-            twins[self.folders.archive / source / re.sub(r"_v\d+$", "", moment)][delivery.checksum] = delivery
-        names = {(one.as_of, one.file_name) for one in own}
-        for folder, by_checksum in twins.items():
+            originals[self.folders.archive / source / re.sub(r"_v\d+$", "", moment)][delivery.checksum] = delivery
+        names = {(delivery.as_of, delivery.file_name) for delivery in own}
+        for folder, by_checksum in originals.items():
             for path in sorted(path for path in folder.rglob("*") if path not in recorded and path.is_file()):
-                twin, name = by_checksum.get(checksum_of(path)), path.relative_to(folder).as_posix()
-                if twin and (twin.as_of, name) not in names and not path.name.startswith("."):
+                original, name = by_checksum.get(checksum_of(path)), path.relative_to(folder).as_posix()
+                if original and (original.as_of, name) not in names and not path.name.startswith("."):
                     yield replace(
-                        twin,
+                        original,
                         delivery_id=next(self._ids),
                         file_name=name,
-                        status="repeat" if twin.rows_read else "loaded",
+                        status="repeat" if original.rows_read else "loaded",
                         archive_path=path.relative_to(self.folders.archive).as_posix(),
-                        archive_checksum=twin.checksum,
+                        archive_checksum=original.checksum,
                         archive_stamp=stamp_of(path),
                     )
 
@@ -207,11 +225,11 @@ class Upgrade:
 
     def begin(self, run: Run, stored: TableStates) -> None:
         """`stored` has the tables as they are now, under the names that the warehouse has."""
-        for label, shape in reversed(stored.items()):
-            if shape.is_view:
-                self.engine.drop_view(shape.table)
-            elif self.must_keep_rows and shape.kind in ("journal", "derived"):
-                self._copies[label] = shape.table, self.engine.work("before", f"SELECT * FROM {shape.table}").name
+        for label, entry in reversed(stored.items()):
+            if entry.is_view:
+                self.engine.drop_view(entry.table)
+            elif self.must_keep_rows and entry.kind in ("journal", "derived"):
+                self._copies[label] = entry.table, self.engine.work("before", f"SELECT * FROM {entry.table}").name
         self._convert_audit(stored)
         run.report.warnings += self.warnings
 
@@ -235,12 +253,12 @@ class Upgrade:
         engine.create(tables.REPEATS)
         engine.create(tables.ERASURES)
         deliveries.record(engine, changed=self.records)
-        for shape in stored.values():
-            source = self.sources.get(self.names.get(shape.source, shape.source))
-            if shape.kind == "erased" and (keys := engine.rows(f"SELECT * FROM {shape.table}")):
-                erasures.register(engine, _as_erased(source, shape), keys)
-            if source and "_as_of" in shape.table.columns:
-                self._shift(shape.table, self._shifts[source.name])
+        for entry in stored.values():
+            source = self.sources.get(self.names.get(entry.source, entry.source))
+            if entry.kind == "erased" and (keys := engine.rows(f"SELECT * FROM {entry.table}")):
+                erasures.register(engine, _as_erased(source, entry), keys)
+            if source and "_as_of" in entry.table.columns:
+                self._shift(entry.table, self._shifts[source.name])
 
     def _shift(self, table: Table, times: Mapping[dt.datetime, dt.datetime]) -> None:
         """Move a table's as-ofs from UTC to their source's time zone."""
@@ -262,14 +280,20 @@ class Upgrade:
 
     def under_former_as_of(self, own: Sequence[Delivery]) -> list[Delivery]:
         """The deliveries as their stored rows know them, where their names now give another as-of."""
-        return [replace(one, as_of=self._redated[one.delivery_id]) for one in own if one.delivery_id in self._redated]
+        return [
+            replace(delivery, as_of=self._redated[delivery.delivery_id])
+            for delivery in own
+            if delivery.delivery_id in self._redated
+        ]
 
     def warn(self, run: Run, reader: Reader, source: Source, in_force: Sequence[Delivery]) -> None:
         """Of what today's guards have against the files in force."""
         old = {delivery for delivery in in_force if delivery not in reader.landed and not delivery.is_extraction}
         refusals = [*classifier.refusals(reader, source, in_force, old)]
-        ahead = [one for one in in_force if one in old and one.as_of > run.report.started_at + FUTURE]
-        refusals += [RefusedFile(one.file_name, "it is dated in the future.") for one in ahead]
+        ahead = [
+            delivery for delivery in in_force if delivery in old and delivery.as_of > run.report.started_at + FUTURE
+        ]
+        refusals += [RefusedFile(delivery.file_name, "it is dated in the future.") for delivery in ahead]
         run.report.warnings += map(_would_be_refused, refusals)
 
 
@@ -284,9 +308,9 @@ def _in_name(delivery: Delivery, source: Source) -> AsOf | None:
         return None
 
 
-def _as_erased(source: Source | None, shape: TableState) -> Source:
+def _as_erased(source: Source | None, entry: TableState) -> Source:
     """The source with the key that it had when its keys were erased, as far as `register` asks."""
-    if source and source.erased.columns == shape.table.columns:
+    if source and source.erased.columns == entry.table.columns:
         return source
-    keyed = settings.Source(mode="append", files="*", key=list(shape.table.key), columns=dict(shape.table.columns))
-    return build_source(source.name if source else shape.source, keyed, {}, YamlPath(Path(), None))
+    keyed = settings.Source(mode="append", files="*", key=list(entry.table.key), columns=dict(entry.table.columns))
+    return build_source(source.name if source else entry.source, keyed, {}, YamlPath(Path(), None))

@@ -17,7 +17,7 @@ from starvault.audit.deliveries import Delivery, in_force
 from starvault.audit.report import FileOutcome
 from starvault.commands import checks
 from starvault.commands.erase import blanker_of, keeping_erased, left_in
-from starvault.commands.repair import emptied_by_migration, upgrade
+from starvault.commands.migrate import emptied_by_migration, upgrade
 from starvault.commands.revisions import revise_history
 from starvault.commands.session import Session
 from starvault.errors import ModelError, RefusedFile, SourceError, StarvaultError

@@ -8,9 +8,10 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
+from starvault import sql
 from starvault.audit import deliveries
 from starvault.audit.state import FORMAT_VERSION, State
-from starvault.commands import renaming, reshaping
+from starvault.commands import renaming
 from starvault.commands.project import Project
 from starvault.commands.table_states import (
     TableState,
@@ -19,13 +20,15 @@ from starvault.commands.table_states import (
     mixed_sources,
     retired_source,
     source_columns,
-    stored_shapes,
-    wanted_shapes,
+    stored_tables,
+    wanted_tables,
 )
 from starvault.errors import ModelError
 from starvault.model import types
 from starvault.model.sources import MIXED, side_tables
+from starvault.model.table import Columns, Table
 from starvault.runner.run import Run
+from starvault.tables.inferred import resolve_all
 
 LAYOUT = "its layout has changed"
 
@@ -46,18 +49,18 @@ class Migration:
         archived: TableStates | None = None,
     ) -> None:
         self.drop, self.is_upgrade = drop, state.format_version < FORMAT_VERSION
-        self.as_stored = stored_shapes(state)  # under the names that the warehouse has
+        self.as_stored = stored_tables(state)  # under the names that the warehouse has
         if self.is_upgrade:
             from starvault.commands import format_1
 
-            self.as_stored = format_1.converted_shapes(state.engine, self.as_stored)
+            self.as_stored = format_1.converted_tables(state.engine, self.as_stored)
         self.renames = list(renaming.pending(self.as_stored, project.settings, project.place))
         self.stored = renaming.renamed(self.as_stored, self.renames)
         history = self.stored if archived is None else archived
         mixed = mixed_sources(history, project.settings.sources)
         kept = kept_columns(history, drop)
         self.model = project.model(kept | {name: kept.get(name, {}) | MIXED for name in mixed}, afresh=afresh)
-        self.wanted = wanted_shapes(self.model, mixed)
+        self.wanted = wanted_tables(self.model, mixed)
         if self.is_upgrade:
             self.stored = format_1.with_todays_definitions(self.stored, self.wanted)
         self.harmless: list[str] = []
@@ -81,12 +84,12 @@ class Migration:
     def _add_upgrade(self, version: int) -> None:
         self.harmless = [change for change in self.harmless if not change.endswith(LAYOUT)]
         self.harmless.insert(0, f"the warehouse goes from format {version} to format {FORMAT_VERSION}")
-        for shape in [shape for shape in self.wanted.values() if shape.kind == "journal"]:
-            self.replays.setdefault(shape.source, False)
-            self.rejudged.add(shape.source)
-            if shape.is_retired:
-                source = retired_source(shape, [])
-                self.wanted[shape.table.label] = replace(shape, table=source.table)
+        for entry in [entry for entry in self.wanted.values() if entry.kind == "journal"]:
+            self.replays.setdefault(entry.source, False)
+            self.rejudged.add(entry.source)
+            if entry.is_retired:
+                source = retired_source(entry, [])
+                self.wanted[entry.table.label] = replace(entry, table=source.table)
                 for table in side_tables(source):
                     self.wanted[table.label] = TableState(table, "aside", source=source.name, is_retired=True)
 
@@ -105,18 +108,18 @@ class Migration:
 
     def retired_now(self) -> list[str]:
         """The sources that the last model named, and this one does not."""
-        journals = [shape for shape in self.stored.values() if shape.kind == "journal" and not shape.is_retired]
-        return [shape.source for shape in journals if shape.source not in (*self.model.sources, *self.drop)]
+        journals = [entry for entry in self.stored.values() if entry.kind == "journal" and not entry.is_retired]
+        return [entry.source for entry in journals if entry.source not in (*self.model.sources, *self.drop)]
 
     def _check_drops(self) -> None:
         unnamed = []
-        for shape in self.stored.values():
-            if shape.kind == "journal" and (source := self.model.sources.get(shape.source)):
+        for entry in self.stored.values():
+            if entry.kind == "journal" and (source := self.model.sources.get(entry.source)):
                 unnamed += [
-                    f"{source.name}.{name}" for name in source_columns(shape) if name not in source.origin.columns
+                    f"{source.name}.{name}" for name in source_columns(entry) if name not in source.origin.columns
                 ]
-            elif shape.kind == "journal":
-                unnamed.append(shape.source)
+            elif entry.kind == "journal":
+                unnamed.append(entry.source)
         for name in self.drop:
             if name not in unnamed:
                 raise ModelError(
@@ -142,7 +145,7 @@ class Migration:
         lossy = [f"{part} {'has changed' if part in new.definition else 'is no longer named'}" for part in changed]
         harmless = [f"{part} is new" for part in new.definition if part not in old.definition]
         for name, (was, now) in retyped.items():
-            (harmless if reshaping.holds(was, now) else lossy).append(f"column {name} goes from {was} to {now}")
+            (harmless if holds(was, now) else lossy).append(f"column {name} goes from {was} to {now}")
         if new.kind == "journal":
             lossy += [f"column {name} is dropped" for name in before if f"{old.source}.{name}" in self.drop]
             settings = [part for part in changed if not part.startswith("column ")]
@@ -162,9 +165,9 @@ class Migration:
         if not self.is_pending:
             return
         run.report.model_changes = list(dict.fromkeys(run.report.model_changes + self.changes))
-        for label, shape in reversed(self.as_stored.items()):
-            if shape.is_view and label not in self._standing():
-                run.engine.drop_view(shape.table)
+        for label, entry in reversed(self.as_stored.items()):
+            if entry.is_view and label not in self._kept_views():
+                run.engine.drop_view(entry.table)
         for number, rename in enumerate(self.renames):
             renaming.carry_over(run, renaming.renamed(self.as_stored, self.renames[:number]), rename)
         self._reshape_tables(run)
@@ -173,10 +176,10 @@ class Migration:
     def finish(self, run: Run, state: State) -> None:
         """After it: a view would have held on to a journal that was made anew."""
         if self.is_pending:
-            self._create_views(run, self._standing())
+            self._create_views(run, self._kept_views())
             state.save({"shapes": self.wanted})
         readers, earlier = self.model.settings.readers, state.get("readers", list[str], [])
-        own = [shape.table for shape in self.wanted.values() if shape.table.schema == "mart"]
+        own = [entry.table for entry in self.wanted.values() if entry.table.schema == "mart"]
         if self.is_upgrade and (closed := run.engine.revoke_schema("mart", earlier, own)):
             run.report.warnings.append(
                 f"`readers` can no longer read {', '.join(closed)}, which starvault did not make."
@@ -186,9 +189,9 @@ class Migration:
         if readers != earlier:
             state.save({"readers": readers})
 
-    def _standing(self) -> TableStates:
-        """Mere additions leave views, and so their readers, alone."""
-        is_kept = all(self.wanted.get(label) == shape for label, shape in self.as_stored.items())
+    def _kept_views(self) -> TableStates:
+        """If tables were only added, the views stay as they are, so that their readers notice nothing."""
+        is_kept = all(self.wanted.get(label) == entry for label, entry in self.as_stored.items())
         return self.as_stored if is_kept and not self.is_upgrade else {}
 
     def _reshape_tables(self, run: Run) -> None:
@@ -201,23 +204,86 @@ class Migration:
             if old == new:
                 continue
             run.redefined.add(label)
-            old, new = (None if shape and shape.is_view else shape for shape in (old, new))
+            old, new = (None if entry and entry.is_view else entry for entry in (old, new))
             if old and new:
-                reshaping.reshape(run, old, new)
+                _reshape(run, old, new)
             elif old:
-                reshaping.drop(run, old.table)
+                _drop(run, old.table)
             elif new:
-                reshaping.create(run, new.table)
+                _create(run, new.table)
         run.replayed |= self.revised
 
     def _withdraw_dropped(self, run: Run) -> None:
-        withdrawn = [one for one in deliveries.recorded(run.engine, self.drop) if not one.is_withdrawn]
+        withdrawn = [delivery for delivery in deliveries.recorded(run.engine, self.drop) if not delivery.is_withdrawn]
         for delivery in withdrawn:
             delivery.status, delivery.withdrawn_run_id = "undone", run.id
         deliveries.record(run.engine, changed=withdrawn)
 
-    def _create_views(self, run: Run, standing: Container[str]) -> None:
+    def _create_views(self, run: Run, kept: Container[str]) -> None:
         for label, node in self.model.owners().items():
-            if node.is_view and label not in standing:
+            if node.is_view and label not in kept:
                 with node.blamed():
                     run.engine.create_view(node.table, run.definition_of(node))
+
+
+# Giving stored tables a new layout, with the rows that still fit it
+
+
+def holds(old: str, new: str) -> bool:
+    return new == "text" or types.widens(old, new)
+
+
+def _create(run: Run, table: Table) -> None:
+    run.engine.create(table)
+    run.created.add(table.label)
+
+
+def _drop(run: Run, table: Table) -> None:
+    run.engine.drop(table)
+    if name := _dimension_name(table):
+        resolve_all(run, name)
+
+
+def _reshape(run: Run, old: TableState, new: TableState) -> None:
+    """A table whose rows can no longer be identified starts anew."""
+    before, after = old.table.columns, new.table.columns
+    lost = tuple(name for name, kind in before.items() if name not in after or not holds(kind, after[name]))
+    added = tuple(name for name in after if name not in before or name in lost)
+    node = run.model.owners().get(new.table.label)
+    identity = {*new.table.key, *(node.key if node else ())}
+    rekeyed = (old.table.key, old.definition.get("key")) != (new.table.key, new.definition.get("key"))
+    if "_event" in added and old.definition["key"] == new.definition["key"] and "_next_as_of" in before:
+        _copy(run, old.table, new.table, added, {"_event": "coalesce(_row, 0)"})
+        return
+    if not (rekeyed or identity & set(added) or new.kind == "memo"):
+        _alter(run, old.table, new.table, lost, added)
+        return
+    _drop(run, old.table)
+    _create(run, new.table)
+
+
+def _dimension_name(table: Table) -> str:
+    return table.name.removeprefix("dim_") if table.label.startswith("mart.dim_") else ""
+
+
+def _alter(run: Run, old: Table, new: Table, lost: Columns, added: Columns) -> None:
+    """Engines widen numbers in place. Any other new type takes a copy of the table."""
+    engine = run.engine
+    retyped = tuple(name for name, kind in new.columns.items() if name not in added and kind != old.columns[name])
+    if all(types.is_exact_number(new.columns[name]) for name in retyped):
+        if old != new:
+            engine.alter(new, drop=lost, add=added, widen=retyped)
+        return
+    _copy(run, old, new, added, {})
+
+
+def _copy(run: Run, old: Table, new: Table, added: Columns, filled: dict[str, str]) -> None:
+    engine = run.engine
+    retyped = [name for name, kind in new.columns.items() if name not in added and kind != old.columns[name]]
+    cells = {name: "NULL" if name in added else sql.quote(name) for name in new.columns} | filled
+    cells |= {name: engine.text(cells[name], old.columns[name]) for name in retyped if new.columns[name] == "text"}
+    typed = sql.aliased({name: engine.cast(value, new.columns[name]) for name, value in cells.items()})
+    copy = engine.work("retyped", f"SELECT {typed} FROM {old}")
+    engine.drop(old)
+    engine.create(new)
+    engine.insert(new, copy.name)

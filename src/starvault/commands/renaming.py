@@ -25,20 +25,20 @@ class Rename(NamedTuple):
     def __str__(self) -> str:
         return f"{PREFIXES[self.section]}{self.old} is renamed to {self.new}"
 
-    def applied_to(self, shape: TableState) -> TableState:
-        table, old, new = shape.table, self.old, self.new
-        if self.section == "sources" and shape.source == old:
-            name = new if shape.kind == "journal" else f"_{new}{table.name.removeprefix(f'_{old}')}"
-            return replace(shape, table=dataclasses.replace(table, name=name), source=new, is_retired=False)
+    def applied_to(self, entry: TableState) -> TableState:
+        table, old, new = entry.table, self.old, self.new
+        if self.section == "sources" and entry.source == old:
+            name = new if entry.kind == "journal" else f"_{new}{table.name.removeprefix(f'_{old}')}"
+            return replace(entry, table=dataclasses.replace(table, name=name), source=new, is_retired=False)
         if self.section == "sources" or table.label != PREFIXES[self.section] + old:
-            return shape
+            return entry
 
         def columns(names: Columns) -> Columns:
             is_surrogate = self.section == "dimensions"
             return tuple(f"{new}_key" if is_surrogate and name == f"{old}_key" else name for name in names)
 
         return replace(
-            shape,
+            entry,
             table=dataclasses.replace(
                 table,
                 name=table.name.removesuffix(old) + new,
@@ -70,16 +70,16 @@ def pending(stored: TableStates, settings: Settings, top: YamlPath) -> Iterator[
 
 
 def renamed(stored: TableStates, renames: list[Rename]) -> TableStates:
-    shapes = list(stored.values())
+    entries = list(stored.values())
     for rename in renames:
-        shapes = list(map(rename.applied_to, shapes))
-    return {shape.table.label: shape for shape in shapes}
+        entries = list(map(rename.applied_to, entries))
+    return {entry.table.label: entry for entry in entries}
 
 
 def carry_over(run: Run, stored: TableStates, rename: Rename) -> None:
     engine = run.engine
-    for shape in stored.values():
-        old, new = shape.table, rename.applied_to(shape).table
+    for entry in stored.values():
+        old, new = entry.table, rename.applied_to(entry).table
         if old != new:
             cells = sql.aliased(dict(zip(new.columns, map(sql.quote, old.columns), strict=True)))
             rows = engine.work("renamed", f"SELECT {cells} FROM {old}")

@@ -8,7 +8,7 @@ from starvault import history, sql
 from starvault.audit.deliveries import Delivery, encoded, in_force
 from starvault.commands.session import Session
 from starvault.history import Revision
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.read_options import Field, ReadOptions
 from starvault.model.sources import side_tables
 from starvault.runner.run import Run
@@ -28,7 +28,9 @@ def revise_history(
     with reader.reading_ahead(list(run.model.sources.values())):
         for name, source in session.sources.items():
             own = [delivery for delivery in deliveries if delivery.source == name]
-            changed += (one for one in _revise(session, run, reader, source, own, before) if one in before)
+            changed += (
+                delivery for delivery in _revise(session, run, reader, source, own, before) if delivery in before
+            )
     return changed
 
 
@@ -49,7 +51,7 @@ def _revise(
     fresh = [delivery for delivery in loaded if delivery not in untouched]
     if not (fresh or gone or (source.name in migration.revised and loaded)):
         return []
-    for delivery in (one for one in fresh if one in before and source.name in run.model.readings):
+    for delivery in (delivery for delivery in fresh if delivery in before and source.name in run.model.readings):
         delivery.reading = encoded(_updated(delivery.settings(), run.model.readings[source.name]))
     is_first = not untouched and (bool(again) or not gone)
     if upgrade and again and not migration.replays.get(source.name):  # so that a plan shows just the rows that change

@@ -21,7 +21,7 @@ from starvault.commands.project import Project
 from starvault.commands.table_states import TableStates, retired_source
 from starvault.engines import Engine
 from starvault.errors import EngineError, ModelError, RefusedFile, StarvaultError, masked
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.table import Table
 from starvault.runner import values
 from starvault.runner.run import Progress, Run, TableFailed
@@ -52,11 +52,11 @@ class Session:
         self.state, self.ledger = State(self.engine), Ledger(self.folders.archive)
         self.position: Position = self.state.get("position", Position, Position())
         self.archived: dict[str, SourceRecord] = {}  # in a `restore`
-        archived_shapes = self._read_archive() if self.ledger.is_ahead_of(self.position) else None
+        archived_tables = self._read_archive() if self.ledger.is_ahead_of(self.position) else None
         if project.has_databases:
             project.connections.follows_losses = command != "load"
         afresh = command in ("load", "plan", "migrate")
-        self.migration = Migration(project, self.state, self.drop, afresh=afresh, archived=archived_shapes)
+        self.migration = Migration(project, self.state, self.drop, afresh=afresh, archived=archived_tables)
         self.model = self.migration.model
         self._names = {rename.old: rename.new for rename in self.migration.renames if rename.section == "sources"}
         self.erased: list[str] = [self._names.get(name, name) for name in self.state.get("erased", list[str], [])]
@@ -68,7 +68,9 @@ class Session:
             from starvault.commands import format_1
 
             self.upgrade = format_1.Upgrade(self.engine, self.folders, self.sources, self.migration.stored, self._names)
-            self.next_delivery_id = max([self.next_delivery_id, *(one.delivery_id + 1 for one in self.upgrade.records)])
+            self.next_delivery_id = max(
+                [self.next_delivery_id, *(delivery.delivery_id + 1 for delivery in self.upgrade.records)]
+            )
 
     def _read_archive(self) -> TableStates:
         """For an archive that is ahead of the warehouse: history's tables as it describes them."""
@@ -79,8 +81,8 @@ class Session:
                 " `archive` of its own."
             )
         project, records = self.project, self.ledger.sources()
-        shapes = shapes_of(records)
-        renames = list(renaming.pending(shapes, project.settings, project.place))
+        entries = shapes_of(records)
+        renames = list(renaming.pending(entries, project.settings, project.place))
         names = {rename.old: rename.new for rename in renames}
         for name, record in records.items():
             self.archived[names.get(name, name)] = record
@@ -88,7 +90,7 @@ class Session:
                 delivery.source = names.get(name, name)
         if project.has_databases and self.ledger.head:
             project.connections.recall(self.state.assume("reflected", self.ledger.head.reflected))
-        return renaming.renamed(shapes, renames)
+        return renaming.renamed(entries, renames)
 
     def _refuse_another_project(self) -> None:
         """Its model would look like a changed one, and `migrate` would drop the first project's tables."""
@@ -106,8 +108,8 @@ class Session:
     @property
     def retired(self) -> dict[str, Source]:
         """The sources whose history is kept although the model no longer names them."""
-        journals = [shape for shape in self.migration.wanted.values() if shape.kind == "journal" and shape.is_retired]
-        return {shape.source: retired_source(shape, self._patterns(shape.source)) for shape in journals}
+        journals = [entry for entry in self.migration.wanted.values() if entry.kind == "journal" and entry.is_retired]
+        return {entry.source: retired_source(entry, self._patterns(entry.source)) for entry in journals}
 
     def _patterns(self, source: str) -> list[str]:
         """Globs for the names that a source's files had."""
@@ -125,15 +127,15 @@ class Session:
         if self.upgrade:
             return self.upgrade.deliveries(sources)
         names = {*sources, *(old for old, new in self._names.items() if new in sources)}
-        found = deliveries.recorded(self.engine, sorted(names)) if self.state.exists else []
-        for delivery in found:
+        records = deliveries.recorded(self.engine, sorted(names)) if self.state.exists else []
+        for delivery in records:
             delivery.source = self._names.get(delivery.source, delivery.source)
-        return found
+        return records
 
     def statuses(self, known: Sequence[Delivery]) -> dict[Delivery, str]:
         """The status by which history has each of the deliveries."""
         if self.upgrade:
-            return {one: self.upgrade.status_before.get(one.delivery_id, "unknown") for one in known}
+            return {delivery: self.upgrade.status_before.get(delivery.delivery_id, "unknown") for delivery in known}
         return {delivery: delivery.status for delivery in known}
 
     def reader(self, landed: Mapping[Delivery, Path] | None = None) -> Reader:
@@ -217,28 +219,28 @@ class Session:
 
     def _ledger_entry(self) -> dict[Path, bytes]:
         """What the archive is to record of this run."""
-        shapes, command = self.migration.wanted, self.report.command
+        entries, command = self.migration.wanted, self.report.command
         changed = {file.source for file in self.report.files if file.source and file.outcome in DELIVERED}
         has_history = changed or self.next_delivery_id > 1 or self.erased or self.archived
         is_behind = self.ledger.is_behind(self.position)
         if has_history and (is_behind or self.migration.is_pending or command in ("erase", "restore")):
-            changed = set(sources_of(shapes))
+            changed = set(sources_of(entries))
         if not changed:
             return {}
-        changed |= set(sources_of(shapes)) - set(self.ledger.head.sources if self.ledger.head else ())
+        changed |= set(sources_of(entries)) - set(self.ledger.head.sources if self.ledger.head else ())
         if not self.ledger.head:
-            self._warn_of_unknown_files(shapes)
+            self._warn_of_unknown_files(entries)
         position = Position(self.position.warehouse_id or os.urandom(8).hex(), self.position.serial + 1)
-        entry = self.ledger.entry(self.state, position, self.report.run_id, shapes, changed)
+        entry = self.ledger.entry(self.state, position, self.report.run_id, entries, changed)
         # A restore must not leave the warehouse that wrote the archive behind it.
-        if not is_behind and command in ("erase", "restore") and self.ledger.holds(entry, shapes):
+        if not is_behind and command in ("erase", "restore") and self.ledger.holds(entry, entries):
             position, entry = self.position, {}
         self.state.save({"position": position, "archive": str(self.folders.archive)})
         return entry
 
-    def _warn_of_unknown_files(self, shapes: TableStates) -> None:
+    def _warn_of_unknown_files(self, entries: TableStates) -> None:
         """An archive without its record cannot say that the warehouse comes from an old backup, but its files can."""
-        known = deliveries.recorded(self.engine, sources_of(shapes))
+        known = deliveries.recorded(self.engine, sources_of(entries))
         if unknown := unrecorded_files(self.folders.archive, known):
             self.report.warnings.append(
                 f"The archive has {len(unknown):,} files that this warehouse never loaded, {unknown[0]} first."

@@ -11,7 +11,7 @@ from starvault.audit.tables import DELIVERIES, INFERRED, RUNS
 from starvault.commands.ledger import Ledger
 from starvault.commands.migration import Migration
 from starvault.commands.project import Project
-from starvault.commands.table_states import stored_shapes
+from starvault.commands.table_states import stored_tables
 from starvault.engines import Engine
 from starvault.errors import NoWarehouse
 from starvault.sources import erasures
@@ -37,12 +37,12 @@ def status(project: Project, runs: int) -> Status:
             state = State(engine)
             if not state.exists:
                 return overview
-            stored = stored_shapes(state)
+            stored = stored_tables(state)
             overview.model_changes = Migration(project, state).changes
             unfinished = set(state.get("erased", list[str], [])) - erasures.kept_columns(state).keys()
             overview.warnings = [
                 f"An erasure in {name} is not finished. Run `starvault load` to finish it."
-                for name in sorted(unfinished & {shape.source for shape in stored.values() if shape.kind == "journal"})
+                for name in sorted(unfinished & {entry.source for entry in stored.values() if entry.kind == "journal"})
             ]
             overview.warnings += filter(None, [ledger.missed_by(state)])
             latest = {name: sql.quote(name) for name in RUNS.columns}

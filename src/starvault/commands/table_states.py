@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from starvault.audit.state import State
 from starvault.model import settings
-from starvault.model.design import Definition, Source
+from starvault.model.derivation import Definition, Source
 from starvault.model.document import YamlPath
 from starvault.model.sources import BY_MODE, JOURNAL, MIXED, Control, build_source, side_tables
 from starvault.model.table import Table
@@ -36,42 +36,42 @@ class TableState(Struct, frozen=True, omit_defaults=True):
 TableStates = dict[str, TableState]
 
 
-def stored_shapes(state: State) -> TableStates:
-    shapes: TableStates = state.get("shapes", TableStates, {})
-    return shapes
+def stored_tables(state: State) -> TableStates:
+    entries: TableStates = state.get("shapes", TableStates, {})
+    return entries
 
 
-def wanted_shapes(model: Model, mixed: Container[str] = ()) -> TableStates:
-    shapes = []
+def wanted_tables(model: Model, mixed: Container[str] = ()) -> TableStates:
+    entries = []
     for node in model.owners().values():
         if node.table.schema == "history":
             source = model.sources[node.name]
             trimmed = tuple(name for name, field in model.readings[node.name].fields.items() if field.trim)
-            shapes.append(TableState(node.table, "journal", node.definition, node.name, trimmed, node.name in mixed))
-            shapes += [TableState(table, "aside", source=node.name) for table in side_tables(source)]
-            shapes += [TableState(source.erased, "erased", source=node.name)] if source.key else []
+            entries.append(TableState(node.table, "journal", node.definition, node.name, trimmed, node.name in mixed))
+            entries += [TableState(table, "aside", source=node.name) for table in side_tables(source)]
+            entries += [TableState(source.erased, "erased", source=node.name)] if source.key else []
         elif node.is_view:
-            shapes.append(TableState(node.table, "rule view" if node.table.columns else "view", node.definition))
+            entries.append(TableState(node.table, "rule view" if node.table.columns else "view", node.definition))
         else:
-            shapes.append(TableState(node.table, "derived", node.definition))
+            entries.append(TableState(node.table, "derived", node.definition))
             if memo := node.derivation and node.derivation.memo:
-                shapes.append(TableState(memo, "memo", node.definition))
-    return {shape.table.label: shape for shape in shapes}
+                entries.append(TableState(memo, "memo", node.definition))
+    return {entry.table.label: entry for entry in entries}
 
 
-def source_columns(shape: TableState) -> Types:
+def source_columns(entry: TableState) -> Types:
     own = JOURNAL | BY_MODE["snapshot"] | MIXED
-    return {name: kind for name, kind in shape.table.columns.items() if name not in own}
+    return {name: kind for name, kind in entry.table.columns.items() if name not in own}
 
 
 def kept_columns(stored: Mapping[str, TableState], drop: tuple[str, ...]) -> dict[str, Types]:
     """By source, the columns that its history holds and that `drop` does not name."""
     return {
-        shape.source: {
-            name: kind for name, kind in source_columns(shape).items() if f"{shape.source}.{name}" not in drop
+        entry.source: {
+            name: kind for name, kind in source_columns(entry).items() if f"{entry.source}.{name}" not in drop
         }
-        for shape in stored.values()
-        if shape.kind == "journal"
+        for entry in stored.values()
+        if entry.kind == "journal"
     }
 
 
@@ -79,9 +79,9 @@ def mixed_sources(stored: TableStates, sources: Mapping[str, settings.Source]) -
     """Those whose deliveries may differ in mode: a tenant's extraction is partial, and any stays what it was."""
     mixed = set()
     for name, source in sources.items():
-        shape, origin = stored.get(f"history.{name}"), "database" if source.connection else "files"
-        has_moved = shape and (shape.is_mixed or shape.definition.get("origin", origin) != origin)
-        modes = {source.mode, shape.definition["mode"] if shape else source.mode}
+        entry, origin = stored.get(f"history.{name}"), "database" if source.connection else "files"
+        has_moved = entry and (entry.is_mixed or entry.definition.get("origin", origin) != origin)
+        modes = {source.mode, entry.definition["mode"] if entry else source.mode}
         if has_moved or (source.connection and (len(modes) > 1 or (source.tenant and source.mode == "snapshot"))):
             mixed.add(name)
     return mixed

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from starvault import history, sql
 from starvault.audit.deliveries import Delivery
-from starvault.commands.repair import upgrade
+from starvault.commands.migrate import upgrade
 from starvault.commands.session import Session
 from starvault.errors import CheckFailed
 from starvault.history import Revision
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.sources import is_mixed, side_tables
 from starvault.runner.run import Run
 from starvault.sql import MAX
@@ -19,7 +19,7 @@ def verify(session: Session, *, against_archive: bool, against_source: bool = Fa
         upgrade(session, rehearse=True)
         return
     session.refuse_pending_changes()
-    known = [one for one in session.deliveries(*session.model.sources) if one.status == "loaded"]
+    known = [delivery for delivery in session.deliveries(*session.model.sources) if delivery.status == "loaded"]
     with session.run(rehearse=True) as run:
         problems = [
             f"{table}: {count:,} {what}"
@@ -28,7 +28,7 @@ def verify(session: Session, *, against_archive: bool, against_source: bool = Fa
         ]
         if not problems:  # the kernel relies on them
             for source in run.model.sources.values() if against_archive else ():
-                own = [one for one in known if one.source == source.name]
+                own = [delivery for delivery in known if delivery.source == source.name]
                 run.replayed.add(source.name)
                 history.revise(run, session.reader(), Revision(source, own, list(own), [], is_first=False))
             run.redefined |= set(run.model.tables())
@@ -60,12 +60,12 @@ def _invariants(run: Run, known: Sequence[Delivery]) -> Iterator[tuple[str, str,
         twice = f"SELECT 1 AS n FROM {table} GROUP BY {sql.names(key)} HAVING count(*) > 1"
         yield table.label, f"values of {', '.join(key)} stand more than once", f"SELECT count(*) FROM ({twice}) t"
     for source in run.model.sources.values():
-        yield from _of_history(run, source, [one for one in known if one.source == source.name])
+        yield from _of_history(run, source, [delivery for delivery in known if delivery.source == source.name])
 
 
 def _of_history(run: Run, source: Source, own: Sequence[Delivery]) -> Iterator[tuple[str, str, str]]:
     table, label = source.table, source.table.label
-    in_force = run.engine.values([(one.delivery_id,) for one in own], {"_delivery_id": "integer"})
+    in_force = run.engine.values([(delivery.delivery_id,) for delivery in own], {"_delivery_id": "integer"})
     yield (
         label,
         "rows come from no delivery in force",
@@ -77,11 +77,15 @@ def _of_history(run: Run, source: Source, own: Sequence[Delivery]) -> Iterator[t
     if is_mixed(source):
         return
     if source.mode != "snapshot":
-        stored = " + ".join(f"(SELECT count(*) FROM {one})" for one in (table, *side_tables(source)))
-        yield label, "rows more or fewer than were read", f"SELECT abs({stored} - {sum(one.rows_kept for one in own)})"
-    elif last := [one for one in own if one.as_of == own[-1].as_of]:
+        stored = " + ".join(f"(SELECT count(*) FROM {delivery})" for delivery in (table, *side_tables(source)))
+        yield (
+            label,
+            "rows more or fewer than were read",
+            f"SELECT abs({stored} - {sum(delivery.rows_kept for delivery in own)})",
+        )
+    elif last := [delivery for delivery in own if delivery.as_of == own[-1].as_of]:
         low, alive = (
-            sum(one.rows_kept for one in last),
+            sum(delivery.rows_kept for delivery in last),
             f"SELECT count(*) AS n FROM {table} WHERE _op <> 'D' AND _next_as_of = {MAX}",
         )
         high = low + run.engine.value(

@@ -11,7 +11,7 @@ from starvault import sql
 from starvault.derivation.lookups import Joiner, states
 from starvault.engines import Row
 from starvault.errors import StarvaultError
-from starvault.model.design import Derivation, Expression, Function, Lookup, Origin, Total, Value
+from starvault.model.derivation import Derivation, Expression, Function, Lookup, Origin, Total, Value
 from starvault.model.expressions import owner
 from starvault.model.table import Columns, Table
 from starvault.model.types import Types, coerce

@@ -8,13 +8,12 @@ from msgspec.structs import replace
 
 from starvault import sql
 from starvault.model import settings, types
-from starvault.model.design import Definition, Derivation, Expression, Function, Lookup, Origin, Value
+from starvault.model.derivation import Definition, Derivation, Expression, Function, Lookup, Origin, Value
 from starvault.model.document import YamlPath
 from starvault.model.expressions import Namespace, column, meaning, owner
-from starvault.model.naming import check_names, columns_of
 from starvault.model.settings import as_tuple
 from starvault.model.sources import declared_type, typed_default
-from starvault.model.table import Columns, Table
+from starvault.model.table import Columns, Table, check_names, columns_of
 from starvault.model.types import Types
 from starvault.runner.graph import Model
 
@@ -29,12 +28,12 @@ def copied(columns: Types, names: Sequence[str]) -> dict[str, Value]:
     return {name: plain(column(name, columns[name])) for name in names}
 
 
-def spelled_out(declared: Sequence[str] | Mapping[str, object], shape: type[V], place: YamlPath) -> dict[str, V]:
+def spelled_out(declared: Sequence[str] | Mapping[str, object], section: type[V], place: YamlPath) -> dict[str, V]:
     """A list of names, or a mapping with shorthands, as full settings."""
     entries = declared if isinstance(declared, Mapping) else dict.fromkeys(declared)
     check_names(declared, place)
     return {
-        name: entry if isinstance(entry, shape) else shape(from_=None if entry is None else str(entry))
+        name: entry if isinstance(entry, section) else section(from_=None if entry is None else str(entry))
         for name, entry in entries.items()
     }
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from starvault import sql
 from starvault.derivation.totals import LAST_HOLDS, Totals
 from starvault.errors import StarvaultError
-from starvault.model.design import Lookup, Origin, Total
+from starvault.model.derivation import Lookup, Origin, Total
 from starvault.model.expressions import owner
 from starvault.model.table import Columns
 from starvault.model.types import Types

@@ -8,7 +8,7 @@ and a number lies in one block of each size. Children are totalled by block, and
 from collections.abc import Sequence
 
 from starvault import sql
-from starvault.model.design import Total
+from starvault.model.derivation import Total
 from starvault.model.expressions import owner
 from starvault.model.table import Columns
 from starvault.model.types import Types

@@ -9,11 +9,9 @@ from starvault.audit.checks import now
 from starvault.audit.state import State
 from starvault.commands.migration import Migration
 from starvault.commands.project import Project
-from starvault.docs import page
-from starvault.docs.figures import Figures, Record, read_figures
-from starvault.docs.files import written_together
+from starvault.docs import page, written_together
 from starvault.docs.mapping import Mapping
-from starvault.docs.members import Member, sample_members
+from starvault.docs.page import Figures, Member, Record, read_figures, sample_members
 from starvault.docs.table_sql import every_table_sql
 from starvault.docs.workbook import write_workbook
 from starvault.errors import NoWarehouse
@@ -33,12 +31,14 @@ def docs(project: Project, folder: Path, *, values: bool) -> Docs:
         if state.exists:
             migration = Migration(project, state)
             mapping, stored, pending = Mapping(migration.model), migration.as_stored, migration.changes
-            held = {label: stored[label].table for label in mapping.entries if label in stored}
-            figures = read_figures(engine, [held[one] for one in held if not stored[one].is_view], values=values)
-            figures.checks = [one for one in figures.checks if _is_in_use(one[-1], project)]
-            alike = [one for label, one in mapping.entries.items() if label in figures.rows]
-            alike = [one for one in alike if held[one.table.label].columns == one.table.columns]
-            members = sample_members(engine, alike) if values else []
+            tables = {label: stored[label].table for label in mapping.entries if label in stored}
+            figures = read_figures(
+                engine, [tables[label] for label in tables if not stored[label].is_view], values=values
+            )
+            figures.checks = [results for results in figures.checks if _is_in_use(results[-1], project)]
+            up_to_date = [entry for label, entry in mapping.entries.items() if label in figures.rows]
+            up_to_date = [entry for entry in up_to_date if tables[entry.table.label].columns == entry.table.columns]
+            members = sample_members(engine, up_to_date) if values else []
     mapping = mapping or Mapping(project.model({}))
     title, description = project.folder.name, project.settings.description
     html = page.render(

@@ -86,8 +86,8 @@ class Sheets:
     def index(self, title: str, description: str) -> None:
         sheet, entries = self.book.add_worksheet("Index"), self.mapping.entries
         rows = [
-            [label, one.table.schema, one.kind, one.grain, "\n".join(one.reads), one.description]
-            for label, one in entries.items()
+            [label, entry.table.schema, entry.kind, entry.grain, "\n".join(entry.reads), entry.description]
+            for label, entry in entries.items()
         ]
         first = self._table(sheet, [f"{title}: source-to-target mapping", *filter(None, [description])], INDEX, rows)
         for row, label in enumerate(entries, first):

@@ -1,4 +1,8 @@
-"""The journal of each source: deliveries in, touched keys out."""
+"""Each source's journal: the table in `history` that holds every state that its keys have had.
+
+A load revises the journal for the keys that its deliveries concern, by the rules of the source's mode (`snapshot`,
+`changes` or `append`). It hands those keys to the runner, which carries the change through all other tables.
+"""
 
 import dataclasses
 from itertools import groupby
@@ -10,7 +14,7 @@ from starvault.audit.deliveries import Delivery, encoded
 from starvault.engines import WorkTable
 from starvault.history import append, changes, journal, snapshot
 from starvault.history.journal import Revision
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.sources import is_mixed, side_tables
 from starvault.runner.keys import KeySet
 from starvault.runner.run import Run
@@ -53,7 +57,7 @@ def _revise_eras(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
     eras = [list(era) for _, era in groupby(revision.in_force, key=lambda delivery: delivery.rules(source))]
     if eras and not (revision.revisited and eras[1:]):
         after, rules = eras[-2][-1].as_of if eras[1:] else None, eras[-1][0].rules(source)
-        if all(one.rules(source) == rules and (after is None or one.as_of > after) for one in changed):
+        if all(delivery.rules(source) == rules and (after is None or delivery.as_of > after) for delivery in changed):
             last = revision._replace(in_force=eras[-1], fresh=list(revision.fresh), is_first=False, after=after)
             key_sets = _revise_era(run, reader, last)
             run.dumps[source.name] = {delivery.as_of for delivery in changed}
@@ -125,7 +129,7 @@ def _warn_of_postponements(run: Run, revision: Revision) -> None:
 
 
 def _note_depth(run: Run, source: Source) -> None:
-    """Joins by time then take more care. Only facts make them."""
+    """Note that some key has very many versions, so that facts join to it by the method that suits that."""
     for keys in run.changed(source.table):
         if (
             run.model.settings.facts

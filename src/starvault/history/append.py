@@ -7,7 +7,7 @@ from starvault.audit.deliveries import Delivery
 from starvault.engines import WorkTable
 from starvault.history import journal
 from starvault.history.journal import Revision
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.sources import side_tables
 from starvault.runner import values
 from starvault.runner.keys import Delta, KeySet
@@ -16,7 +16,7 @@ from starvault.runner.writing import insert
 from starvault.sources.reader import Reader
 from starvault.sql import MAX
 
-PLACE = ("_delivery_id", "_row", "_as_of")
+PROVENANCE = ("_delivery_id", "_row", "_as_of")
 
 
 def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
@@ -29,13 +29,13 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
         gone = engine.work("gone", f"SELECT * FROM {source.side_table} WHERE {superseded}")
         engine.delete(source.side_table, gone.name, source.side_table.key)
     names = sql.names(key)
-    contested = [f"SELECT {names} FROM {source.table} WHERE {superseded}", *revision.revisited_keys()]
+    doubtful = [f"SELECT {names} FROM {source.table} WHERE {superseded}", *revision.revisited_keys()]
     if source.key:
-        contested.append(f"SELECT {names} FROM {staged} s GROUP BY {names} HAVING count(*) > 1")
+        doubtful.append(f"SELECT {names} FROM {staged} s GROUP BY {names} HAVING count(*) > 1")
         if not revision.is_first:
-            contested.append(f"SELECT {names} FROM {staged} s WHERE {sql.among(key, 's', str(source.table))}")
-    keys = engine.work("keys", " UNION ".join(contested))
-    key_sets = _settle(run, reader, revision, staged, keys) if keys else []
+            doubtful.append(f"SELECT {names} FROM {staged} s WHERE {sql.among(key, 's', str(source.table))}")
+    keys = engine.work("keys", " UNION ".join(doubtful))
+    key_sets = _revise_duplicates(run, reader, revision, staged, keys) if keys else []
     unseen = as_events(
         run, source, f"(SELECT * FROM {staged} s WHERE NOT {sql.among(key, 's', keys.name)})" if keys else staged
     )
@@ -56,10 +56,14 @@ def _warn_of_equal_rows(run: Run, revision: Revision) -> None:
     source, new = revision.source, [delivery for delivery in revision.fresh if delivery.run_id == run.id]
     if not new or source.settings.identical_files or source.settings.connection:
         return
-    since = max((one.as_of for one in revision.in_force if one.as_of < new[0].as_of), default=new[0].as_of)
-    near = [one for one in revision.in_force if since <= one.as_of <= new[-1].as_of and one.rows_kept]
-    sizes = Counter(one.rows_kept for one in near)
-    if not (suspects := {one.delivery_id: one for one in near if sizes[one.rows_kept] > 1}):
+    since = max(
+        (delivery.as_of for delivery in revision.in_force if delivery.as_of < new[0].as_of), default=new[0].as_of
+    )
+    near = [
+        delivery for delivery in revision.in_force if since <= delivery.as_of <= new[-1].as_of and delivery.rows_kept
+    ]
+    sizes = Counter(delivery.rows_kept for delivery in near)
+    if not (suspects := {delivery.delivery_id: delivery for delivery in near if sizes[delivery.rows_kept] > 1}):
         return
     hashed = f"""
         SELECT _delivery_id, {values.row_hash(run.engine, source.origin.columns)} AS _hash
@@ -89,14 +93,14 @@ def _without_deletions(run: Run, revision: Revision, staged: str) -> str:
 def as_events(run: Run, source: Source, rows: str) -> str:
     start = journal.event_start(run.engine, source)
     return f"""(
-        SELECT {sql.names([*source.stored, *PLACE])}, 'I' AS _op, {start} AS _valid_from, {MAX} AS _valid_to
+        SELECT {sql.names([*source.stored, *PROVENANCE])}, 'I' AS _op, {start} AS _valid_from, {MAX} AS _valid_to
         FROM {rows} e)"""
 
 
-def _settle(run: Run, reader: Reader, revision: Revision, staged: str, keys: WorkTable) -> list[KeySet]:
-    """Keys with several copies, or whose copy was withdrawn: the earliest copy in force counts."""
+def _revise_duplicates(run: Run, reader: Reader, revision: Revision, staged: str, keys: WorkTable) -> list[KeySet]:
+    """For keys that came several times, or whose delivery was withdrawn: the earliest row in force counts."""
     source, engine, key = revision.source, run.engine, revision.source.origin.key
-    stored, columns = journal.stored_rows(run, source, keys), sql.names([*source.stored, *PLACE])
+    stored, columns = journal.stored_rows(run, source, keys), sql.names([*source.stored, *PROVENANCE])
     copies = [
         f"SELECT {columns} FROM {staged} s WHERE {sql.among(key, 's', keys.name)}",
         f"SELECT {columns} FROM {stored} WHERE NOT {journal.brought_by(engine, revision.superseded(run))}",
@@ -104,7 +108,7 @@ def _settle(run: Run, reader: Reader, revision: Revision, staged: str, keys: Wor
     earliest = f"({sql.union(copies)})"
     if source.key:
         copies.append(f"""
-            SELECT {sql.names(source.stored, "j")}, {sql.names(PLACE, "a")}
+            SELECT {sql.names(source.stored, "j")}, {sql.names(PROVENANCE, "a")}
             FROM {source.side_table} a JOIN {stored} j ON {sql.equal(key, "a", "j")}""")
         numbered = journal.numbered_copies(run, revision, f"({sql.union(copies)})", key)
         journal.refuse_conflicts(run, reader, revision, numbered.name, key)

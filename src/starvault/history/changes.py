@@ -1,6 +1,6 @@
 """A change feed: the journal holds each event once, dated by its place among its key's events.
 
-The steps are: number each key's lives, put the events in order, set copies aside, and date the rest.
+The steps are: number each key's lives, put the events in order, set duplicates aside, and date the rest.
 """
 
 import datetime as dt
@@ -24,15 +24,15 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
     _refuse_future(run, reader, revision, staged)
     arrived = f"SELECT {feed.columns}, _is_deletion FROM {staged} s"
     if revision.is_first:
-        single = not journal.twins(engine, staged, source.key)
-        events = feed.timed(f"({arrived})") if single else feed.without_copies(f"({arrived})")
-        key_sets = journal.begin(run, revision, feed.as_journal(events, single=single), single=single)
+        single = not journal.duplicate_keys(engine, staged, source.key)
+        events = feed.timed(f"({arrived})") if single else feed.without_duplicates(f"({arrived})")
+        key_sets = journal.fill(run, revision, feed.as_journal(events, single=single), single=single)
     else:
         superseded, key = journal.brought_by(engine, revision.superseded(run)), sql.names(source.key)
-        touched = [f"SELECT DISTINCT {key} FROM {staged} s", *revision.revisited_keys()]
+        affected = [f"SELECT DISTINCT {key} FROM {staged} s", *revision.revisited_keys()]
         if revision.superseded(run):
-            touched += [f"SELECT {key} FROM {table} WHERE {superseded}" for table in (source.table, source.side_table)]
-        keys = engine.work("keys", " UNION ".join(touched))
+            affected += [f"SELECT {key} FROM {table} WHERE {superseded}" for table in (source.table, source.side_table)]
+        keys = engine.work("keys", " UNION ".join(affected))
         stored = journal.stored_rows(run, source, keys)
         copies = engine.work("copies", f"SELECT * FROM {KeySet(keys.name).rows_in(source.side_table, source.key)} c")
         kept = [
@@ -41,7 +41,7 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
         ]
         if copies:
             engine.delete(source.side_table, revision.own(copies), source.side_table.key)
-        events = feed.without_copies(revision.blanked(engine, f"({sql.union([arrived, *kept])})", "_is_deletion"))
+        events = feed.without_duplicates(revision.blanked(engine, f"({sql.union([arrived, *kept])})", "_is_deletion"))
         wanted = feed.as_journal(feed.after_earlier_eras(events, stored.name))
         key_sets = journal.rewrite(run, revision, keys, wanted, stored)
     journal.reconcile_events(run, revision, source.table, source.side_table)
@@ -58,7 +58,7 @@ class Feed:
         self.versions = [f"_version_{number}" for number in range(len(self.source.version))]
         self.is_extracted = bool(self.settings.connection)
         self.placed_by: list[str] = []  # columns that later steps add to the events, and that lead the order
-        self.by_version = sql.listed(f"{version} NULLS FIRST" for version in self.versions)
+        self.by_version = sql.listed(self.source.event_order(self.versions, None))
         if self.is_extracted:  # a later extraction saw a later state, whatever its version says
             self.order = sql.listed("_as_of", self.by_version, "_effective, _part, _row")
         else:
@@ -72,26 +72,28 @@ class Feed:
             f"(SELECT e.*, {sql.aliased(cells)} FROM {journal.ranked(self.engine, events, self.revision.in_force)} e)"
         )
 
-    def without_copies(self, events: str) -> str:
-        """The events in their order, without those that came before. The copies are kept beside the journal."""
+    def without_duplicates(self, events: str) -> str:
+        """The events in their order, without those that came before. The duplicates are kept beside the journal."""
         events, compared = self.timed(events), [*self.source.origin.columns, "_is_deletion"]
         if not (self.versions or self.settings.effective_at):
             return events
         if self.is_extracted:
             events = self._overridden(events) if self.settings.business_dates else self._late_rows_placed(events)
-            is_copy = f"_follows_late_row AND NOT {self._window().changed(compared)}"
+            is_duplicate = f"_follows_late_row AND NOT {self._window().changed(compared)}"
         elif self.versions:
-            is_copy = f"row_number() OVER (PARTITION BY {sql.names(compared)} ORDER BY {DELIVERY_ORDER}) > 1"
+            is_duplicate = f"row_number() OVER (PARTITION BY {sql.names(compared)} ORDER BY {DELIVERY_ORDER}) > 1"
         else:
-            is_copy = f"{quote(str(self.settings.effective_at))} IS NOT NULL AND NOT {self._window().changed(compared)}"
-        marked = self.engine.work("events", f"SELECT e.*, {is_copy} AS _is_copy FROM {events} e")
-        [(has_copies, has_deletions)] = self.engine.rows(
-            f"SELECT bool_or(_is_copy), bool_or(_is_deletion) FROM {marked}"
+            is_duplicate = (
+                f"{quote(str(self.settings.effective_at))} IS NOT NULL AND NOT {self._window().changed(compared)}"
+            )
+        marked = self.engine.work("events", f"SELECT e.*, {is_duplicate} AS _is_duplicate FROM {events} e")
+        [(has_duplicates, has_deletions)] = self.engine.rows(
+            f"SELECT bool_or(_is_duplicate), bool_or(_is_deletion) FROM {marked}"
         )
-        if has_copies:
-            count = self.engine.insert(self.source.side_table, f"(SELECT * FROM {marked} WHERE _is_copy)")
+        if has_duplicates:
+            count = self.engine.insert(self.source.side_table, f"(SELECT * FROM {marked} WHERE _is_duplicate)")
             self.engine.tune(self.source.side_table, count)
-        events = f"(SELECT * FROM {marked} WHERE NOT _is_copy)"
+        events = f"(SELECT * FROM {marked} WHERE NOT _is_duplicate)"
         if self.is_extracted:
             return events
         if self.versions and self.settings.effective_at and has_deletions:
@@ -160,7 +162,7 @@ class Feed:
     def _late_rows_placed(self, events: str) -> str:
         """A log's late row takes its place among the rows that earlier extractions saw.
 
-        The extraction brings the key's last row again after it, which is then a copy.
+        The extraction brings the key's last row again after it, which is then a duplicate.
         """
         marked, by_time = (
             self._with_last_rows(events),
@@ -185,7 +187,9 @@ class Feed:
     def _warn_of_lost_deletions(self, events: str) -> None:
         """A deletion that was delivered last, but whose missing or repeated time or version sorts it earlier."""
         window, by_delivery, key = self._window(), KeyWindow(self.key, DELIVERY_ORDER), sql.names(self.key)
-        new = journal.brought_by(self.engine, [one for one in self.revision.fresh if one.run_id == self.run.id])
+        new = journal.brought_by(
+            self.engine, [delivery for delivery in self.revision.fresh if delivery.run_id == self.run.id]
+        )
         suspect = [f"{window.previous('_row')} IS NULL"]
         if self.settings.effective_at:
             suspect += [f"{quote(self.settings.effective_at)} IS NULL"] if not self.versions else []

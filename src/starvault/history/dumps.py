@@ -10,12 +10,10 @@ from starvault.audit.deliveries import Delivery
 from starvault.engines import Engine, WorkTable
 from starvault.errors import RefusedFile
 from starvault.history.journal import Revision
-from starvault.model.design import Source
+from starvault.model.derivation import FEW_DELETES, Source
 from starvault.runner.run import Run
 from starvault.sources.classifier import IncompleteDump, SecondVersion, refuse_all
 from starvault.sources.reader import Reader
-
-FEW_DELETES = 10
 
 
 class Dump(NamedTuple):
@@ -26,8 +24,8 @@ class Dump(NamedTuple):
     is_successor: bool  # it is not, but the dump before it came, went or changed
 
 
-class Chain:
-    """`changed` holds the as-of of every dump that comes, goes or changes."""
+class DumpSeries:
+    """A source's dumps in force, by as-of. `changed` holds the as-of of every dump that comes, goes or changes."""
 
     def __init__(self, revision: Revision) -> None:
         self.changed = {delivery.as_of for delivery in (*revision.fresh, *revision.withdrawn)}
@@ -67,9 +65,9 @@ def at_any(engine: Engine, times: Iterable[dt.datetime], column: str = "_as_of")
     return f"{column} IN ({listed})" if listed else "FALSE"
 
 
-def guard(run: Run, source: Source, chain: Chain) -> None:
+def refuse_incomplete_dumps(run: Run, source: Source, series: DumpSeries) -> None:
     """Refuse a dump that seems not to be whole, and reconcile each dump's size with the journal."""
-    engine, judged = run.engine, [dump for dump in chain.dumps if dump.is_fresh or dump.is_successor]
+    engine, judged = run.engine, [dump for dump in series.dumps if dump.is_fresh or dump.is_successor]
     if not judged or source.deleted_when:
         return
     counts = engine.rows(f"""
@@ -77,17 +75,17 @@ def guard(run: Run, source: Source, chain: Chain) -> None:
         WHERE {at_any(engine, (dump.as_of for dump in judged))} GROUP BY _as_of, _op""")
     changes = {(time, op): count for time, op, count in counts}
     sizes: dict[dt.datetime | None, int] = {None: 0}
-    sizes |= {dump.as_of: sum(part.rows_kept for part in dump.parts) for dump in chain.dumps}
-    for time, held in _held(run, source) if chain.has_rejects else []:
+    sizes |= {dump.as_of: sum(part.rows_kept for part in dump.parts) for dump in series.dumps}
+    for time, held in _kept_despite_rejects(run, source) if series.has_rejects else []:
         sizes[time] = sizes.get(time, 0) + held
-    if after := chain.dumps[0].previous:  # the end of an earlier era
+    if after := series.dumps[0].previous:  # the end of an earlier era
         alive = f"_op <> 'D' AND _as_of <= {engine.literal(after)} AND {engine.literal(after)} < _next_as_of"
         sizes[after] = engine.value(f"SELECT count(*) FROM {source.table} WHERE {alive}")
     implied, refusals = 0, {}
     for dump in judged:
         before, deleted = sizes[dump.previous], changes.get((dump.as_of, "D"), 0)
         implied += before + changes.get((dump.as_of, "I"), 0) - deleted
-        problem = _incompleteness(source, dump, chain.at.get(dump.previous or dump.as_of, dump), before, deleted)
+        problem = _incompleteness(source, dump, series.at.get(dump.previous or dump.as_of, dump), before, deleted)
         if not problem or dump.previous in refusals:  # it is judged anew without the refused dump before it
             continue
         new = [part for part in dump.parts if part.run_id == run.id]
@@ -102,9 +100,9 @@ def guard(run: Run, source: Source, chain: Chain) -> None:
     run.reconcile(f"history.{source.name} keys", sum(sizes[dump.as_of] for dump in judged), implied)
 
 
-def warn_of_doubtful_dumps(run: Run, revision: Revision, chain: Chain) -> None:
-    """What no rule refuses, but a sender hardly means."""
-    for before, dump in pairwise(chain.dumps):
+def warn_of_doubtful_dumps(run: Run, revision: Revision, series: DumpSeries) -> None:
+    """Warn of dumps that break no rule, but that their sender has hardly meant."""
+    for before, dump in pairwise(series.dumps):
         is_new = any(part.run_id == run.id for part in (*before.parts, *dump.parts))
         if is_new and dump.as_of < before.parts[0].read_at and not dump.parts[0].whole_day:
             run.report.warnings.append(
@@ -112,13 +110,13 @@ def warn_of_doubtful_dumps(run: Run, revision: Revision, chain: Chain) -> None:
                 f" {dump.parts[0].file_name}. If it is the later one, `undo` it and land it again with its time in"
                 " its name."
             )
-    for first in (dump for dump in chain.fresh[:1] if dump.previous is None and not run.allow_deletes):
+    for first in (dump for dump in series.fresh[:1] if dump.previous is None and not run.allow_deletes):
         replaced = sum(
             old.rows_read for old in revision.withdrawn if (old.as_of, old.status) == (first.as_of, "replaced")
         )
         new = [part for part in first.parts if part.run_id == run.id]
         lost = replaced - sum(part.rows_read for part in new)
-        if new and mass_deletion(revision.source, replaced, lost, is_empty=False):
+        if new and revision.source.is_mass_deletion(replaced, lost, is_empty=False):
             run.report.warnings.append(
                 f"{new[0].file_name} has {lost:,} rows fewer than what it replaces. If it is not whole, `undo` it."
             )
@@ -126,8 +124,14 @@ def warn_of_doubtful_dumps(run: Run, revision: Revision, chain: Chain) -> None:
 
 def _incompleteness(source: Source, dump: Dump, previous: Dump, before: int, deleted: int) -> str | None:
     """Why a dump that deletes so many of the keys before it seems not to be whole."""
-    if problem := mass_deletion(source, before, deleted, is_empty=dump.is_fresh and not _rows(dump)):
-        return f"the dump {problem}"
+    is_empty = dump.is_fresh and not sum(part.rows_read for part in dump.parts)
+    if source.is_mass_deletion(before, deleted, is_empty=is_empty):
+        if is_empty:
+            return f"the dump is empty{f', and would delete all {before:,} keys' if before else ''}"
+        return (
+            f"the dump deletes {deleted} of the {before} keys in the one before it,"
+            f" more than `max_deletes` ({source.settings.max_deletes:g}) allows"
+        )
     smallest = min(part.rows_kept for part in previous.parts)
     if not source.settings.parts and len(dump.parts) < len(previous.parts) and deleted > max(FEW_DELETES, smallest / 2):
         return (
@@ -137,23 +141,7 @@ def _incompleteness(source: Source, dump: Dump, previous: Dump, before: int, del
     return None
 
 
-def _rows(dump: Dump) -> int:
-    return sum(part.rows_read for part in dump.parts)
-
-
-def mass_deletion(source: Source, before: int, deleted: int, *, is_empty: bool) -> str | None:
-    """What `max_deletes` has against a whole reading of a source, if anything."""
-    limit = source.settings.max_deletes
-    if limit < 1 and is_empty:
-        return f"is empty{f', and would delete all {before:,} keys' if before else ''}"
-    if limit < 1 and deleted > max(FEW_DELETES, limit * before):
-        return (
-            f"deletes {deleted} of the {before} keys in the one before it, more than `max_deletes` ({limit:g}) allows"
-        )
-    return None
-
-
-def _held(run: Run, source: Source) -> list[tuple[dt.datetime, int]]:
+def _kept_despite_rejects(run: Run, source: Source) -> list[tuple[dt.datetime, int]]:
     """How many keys each dump keeps alive although their rows were rejected."""
     return run.engine.rows(f"""
         SELECT r._as_of, count(*)
@@ -162,9 +150,9 @@ def _held(run: Run, source: Source) -> list[tuple[dt.datetime, int]]:
         WHERE j._op <> 'D' GROUP BY r._as_of""")
 
 
-def refuse_second_versions(run: Run, reader: Reader, source: Source, chain: Chain, copies: WorkTable) -> None:
+def refuse_second_versions(run: Run, reader: Reader, source: Source, series: DumpSeries, copies: WorkTable) -> None:
     """Two files that share most keys are not parts of one dump. `copies` holds the rows whose keys stand twice."""
-    files = {part.delivery_id: part for dump in chain.fresh if len(dump.parts) > 1 for part in dump.parts}
+    files = {part.delivery_id: part for dump in series.fresh if len(dump.parts) > 1 for part in dump.parts}
     if not files:
         return
     place, engine = (*source.key, "_as_of"), run.engine

@@ -1,4 +1,4 @@
-"""What the three modes have in common."""
+"""What the three modes have in common: finding duplicate keys, and writing a key's rows into the journal."""
 
 import datetime as dt
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ from starvault import sql
 from starvault.audit.deliveries import Delivery
 from starvault.engines import Engine, WorkTable
 from starvault.errors import RefusedFile
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.sources import is_mixed
 from starvault.model.table import Columns
 from starvault.runner import values
@@ -32,7 +32,7 @@ class Revision(NamedTuple):
     in_force: list[Delivery]  # afterwards, by as-of and file name
     fresh: list[Delivery]  # those of them to read: new ones, and old ones to read again
     withdrawn: list[Delivery]
-    is_first: bool  # the journal is empty
+    is_first: bool  # the journal is still empty
     revisited: str | None = None  # a relation of further keys whose stored rows are to be judged again
     is_erasure: bool = False  # and whose personal columns are to be blanked first
     after: dt.datetime | None = None  # rows up to this as-of belong to earlier eras, which have other rules
@@ -68,21 +68,24 @@ def brought_by(engine: Engine, deliveries: Sequence[Delivery]) -> str:
     if not deliveries:
         return "FALSE"
     times = sql.listed({engine.literal(delivery.as_of) for delivery in deliveries})
-    return f"(_as_of IN ({times}) AND _delivery_id IN ({sql.listed(str(one.delivery_id) for one in deliveries)}))"
+    ids = sql.listed(str(delivery.delivery_id) for delivery in deliveries)
+    return f"(_as_of IN ({times}) AND _delivery_id IN ({ids}))"
 
 
 def dated(engine: Engine, rows: str, deliveries: Sequence[Delivery]) -> str:
     """Staged rows with their delivery's `_as_of`."""
     if len(deliveries) == 1:
         return f"(SELECT s.*, {engine.literal(deliveries[0].as_of)} AS _as_of FROM {rows} s)"
-    times = engine.values([(one.delivery_id, one.as_of) for one in deliveries], {"id": "integer", "as_of": "timestamp"})
+    times = engine.values(
+        [(delivery.delivery_id, delivery.as_of) for delivery in deliveries], {"id": "integer", "as_of": "timestamp"}
+    )
     return f'(SELECT s.*, d.as_of AS _as_of FROM {rows} s JOIN {times} d ON d."id" = s._delivery_id)'
 
 
 def ranked(engine: Engine, rows: str, deliveries: Sequence[Delivery]) -> str:
     """The rows with `_part`, which orders the files of one as-of by name."""
     by_time = groupby(deliveries, key=lambda delivery: delivery.as_of)
-    later = [(one.delivery_id, part) for _, files in by_time for part, one in enumerate(files) if part]
+    later = [(delivery.delivery_id, part) for _, files in by_time for part, delivery in enumerate(files) if part]
     if not later:
         return f"(SELECT s.*, 0 AS _part FROM {rows} s)"
     parts = engine.values(later, {"id": "integer", "part": "integer"})
@@ -100,9 +103,11 @@ def event_start(engine: Engine, source: Source) -> str:
     return sql.clamped(f"coalesce({effective}, _as_of)") if effective else "_as_of"
 
 
-def twins(engine: Engine, rows: str, key: Iterable[str]) -> WorkTable:
+def duplicate_keys(engine: Engine, rows: str, key: Iterable[str]) -> WorkTable:
     """The keys that stand more than once."""
-    return engine.work("twins", f"SELECT {sql.names(key)} FROM {rows} s GROUP BY {sql.names(key)} HAVING count(*) > 1")
+    return engine.work(
+        "duplicate_keys", f"SELECT {sql.names(key)} FROM {rows} s GROUP BY {sql.names(key)} HAVING count(*) > 1"
+    )
 
 
 def numbered_copies(run: Run, revision: Revision, rows: str, key: Columns) -> WorkTable:
@@ -165,7 +170,7 @@ def stored_rows(run: Run, source: Source, keys: WorkTable) -> WorkTable:
     return run.engine.work("stored", f"SELECT * FROM {KeySet(keys.name).rows_in(source.table, source.origin.key)} j")
 
 
-def begin(run: Run, revision: Revision, wanted: str, *, single: bool) -> list[KeySet]:
+def fill(run: Run, revision: Revision, wanted: str, *, single: bool) -> list[KeySet]:
     """Fill an empty journal."""
     source, brought = revision.source, tuple(delivery.delivery_id for delivery in revision.fresh)
     insert(run, source.table, wanted)
@@ -174,7 +179,7 @@ def begin(run: Run, revision: Revision, wanted: str, *, single: bool) -> list[Ke
 
 
 def rewrite(run: Run, revision: Revision, keys: WorkTable, wanted: str, stored: WorkTable) -> list[KeySet]:
-    """Give the touched keys the rows that their deliveries of this era give."""
+    """Give the affected keys the rows that their deliveries of this era give."""
     if is_mixed(revision.source):
         wanted = _after_earlier_eras(run, revision, wanted, stored) if revision.after else wanted
         wanted = f"(SELECT w.*, coalesce(_row, 0) AS _event FROM {wanted} w)"
@@ -205,7 +210,7 @@ def _after_earlier_eras(run: Run, revision: Revision, wanted: str, stored: WorkT
 
 
 def write(run: Run, source: Source, keys: WorkTable, wanted: str, stored: WorkTable, *, reread: bool) -> list[KeySet]:
-    """Give the touched keys their wanted rows. Unless a stored row's file was `reread`, its values cannot differ."""
+    """Give the affected keys their wanted rows. Unless a stored row's file was `reread`, its values cannot differ."""
     rows = run.engine.work("journal", f"SELECT * FROM {wanted} w")
     settled = () if reread else tuple(name for name in source.stored if name not in source.key)
     changes = sync(run, source.table, rows.name, Match(stored.name if stored else None, ignored=settled))
@@ -231,5 +236,9 @@ def reconcile_events(run: Run, revision: Revision, *tables: object) -> None:
     if revision.fresh:
         new = brought_by(run.engine, revision.fresh)
         counts = " + ".join(f"(SELECT count(*) FROM {table} WHERE {new})" for table in tables)
-        stored = run.engine.value(f"SELECT {counts}") + sum(one.rows_read - one.rows_kept for one in revision.fresh)
-        run.reconcile(f"{revision.source.table.label} rows", sum(one.rows_read for one in revision.fresh), stored)
+        stored = run.engine.value(f"SELECT {counts}") + sum(
+            delivery.rows_read - delivery.rows_kept for delivery in revision.fresh
+        )
+        run.reconcile(
+            f"{revision.source.table.label} rows", sum(delivery.rows_read for delivery in revision.fresh), stored
+        )

@@ -8,8 +8,7 @@ from enum import Enum
 from itertools import count
 from typing import Any, NamedTuple
 
-from starvault.model.naming import INTERVAL
-from starvault.model.table import Columns
+from starvault.model.table import INTERVAL, Columns
 from starvault.model.types import Types, digits
 from starvault.tables.dimensions import FLAGS
 from starvault.tables.roles import CALENDARS

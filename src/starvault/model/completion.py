@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from starvault.model import settings
 from starvault.model.document import YamlPath
-from starvault.model.naming import columns_of
 from starvault.model.reflected import Reflected
 from starvault.model.relationships import Relationships
 from starvault.model.settings import Settings, as_tuple
+from starvault.model.table import columns_of
 from starvault.model.types import is_exact_number
 
 

@@ -2,11 +2,12 @@
 
 import os
 import re
+import types
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 import yaml
@@ -64,12 +65,12 @@ class YamlPath:
     def expand(self, text: str, *, allow_empty: bool = True) -> str:
         """The text with each ${NAME} read from the environment. A password may always be empty."""
 
-        def variable(found: re.Match[str]) -> str:
-            if found[1] not in os.environ:
-                raise self.error(f"the environment variable {found[1]} is not set. Set it, or write the value here.")
-            if not (os.environ[found[1]] or allow_empty or text[found.end() :].startswith("@")):
-                raise self.error(f"the environment variable {found[1]} is empty. Set it, or write the value here.")
-            return os.environ[found[1]]
+        def variable(match: re.Match[str]) -> str:
+            if match[1] not in os.environ:
+                raise self.error(f"the environment variable {match[1]} is not set. Set it, or write the value here.")
+            if not (os.environ[match[1]] or allow_empty or text[match.end() :].startswith("@")):
+                raise self.error(f"the environment variable {match[1]} is empty. Set it, or write the value here.")
+            return os.environ[match[1]]
 
         return re.sub(r"\$\{(\w+)\}", variable, text)
 
@@ -94,7 +95,7 @@ def read_settings(file: Path) -> tuple[Settings, YamlPath]:
         data = {name: value for name, value in data.items() if value is not None} if isinstance(data, dict) else data
         return msgspec.convert(data, Settings), top
     except msgspec.ValidationError:
-        from starvault.model.mistakes import first_mistake
+        pass
 
         raise first_mistake(data, Settings, top) from None
 
@@ -155,3 +156,45 @@ def _plain(node: yaml.Node, place: YamlPath, budget: Iterator[int]) -> Any:
     if is_float and place.path[-1:] != ("default",):
         return float(text)
     return text
+
+
+WORDS = {"object": "a mapping", "array": "a list", "str": "text", "int": "a whole number", "float": "a number"}
+WORDS |= {"bool": "true or false", "null": "nothing"}
+
+
+def first_mistake(data: Any, section: Any, place: YamlPath) -> ModelError:
+    problem = _problem(data, section) or ""
+    for option in get_args(section) if get_origin(section) in (Union, types.UnionType) else [section]:
+        if get_origin(option) is Literal:
+            return place.error(f"`{data}` is not one of {', '.join(f'`{value}`' for value in get_args(option))}.")
+        for step, (value, inner) in _parts(data, option, place).items():
+            if _problem(value, inner):
+                return first_mistake(value, inner, place / step)
+    if missing := re.search(r"missing required field (`\w+`)", problem):
+        return place.error(f"{missing[1]} is missing. Add it.")
+    spelled = re.sub(
+        r"`([\w |]+)`", lambda match: " or ".join(WORDS.get(kind, kind) for kind in match[1].split(" | ")), problem
+    )
+    return place.error(f"{spelled[:1].lower()}{spelled[1:]}.")
+
+
+def _problem(data: Any, section: Any) -> str | None:
+    try:
+        msgspec.convert(data, section)
+    except msgspec.ValidationError as error:
+        return str(error)
+    return None
+
+
+def _parts(data: Any, section: Any, place: YamlPath) -> dict[Any, tuple[Any, Any]]:
+    """The values inside `data`, each with the shape that it should have."""
+    if isinstance(data, list) and get_origin(section) is list:
+        return {number: (item, get_args(section)[0]) for number, item in enumerate(data)}
+    if isinstance(data, dict) and get_origin(section) is dict:
+        return {name: (item, get_args(section)[1]) for name, item in data.items()}
+    if isinstance(data, dict) and isinstance(section, type) and issubclass(section, msgspec.Struct):
+        fields = {field.encode_name: field.type for field in msgspec.structs.fields(section)}
+        if "type" in fields and re.fullmatch(r"decimal\(\d+", str(data.get("type"))):
+            raise place.error('inside { }, a comma ends the value. Write the type in quotes: "decimal(12,2)".')
+        return {name: (item, (place / name).pick("setting", name, fields)) for name, item in data.items()}
+    return {}

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from starvault import sql
 from starvault.model import aggregates, types
-from starvault.model.design import Expression, Operand, Total
+from starvault.model.derivation import Expression, Operand, Total
 from starvault.model.document import YamlPath
 from starvault.model.types import Types
 from starvault.sql import string
@@ -108,10 +108,10 @@ class Namespace:
         return self._names[spelling.casefold()]
 
     def condition(self, text: str, place: YamlPath) -> Expression:
-        found = self.expression(text, place)
-        if found.type != "boolean":
-            raise place.error(f"`{text}` gives {found.type}. Write a condition, which is true or false.")
-        return found
+        expression = self.expression(text, place)
+        if expression.type != "boolean":
+            raise place.error(f"`{text}` gives {expression.type}. Write a condition, which is true or false.")
+        return expression
 
     def expression(self, text: str, place: YamlPath, *, ties: Types | None = None) -> Expression:
         """With `ties`, it must be an aggregate of all rows, among which ties go by those columns."""
@@ -121,9 +121,12 @@ class Namespace:
         source = f"SELECT ({text}{chr(10) if '--' in text else ''})".encode()
         tree = _parse(source, text, place)
         try:
-            found = self._rewrite(source, (8, len(source) - 1), tree, place, text, ties)
-            only = f"WHERE ({found.sql}) IS NULL" if ties is None else "GROUP BY ()"  # WHERE refuses aggregates
-            return replace(found, type=_type_of(f"SELECT {found.sql} FROM {_empty(found.inputs)} {only}", text, place))
+            expression = self._rewrite(source, (8, len(source) - 1), tree, place, text, ties)
+            only = f"WHERE ({expression.sql}) IS NULL" if ties is None else "GROUP BY ()"  # WHERE refuses aggregates
+            return replace(
+                expression,
+                type=_type_of(f"SELECT {expression.sql} FROM {_empty(expression.inputs)} {only}", text, place),
+            )
         except duckdb.Error as error:
             problem = str(error).splitlines()[0].partition("Error: ")[2]
             if "cannot contain aggregates" in problem:
@@ -213,7 +216,7 @@ def _ordered(call: Expression, ties: Types, *, mergeable: bool = False) -> tuple
     operands = [operand(name, text, {}) for name, text in rewritten.operands.items()]
     operands += [operand(name, text, ties) for name, text in rewritten.ranks.items()]
     inputs = call.inputs | {name: kind for name, kind in ties.items() if sql.quote(name) in rewritten.sql}
-    inputs |= {one.name: "integer" if one.ties else one.value.type for one in operands}
+    inputs |= {operand.name: "integer" if operand.ties else operand.value.type for operand in operands}
     return replace(call, sql=rewritten.sql, inputs=inputs, operands=tuple(operands)), rewritten
 
 

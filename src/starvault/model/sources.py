@@ -8,13 +8,12 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from starvault.model import settings, types
-from starvault.model.design import Expression, Origin, Source
+from starvault.model.derivation import Expression, Origin, Source
 from starvault.model.document import YamlPath
 from starvault.model.expressions import Namespace, canonical
-from starvault.model.naming import check_names, columns_of
 from starvault.model.read_options import Field, ReadOptions
 from starvault.model.settings import as_tuple
-from starvault.model.table import Table
+from starvault.model.table import Table, check_names, columns_of
 from starvault.model.types import Types
 
 LINEAGE = {"_delivery_id": "integer", "_row": "integer"}
@@ -23,9 +22,9 @@ BY_MODE = {"snapshot": {"_next_as_of": "timestamp"}, "changes": {}, "append": {}
 MIXED = {"_event": "integer"}  # tells a key's rows of one delivery apart, where dumps and changes share a journal
 
 
-def declared_columns(asked: settings.Source, place: YamlPath) -> dict[str, settings.Column]:
+def declared_columns(given: settings.Source, place: YamlPath) -> dict[str, settings.Column]:
     declared = {}
-    for name, column in (dict.fromkeys(asked.columns) if isinstance(asked.columns, list) else asked.columns).items():
+    for name, column in (dict.fromkeys(given.columns) if isinstance(given.columns, list) else given.columns).items():
         if column is None or (isinstance(column, settings.Column) and not column.type):
             raise (place / "columns" / name).error(
                 'it needs a type, such as `name: text`. Inside { }, write a decimal in quotes: "decimal(12,2)".'
@@ -72,40 +71,40 @@ class Control(Struct, frozen=True, omit_defaults=True):
         return cls(source.effective_at, source.business_dates, as_tuple(source.version), source.deleted_when)
 
 
-def build_source(name: str, asked: settings.Source, kept: Types, place: YamlPath) -> Source:
+def build_source(name: str, given: settings.Source, kept: Types, place: YamlPath) -> Source:
     """`kept` holds the columns that its history has from earlier models, and `MIXED` if its journal needs those."""
-    declared = declared_columns(asked, place)
+    declared = declared_columns(given, place)
     check_names(declared, place / "columns")
     columns = {name: declared_type(column.type, place / "columns" / name) for name, column in declared.items()}
-    key = columns_of(asked.key, columns, place / "key")
-    _check(asked, columns, place)
+    key = columns_of(given.key, columns, place / "key")
+    _check(given, columns, place)
     deleted_when = (
-        Namespace(columns).condition(asked.deleted_when, place / "deleted_when") if asked.deleted_when else None
+        Namespace(columns).condition(given.deleted_when, place / "deleted_when") if given.deleted_when else None
     )
     taken = {column.casefold() for column in (*columns, *MIXED)}
     stored = columns | {column: kind for column, kind in kept.items() if column.casefold() not in taken}
     key_types = {column: columns[column] for column in key}
-    identity = {"snapshot": (*key, "_as_of"), "changes": (*key, *LINEAGE), "append": key or tuple(LINEAGE)}[asked.mode]
-    own = JOURNAL | BY_MODE[asked.mode]
-    if MIXED.keys() <= kept.keys() and asked.mode != "append":
+    identity = {"snapshot": (*key, "_as_of"), "changes": (*key, *LINEAGE), "append": key or tuple(LINEAGE)}[given.mode]
+    own = JOURNAL | BY_MODE[given.mode]
+    if MIXED.keys() <= kept.keys() and given.mode != "append":
         own, identity = JOURNAL | BY_MODE["snapshot"] | MIXED, (*key, "_delivery_id", *MIXED)
     table = Table("history", name, stored | own, identity, indexes=(("_as_of",),))
-    is_dated_by_day = columns.get(asked.effective_at or "") == "date"
+    is_dated_by_day = columns.get(given.effective_at or "") == "date"
     return Source(
         name=name,
         table=table,
         definition={
-            "mode": asked.mode,
+            "mode": given.mode,
             "key": ", ".join(key),
-            "origin": "database" if asked.connection else "files",
-            "effective_at": asked.effective_at or "",
-            "timezone": asked.timezone if is_dated_by_day else "UTC",
-            "business_dates": str(asked.business_dates).lower(),
-            "version": ", ".join(as_tuple(asked.version)),
+            "origin": "database" if given.connection else "files",
+            "effective_at": given.effective_at or "",
+            "timezone": given.timezone if is_dated_by_day else "UTC",
+            "business_dates": str(given.business_dates).lower(),
+            "version": ", ".join(as_tuple(given.version)),
             "deleted_when": canonical(deleted_when.sql) if deleted_when else "",
             **{f"column {column}": "" for column in columns},
         },
-        settings=asked,
+        settings=given,
         origin=Origin(
             table=table,
             key=key or tuple(LINEAGE),
@@ -115,10 +114,10 @@ def build_source(name: str, asked: settings.Source, kept: Types, place: YamlPath
             holds="_op <> 'D' AND _valid_from < _valid_to",
         ),
         key=key,
-        control=_control_columns(Control.of(asked), deleted_when),
+        control=_control_columns(Control.of(given), deleted_when),
         deleted_when=deleted_when,
         stored=stored,
-        side_table=_side_table(name, asked.mode, key_types, stored),
+        side_table=_side_table(name, given.mode, key_types, stored),
         erased=Table("history", f"_{name}_erased", key_types, key),
     )
 
@@ -175,53 +174,53 @@ def with_rules(source: Source, mode: str, is_extraction: bool, control: Control)
     )
 
 
-def _check(asked: settings.Source, columns: Types, place: YamlPath) -> None:
-    if bool(asked.files) == bool(asked.connection):
+def _check(given: settings.Source, columns: Types, place: YamlPath) -> None:
+    if bool(given.files) == bool(given.connection):
         raise place.error("a source needs either `files` or `connection`.")
     if not columns:
         raise place.error("`columns` is missing. List them with their types.")
-    if not asked.key and asked.mode != "append":
-        raise place.error(f"a {asked.mode} source needs a `key`. Name the columns that identify a row.")
-    if asked.deleted_when and asked.mode != "changes":
+    if not given.key and given.mode != "append":
+        raise place.error(f"a {given.mode} source needs a `key`. Name the columns that identify a row.")
+    if given.deleted_when and given.mode != "changes":
         raise (place / "deleted_when").error("it applies to `mode: changes`. To drop rows of a dump, use `where`.")
     for setting in ("version", "effective_at", "tenant"):
-        columns_of(getattr(asked, setting), columns, place / setting)
-    if asked.effective_at and columns[asked.effective_at] not in ("date", "timestamp"):
-        raise (place / "effective_at").error(f"`{asked.effective_at}` must be a date or a timestamp.")
-    if asked.business_dates and not asked.effective_at:
+        columns_of(getattr(given, setting), columns, place / setting)
+    if given.effective_at and columns[given.effective_at] not in ("date", "timestamp"):
+        raise (place / "effective_at").error(f"`{given.effective_at}` must be a date or a timestamp.")
+    if given.business_dates and not given.effective_at:
         raise (place / "business_dates").error("it says what `effective_at` means, so name that column too.")
-    if asked.as_of not in (None, "modified"):
+    if given.as_of not in (None, "modified"):
         try:
-            types.coerce(asked.as_of, "timestamp")
+            types.coerce(given.as_of, "timestamp")
         except ValueError:
             raise (place / "as_of").error("write a date such as 2026-01-31, or `modified`.") from None
     try:
-        codecs.lookup(asked.encoding)
+        codecs.lookup(given.encoding)
     except LookupError:
-        raise (place / "encoding").error(f"`{asked.encoding}` is unknown. Try utf-8, utf-16 or cp1252.") from None
-    check_zone(asked.timezone, place / "timezone")
+        raise (place / "encoding").error(f"`{given.encoding}` is unknown. Try utf-8, utf-16 or cp1252.") from None
+    check_zone(given.timezone, place / "timezone")
     cells = Namespace(dict.fromkeys(columns, "text"))
-    if asked.skip_when:
-        cells.condition(asked.skip_when, place / "skip_when")
-    if asked.trailer:
-        cells.condition(asked.trailer.when, place / "trailer" / "when")
-        columns_of(list(asked.trailer.sums), columns, place / "trailer" / "sums")
-        for text in (*as_tuple(asked.trailer.rows), *asked.trailer.sums.values()):
+    if given.skip_when:
+        cells.condition(given.skip_when, place / "skip_when")
+    if given.trailer:
+        cells.condition(given.trailer.when, place / "trailer" / "when")
+        columns_of(list(given.trailer.sums), columns, place / "trailer" / "sums")
+        for text in (*as_tuple(given.trailer.rows), *given.trailer.sums.values()):
             cells.expression(text, place / "trailer")
 
 
 def build_reading(source: Source, references: Collection[str], place: YamlPath) -> ReadOptions:
     """How to read the source's next file, given the columns of it that refer to keys."""
-    asked, fields = source.settings, {}
-    for name, column in declared_columns(asked, place).items():
+    given, fields = source.settings, {}
+    for name, column in declared_columns(given, place).items():
         kind = source.origin.columns[name]
         default = typed_default(column.default, kind, place / "columns" / name)
         fields[name] = Field(
             type=kind,
             headers=as_tuple(column.header),
             format=column.format,
-            decimal=column.decimal or asked.decimal,
-            years_from=column.years_from or asked.years_from,
+            decimal=column.decimal or given.decimal,
+            years_from=column.years_from or given.years_from,
             optional=column.optional,
             default=None if default is None else str(types.coerce(default, "text")),
             trim=kind == "text" and (name in source.key or name in references),
@@ -229,13 +228,13 @@ def build_reading(source: Source, references: Collection[str], place: YamlPath) 
     return ReadOptions(
         fields=fields,
         key=source.key,
-        max_rejects=asked.max_rejects,
-        encoding=asked.encoding,
-        header=asked.header,
-        separator=asked.separator,
-        sheet=asked.sheet,
-        nulls=as_tuple(asked.nulls),
-        skip_when=asked.skip_when,
-        trailer=asked.trailer,
-        timezone=asked.timezone,
+        max_rejects=given.max_rejects,
+        encoding=given.encoding,
+        header=given.header,
+        separator=given.separator,
+        sheet=given.sheet,
+        nulls=as_tuple(given.nulls),
+        skip_when=given.skip_when,
+        trailer=given.trailer,
+        timezone=given.timezone,
     )

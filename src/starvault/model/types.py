@@ -15,8 +15,8 @@ _DECIMAL = re.compile(r"decimal\((\d+),(\d+)\)")
 
 def digits(kind: str) -> tuple[int, int] | None:
     """Precision and scale, if the type is a decimal."""
-    found = _DECIMAL.fullmatch(kind)
-    return (int(found[1]), int(found[2])) if found else None
+    match = _DECIMAL.fullmatch(kind)
+    return (int(match[1]), int(match[2])) if match else None
 
 
 def parse(spelling: str) -> str | None:

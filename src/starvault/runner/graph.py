@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from starvault import sql
 from starvault.engines import WorkTable
-from starvault.model.design import Definition, Derivation, Source
+from starvault.model.derivation import Definition, Derivation, Source
 from starvault.model.document import YamlPath
 from starvault.model.functions import Modules
 from starvault.model.read_options import ReadOptions
@@ -137,7 +137,7 @@ class Model:
         done: set[Node] = set()
 
         def nodes_of(named: Iterable[Node | Table]) -> list[Node]:
-            return [node for one in named for node in ([one] if isinstance(one, Node) else writers[one.label])]
+            return [node for item in named for node in ([item] if isinstance(item, Node) else writers[item.label])]
 
         def visit(node: Node) -> Iterator[tuple[Node, list[Node]]]:
             if node not in done:

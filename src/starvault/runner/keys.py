@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from starvault import sql
 from starvault.engines import WorkTable
-from starvault.model.design import Origin
+from starvault.model.derivation import Origin
 from starvault.model.table import Columns
 
 Relation = str | WorkTable  # anything that can stand after FROM

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from starvault.model.design import Derivation, Expression, Lookup, Value
+from starvault.model.derivation import Derivation, Expression, Lookup, Value
 from starvault.model.expressions import owner
 from starvault.model.table import Table
 

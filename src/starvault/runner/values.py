@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from starvault import sql
 from starvault.engines import Engine
-from starvault.model.design import Expression, Source, Value
+from starvault.model.derivation import Expression, Source, Value
 from starvault.model.types import Types
 
 GHOST = "0" * 32

@@ -25,7 +25,7 @@ from starvault.audit.deliveries import Delivery, encoded
 from starvault.audit.report import FileOutcome
 from starvault.engines.local import LocalDuckDB
 from starvault.errors import RefusedFile
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.read_options import ReadOptions
 from starvault.sources import files
 from starvault.sources.reader import Reader, stage_alone

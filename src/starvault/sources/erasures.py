@@ -21,7 +21,7 @@ from starvault.audit.tables import ERASURES
 from starvault.engines import Engine, Row
 from starvault.errors import ModelError
 from starvault.model import settings
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.read_options import Field, ReadOptions
 from starvault.model.settings import as_tuple
 from starvault.model.sources import LINEAGE, side_tables

@@ -16,7 +16,7 @@ from starvault.audit.tables import REJECTS
 from starvault.engines import Engine
 from starvault.engines.local import LocalDuckDB
 from starvault.errors import RefusedFile, StarvaultError
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.sources import LINEAGE
 from starvault.model.types import Types
 from starvault.runner import values

@@ -11,9 +11,9 @@ from pathlib import Path
 from starvault.model import settings
 from starvault.model.document import YamlPath
 from starvault.model.functions import Modules
-from starvault.model.naming import check_names
 from starvault.model.settings import Settings
 from starvault.model.sources import build_reading, build_source, check_zone
+from starvault.model.table import check_names
 from starvault.model.types import Types
 from starvault.runner.graph import Model
 

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 from starvault import sql
 from starvault.derivation.builder import phrase
 from starvault.model import settings
-from starvault.model.design import Expression
+from starvault.model.derivation import Expression
 from starvault.model.document import YamlPath
 from starvault.model.expressions import Namespace, meaning, owner
-from starvault.model.naming import check_names, layout, mart_table
 from starvault.model.settings import as_tuple
-from starvault.model.table import Table
+from starvault.model.table import Table, check_names, layout, mart_table
 from starvault.runner import values
 from starvault.runner.graph import Model, Node
 from starvault.runner.keys import KeySet

@@ -7,10 +7,9 @@ from starvault.derivation import derive, own_states
 from starvault.derivation.builder import Builder, copied, phrase, types_of
 from starvault.derivation.lookups import Joiner
 from starvault.model import settings
-from starvault.model.design import Derivation, Lookup, Origin
+from starvault.model.derivation import Derivation, Lookup, Origin
 from starvault.model.document import YamlPath
-from starvault.model.naming import INTERVAL, layout, mart_table
-from starvault.model.table import Table
+from starvault.model.table import INTERVAL, Table, layout, mart_table
 from starvault.runner import lineage
 from starvault.runner.graph import Model, Node
 from starvault.runner.keys import Delta, KeySet

@@ -8,10 +8,9 @@ from starvault import sql
 from starvault.derivation import derive
 from starvault.derivation.builder import Builder, spelled_out, types_of
 from starvault.model import settings
-from starvault.model.design import Derivation, Origin
+from starvault.model.derivation import Derivation, Origin
 from starvault.model.document import YamlPath
-from starvault.model.naming import layout
-from starvault.model.table import Table
+from starvault.model.table import Table, layout
 from starvault.model.types import Types
 from starvault.runner import lineage, values
 from starvault.runner.graph import FixedRow, Match, Model, Node

@@ -12,11 +12,10 @@ from starvault.derivation import affected_keys, derive, own_states
 from starvault.derivation.builder import Builder, copied, phrase, spelled_out
 from starvault.engines import Engine, WorkTable
 from starvault.model import settings
-from starvault.model.design import Derivation, Expression, Lookup, Origin
+from starvault.model.derivation import Derivation, Expression, Lookup, Origin
 from starvault.model.document import YamlPath
 from starvault.model.expressions import owner
-from starvault.model.naming import INTERVAL, layout, mart_table
-from starvault.model.table import Columns, Table
+from starvault.model.table import INTERVAL, Columns, Table, layout, mart_table
 from starvault.model.types import Types
 from starvault.runner import lineage, values, writing
 from starvault.runner.graph import FixedRow, Match, Model, Node
@@ -214,7 +213,9 @@ class Dimension(Node):
         """Whether a member may have very many rows, as it does if each row of a one-to-many lookup starts one."""
         derivation = self.derivation
         expressions = [derivation.where, *(derivation.values[name].expression for name in self.versioned)]
-        return any(map(run.is_deep, derivation.tables)) or any(one.totals for one in expressions if one)
+        return any(map(run.is_deep, derivation.tables)) or any(
+            expression.totals for expression in expressions if expression
+        )
 
     def changed_members(self, run: Run, role: Role) -> list[str]:
         """Relations of the members whose rows changed, under the names that a role gives them."""

@@ -14,11 +14,10 @@ from starvault.audit.tables import DELIVERIES
 from starvault.derivation import affected_keys, derive
 from starvault.derivation.builder import Builder, copied, phrase, spelled_out, types_of
 from starvault.model import settings
-from starvault.model.design import Derivation
+from starvault.model.derivation import Derivation
 from starvault.model.document import YamlPath
-from starvault.model.naming import columns_of, layout, mart_table
 from starvault.model.settings import as_tuple
-from starvault.model.table import Columns, Table
+from starvault.model.table import Columns, Table, columns_of, layout, mart_table
 from starvault.model.types import is_exact_number
 from starvault.runner import lineage, values
 from starvault.runner.graph import Match, Model, Node
@@ -178,8 +177,8 @@ class Fact(Node):
             f"SELECT {side}, {sql.listed(totals.values())} FROM {rows} r" for side, rows in enumerate((derived, stored))
         )
         (_, *read), (_, *written) = sorted(run.engine.rows(sql.union(sides)), key=lambda row: row[0])
-        for name, expected, found in zip(totals, read, written, strict=True):
-            run.reconcile(f"{self.table.label} {name}", expected, found)
+        for name, expected, actual in zip(totals, read, written, strict=True):
+            run.reconcile(f"{self.table.label} {name}", expected, actual)
 
     def figures(self) -> tuple[object, dict[str, str]]:
         return self.table, {"the number of rows": "count(*)"} | self.sums(self.measures)

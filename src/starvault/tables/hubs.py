@@ -11,12 +11,11 @@ from starvault.derivation.builder import Builder, phrase, summaries
 from starvault.derivation.lookups import states
 from starvault.engines import WorkTable
 from starvault.model import settings
-from starvault.model.design import Expression, Origin, Source, Value
+from starvault.model.derivation import Expression, Origin, Source, Value
 from starvault.model.document import YamlPath
 from starvault.model.expressions import meaning
-from starvault.model.naming import check_names, layout
 from starvault.model.settings import as_tuple
-from starvault.model.table import Columns, Table
+from starvault.model.table import Columns, Table, check_names, layout
 from starvault.model.types import Types
 from starvault.runner import values, writing
 from starvault.runner.graph import FixedRow, Match, Model, Node
@@ -209,7 +208,7 @@ class Hub(HubOrLink):
         )
         condition = f" where {meaning(feed.where)}" if feed.where else ""
         self._feeds[name, condition], self.definition[name + condition] = feed, ""
-        self.feeds = [one for (name, where), one in self._feeds.items() if not where or (name, "") not in self._feeds]
+        self.feeds = [feed for (name, where), feed in self._feeds.items() if not where or (name, "") not in self._feeds]
         return parts
 
     def after(self) -> Iterable[Node]:

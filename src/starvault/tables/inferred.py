@@ -183,7 +183,9 @@ class InferredRows(DimensionPart):
             self.moves(run).needs,
         )
         conditions = [self._stands_in("h", keys.delta.before), *([self._with_a_fact(needs)] if needs else [])]
-        used = sql.union(f"SELECT {sql.names(self.key)}, valid_from FROM {holes} h WHERE {one}" for one in conditions)
+        used = sql.union(
+            f"SELECT {sql.names(self.key)}, valid_from FROM {holes} h WHERE {condition}" for condition in conditions
+        )
         return f"(SELECT * FROM {holes} h WHERE {sql.among([*self.key, 'valid_from'], 'h', Query('used_holes', used))})"
 
     def needed_rows(self, run: Run, real_rows: str) -> list[str]:

@@ -8,10 +8,9 @@ from starvault.derivation import origin_keys
 from starvault.derivation.builder import Builder, summaries
 from starvault.engines import WorkTable
 from starvault.model import settings
-from starvault.model.design import Value
+from starvault.model.derivation import Value
 from starvault.model.document import YamlPath
-from starvault.model.naming import INTERVAL, check_names, columns_of, layout
-from starvault.model.table import Columns, Table
+from starvault.model.table import INTERVAL, Columns, Table, check_names, columns_of, layout
 from starvault.runner import lineage, values
 from starvault.runner.graph import Match, Model, Node
 from starvault.runner.keys import Delta, KeySet

@@ -8,8 +8,7 @@ from starvault.derivation.builder import Builder, spelled_out, types_of
 from starvault.model import settings
 from starvault.model.document import YamlPath
 from starvault.model.expressions import Namespace, meaning
-from starvault.model.naming import check_names, layout
-from starvault.model.table import Table
+from starvault.model.table import Table, check_names, layout
 from starvault.runner import lineage, values
 from starvault.runner.graph import Model, Node
 from starvault.runner.keys import KeySet

@@ -6,7 +6,7 @@ from starvault import sql
 from starvault.derivation import derive, own_states
 from starvault.derivation.builder import Builder, summary, types_of
 from starvault.model import settings
-from starvault.model.design import Derivation, Origin
+from starvault.model.derivation import Derivation, Origin
 from starvault.model.document import YamlPath
 from starvault.model.table import Table
 from starvault.runner import lineage

@@ -6,10 +6,9 @@ from starvault import sql
 from starvault.derivation import derive, origin_keys, own_states
 from starvault.derivation.builder import Builder, copied, phrase, summaries, types_of
 from starvault.model import settings
-from starvault.model.design import Derivation, Origin
+from starvault.model.derivation import Derivation, Origin
 from starvault.model.document import YamlPath
-from starvault.model.naming import INTERVAL, columns_of, layout
-from starvault.model.table import Columns, Table
+from starvault.model.table import INTERVAL, Columns, Table, columns_of, layout
 from starvault.runner import lineage, values
 from starvault.runner.graph import Match, Model, Node
 from starvault.runner.keys import Delta, KeySet

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from starvault import sql
 from starvault.model import settings
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.document import YamlPath
 from starvault.model.read_options import Field
 from starvault.model.settings import as_tuple

@@ -10,7 +10,7 @@ from starvault import sql
 from starvault.audit.deliveries import Delivery
 from starvault.audit.watermarks import of_tenant
 from starvault.engines import Engine
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.read_options import Field, ReadOptions
 from starvault.model.settings import as_tuple
 from starvault.model.table import Columns

@@ -8,7 +8,7 @@ from starvault import sql
 from starvault.audit.watermarks import HASHES, Watermark
 from starvault.engines.local import LocalDuckDB
 from starvault.model import types
-from starvault.model.design import Source
+from starvault.model.derivation import Source
 from starvault.model.read_options import ReadOptions
 from starvault.model.reflected import Reflected
 from starvault.sources.databases.database import Database

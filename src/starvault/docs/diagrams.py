@@ -1,9 +1,10 @@
-"""Lays out the lineage: tables in columns, from the sources on the left to the mart on the right."""
+"""Lays out the page's diagrams. The lineage has tables in columns, from the sources on the left to the mart."""
 
 from dataclasses import dataclass, field
 from itertools import accumulate, groupby, pairwise
 from statistics import fmean
 
+from starvault.docs.mapping import Line, Mapping
 from starvault.runner.lineage import Lineage
 
 HEIGHT, GAP, LANE, TOP, BETWEEN = 38, 10, 7, 40, 34
@@ -14,7 +15,7 @@ SWEEPS = 8
 
 
 @dataclass(eq=False)
-class Node:
+class Vertex:
     """A table, or without `entry` the lane in which a table's lines cross a column."""
 
     entry: Lineage | None
@@ -22,9 +23,9 @@ class Node:
     x: float = 0
     y: float = 0  # of its middle
     width: float = 0
-    before: list["Node"] = field(default_factory=list)
-    after: list["Node"] = field(default_factory=list)
-    kin: set[str] = field(default_factory=set)  # the tables upstream and downstream, and itself
+    before: list["Vertex"] = field(default_factory=list)
+    after: list["Vertex"] = field(default_factory=list)
+    related: set[str] = field(default_factory=set)  # the tables upstream and downstream, and itself
 
     @property
     def room(self) -> float:
@@ -35,7 +36,7 @@ class Node:
 class Edge:
     path: str
     schema: str
-    kin: set[str]  # the tables on whose lineage it lies
+    related: set[str]  # the tables on whose lineage it lies
 
 
 class Diagram:
@@ -50,13 +51,13 @@ class Diagram:
             upstream[label] = {label}.union(*(upstream[other] for other in reads[label]))
         downstream = {label: {other for other in entries if label in upstream[other]} for label in entries}
         ranks = sorted(set(depths.values()))
-        self.nodes = {label: Node(entry, ranks.index(depths[label])) for label, entry in entries.items()}
+        self.nodes = {label: Vertex(entry, ranks.index(depths[label])) for label, entry in entries.items()}
         self._columns = [[node for node in self.nodes.values() if node.column == n] for n in range(len(ranks))]
-        self._lanes: dict[tuple[str, int], Node] = {}
+        self._lanes: dict[tuple[str, int], Vertex] = {}
         routes = {(start, end): self._route(start, end) for end in entries for start in reads[end]}
         self._arrange()
         for label, node in self.nodes.items():
-            node.kin = upstream[label] | downstream[label]
+            node.related = upstream[label] | downstream[label]
         self.edges = [
             Edge(_path(route), entries[start].table.schema, upstream[start] | downstream[end])
             for (start, end), route in routes.items()
@@ -68,11 +69,11 @@ class Diagram:
         self.width = self.layers[-1][2] if self.layers else 0
         self.height = max((node.y + node.room / 2 for column in self._columns for node in column), default=0)
 
-    def _route(self, start: str, end: str) -> list[Node]:
+    def _route(self, start: str, end: str) -> list[Vertex]:
         route = [self.nodes[start]]
         for column in range(route[0].column + 1, self.nodes[end].column):
             if (start, column) not in self._lanes:
-                self._lanes[start, column] = Node(None, column)
+                self._lanes[start, column] = Vertex(None, column)
                 self._columns[column].append(self._lanes[start, column])
             route.append(self._lanes[start, column])
         route.append(self.nodes[end])
@@ -101,7 +102,7 @@ class Diagram:
                 _settle(column, wanted, height)
 
 
-def _settle(column: list[Node], wanted: dict[Node, float], height: float) -> None:
+def _settle(column: list[Vertex], wanted: dict[Vertex, float], height: float) -> None:
     """Put nodes as near to their wanted places as their order allows: neighbours that collide move as one block."""
     offsets = [end - node.room / 2 for node, end in zip(column, accumulate(n.room for n in column), strict=True)]
     blocks: list[list[float]] = []
@@ -120,9 +121,87 @@ def curve(x1: float, y1: float, x2: float, y2: float) -> str:
     return f"C{middle:.0f} {y1:.0f} {middle:.0f} {y2:.0f} {x2:.0f} {y2:.0f}"
 
 
-def _path(route: list[Node]) -> str:
+def _path(route: list[Vertex]) -> str:
     path = f"M{route[0].x + route[0].width:.0f} {route[0].y:.0f}"
     for left, right in pairwise(route):
         path += curve(left.x + left.width, left.y, right.x, right.y)
         path += "" if right.entry else f"H{right.x + right.width:.0f}"
     return path
+
+
+# A star has a fact or a bridge in the middle, and its dimensions on both sides.
+
+BOX_WIDTH, BETWEEN_BOXES, HEAD, ROW, BOX_GAP = 264, 110, 32, 19, 16
+
+
+@dataclass
+class Box:
+    entry: Lineage
+    lines: list[Line]
+    more: int  # the columns that are not shown
+    x: float = 0
+    y: float = 0
+
+    @property
+    def height(self) -> float:
+        return HEAD + ROW * (len(self.lines) + bool(self.more)) + 10
+
+
+@dataclass
+class Star:
+    boxes: list[Box]  # the middle one first
+    edges: list[str]
+    height: float
+    width: float = 3 * BOX_WIDTH + 2 * BETWEEN_BOXES
+
+
+def _box(mapping: Mapping, label: str, most: int) -> Box:
+    """The keys and the model's own columns come first; every reference of a fact is shown."""
+    entry, lines = mapping.entries[label], mapping.lines[label]
+    if entry.kind in ("fact", "bridge"):
+        others = sorted((line for line in lines if line.name not in entry.joins), key=lambda line: not line.role)[:most]
+        shown = [line for line in lines if line.name in entry.joins or line in others]
+    else:
+        shown = [line for line in lines if line.role or line.scd is not None or entry.kind == "calendar"][:most]
+    return Box(entry, shown, len(lines) - len(shown))
+
+
+def _stack(boxes: list[Box], x: float, height: float) -> None:
+    y = (height - _height(boxes)) / 2
+    for box in boxes:
+        box.x, box.y = x, y
+        y += box.height + BOX_GAP
+
+
+def _height(boxes: list[Box]) -> float:
+    return sum(box.height + BOX_GAP for box in boxes) - BOX_GAP
+
+
+def _star(mapping: Mapping, entry: Lineage) -> Star:
+    middle = _box(mapping, entry.table.label, 8)
+    labels = list(dict.fromkeys(entry.joins.values()))
+    around = {label: _box(mapping, label, 3 if len(labels) > 6 else 6) for label in labels}
+    left, right = list(around.values())[::2], list(around.values())[1::2]
+    height = max(map(_height, (left, [middle], right)))
+    for place, boxes in enumerate((left, [middle], right)):
+        _stack(boxes, place * (BOX_WIDTH + BETWEEN_BOXES), height)
+    edges = []
+    for row, line in enumerate(middle.lines):
+        if box := around.get(entry.joins.get(line.name, "")):
+            start, end = (middle.x, box.x + BOX_WIDTH) if box.x < middle.x else (middle.x + BOX_WIDTH, box.x)
+            y = middle.y + HEAD + ROW * row + 14
+            edges.append(f"M{start:.0f} {y:.0f}{curve(start, y, end, box.y + HEAD + 14)}")
+    return Star([middle, *around.values()], edges, height)
+
+
+def stars(mapping: Mapping) -> list[Star]:
+    """Without any fact, the dimensions stand side by side."""
+    middles = [entry for entry in mapping.entries.values() if entry.kind in ("fact", "bridge")]
+    if middles:
+        return [_star(mapping, entry) for entry in middles]
+    boxes = [_box(mapping, label, 10) for label, entry in mapping.entries.items() if entry.kind == "dimension"]
+    columns = [boxes[start::3] for start in range(3)]
+    height = max(map(_height, columns))
+    for place, column in zip((1, 0, 2), columns, strict=True):
+        _stack(column, place * (BOX_WIDTH + BETWEEN_BOXES), height)
+    return [Star(boxes, [], height)] if boxes else []

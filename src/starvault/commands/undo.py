@@ -1,0 +1,107 @@
+"""`undo`: withdraws a delivery, as if it had never come."""
+
+from pathlib import PurePath
+
+from starvault.audit import deliveries
+from starvault.audit.deliveries import Delivery
+from starvault.audit.report import FileOutcome
+from starvault.commands.revisions import revise_history
+from starvault.commands.session import Session
+from starvault.errors import RefusedFile, StarvaultError
+from starvault.sources.classifier import repeat_key, settle
+from starvault.storage import archive
+from starvault.storage.as_of import AsOf
+
+
+def undo(session: Session, name: str, as_of: AsOf | None) -> None:
+    """A file's repeats go with it, and the files that it replaced come back."""
+    session.refuse_pending_changes()
+    known = session.deliveries(*session.model.sources)
+    before = session.statuses(known)
+    delivery = _named(name, as_of, [other for other in known if not other.is_withdrawn])
+    same_time = [
+        other for other in known if (other.source, other.written_as_of) == (delivery.source, delivery.written_as_of)
+    ]
+    repeats = [other for other in same_time if other.status == "repeat" and repeat_key(other) == repeat_key(delivery)]
+    withdrawn = [delivery] if delivery.status == "repeat" else [delivery, *repeats]
+    for file in withdrawn:
+        left = session.folders.landing / file.file_name
+        if archive.find(session.folders, file) == left:  # or the next load would take it again
+            archive.move(left, session.folders.archive / file.archive_path)
+        file.status = "undone"
+    own = [other for other in known if other.source == delivery.source]
+    successors = [other for file in withdrawn for other in _bring_back(file, own)]
+    for time in {other.written_as_of for other in (delivery, *successors)}:
+        if in_force := [other for other in own if other.written_as_of == time and not other.is_withdrawn]:
+            settle(session.model.sources[delivery.source], in_force)
+    for file in (other for other in own if other.status != before[other]):
+        reason = {"loaded": "it is in force again", "waiting": "its dump now lacks a part"}.get(file.status)
+        session.report.files.append(FileOutcome(file.file_name, file.status, file.source, file.as_of, reason))
+    with session.run() as run:
+        try:
+            changed = revise_history(session, run, session.reader(), known, before)
+        except RefusedFile as refusal:
+            if not successors:
+                raise
+            way_out = (
+                f"{refusal.reason}\nThis `undo` would bring back the file that {delivery.file_name} corrected. If"
+                " several files were corrected together, copy their earlier versions from the archive to the landing"
+                " folder, and run `starvault load --replace`."
+            )
+            raise RefusedFile(refusal.file_name, way_out, refusal.line) from None
+        deliveries.record(run.engine, changed=changed + successors)
+        if session.model.sources[delivery.source].settings.connection:
+            session.rewind(delivery.source)
+        session.derive(run)
+
+
+def _bring_back(correction: Delivery, own: list[Delivery]) -> list[Delivery]:
+    """Revive the files that a correction replaced, and give them.
+
+    If a second version of a dump had several files, the first comes back when the last of those is undone.
+    """
+    in_force = {
+        other.file_name: other
+        for other in own
+        if other.written_as_of == correction.written_as_of and not other.is_withdrawn
+    }
+    replaced = [other for other in own if other.status == "replaced" and other.replaced_by == correction.delivery_id]
+    together = {
+        file.delivery_id: file.file_name.removesuffix(".gz")
+        for file in own
+        if (file.run_id, file.written_as_of) == (correction.run_id, correction.written_as_of)
+    }
+    is_second_version = any(
+        old.file_name.removesuffix(".gz") != together[old.replaced_by] for old in own if old.replaced_by in together
+    )
+    sibling = next((other for other in in_force.values() if other.run_id == correction.run_id), None)
+    for old in replaced:
+        if is_second_version and sibling:
+            old.replaced_by = sibling.delivery_id
+        elif old.file_name not in in_force:
+            old.status, old.replaced_by = "loaded", None
+    return replaced
+
+
+def _named(name: str, as_of: AsOf | None, in_force: list[Delivery]) -> Delivery:
+    """A delivery goes by its path in the landing folder, by its path in the archive, or by its name alone."""
+    path = PurePath(name)
+    candidates = [file for file in in_force if not as_of or as_of.time in (file.written_as_of, file.as_of)]
+    matches = (
+        [file for file in candidates if f"/{path.as_posix()}".endswith(f"/{file.archive_path}")]
+        or [file for file in candidates if file.file_name == path.as_posix()]
+        or [
+            file
+            for file in candidates
+            if PurePath(file.file_name).name == path.name and f"/{path.as_posix()}".endswith(f"/{file.file_name}")
+        ]
+        or [file for file in candidates if PurePath(file.file_name).name == name]
+    )
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        listed = "".join(f"\n  {file.archive_path}" for file in matches[-10:])
+        raise StarvaultError(
+            f"{len(matches)} deliveries are named {name}. Add --as-of, or give the path in the archive:{listed}"
+        )
+    raise StarvaultError(f"No delivery in force is named {name}. audit.deliveries lists them.")
