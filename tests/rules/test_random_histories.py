@@ -80,7 +80,9 @@ def test_random_histories_follow_the_rules(play, taken, reached, engine_name):
     assert reached >= RULES | ({"restore of an outdated backup"} if engine_name == "duckdb" else set())
 
 
+@pytest.mark.smoke
 @pytest.mark.only("spark")
-def test_a_short_history_follows_the_rules(play):
-    warehouse = play("bridges", Generator("bridges", Random("short")).steps(2)[:2])
+@pytest.mark.parametrize("model", ["dumps", "journals", "bridges"])
+def test_a_short_history_follows_the_rules(play, model):
+    warehouse = play(model, Generator(model, Random("short")).steps(2)[:2])
     assert warehouse.query("SELECT 1 AS one FROM audit.deliveries")

@@ -99,7 +99,7 @@ class Session:
             return
         paths = [path for (path,) in self.engine.rows(f"SELECT archive_path FROM {DELIVERIES}")]
         is_other = recorded or self.migration.retired_now()
-        if is_other and paths and not any((self.folders.archive / path).exists() for path in paths):
+        if is_other and paths and not any(self.folders.in_archive(path).exists() for path in paths):
             raise ModelError(
                 f"This warehouse was built from another model, with {recorded or 'another folder'} as its archive."
                 " Give this project a `warehouse` of its own. If it is the same project, point `archive` to its files."

@@ -25,9 +25,9 @@ def undo(session: Session, name: str, as_of: AsOf | None) -> None:
     repeats = [other for other in same_time if other.status == "repeat" and repeat_key(other) == repeat_key(delivery)]
     withdrawn = [delivery] if delivery.status == "repeat" else [delivery, *repeats]
     for file in withdrawn:
-        left = session.folders.landing / file.file_name
-        if archive.find(session.folders, file) == left:  # or the next load would take it again
-            archive.move(left, session.folders.archive / file.archive_path)
+        left = session.folders.in_landing(file.file_name)
+        if archive.locate(session.folders, file) == left:  # or the next load would take it again
+            left.move_to(session.folders.in_archive(file.archive_path))
         file.status = "undone"
     own = [other for other in known if other.source == delivery.source]
     successors = [other for file in withdrawn for other in _bring_back(file, own)]

@@ -77,10 +77,10 @@ def _revise_era(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
 def _blank_in_place(run: Run, revision: Revision) -> list[KeySet]:
     engine, source = run.engine, revision.source
     keys, repeats = engine.work("keys", f"SELECT * FROM {revision.revisited} k"), side_tables(source)[-1]
-    copies = revision.blanked(engine, KeySet(keys.name).rows_in(repeats, source.key), "_is_deletion")
+    copies = revision.blanked(KeySet(keys.name).rows_in(repeats, source.key), "_is_deletion")
     engine.update(repeats, engine.work("copies", f"SELECT * FROM {copies} c").name, personal_columns(source))
     stored = journal.stored_rows(run, source, keys)
-    wanted = revision.blanked(engine, stored.name, "_op", "_valid_from", "_valid_to", "_next_as_of", "_event")
+    wanted = revision.blanked(stored.name, "_op", "_valid_from", "_valid_to", "_next_as_of", "_event")
     return journal.write(run, source, keys, wanted, stored, reread=True)
 
 

@@ -115,4 +115,4 @@ def _revise_duplicates(run: Run, reader: Reader, revision: Revision, staged: str
         engine.delete(source.side_table, keys.name, key)
         engine.tune(source.side_table, engine.insert(source.side_table, f"(SELECT * FROM {numbered} WHERE _copy > 1)"))
         earliest = f"(SELECT * FROM {numbered} WHERE _copy = 1)"
-    return journal.rewrite(run, revision, keys, as_events(run, source, revision.blanked(engine, earliest)), stored)
+    return journal.rewrite(run, revision, keys, as_events(run, source, revision.blanked(earliest)), stored)

@@ -41,7 +41,7 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
         ]
         if copies:
             engine.delete(source.side_table, revision.own(copies), source.side_table.key)
-        events = feed.without_duplicates(revision.blanked(engine, f"({sql.union([arrived, *kept])})", "_is_deletion"))
+        events = feed.without_duplicates(revision.blanked(f"({sql.union([arrived, *kept])})", "_is_deletion"))
         wanted = feed.as_journal(feed.after_earlier_eras(events, stored.name))
         key_sets = journal.rewrite(run, revision, keys, wanted, stored)
     journal.reconcile_events(run, revision, source.table, source.side_table)

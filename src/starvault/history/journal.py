@@ -18,7 +18,7 @@ from starvault.runner.keys import Delta, KeySet
 from starvault.runner.run import Run
 from starvault.runner.writing import insert, sync
 from starvault.sources.classifier import refuse_all
-from starvault.sources.erasures import personal_columns
+from starvault.sources.erasures import blanked_cells
 from starvault.sources.reader import Reader
 from starvault.sql import MAX, quote
 
@@ -54,12 +54,11 @@ class Revision(NamedTuple):
         after = f"TIMESTAMP '{self.after}'"
         return f"(SELECT * FROM {rows} r WHERE _as_of <= {after} AND {after} < _next_as_of)"
 
-    def blanked(self, engine: Engine, rows: str, *more: str) -> str:
+    def blanked(self, rows: str, *more: str) -> str:
         """In an erasure, the rows without their personal columns. They have `more` columns than the source's."""
         if not self.is_erasure:
             return rows
-        cells = {name: quote(name) for name in (*self.source.stored, "_delivery_id", "_row", "_as_of", *more)}
-        cells |= {name: engine.cast("NULL", self.source.stored[name]) for name in personal_columns(self.source)}
+        cells = blanked_cells(self.source, (*self.source.stored, "_delivery_id", "_row", "_as_of", *more), "r")
         return f"(SELECT {sql.aliased(cells)} FROM {rows} r)"
 
 

@@ -65,7 +65,7 @@ class Snapshots:
             f"SELECT {self.observation}, _op <> 'D' FROM {stored} WHERE {kept}",
             *([self.implied(keys, stored)] if self.series.successors else []),
         ]
-        wanted = self.as_journal(self.revision.blanked(self.engine, f"({sql.union(observations)})", "_is_present"))
+        wanted = self.as_journal(self.revision.blanked(f"({sql.union(observations)})", "_is_present"))
         wanted = self.with_file_and_row(wanted) if self.series.successors else wanted
         return journal.rewrite(self.run, self.revision, keys, wanted, stored)
 

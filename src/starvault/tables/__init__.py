@@ -6,7 +6,7 @@ settings list them, so a table may refer to those of earlier sections.
 
 from collections.abc import Iterator, Mapping
 from importlib import import_module
-from pathlib import Path
+from importlib.util import find_spec
 
 from starvault.model import settings
 from starvault.model.document import YamlPath
@@ -43,10 +43,9 @@ def build_model(declared: Settings, top: YamlPath, modules: Modules, kept: Mappi
 
 
 def _sections(declared: settings.Section, place: YamlPath) -> Iterator[tuple[str, object, YamlPath]]:
-    modules = {path.stem for path in Path(__file__).parent.iterdir()}
     for name in declared.__struct_fields__:
         entries = getattr(declared, name)
-        if name in modules:
+        if find_spec(f"{__name__}.{name}"):
             yield name, entries, place / name
         elif isinstance(entries, settings.Vault):
             yield from _sections(entries, place / name)
