@@ -189,3 +189,15 @@ def test_a_second_project_cannot_take_over_the_warehouse(star, tmp_path_factory,
         with pytest.raises(ModelError, match="`warehouse` of its own"):
             command()
     assert len(star.rows(SALES)) == 2
+
+
+def test_a_changed_model_recomputes_only_what_lies_downstream(star):
+    star.amend("""
+        dimensions: {town: {source: customers, attributes: [city]}}
+        facts: {visit: {source: sales, dimensions: {town: id}}}
+        aggregates: {visits: {fact: visit, measures: {n: count(*)}}, sales: {fact: sale, measures: {n: count(*)}}}""")
+    star.load()
+    star.amend("dimensions: {town: {where: city <> 'Rome'}}")
+    worked_on = {step.table for step in star.warehouse.migrate().steps if step.table.startswith(("history.", "mart."))}
+    assert worked_on == {"mart.dim_town", "mart.fact_visit", "mart.agg_visits"}
+    star.warehouse.verify()
