@@ -245,7 +245,7 @@ class TypeFinder:
         for file in self._files(fields):
             with StagingConnection(self.local) as db:
                 table = open_table(db, file)
-                for _, cells in table.cells_of({record for record, _ in find_totals(table, _types(fields))}):
+                for _, (_, cells, _) in table.records_at({record for record, _ in find_totals(table, _types(fields))}):
                     for name, at in table.positions.items():
                         if at < len(cells) and TOTAL_WORD.search(cells[at]):
                             labels.setdefault(name, set()).add(cells[at])

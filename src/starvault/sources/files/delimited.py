@@ -34,23 +34,24 @@ class _Row(NamedTuple):
 
 
 class _Dialect:
+    """Splits lines into cells. In a `spaced` file, a space follows each separator and is no part of the cell."""
+
     def __init__(self, separator: str, *, spaced: bool = False) -> None:
-        """In a `spaced` file, a space follows each separator and is no part of the cell."""
         self.separator, self.spaced = separator, spaced
         mark = re.escape(separator)
         before, after = ("", "") if " " in separator else (" ?", " *+")
-        piece = f'"[^"]*+"{after}'
+        quoted = f'"[^"]*+"{after}'
         character = f"[^{mark}\r\n]" if len(separator) == 1 else f"(?:(?!{mark})[^\r\n])"
-        cell = f'(?:{before}(?:{piece})++|(?!{before}"){character}*+)'
+        cell = f'(?:{before}(?:{quoted})++|(?!{before}"){character}*+)'
         self._cell = re.compile(f"({cell}){mark}|(?s:.+)")
-        self._open = re.compile(f'(?:{cell}{mark})*+{before}(?:{piece})*+"[^"]*+')
+        self._ends_in_quotes = re.compile(f'(?:{cell}{mark})*+{before}(?:{quoted})*+"[^"]*+')
 
     def rows(self, file: File, lines: Iterable[str], first: int = 1) -> Iterator[_Row]:
         numbered = enumerate(lines, first)
         for number, text in numbered:
             written = self.split(text)
-            if written is None and self._open.fullmatch(text):
-                text = self._closed(file, number, text, numbered)
+            if written is None and self._ends_in_quotes.fullmatch(text):
+                text = self._multiline_row(file, number, text, numbered)
                 written = self.split(text)
                 if written is None:
                     raise file.refused(f"a quote opens here and is not closed, or {STRAY_QUOTE}.", number)
@@ -78,15 +79,15 @@ class _Dialect:
                     values[position] = cell[1:]
         return values
 
-    def _closed(self, file: File, number: int, start: str, numbered: Iterator[tuple[int, str]]) -> str:
-        """A row whose first line ends inside quotes."""
+    def _multiline_row(self, file: File, number: int, start: str, numbered: Iterator[tuple[int, str]]) -> str:
+        """The text of a row whose first line ends inside quotes."""
         text = io.StringIO(newline="")
         size = text.write(start)
         for _, line in numbered:
             size += text.write(line)
             if size > MAX_ROW_LENGTH:
                 raise file.refused(ROW_TOO_LONG, number)
-            if '"' in line and not self._open.fullmatch(f'"{line}'):
+            if '"' in line and not self._ends_in_quotes.fullmatch(f'"{line}'):
                 return text.getvalue()
         raise file.refused("a quote opens here and is never closed. Close it, or write it twice inside quotes.", number)
 

@@ -84,8 +84,8 @@ def erased_cells(local: LocalDuckDB, file: File, keys: Keys, keep: Columns) -> s
     with StagingConnection(local) as db:
         table = _open(db, file)
         kept = _kept_cells(_reader(table, file.reading.key), keys, keep)
-        cells = (cell for record, row in table.cells_of(kept) for at, cell in enumerate(row) if at not in kept[record])
-        return {table.as_written(cell) for cell in cells if cell}
+        rows = ((row, kept[record]) for record, (_, row, _) in table.records_at(kept))
+        return {table.as_written(cell) for row, stay in rows for at, cell in enumerate(row) if cell and at not in stay}
 
 
 def pinned(local: LocalDuckDB, file: File, keys: Keys) -> ReadOptions:

@@ -67,7 +67,7 @@ class FileTable(ABC):
         """`path` holds the file's unpacked bytes."""
         self.db, self.file, self.options, self.path = db, file, file.reading, path
 
-    # What a format supplies
+    # What a format supplies or overrides
 
     @abstractmethod
     def records(self) -> Iterator[Record]: ...
@@ -121,9 +121,7 @@ class FileTable(ABC):
 
     def lines(self, numbers: Collection[int]) -> dict[int, int]:
         """The physical lines of some records."""
-        wanted = set(numbers)
-        records = enumerate(islice(self.records(), max(wanted, default=0)), 1)
-        return {number: record[0] for number, record in records if number in wanted}
+        return {number: line for number, (line, _, _) in self.records_at(set(numbers))}
 
     def parser(self, column: str) -> ColumnParser:
         is_key = column in self.options.key
@@ -137,10 +135,9 @@ class FileTable(ABC):
     def line(self, number: int) -> int:
         return self.lines([number])[number]
 
-    def cells_of(self, numbers: Collection[int]) -> Iterator[tuple[int, Sequence[str]]]:
-        """The numbers and cells of some records."""
+    def records_at(self, numbers: Collection[int]) -> Iterator[tuple[int, Record]]:
         records = enumerate(islice(self.records(), max(numbers, default=0)), 1)
-        return ((number, cells) for number, (_, cells, _) in records if number in numbers)
+        return ((number, record) for number, record in records if number in numbers)
 
     def as_written(self, cell: str) -> str:
         """A cell without the marks that reading added to it, for messages."""

@@ -114,6 +114,7 @@ class WorkbookTable(FileTable):
         return table.no_header(self.file, tried)
 
     def _values_and_cells(self) -> Iterator[tuple[int, list[Any], list[str]]]:
+        """Each record's line, its values as stored, and those as text."""
         for line, values in islice(self._rows_of(self._own), self._header_line, None):
             cells = [value if type(value) is str else _cell(value) for value in values]
             if not is_blank(cells) and not self.repeats_header(line, cells):
@@ -189,9 +190,8 @@ class WorkbookTable(FileTable):
                         if type(value) is str:
                             copy.write_string(line - 1, position, value)
                         elif type(value) in (float, int):
-                            copy.write_number(
-                                line - 1, position, _ExactFloat(value), style(formats.get((line, position)))
-                            )
+                            code = formats.get((line, position))
+                            copy.write_number(line - 1, position, _ExactFloat(value), style(code))
                         else:
                             copy.write(line - 1, position, value, style(_FORMATS.get(type(value))))
         return True
