@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from starvault.errors import ModelError, RefusedFile, StarvaultError
 from starvault.init.draft import Entry, Guess, one_or_list, slug, unused_name
 from starvault.model import settings
-from starvault.storage import archive, as_of, landing
+from starvault.storage import as_of, landing
+from starvault.storage.filesystem import Location
 from starvault.storage.landing import Folders, matches
 
 TABLE_FILE = re.compile(
@@ -97,7 +98,8 @@ def copy_to_landing(files: Sequence[InputFile], home: Path) -> list[str]:
     for file in copied:
         target = home / file.name
         target.parent.mkdir(parents=True, exist_ok=True)
-        archive.put_in_place(Path(shutil.copy2(file.path, archive.partial(target))), target)
+        shutil.copy2(file.path, Location(target).pending.local())
+        Location(target).publish()
     return [file.name for file in copied]
 
 

@@ -36,6 +36,7 @@ class ReadOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     bad_rows: tuple[int, ...] = ()  # by `_row`: they stay rejected, though an erasure blanked what was wrong with them
     erased_rows: tuple[int, ...] = ()  # by `_row`: an erasure blanked them
     erased_deletions: tuple[int, ...] = ()  # those of them that met `deleted_when` before that
+    rejected_keys: tuple[tuple[str, ...], ...] = ()  # other known keys that an erased ragged row may have had, as text
 
     @property
     def skips_rows(self) -> bool:
@@ -44,4 +45,4 @@ class ReadOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def without_erasures(self) -> "ReadOptions":
         """Files whose options are equal but for their erased rows are read by the same statement."""
-        return structs.replace(self, erased_rows=(), erased_deletions=())
+        return structs.replace(self, erased_rows=(), erased_deletions=(), rejected_keys=())
