@@ -420,3 +420,21 @@ def test_a_blanked_column_that_becomes_the_version_returns_only_a_number_and_wit
     (warning,) = local.load({"users_2026-01-02.csv": "id,op,email\n1,U,77\n"}).warnings
     assert "users.email was blanked" in warning
     assert found_in(local.path / "archive") == set()
+
+
+def test_an_erased_ragged_row_spares_a_key_that_came_in_the_same_load(folder, fresh):
+    folder.amend("sources: {customers: {max_rejects: 1}}")
+    folder.load(MONDAY)
+    folder.warehouse.erase("customers", 1)
+    folder.load(
+        {
+            "customers_2026-01-02.csv": customers("2,Ben,Rome", "3,Cy,Brno"),
+            "customers_2026-01-03.csv": customers("2,Ben,Rome", "3,1,Trondheim,surplus"),
+        }
+    )
+    restored = folder.beside(fresh())
+    restored.warehouse.restore()
+    for each in (folder, restored):
+        assert each.rows("SELECT _op FROM history.customers WHERE id = '3'") == ["I"]
+        each.warehouse.verify(archive=True)
+    assert found_in(folder.path / "archive") == set()

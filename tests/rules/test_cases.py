@@ -109,3 +109,12 @@ def test_undoing_one_file_of_a_second_version_brings_back_no_part_of_the_first(p
         Undo("stock_20260107_c.csv"),
     ]
     assert rows(play("parts", steps), "SELECT number, name FROM history.stock") == [(1, "Ben")]
+
+
+@pytest.mark.parametrize("erased_first", [True, False])
+@not_on_spark
+def test_erasing_what_a_ragged_row_may_have_as_its_key_deletes_no_other_key(play, erased_first):
+    dump, erase = load("journals", customers_20260106=["3,2,,,,,surplus"]), Erase("customers", ("2",))
+    first = load("journals", customers_20260105=["3,1,,,,"])
+    warehouse = play("journals", [first, *([erase, dump] if erased_first else [dump, erase]), Restore()])
+    assert rows(warehouse, "SELECT id, _op FROM history.customers") == [("3", "I")]

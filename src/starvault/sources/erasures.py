@@ -354,6 +354,24 @@ def without_erased(engine: Engine, source: Source, deliveries: Sequence[Delivery
     return f"(SELECT {sql.aliased(cells)} FROM {rows} s {joins})"
 
 
+def known_keys(engine: Engine, source: Source, keys: Collection[Row], delivery: Delivery, staged: str = "") -> set[Row]:
+    """Those of the keys that history had before the delivery, or that the `staged` rows have."""
+    if not keys:
+        return set()
+    earlier = f"(SELECT * FROM {source.table} WHERE _as_of < {engine.literal(delivery.as_of)})"
+    is_known = sql.any_of(sql.among(source.key, "k", rows) for rows in (earlier, staged) if rows)
+    return set(engine.rows(f"SELECT * FROM {engine.values(sorted(keys), source.erased.columns)} k WHERE {is_known}"))
+
+
+def remembered_keys(source: Source, delivery: Delivery) -> set[Row]:
+    """The other keys that the delivery's erased ragged rows may have had, as far as today's key can hold them."""
+    keys = set()
+    for key in delivery.settings().rejected_keys:
+        with suppress(ValueError):
+            keys.add(tuple(coerce(part, kind) for part, kind in zip(key, source.erased.columns.values(), strict=True)))
+    return keys
+
+
 class Blanker:
     """Blanks one source's files. `reading` is how its next file would be read, and `others` how other sources' are."""
 
@@ -440,19 +458,26 @@ class Blanker:
         if trailer := reading.trailer:
             reading = replace(reading, trailer=replace(trailer, sums={}))  # they no longer hold
         rows = {row: row in reading.erased_deletions for row in reading.erased_rows}
-        pinned = reading
+        pinned, rejected_keys = reading, set(reading.rejected_keys)
         for file, keys in self._searches(path, name, delivery, reading):
-            rows = self._deletions(file, keys, delivery) | rows
+            is_deletion, other_keys = self._read_rows(file, keys, delivery)
+            rows = is_deletion | rows
+            rejected_keys |= {tuple(str(coerce(part, "text")) for part in key) for key in other_keys}
             if not delivery.is_plain:
                 settled = files.pinned(self.local, file, keys)
                 alike = {own: field for own, field in reading.fields.items() if file.reading.fields[own] == field}
                 fields = pinned.fields | {own: settled.fields[own] for own in alike}
                 pinned = replace(pinned, fields=fields, bad_rows=tuple(sorted({*pinned.bad_rows, *settled.bad_rows})))
         deletions = tuple(sorted(row for row, is_deletion in rows.items() if is_deletion))
-        return replace(pinned, erased_rows=tuple(sorted(rows)), erased_deletions=deletions)
+        return replace(
+            pinned,
+            erased_rows=tuple(sorted(rows)),
+            erased_deletions=deletions,
+            rejected_keys=tuple(sorted(rejected_keys)),
+        )
 
-    def _deletions(self, file: files.File, keys: Sequence[Row], delivery: Delivery) -> dict[int, bool]:
-        """For each `_row` of the keys, whether it is a deletion."""
+    def _read_rows(self, file: files.File, keys: Sequence[Row], delivery: Delivery) -> tuple[dict[int, bool], set[Row]]:
+        """For each `_row` of the keys, whether it is a deletion; and the other keys that their ragged rows may have."""
         key, types = file.reading.key, {name: field.type for name, field in file.reading.fields.items()}
         conditions, columns = (["_deleted"], ["_deleted"]) if "_deleted" in types else ([], [])
         deleted_when = delivery.read_as(self.source).deleted_when
@@ -460,24 +485,29 @@ class Blanker:
             conditions, columns = [*conditions, deleted_when.sql], [*columns, *deleted_when.inputs]
         lenient = files.File(0, file.path, file.name, replace(file.reading, max_rejects=2**62))
         staged = files.stage(self.local, types, [lenient], only=tuple(dict.fromkeys((*key, *columns))))
-        if key == self.source.key and all(types[name] == self.source.stored[name] for name in key):
-            self._forget_misread_keys(staged.rejects, set(keys), delivery)
         erased = self.local.table_of(keys, {name: types[name] for name in key})
-        return dict(
+        deletions = dict(
             self.local.rows(f"""
                 SELECT _row, coalesce({sql.any_of(conditions)}, FALSE) FROM {staged.rows} s
                 WHERE {sql.among(key, "s", erased)}""")
         )
+        is_todays_key = key == self.source.key and all(types[name] == self.source.stored[name] for name in key)
+        return deletions, self._other_possible_keys(staged.rejects, set(keys), delivery) if is_todays_key else set()
 
-    def _forget_misread_keys(self, rejects: Sequence[files.Reject], keys: set[Row], delivery: Delivery) -> None:
-        """A dump remembers each cell of a ragged row that may be its key. In an erased row, the others are personal."""
-        misread = {key for reject in rejects if keys.intersection(reject.possible_keys) for key in reject.possible_keys}
-        rows = [(*key, delivery.as_of) for key in sorted(misread - keys)]
-        for table in side_tables(self.source) if rows else ():
-            if table.key == (*self.source.key, "_as_of"):
-                is_real = sql.among(self.source.key, "m", str(self.source.table))
-                unreal = f"SELECT * FROM {self.engine.values(rows, table.columns)} m WHERE NOT {is_real}"
-                self.engine.delete(table, self.engine.work("misread", unreal).name, table.key)
+    def _other_possible_keys(self, rejects: Sequence[files.Reject], keys: set[Row], delivery: Delivery) -> set[Row]:
+        """Any cell of a ragged row may be its key, so a dump notes them all and deletes none of those keys.
+
+        If the row is erased, this gives the cells that are known keys. The rest are personal, and history forgets them.
+        """
+        engine, source = self.engine, self.source
+        cells = {key for reject in rejects if keys.intersection(reject.possible_keys) for key in reject.possible_keys}
+        table = next((table for table in side_tables(source) if table.key == (*source.key, "_as_of")), None)
+        if not table:
+            return set()
+        known = known_keys(engine, source, cells - keys, delivery)
+        if personal := [(*key, delivery.as_of) for key in sorted(cells - keys - known)]:
+            engine.delete(table, engine.values(personal, table.columns), table.key)
+        return known
 
 
 def blank_extraction(engine: Engine, source: Source, path: Path, delivery: Delivery) -> None:

@@ -134,7 +134,9 @@ class Reader:
 
     def _accept(self, source: Source, deliveries: Sequence[Delivery], rows: str, outcomes: Sequence[Staged]) -> Intake:
         by_id = {delivery.delivery_id: delivery for delivery in deliveries}
-        rejects = self._censored(source, [reject for staged in outcomes for reject in staged.rejects])
+        rejects = [reject for staged in outcomes for reject in staged.rejects]
+        if rejects and source.name in self.erased:
+            rejects = list(self._censored(source, by_id, rejects, rows))
         left_out: dict[str, list[str]] = {}
         for staged in outcomes:
             for number, count in staged.counts.items():
@@ -161,14 +163,24 @@ class Reader:
         rows = f"(SELECT {columns}, coalesce({sql.any_of(deleted)}, FALSE) AS _is_deletion FROM {rows} s)"
         return erasures.without_erased(self.engine, source, deliveries, rows) if source.name in self.erased else rows
 
-    def _censored(self, source: Source, rejects: list[Reject]) -> list[Reject]:
-        """Of an erased key's bad row only that key is kept. Its other possible keys are personal cells."""
-        definitions = erasures.by_definition(self.engine, source) if rejects and source.name in self.erased else {}
-        return [
-            Reject(reject.delivery_id, reject.line, reject.column, None, ERASED, erased) if erased else reject
-            for reject in rejects
-            for erased in [next((k for k in reject.possible_keys if erasures.is_erased(source, definitions, k)), None)]
-        ]
+    def _censored(
+        self, source: Source, by_id: Mapping[int, Delivery], rejects: Sequence[Reject], rows: str
+    ) -> Iterator[Reject]:
+        """An erased key's bad row keeps no value. Of its possible keys it keeps that one and those that are known."""
+        definitions = erasures.by_definition(self.engine, source)
+        for reject in rejects:
+            erased = next((key for key in reject.possible_keys if erasures.is_erased(source, definitions, key)), None)
+            if not erased:
+                yield reject
+                continue
+            delivery, others = by_id[reject.delivery_id], {*reject.possible_keys} - {erased}
+            before = sql.listed(str(number) for number, other in by_id.items() if other.as_of < delivery.as_of)
+            staged = before and f"(SELECT * FROM {rows} s WHERE _delivery_id IN ({before}))"
+            known = erasures.known_keys(self.engine, source, others, delivery, staged)
+            known |= erasures.remembered_keys(source, delivery)
+            yield Reject(
+                reject.delivery_id, reject.line, reject.column, None, ERASED, erased, None, tuple(sorted(known))
+            )
 
     def _record(self, source: Source, by_id: Mapping[int, Delivery], rejects: Sequence[Reject]) -> None:
         engine = self.engine
