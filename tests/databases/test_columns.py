@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 
 from starvault.errors import ModelError, RefusedFile, SourceError
-from starvault.sources.databases import catalog
+from starvault.sources.databases.reflection import catalog
 
 AWKWARD = 'é, "a"\r\nb\n\\.'
 

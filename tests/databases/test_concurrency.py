@@ -8,7 +8,7 @@ import pytest
 
 from starvault import Warehouse
 from starvault.errors import SourceError
-from starvault.sources.databases.postgres import Postgres
+from starvault.sources.databases.dialects import PostgresSource
 
 pytestmark = pytest.mark.only("postgres")
 
@@ -46,14 +46,14 @@ def test_sources_and_checks_see_one_instant(shop):
 
 def test_only_rows_past_the_watermark_are_read_when_they_explain_all(shop, monkeypatch):
     shop.load()
-    sizes, copy = [], Postgres.copy
+    sizes, copy = [], PostgresSource.copy
 
     def counted(database, select, types, local):
         table = copy(database, select, types, local)
         sizes.append(local.rows(f"SELECT count(*) FROM {table}")[0][0])
         return table
 
-    monkeypatch.setattr(Postgres, "copy", counted)
+    monkeypatch.setattr(PostgresSource, "copy", counted)
     shop.load()
     shop.extract("UPDATE items SET version = 4 WHERE id = 1", "INSERT INTO items VALUES (4, 'cap', 1, 5)")
     assert sizes == [2]

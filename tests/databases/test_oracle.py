@@ -3,8 +3,7 @@
 import pytest
 from sqlalchemy.dialects import oracle, postgresql
 
-from starvault.sources.databases import kinds
-from starvault.sources.databases.database import stored_name
+from starvault.sources.databases.database import column_of_type, stored_name
 
 
 @pytest.mark.parametrize("name", ["CUSTOMERS", "customers", "Customers", "LEVEL", "ORDER LINES"])
@@ -25,9 +24,9 @@ def test_a_reflected_name_leads_back_to_the_stored_one(name):
     ],
 )
 def test_types(declared, expected):
-    assert kinds.of_type(declared, oracle.dialect()).type == expected
+    assert column_of_type(declared, oracle.dialect()).type == expected
 
 
 def test_raw_is_binary_and_a_zone_makes_an_instant():
-    assert kinds.of_type(oracle.RAW(16), oracle.dialect()).is_binary
-    assert kinds.of_type(oracle.TIMESTAMP(local_timezone=True), oracle.dialect()).is_instant
+    assert column_of_type(oracle.RAW(16), oracle.dialect()).is_binary
+    assert column_of_type(oracle.TIMESTAMP(local_timezone=True), oracle.dialect()).is_instant

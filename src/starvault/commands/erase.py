@@ -109,7 +109,7 @@ def _erase(session: Session, new_keys: Mapping[str, Row | None]) -> None:
 
 def _purge(session: Session) -> None:
     """After the commit: destroy the old values in the engine, and warn of the copies that are out of reach."""
-    from starvault.audit.watermarks import FINGERPRINTS, WATERMARKS
+    from starvault.sources.databases.watermarks import FINGERPRINTS, WATERMARKS
 
     stored = [shape.table for shape in session.migration.wanted.values() if not shape.is_view]
     stored += [table for table in (WATERMARKS, FINGERPRINTS) if session.engine.exists(table)]

@@ -41,7 +41,7 @@ from starvault.storage.filesystem import Location, printable
 from starvault.storage.landing import REASON, Landed
 
 if TYPE_CHECKING:
-    from starvault.commands.extractions import Extractions
+    from starvault.commands.extraction import Extractions
 
 
 WITHHELD = "it was refused. The reason is not kept, as it may quote an erased value: load the file again to see it."
@@ -127,7 +127,7 @@ def _extractions(session: Session, tenant: str | None) -> "Extractions | None":
         raise ModelError("--tenant needs a database source with a `tenant`. Name the column there, or load without it.")
     if not session.project.has_databases:
         return None
-    from starvault.commands.extractions import Extractions
+    from starvault.commands.extraction import Extractions
 
     return Extractions(session, tenant)
 

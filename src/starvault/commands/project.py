@@ -21,7 +21,7 @@ from starvault.storage.landing import Folders
 from starvault.tables import build_model
 
 if TYPE_CHECKING:
-    from starvault.commands.connections import Connections
+    from starvault.sources.databases.connections import Connections
 
 
 class Project:
@@ -76,9 +76,9 @@ class Project:
 
     @cached_property
     def connections(self) -> "Connections":
-        from starvault.commands.connections import Connections
+        from starvault.sources.databases.connections import Connections
 
-        return Connections(self.settings, self.place, self.modules, self.folder)
+        return Connections(self.settings, self.place, self.modules, self.folder, build_model)
 
     def validate(self) -> None:
         """Refuse a wrong model before the warehouse is opened, as far as that needs no database's columns."""

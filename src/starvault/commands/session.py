@@ -152,7 +152,7 @@ class Session:
 
     def rewind(self, name: str) -> list[Table]:
         """After history lost rows or values of a source: set its watermarks back. Gives the tables concerned."""
-        from starvault.audit.watermarks import FINGERPRINTS, WATERMARKS, Watermarks
+        from starvault.sources.databases.watermarks import FINGERPRINTS, WATERMARKS, Watermarks
 
         if not self.engine.exists(WATERMARKS):
             return []

@@ -40,7 +40,7 @@ def verify(session: Session, *, against_archive: bool, against_source: bool = Fa
                 if step.written
             ]
         if against_source and not problems and session.project.has_databases:
-            from starvault.commands.extractions import verify_sources
+            from starvault.commands.extraction import verify_sources
 
             verify_sources(session, run)
     if problems:

@@ -7,10 +7,9 @@ from typing import Any
 
 from starvault.errors import ModelError
 from starvault.init.draft import Guess, Reference, SourceDraft, mark_facts, one_or_list, slug, unused_name
-from starvault.model.completion import plain_name
-from starvault.model.reflected import Reflected
 from starvault.model.types import widens
-from starvault.sources.databases import catalog
+from starvault.sources.databases.reflection import catalog
+from starvault.sources.databases.schema import Reflected, plain_name
 
 HARMLESS_OPTIONS = {"host", "port", "user", "dbname", "sslmode", "charset", "unix_socket"}
 

@@ -1,12 +1,12 @@
-"""Reads source databases through SQLAlchemy, and never writes to them."""
+"""Extracts from source databases, and never writes to them.
 
-from starvault.errors import ModelError
+    connections   opens a model's databases, and remembers their columns
+    schema        what a database says of a table, and how that completes the model
+    reflection    asks a database or an ORM class for that
+    database      one consistent read; `dialects` has a subclass for each kind of database
+    table         reads the rows that may have changed, with the help of `watermarks`
+    comparison    compares those rows with history
+    extraction    checks them, and writes the changes as a delivery
 
-try:
-    from starvault.sources.databases.connecting import connect
-    from starvault.sources.databases.database import Database, subquery
-    from starvault.sources.databases.reflection import MissingTable, catalog, reflect
-except ModuleNotFoundError as error:
-    raise ModelError(f"Reading a database needs {error.name}. Install starvault with its `extract` extra.") from None
-
-__all__ = ["Database", "MissingTable", "catalog", "connect", "reflect", "subquery"]
+Only reflection, database and dialects import SQLAlchemy. commands/extraction.py takes the deliveries into history.
+"""

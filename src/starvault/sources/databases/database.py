@@ -1,30 +1,36 @@
-"""One consistent read of a source database. Subclasses hold what a kind of database does its own way."""
+"""One consistent read of a source database, and the starvault types that hold its values."""
 
 import datetime as dt
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import sqlalchemy as sa
 
 from starvault import sql
 from starvault.audit.checks import now
 from starvault.engines import Row
 from starvault.engines.local import LocalDuckDB
-from starvault.errors import SourceError
-from starvault.model.reflected import Column
+from starvault.errors import ModelError, SourceError
 from starvault.model.types import Types, digits
-from starvault.sources.databases import kinds
+from starvault.sources.databases.schema import DatabaseColumn
 
+try:
+    import sqlalchemy
+except ModuleNotFoundError as error:
+    raise ModelError(f"Reading a database needs {error.name}. Install starvault with its `extract` extra.") from None
+
+sa = sqlalchemy  # the other modules import it from here, to give that message
 BATCH = 10_000
 
 
 class Database:
+    """What works for any SQLAlchemy dialect. Creating one begins its transaction."""
+
     def __init__(self, name: str, url: sa.URL, folder: Path) -> None:
         self.name = name
         self._engine = self._create_engine(url, folder)
@@ -76,11 +82,11 @@ class Database:
         with self.guarded(), self.connection.exec_driver_sql(select) as result:
             return list(map(tuple, result.fetchmany(limit))) if result.returns_rows else []
 
-    def describe(self, relation: str) -> dict[str, Column]:
+    def describe(self, relation: str) -> dict[str, DatabaseColumn]:
         """The columns of a query."""
         with self.guarded(), self._stream(f"SELECT * FROM {relation}") as result:
             sample = result.fetchmany(BATCH)
-            return {name: kinds.of_values(row[at] for row in sample) for at, name in enumerate(result.keys())}
+            return {name: _column_of_values(row[at] for row in sample) for at, name in enumerate(result.keys())}
 
     def _description(self, relation: str) -> list[Any]:
         with self.guarded(), self.connection.exec_driver_sql(self._without_rows(relation)) as result:
@@ -93,7 +99,7 @@ class Database:
         """Stream a query's rows into a table of the local DuckDB, as text, and name it."""
         places = [(digits(kind) or (0, None))[1] for kind in types.values()]
         with self.guarded(), self._stream(select) as result:
-            rows = (tuple(map(_spelled, row, places)) for batch in result.partitions(BATCH) for row in batch)
+            rows = (tuple(map(_as_text, row, places)) for batch in result.partitions(BATCH) for row in batch)
             return local.table_of(rows, dict.fromkeys(types, "text"))
 
     def _stream(self, select: str) -> sa.CursorResult[Any]:
@@ -111,7 +117,7 @@ class Database:
     def _string(self, text: str) -> str:
         return sql.string(text)
 
-    def cell(self, value: str, column: Column) -> str:
+    def cell(self, value: str, column: DatabaseColumn) -> str:
         """What to select for a column, so that its text says all of it."""
         return value
 
@@ -126,12 +132,7 @@ def stored_name(dialect: sa.Dialect, name: str) -> str:
     return "".join(stored)  # a plain str, and not SQLAlchemy's subclass
 
 
-def subquery(query: str, alias: str) -> str:
-    """A user's query as a relation. It may end in a semicolon or a comment."""
-    return f"({query.strip().rstrip(';')}\n) {alias}"
-
-
-def _spelled(value: object, places: int | None) -> str | None:
+def _as_text(value: object, places: int | None) -> str | None:
     match value:
         case None | str():
             return value
@@ -148,3 +149,70 @@ def _spelled(value: object, places: int | None) -> str | None:
         case dict() | list():
             return msgspec.json.encode(value).decode()
     return str(value)
+
+
+BINARY = DatabaseColumn("text", is_binary=True)
+UNSIGNED = DatabaseColumn("decimal(20,0)")  # MySQL's BIGINT UNSIGNED
+
+
+def decimal_type(precision: int | None, scale: int | None) -> str:
+    """A value that does not fit is a bad row: none is rounded."""
+    if not precision:
+        return "decimal(38,10)"
+    places = min(max(scale or 0, 0), 30)
+    return f"decimal({min(max(precision - min(scale or 0, 0), places), 38)},{places})"
+
+
+def column_of_type(kind: sa.types.TypeEngine[Any], dialect: sa.Dialect) -> DatabaseColumn | None:
+    """None if the declaration does not tell."""
+    if isinstance(kind, sa.types.TypeDecorator):
+        return column_of_type(kind.load_dialect_impl(dialect), dialect)
+    name, is_mysql = type(kind).__name__.upper(), dialect.name in ("mysql", "mariadb")
+    if name == "DOMAIN":
+        return None  # reflection loses its precision, which a query tells
+    if name == "MONEY":
+        return DatabaseColumn("decimal(19,2)", needs_cast=True)
+    if is_mysql and name in ("BIT", "YEAR"):
+        return DatabaseColumn("integer", needs_cast=True)
+    if name.endswith(("BLOB", "BINARY", "BYTEA")) or name in ("RAW", "BFILE", "IMAGE"):
+        return BINARY
+    if is_mysql and isinstance(kind, sa.types.Float | sa.types.DateTime) and "mysql" not in type(kind).__module__:
+        return None  # an ORM's type does not tell FLOAT from DOUBLE, or DATETIME from TIMESTAMP
+    match kind:
+        case sa.types.NullType():
+            return None
+        case sa.types.Boolean():
+            return DatabaseColumn("boolean")
+        case sa.types.Numeric() if name == "NUMBER":  # Oracle's, which SQLAlchemy also calls an Integer
+            is_whole = kind.precision and kind.precision <= 18 and not kind.scale
+            return DatabaseColumn("integer" if is_whole else decimal_type(kind.precision, kind.scale))
+        case sa.types.Integer():
+            return UNSIGNED if name == "BIGINT" and getattr(kind, "unsigned", False) else DatabaseColumn("integer")
+        case sa.types.Float():
+            return DatabaseColumn("float", is_single=is_mysql and name == "FLOAT")
+        case sa.types.Numeric() if dialect.name == "sqlite" and not kind.precision:
+            return None  # also what SQLite makes of a type that it does not know, such as UUID
+        case sa.types.Numeric():
+            return DatabaseColumn(decimal_type(kind.precision, kind.scale))
+        case sa.types.DateTime():
+            has_zone = kind.timezone or getattr(kind, "local_timezone", False)
+            return DatabaseColumn("timestamp", is_instant=name == "TIMESTAMP" if is_mysql else bool(has_zone))
+        case sa.types.Date():
+            return DatabaseColumn("date")
+    return DatabaseColumn("text")
+
+
+def _column_of_values(values: Iterable[object]) -> DatabaseColumn:
+    kinds = {type(value) for value in values if value is not None}
+    if kinds & {bytes, bytearray, memoryview}:
+        return BINARY
+    holders: dict[str, set[type]] = {
+        "text": set(),
+        "boolean": {bool},
+        "integer": {int},
+        "decimal(38,10)": {int, Decimal},
+        "float": {int, float},
+        "date": {dt.date},
+        "timestamp": {dt.date, dt.datetime},
+    }
+    return DatabaseColumn(next((kind for kind, held in holders.items() if kinds <= held), "text"), is_guess=True)

@@ -4,17 +4,20 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import sqlalchemy as sa
 from msgspec.structs import replace
 
 from starvault.errors import ModelError
 from starvault.model import settings
 from starvault.model.document import YamlPath
 from starvault.model.functions import Modules
-from starvault.model.reflected import Column, Reference, Reflected, looks_secret
-from starvault.sources.databases import kinds
-from starvault.sources.databases.connecting import connect
-from starvault.sources.databases.database import Database, stored_name, subquery
+from starvault.sources.databases.database import (
+    Database,
+    column_of_type,
+    sa,
+    stored_name,
+)
+from starvault.sources.databases.dialects import connect
+from starvault.sources.databases.schema import DatabaseColumn, ForeignKey, Reflected, looks_secret, subquery
 
 
 class MissingTable(ModelError):
@@ -27,26 +30,26 @@ def catalog(url: str, folder: Path = Path()) -> dict[str, Reflected]:
         inspector = sa.inspect(database.connection)
         tables = {}
         for name in sorted(inspector.get_table_names()):
-            found = _table(database, inspector, name)
+            reflected = _table(database, inspector, name)
             references = tuple(
-                Reference(tuple(key["constrained_columns"]), key["referred_table"], tuple(key["referred_columns"]))
+                ForeignKey(tuple(key["constrained_columns"]), key["referred_table"], tuple(key["referred_columns"]))
                 for key in inspector.get_foreign_keys(name)
                 if not key["referred_schema"]
             )
-            tables[name] = Reflected(found.columns, found.key, name, references)
+            tables[name] = Reflected(reflected.columns, reflected.key, name, references)
         return tables
 
 
-def reflect(database: Database, asked: settings.Source, modules: Modules, place: YamlPath) -> tuple[Reflected, str]:
+def reflect(database: Database, source: settings.Source, modules: Modules, place: YamlPath) -> tuple[Reflected, str]:
     """What the source holds, and its rows as a relation named q."""
-    if asked.query:
-        relation = subquery(asked.query, "q")
+    if source.query:
+        relation = subquery(source.query, "q")
         with (place / "query").blamed():
             return Reflected(_named(database, database.describe(relation))), relation
-    if asked.orm:
-        return _mapped(database, _mapper(asked.orm, modules, place / "orm"))
+    if source.orm:
+        return _mapped(database, _mapper(source.orm, modules, place / "orm"))
     with database.guarded():
-        inspector, table = sa.inspect(database.connection), asked.table or ""
+        inspector, table = sa.inspect(database.connection), source.table or ""
         try:
             return _table(database, inspector, table), _relation(database, table)
         except sa.exc.NoSuchTableError:
@@ -81,13 +84,13 @@ def _unique(inspector: sa.Inspector, table: str, schema: str | None) -> tuple[tu
     )
 
 
-def _typed(database: Database, declared: dict[str, Any], relation: str) -> dict[str, Column]:
-    found = {name: kinds.of_type(kind, database.dialect) for name, kind in declared.items()}
-    described = {} if all(found.values()) else database.describe(relation)
-    return _named(database, {name: column or described[name] for name, column in found.items()})
+def _typed(database: Database, declared: dict[str, Any], relation: str) -> dict[str, DatabaseColumn]:
+    columns = {name: column_of_type(kind, database.dialect) for name, kind in declared.items()}
+    described = {} if all(columns.values()) else database.describe(relation)
+    return _named(database, {name: column or described[name] for name, column in columns.items()})
 
 
-def _named(database: Database, columns: dict[str, Column]) -> dict[str, Column]:
+def _named(database: Database, columns: dict[str, DatabaseColumn]) -> dict[str, DatabaseColumn]:
     """SQLAlchemy's names carry whether they need quotes, so note how each is stored before it becomes plain text."""
     named = {}
     for name, column in columns.items():
@@ -119,7 +122,7 @@ def _mapped(database: Database, mapper: Any) -> tuple[Reflected, str]:
         named = type(database.dialect)(paramstyle="named")  # type: ignore[call-arg]  # or each % is doubled
         relation = f"({sa.select(*cells).compile(dialect=named, compile_kwargs={'literal_binds': True})}) q"
         relationships = {
-            link.key: Reference(
+            link.key: ForeignKey(
                 by=names(mapper, [own for own, _ in link.local_remote_pairs]),
                 table=_table_of(link.mapper),
                 to=names(link.mapper, [other for _, other in link.local_remote_pairs]),
@@ -132,7 +135,7 @@ def _mapped(database: Database, mapper: Any) -> tuple[Reflected, str]:
         for attribute in mapper.column_attrs:
             if looks_secret(getattr(attribute.columns[0], "name", None) or ""):
                 columns[attribute.key] = replace(columns[attribute.key], is_secret=True)
-        unique = tuple((one.key,) for one in mapper.column_attrs if getattr(one.columns[0], "unique", False))
+        unique = tuple((own.key,) for own in mapper.column_attrs if getattr(own.columns[0], "unique", False))
         key = names(mapper, mapper.primary_key)
         return Reflected(columns, key, _table_of(mapper), (), relationships, is_table=True, unique=unique), relation
 
@@ -151,6 +154,6 @@ def _is_plain(link: Any) -> bool:
         link.secondary is None
         and len(conditions) == len(link.local_remote_pairs)
         and getattr(link.primaryjoin, "operator", None) in (sa.sql.operators.eq, sa.sql.operators.and_)
-        and all(one.operator is sa.sql.operators.eq for one in conditions)
-        and all(isinstance(side, sa.Column) for one in conditions for side in (one.left, one.right))
+        and all(part.operator is sa.sql.operators.eq for part in conditions)
+        and all(isinstance(side, sa.Column) for part in conditions for side in (part.left, part.right))
     )

@@ -34,19 +34,19 @@ class Watermark(msgspec.Struct):
     tenant: str | None
     column_name: str | None = None  # of a `version` of several columns: their names, and a JSON list of values
     value: str | None = None
-    basis: str = ""  # what the fingerprints were taken under; empty if they no longer hold
+    basis: str = ""  # digests of the settings and the deliveries that the fingerprints are valid for
     row_count: int = 0
     checksum: Decimal = Decimal(0)  # the sum of the rows' hashes
 
     def parts(self, source: Source) -> dict[str, str | None]:
         """Its value, by column."""
-        columns = columns_of(source)
+        columns = _watermark_columns(source)
         if self.value is None or self.column_name != ", ".join(columns):
             return {}
         return dict(zip(columns, msgspec.json.decode(self.value) if len(columns) > 1 else [self.value], strict=True))
 
 
-def columns_of(source: Source) -> tuple[str, ...]:
+def _watermark_columns(source: Source) -> tuple[str, ...]:
     own_key = source.key if source.mode == "append" and len(source.key) == 1 else ()
     return source.version or as_tuple(source.settings.effective_at) or own_key
 
@@ -65,8 +65,7 @@ class Watermarks:
     def __init__(self, engine: Engine, state: State | None = None) -> None:
         self.engine, self._state = engine, state
         # By watermark: how many rows of an `append` table differ from the events that history holds.
-        self._saved_counts = state.get("changed_events", dict[int, int], {}) if state else {}
-        self.changed_events = dict(self._saved_counts)
+        self._changed_events: dict[int, int] = state.get("changed_events", dict[int, int], {}) if state else {}
         if not engine.exists(WATERMARKS):
             engine.create(WATERMARKS)
             engine.create(FINGERPRINTS)
@@ -85,9 +84,13 @@ class Watermarks:
     def of(self, source: Source) -> list[Watermark]:
         return [mark for mark in self._all if mark.source == source.name]
 
-    def replace_fingerprints(self, mark: Watermark, rows: str, keys: str | None) -> None:
+    def changed_events(self, mark: Watermark) -> int:
+        return self._changed_events.get(mark.watermark_id, 0)
+
+    def replace_fingerprints(self, mark: Watermark, rows: str, keys: str | None, changed_events: int) -> None:
         """`rows` and `keys` are relations of the local DuckDB. Without `keys`, all the earlier fingerprints go."""
         engine, own = self.engine, f"{mark.watermark_id} AS watermark_id"
+        self._changed_events[mark.watermark_id] = changed_events
         if keys:
             by = {"watermark_id": "integer", "_key_hash": "integer"}
             engine.delete(FINGERPRINTS, engine.take(f"(SELECT {own}, _key_hash FROM {keys})", by), tuple(by))
@@ -121,7 +124,7 @@ class Watermarks:
 
     def move(self, mark: Watermark, source: Source, version_order: Sequence[str]) -> None:
         """To the highest value that history holds. `version_order` is the engine's SQL that sorts its versions."""
-        columns = columns_of(source)
+        columns = _watermark_columns(source)
         mark.column_name, mark.value = ", ".join(columns) or None, None
         if not columns:
             return
@@ -135,8 +138,8 @@ class Watermarks:
 
     def save(self) -> None:
         engine, rows = self.engine, [msgspec.structs.astuple(mark) for mark in self._all]
-        if self._state and self.changed_events != self._saved_counts:
-            self._state.save({"changed_events": self.changed_events})
+        if self._state:
+            self._state.save({"changed_events": {mark: rows for mark, rows in self._changed_events.items() if rows}})
         if changed := [row for row in rows if self._stored.get(row[0], row) != row]:
             engine.update(WATERMARKS, engine.values(changed, WATERMARKS.columns), tuple(WATERMARKS.columns)[3:])
         if new := [row for row in rows if row[0] not in self._stored]:

@@ -1,8 +1,11 @@
-"""A model's source databases, for one command: each is opened when it is first needed."""
+"""A model's source databases, for one command. Each is opened when it is first needed.
+
+Their columns come from what the warehouse remembers, except in `load`, `plan` and `migrate`, which ask again.
+"""
 
 import re
 import zlib
-from collections.abc import Collection
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,25 +15,26 @@ from msgspec.structs import replace
 from starvault import sql
 from starvault.audit.state import State
 from starvault.audit.tables import DELIVERIES
-from starvault.commands.migration import holds
 from starvault.engines import Row
 from starvault.errors import ModelError, SourceError
 from starvault.model import settings
-from starvault.model.completion import check_connections, completed
 from starvault.model.document import YamlPath
 from starvault.model.functions import Modules
 from starvault.model.read_options import ReadOptions
-from starvault.model.reflected import Reflected
 from starvault.model.settings import Settings, as_tuple
-from starvault.tables import build_model
+from starvault.model.types import widens
+from starvault.sources.databases.schema import Reflected, completed, subquery
 
 if TYPE_CHECKING:
-    from starvault.sources.databases import Database
+    from starvault.sources.databases.database import Database
 
 
 class Connections:
-    def __init__(self, asked: Settings, top: YamlPath, modules: Modules, folder: Path) -> None:
-        self.asked, self.top, self.modules, self.folder = asked, top, modules, folder
+    def __init__(
+        self, declared: Settings, top: YamlPath, modules: Modules, folder: Path, build_model: Callable[..., object]
+    ) -> None:
+        self._build_model = build_model
+        self.declared, self.top, self.modules, self.folder = declared, top, modules, folder
         self.in_use: dict[str, Reflected] = {}  # what the model was completed with, for the warehouse to remember
         self.has_recalled = False
         self.follows_losses = True  # else the model keeps what a table has lost, and that source alone is refused
@@ -42,15 +46,28 @@ class Connections:
         self._open: dict[str, Database] = {}
 
     def check(self) -> None:
-        check_connections(self.asked, self.top)
+        """What can be refused without asking a database."""
+        for name, source in self.declared.sources.items():
+            place, named = self.top / "sources" / name, sum(map(bool, (source.table, source.query, source.orm)))
+            if source.connection:
+                (place / "connection").pick("connection", source.connection, self.declared.connections)
+                if named != 1:
+                    raise place.error("a source with a `connection` needs one of `table`, `query` and `orm`.")
+                for setting in ("skip_when", "trailer", "as_of"):
+                    if getattr(source, setting):
+                        raise (place / setting).error("it applies to files. Remove it; to leave rows out, use `query`.")
+                if source.purged and source.mode == "snapshot":
+                    raise (place / "purged").error(
+                        "a key that a dump lacks is deleted. Use `mode: changes` or `append`."
+                    )
 
     def database(self, name: str) -> "Database":
-        from starvault.sources.databases import connect
+        from starvault.sources.databases.dialects import connect
 
         if name in self._unreachable:
             raise self._unreachable[name]
         if name not in self._open:
-            address = (self.top / "connections" / name).expand(self.asked.connections[name])
+            address = (self.top / "connections" / name).expand(self.declared.connections[name])
             try:
                 self._open[name] = connect(name, address, self.folder)
             except SourceError as error:
@@ -83,11 +100,11 @@ class Connections:
 
         self.check()
         try:
-            complete = completed(self.asked, self.top, reflect)
+            complete = completed(self.declared, self.top, reflect)
             if afresh and self.follows_losses and self._remembered:
                 self._refuse_new_key_columns(complete)
             if losses:  # to name them as the cause, if the model needs what was lost
-                build_model(complete, self.top, self.modules)
+                self._build_model(complete, self.top, self.modules)
             return complete
         except ModelError as error:
             raise ModelError(" ".join([*losses, str(error)])) from None
@@ -96,7 +113,7 @@ class Connections:
 
     def _refuse_new_key_columns(self, complete: Settings) -> None:
         """A changed key is read from the archived extractions, so they must have its columns."""
-        for name, source in complete.sources.items():
+        for name, source in (pair for pair in complete.sources.items() if pair[1].connection):
             names = sql.listed(map(self._engine.literal, filter(None, (name, source.renamed_from))))
             for (options,) in self._engine.rows(f"""
                 SELECT DISTINCT reading FROM {DELIVERIES}
@@ -111,13 +128,14 @@ class Connections:
                     )
 
     def _updated(self, name: str, source: settings.Source, remembered: Reflected, losses: list[str]) -> Reflected:
+        """Today's columns, with the remembered ones that must stay. Adds what the database has lost to `losses`."""
         try:
             current = self.reflect(name, source)[0]
-        except SourceError:  # the extraction meets it again
+        except SourceError:  # the extraction reports it
             self.release()
             return remembered
         lost = _lost_columns(remembered, current)
-        unchanged = {own for own, column in current.columns.items() if column.is_guess}  # not with its values
+        unchanged = {own for own, column in current.columns.items() if column.is_guess}  # a guess is made only once
         if self.follows_losses:
             unchanged |= lost.keys() & set(as_tuple(source.exclude))
             losses += [f"The database of {name} {loss}." for own, loss in lost.items() if own not in unchanged]
@@ -134,7 +152,7 @@ class Connections:
 
     def reflect(self, name: str, source: settings.Source) -> tuple[Reflected, str]:
         """What the database holds now, and the source's rows as a relation named q."""
-        from starvault.sources.databases import MissingTable, reflect
+        from starvault.sources.databases.reflection import MissingTable, reflect
 
         identity = _identity(source)
         if identity not in self._reflected:
@@ -150,34 +168,39 @@ class Connections:
                 ) from None
         return self._reflected[identity]
 
-    def refuse_losses(self, name: str, source: settings.Source, columns: Collection[str]) -> None:
-        """Refuse a source whose database has dropped or narrowed one of these columns, or changed its key."""
+    def refuse_losses(self, name: str, source: settings.Source, names: Mapping[str, str]) -> None:
+        """Refuse a source whose database has dropped or narrowed a column, or changed its key.
+
+        `names` gives each column's name in the database. A column with a declared type may change its own.
+        """
         modelled, current = self.in_use[_identity(source)], self.reflect(name, source)[0]
-        declared = self.asked.sources.get(name) or settings.Source(mode=source.mode)
-        typed = {
-            own
-            for column, own in zip(source.columns, columns, strict=True)
-            if isinstance(declared.columns, dict) and own in current.columns
-            if (given := declared.columns.get(column)) and (isinstance(given, str) or given.type)
-        }
-        losses = [loss for own, loss in _lost_columns(modelled, current).items() if own in set(columns) - typed]
-        database_names = dict(zip(source.columns, columns, strict=True))
-        key = tuple(database_names[column] for column in as_tuple(source.key))
+        declared = self.declared.sources.get(name) or settings.Source(mode=source.mode)
+        given = declared.columns if isinstance(declared.columns, dict) else {}
+        typed = {names[column] for column, own in given.items() if own and (isinstance(own, str) or own.type)}
+        watched = set(names.values()) - (typed & current.columns.keys())
+        losses = [loss for own, loss in _lost_columns(modelled, current).items() if own in watched]
+        key = tuple(names[column] for column in as_tuple(source.key))
         if not declared.key and key != current.key:
             losses.append(f"no longer has the primary key ({', '.join(key)})")
-        for column in (column for column in as_tuple(source.key) if database_names[column] not in current.columns):
-            gained = [
-                own
-                for own in (*current.key, *current.columns)
-                if own not in self._remembered.get(_identity(source), modelled).columns
-            ]
-            remedy = _rename_remedy(column, gained[0] if gained else "NEW_NAME")
-            raise SourceError(f"The database of {name} {', and '.join(losses)}. {remedy} Otherwise put it back.")
+        remedy = (
+            "Put that right, or follow the change with `starvault plan` and `starvault migrate`,"
+            " once the model no longer needs what was lost."
+        )
+        if lost_key := [column for column in as_tuple(source.key) if names[column] not in current.columns]:
+            before = self._remembered.get(_identity(source), modelled).columns
+            gained = next((own for own in (*current.key, *current.columns) if own not in before), "NEW_NAME")
+            remedy = f"{_rename_remedy(lost_key[0], gained)} Otherwise put it back."
         if losses:
-            raise SourceError(
-                f"The database of {name} {', and '.join(losses)}. Put that right, or follow the change with"
-                " `starvault plan` and `starvault migrate`, once the model no longer needs what was lost."
-            )
+            raise SourceError(f"The database of {name} {', and '.join(losses)}. {remedy}")
+
+    def left_out_notes(self, name: str, source: settings.Source) -> list[str]:
+        """The columns that are not read, though the model neither lists its columns nor excludes them."""
+        is_listed = name in self.declared.sources and self.declared.sources[name].columns
+        return [
+            f"{name}: {column} is left out, as {reason}. To read it, name it in `columns`."
+            for column, reason in self.reflect(name, source)[0].left_out.items()
+            if not is_listed and column not in as_tuple(source.exclude)
+        ]
 
     def is_log(self, source: settings.Source, key: tuple[str, ...]) -> bool:
         return key in self.in_use[_identity(source)].log_keys
@@ -190,10 +213,12 @@ class Connections:
 
     # Checks
 
+    def prepare(self, remote: settings.Remote) -> None:
+        """Before the database's snapshot is taken."""
+        self.database(remote.connection).include(subquery(remote.query, "c"))
+
     def answer(self, remote: settings.Remote) -> list[Row]:
         """The first two rows of a check's query."""
-        from starvault.sources.databases import subquery
-
         if remote not in self.answers:
             database = self.database(remote.connection)
             with database.reading(row_security=True):
@@ -202,7 +227,7 @@ class Connections:
 
     def reads_refused(self, remote: settings.Remote) -> bool:
         """Whether a check's query names a refused source's table, or all its connection's sources are refused."""
-        sources = {name for name, source in self.asked.sources.items() if source.connection == remote.connection}
+        sources = {name for name, source in self.declared.sources.items() if source.connection == remote.connection}
         refused = [source for source in self.refused.values() if source.connection == remote.connection]
         tables = filter(None, (self.in_use[_identity(source)].table.rpartition(".")[2] for source in refused))
         is_named = any(re.search(rf"(?i)(?<!\w){re.escape(table)}(?!\w)", remote.query) for table in tables)
@@ -226,6 +251,8 @@ def _lost_columns(earlier: Reflected, current: Reflected) -> dict[str, str]:
     for name, old in earlier.columns.items():
         if not (new := current.columns.get(name)):
             lost[name] = f"no longer has the column `{name}`"
-        elif not new.is_guess and (not holds(old.type, new.type) or new.is_binary > old.is_binary):
+        elif not new.is_guess and (
+            not (new.type == "text" or widens(old.type, new.type)) or new.is_binary > old.is_binary
+        ):
             lost[name] = f"has changed the column `{name}` from {old.type} to {'binary' if new.is_binary else new.type}"
     return lost
