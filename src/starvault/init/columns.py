@@ -4,7 +4,6 @@ import codecs
 import re
 from collections import Counter
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -77,16 +76,17 @@ def sample_file(local: LocalDuckDB, file: InputFile, limit: int = SAMPLED_ROWS) 
 
 def _likely_encoding(file: InputFile) -> str | None:
     """The `encoding` to propose; None for ASCII or a binary format. A load never guesses it."""
-    if not re.search(r"(?i)\.(parquet|pq|xls.?)(\.gz)?$", file.name):
-        with suppress(OSError, RefusedFile):  # opening the file will explain these
-            if next(unpacked(file.path, file.name), b"").startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                return "utf-16"
-            try:
-                is_ascii = [text.isascii() for text in codecs.iterdecode(unpacked(file.path, file.name), "utf-8")]
-            except UnicodeDecodeError:
-                return "cp1252"
-            return None if all(is_ascii) else "utf-8"
-    return None
+    if re.search(r"(?i)\.(parquet|pq|xls.?)(\.gz)?$", file.name):
+        return None
+    try:
+        if next(unpacked(file.path, file.name), b"").startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return "utf-16"
+        is_ascii = [text.isascii() for text in codecs.iterdecode(unpacked(file.path, file.name), "utf-8")]
+    except UnicodeDecodeError:
+        return "cp1252"
+    except (OSError, RefusedFile):  # opening the file will explain these
+        return None
+    return None if all(is_ascii) else "utf-8"
 
 
 def text_options(samples: dict[InputFile, FileSample]) -> ReadOptions:

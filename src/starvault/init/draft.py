@@ -85,7 +85,7 @@ class Guess(NamedTuple):
     note: str
 
 
-class Reference(NamedTuple):
+class KeyReference(NamedTuple):
     """Columns that hold the key of the source `target`."""
 
     by: Columns
@@ -101,7 +101,7 @@ class SourceDraft:
     settings: Entry
     key: Columns = ()
     control: Columns = ()  # columns that date, order or delete rows
-    references: list[Reference] = field(default_factory=list)
+    references: list[KeyReference] = field(default_factory=list)
     is_fact: bool = False
     has_tied_files: bool = False  # some files have the same as-of, but are not parts of one dump
     keys_recur: bool = False  # each file repeats most keys of the one before
@@ -111,19 +111,13 @@ class SourceDraft:
         """The first column of one of these types whose name fits."""
         return next((name for name, kind in self.types.items() if kind in kinds and hint.fits(name)), None)
 
-    @property
-    def updated(self) -> str | None:
-        return self.column_like(NameHint.UPDATED, "timestamp", "date")
-
-    @property
-    def version(self) -> str | None:
-        return self.column_like(NameHint.VERSION, "integer")
-
-    @property
-    def times(self) -> list[str]:
-        """The columns that say when something happened, rather than when its row was written."""
+    def __post_init__(self) -> None:
+        self.updated = self.column_like(NameHint.UPDATED, "timestamp", "date")
+        self.version = self.column_like(NameHint.VERSION, "integer")
+        self.is_events = NameHint.EVENTS.fits(row_noun(self.name))
+        # The columns that say when something happened, rather than when its row was written.
         written = (self.updated, self.column_like(NameHint.DELETED, "timestamp", "date"))
-        return [name for name, kind in self.types.items() if kind in ("date", "timestamp") and name not in written]
+        self.times = [c for c, kind in self.types.items() if kind in ("date", "timestamp") and c not in written]
 
     @property
     def referring(self) -> set[str]:
@@ -134,10 +128,6 @@ class SourceDraft:
         others = {*self.key, *self.referring, self.version}
         numbers = (name for name, kind in self.types.items() if kind in ("integer", "float") or digits(kind))
         return [name for name in numbers if name not in others and not NameHint.IDENTIFIER.fits(name)]
-
-    @property
-    def is_events(self) -> bool:
-        return NameHint.EVENTS.fits(row_noun(self.name))
 
     @property
     def is_bridge(self) -> bool:
@@ -184,7 +174,7 @@ class StarSchema:
         sources = {name: source.settings for name, source in self.sources.items()}
         return {"sources": sources, "dimensions": dimensions, "facts": facts, "bridges": bridges}
 
-    def _roles(self, references: list[Reference], taken: set[str], lookup: str = "") -> Entry:
+    def _roles(self, references: list[KeyReference], taken: set[str], lookup: str = "") -> Entry:
         """Each reference to a dimension, under a name that is not `taken`."""
         roles = Entry()
         for by, target in references:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from starvault.errors import ModelError
-from starvault.init.draft import Guess, Reference, SourceDraft, mark_facts, one_or_list, slug, unused_name
+from starvault.init.draft import Guess, KeyReference, SourceDraft, mark_facts, one_or_list, slug, unused_name
 from starvault.model.types import widens
 from starvault.sources.databases.reflection import catalog
 from starvault.sources.databases.schema import Reflected, plain_name
@@ -68,7 +68,7 @@ def _source(name: str, connection: str, table: Reflected) -> SourceDraft:
     return source
 
 
-def _references(table: Reflected, source: SourceDraft, sources: dict[str, SourceDraft]) -> list[Reference]:
+def _references(table: Reflected, source: SourceDraft, sources: dict[str, SourceDraft]) -> list[KeyReference]:
     """The foreign keys that name a primary key, with their columns in its order."""
     references, by_table = [], {name.casefold(): other for name, other in reversed(sources.items())}
     for key in table.foreign_keys:
@@ -78,5 +78,5 @@ def _references(table: Reflected, source: SourceDraft, sources: dict[str, Source
         by = tuple(pairs.get(part.casefold(), "") for part in other.key)
         kinds = ((source.types.get(name), other.types[part]) for name, part in zip(by, other.key, strict=True))
         if all(own and (wanted == "text" or widens(own, wanted)) for own, wanted in kinds):
-            references.append(Reference(by, other.name))
+            references.append(KeyReference(by, other.name))
     return sorted(set(references), key=lambda reference: ([*map(list(source.types).index, reference.by)], reference))

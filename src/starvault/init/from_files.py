@@ -15,7 +15,7 @@ from starvault import sql
 from starvault.engines.local import LocalDuckDB
 from starvault.init import draft, file_names
 from starvault.init.columns import FileSample, TypeFinder, sample_file, text_options
-from starvault.init.draft import Entry, Guess, NameHint, Reference, SourceDraft, identified, one_or_list, row_noun
+from starvault.init.draft import Entry, Guess, KeyReference, NameHint, SourceDraft, identified, one_or_list, row_noun
 from starvault.init.file_names import AsOfTimes, InputFile
 from starvault.model.table import Columns
 from starvault.model.types import widens
@@ -105,7 +105,7 @@ class _SourceRows:
     def value(self, aggregate: str) -> Any:
         return self.local.rows(f"SELECT {aggregate} FROM {self}")[0][0]
 
-    def _any(self, select: str) -> bool:
+    def exists(self, select: str) -> bool:
         return bool(self.local.rows(f"{select} LIMIT 1"))
 
     def keyed(self, columns: Columns) -> str:
@@ -116,12 +116,12 @@ class _SourceRows:
     def have_variants(self, columns: Columns, *, in_a_dump: bool) -> bool:
         """Whether two different rows agree in these columns."""
         row_hash, groups = f"hash({sql.names(self.source.types)})", sql.listed(self.keyed(columns), "_dump" * in_a_dump)
-        return self._any(f"SELECT 1 FROM {self} GROUP BY {groups} HAVING min({row_hash}) <> max({row_hash})")
+        return self.exists(f"SELECT 1 FROM {self} GROUP BY {groups} HAVING min({row_hash}) <> max({row_hash})")
 
     def parts_overlap(self, columns: Columns) -> bool:
         """Whether two different files of one dump share most of the smaller one's keys, as parts do not."""
         has_parts = len(set(self._files)) > self.dumps
-        return has_parts and self._any(f"""
+        return has_parts and self.exists(f"""
             WITH keys AS (
                 SELECT _dump, _content, hash({self.keyed(columns)}) AS k,
                     sum(count(*)) OVER (PARTITION BY _dump, _content) AS size
@@ -140,11 +140,6 @@ class _SourceRows:
             files[dump + 1] < files[dump] and lost > 10 and 2 * lost > smallest[dump]
             for dump, (_, lost) in self.losses.items()
         )
-
-    @property
-    def has_identical_files(self) -> bool:
-        """Whether the same rows come, byte for byte, at two as-of times."""
-        return self._any(f"SELECT 1 FROM {self} GROUP BY _content HAVING min(_dump) < max(_dump)")
 
     def share_among(self, by: Columns, other: "_SourceRows") -> float:
         """The share of some columns' first values that are keys of another source."""
@@ -210,26 +205,25 @@ def _key_candidates(rows: _SourceRows, nouns: set[str]) -> Iterator[Columns]:
     filled = [name for name in exact if rows.value(f"count(*) = count({rows.keyed((name,))})")]
     ids = [name for name in filled if NameHint.IDENTIFIER.fits(name)]
     own = [name for name in ids if _is_own_id(name, source)]
-    is_events = source.is_events
-    may_refer = is_events or (source.times and source.measures) or len(ids) > 1
+    may_refer = source.is_events or (source.times and source.measures) or len(ids) > 1
     foreign = [name for name in ids if may_refer and name not in own and identified(name) in nouns]
     leading = [name for name in filled if name in order[:3] and (name not in source.measures or name == order[0])]
     first = [name for name in leading if name == next(name for name in order if name not in control)]
-    if is_events and not ids:
+    if source.is_events and not ids:
         return  # two sales of one thing on one day are two sales
     yield from ((name,) for name in dict.fromkeys([*own, *first, *ids]) if name not in foreign)
     counters = [name for name in filled if NameHint.COUNTER.fits(name)]
-    days = [] if is_events else [name for name in filled if name in source.times]
-    parts = list(dict.fromkeys([*ids[:1], *counters, *ids, *days, *([] if is_events else leading)]))[:KEY_PARTS]
-    if is_events and source.times and not counters:
+    days = [] if source.is_events else [name for name in filled if name in source.times]
+    parts = list(dict.fromkeys([*ids[:1], *counters, *ids, *days, *([] if source.is_events else leading)]))[:KEY_PARTS]
+    if source.is_events and source.times and not counters:
         return
     for size in (2, 3):
         yield from (tuple(sorted(chosen, key=order.index)) for chosen in combinations(parts, size))
 
 
-def _find_references(rows: _SourceRows, sources: list[_SourceRows]) -> list[Reference]:
+def _find_references(rows: _SourceRows, sources: list[_SourceRows]) -> list[KeyReference]:
     """Columns that are named as another source's key, and then codes that are nearly all among its keys."""
-    source, references = rows.source, list[Reference]()
+    source, references = rows.source, list[KeyReference]()
     keyed = sorted((other for other in sources if other.source.key), key=lambda other: len(other.source.name))
     codes = [name for name, kind in source.types.items() if kind == "text" and name not in source.key]
     named = [(by, other, 0.01) for other in keyed for by in _named_like_key(source, other.source)]
@@ -243,7 +237,7 @@ def _find_references(rows: _SourceRows, sources: list[_SourceRows]) -> list[Refe
             and all(kind == "text" or widens(source.types[name], kind) for name, kind in kinds)
             and rows.share_among(by, other) >= least_share
         ):
-            references.append(Reference(by, other.source.name))
+            references.append(KeyReference(by, other.source.name))
     return sorted(references, key=lambda reference: list(source.types).index(reference.by[0]))
 
 
@@ -273,7 +267,8 @@ def _mode_settings(rows: _SourceRows) -> Entry:
     if not source.key:
         keyless = {"mode": Guess("append", "no key was found, so every row counts, also one that comes twice")}
         note = "some files have the same bytes, and each counts; if one was sent twice, remove it and this setting"
-        return keyless | ({"identical_files": Guess(True, note)} if rows.has_identical_files else {})
+        is_repeated = rows.exists(f"SELECT 1 FROM {rows} GROUP BY _content HAVING min(_dump) < max(_dump)")
+        return keyless | ({"identical_files": Guess(True, note)} if is_repeated else {})
     mode = _mode(rows)
     settings = {"mode": mode, "key": Guess(one_or_list(source.key), "the likeliest columns that tell rows apart")}
     if mode.value != "append":

@@ -58,10 +58,8 @@ class _Dialect:
             if written is None:
                 pieces = text.rstrip("\r\n").split(self.separator, MAX_COLUMNS)
                 yield _Row(number, text, [piece.strip('"') for piece in pieces], STRAY_QUOTE)
-            elif self.spaced or '"' in text:
-                yield _Row(number, text, self._values(written), None)
             else:
-                yield _Row(number, text, written, None)
+                yield _Row(number, text, self._values(written) if self.spaced or '"' in text else written, None)
 
     def split(self, text: str) -> list[str] | None:
         """A row's cells as they are written, or None if its quotes are unsound."""

@@ -17,7 +17,6 @@ from typing import NamedTuple, Self
 
 from starvault import sql
 from starvault.errors import RefusedFile
-from starvault.model.read_options import Field
 from starvault.model.types import Types, in_duckdb
 from starvault.sources.files.connection import StagingConnection
 from starvault.sources.files.file import BOM, File, read_lines, refuse_mislabelled_utf8
@@ -261,12 +260,12 @@ def _column_positions(file: File, names: Sequence[str]) -> dict[str, list[int]]:
     at: dict[str, list[int]] = {}
     for position, name in enumerate(names[:MAX_COLUMNS]):
         at.setdefault(folded(name), []).append(position)
-
-    def positions(column: str, field: Field) -> list[int]:
-        named = {position for header in field.headers for position in at.get(folded(header), [])}
-        return sorted(named) or at.get(folded(column), [])
-
-    return {column: places for column, field in file.reading.fields.items() if (places := positions(column, field))}
+    positions = {}
+    for column, field in file.reading.fields.items():
+        named = sorted({position for header in field.headers for position in at.get(folded(header), [])})
+        if places := named or at.get(folded(column)):
+            positions[column] = places
+    return positions
 
 
 def _missing(file: File, names: Sequence[str]) -> list[str]:

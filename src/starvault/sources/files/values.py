@@ -30,7 +30,7 @@ class ValueFormat(NamedTuple):
     to_plain: Callable[[str], str] | None = None  # cheap SQL that rewrites its commonest form as a plain value
 
 
-@dataclass(frozen=True)
+@dataclass
 class ColumnParser:
     """How the cells of one column are typed."""
 
@@ -40,31 +40,14 @@ class ColumnParser:
     point_is_decimal: bool = False  # the file's kind settles that 1.234 is not 1234
     typed_dates: bool = False  # the file stores dates, which come as ISO 8601 whatever the column's `format`
 
-    @property
-    def kind(self) -> str:
-        return self.field.type
-
-    @property
-    def is_time(self) -> bool:
-        return self.kind in ("date", "timestamp")
-
-    @property
-    def is_whole(self) -> bool:
-        return self.kind == "integer" or self.kind.endswith(",0)")
-
-    @property
-    def setting(self) -> str:
-        """The name of the setting that declares the column's format."""
-        return "format" if self.is_time else "decimal"
-
-    @property
-    def declared(self) -> str | None:
-        """That setting's value."""
-        return self.field.format if self.is_time else self.field.decimal
-
-    @property
-    def nulls(self) -> tuple[str, ...]:
-        return self.options.nulls if self.field.nulls is None else self.field.nulls
+    def __post_init__(self) -> None:
+        self.kind = self.field.type
+        self.is_time = self.kind in ("date", "timestamp")
+        self.is_whole = self.kind == "integer" or self.kind.endswith(",0)")
+        # The name of the setting that declares the column's format, and its value.
+        self.setting, self.declared = ("format", self.field.format) if self.is_time else ("decimal", self.field.decimal)
+        self.nulls = self.options.nulls if self.field.nulls is None else self.field.nulls
+        self._zone = self.field.timezone or self.options.timezone
 
     def formats(self) -> list[ValueFormat]:
         """The formats that the column may have: just one if it is declared, and none for text or booleans."""
@@ -116,10 +99,6 @@ class ColumnParser:
 
     def _is_empty(self, text: str) -> str:
         return is_among(text, ("", *self.nulls))
-
-    @property
-    def _zone(self) -> str:
-        return self.field.timezone or self.options.timezone
 
     def _cast_plain(self, text: str, point_is_decimal: bool) -> str:
         if self.is_time:

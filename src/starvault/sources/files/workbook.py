@@ -76,9 +76,10 @@ class WorkbookTable(FileTable):
         if len(sheets) == 1:
             return sheets[0]
         if not self.options.fields:
-            return max(sheets, key=self._package.filled_cells)
+            return max(sheets, key=lambda sheet: len(re.findall(rb"</(?:\w+:)?c>", self._package.xml(sheet))))
         tried, fitting = [], []
-        for top, sheet in zip(self._package.tops(sheets), sheets, strict=True):
+        tops = self._package.load_as(sheets, lambda sheet: _packed_top(self._package.xml(sheet)))
+        for top, sheet in zip(tops, sheets, strict=True):
             tried += (head := _head(top))
             if self.options.header:
                 fits = any(table.is_header(self.file, row.names) for row in head)
@@ -120,19 +121,16 @@ class WorkbookTable(FileTable):
             if not is_blank(cells) and not self.repeats_header(line, cells):
                 yield line, values, cells
 
-    @cached_property
-    def _formats(self) -> dict[tuple[int, int], str]:
-        return self._package.number_formats(self._own)
-
     def records(self) -> Iterator[Record]:
         fields = self.options.fields
         numeric = self.stored_number_positions()
+        number_formats = cache(lambda: self._package.number_formats(self._own))  # read only if needed
         floats = {position for column, position in self.positions.items() if fields[column].type == "float"}
         texts = [position for column, position in self.positions.items() if fields[column].type == "text"]
         for line, values, cells in self._values_and_cells():
             for position in () if self.options.is_vouched else texts:
                 if type(value := values[position]) in (float, int):
-                    cells[position] = _displayed(float(value), self._formats.get((line, position)))
+                    cells[position] = _displayed(float(value), number_formats().get((line, position)))
             if _NO_RESULT in "".join(cells):
                 cells = [cell[:-1] + UNCOMPUTED if cell[:1] + cell[-1:] == f"={_NO_RESULT}" else cell for cell in cells]
             for position in numeric:
@@ -261,17 +259,13 @@ def _displayed(number: float, code: str | None) -> str:
     digits, _, decimals = f"{rounded.copy_abs():f}".partition(".")
     digits, decimals = digits.zfill(whole.count("0")), decimals.rstrip("0").ljust(fraction.count("0"), "0")
     if pattern.count("0") > 1 and set(pattern) <= {"0", "#"}:
-        digits = _between_literals(digits, tokens)
+        # Digits fill the placeholders from the right, and the first placeholder takes all that are left.
+        places = [at for at, token in enumerate(tokens) if token in "0#"]
+        pieces = [token.strip('"') if token[0] == '"' else token[-1] for token in tokens]
+        for at in reversed(places):
+            pieces[at], digits = (digits, "") if at == places[0] else (digits[-1:], digits[:-1])
+        digits = "".join(pieces).strip()
     return ("-" if rounded < 0 else "") + digits + (f".{decimals}" if decimals else "")
-
-
-def _between_literals(digits: str, tokens: list[str]) -> str:
-    """Digits fill the placeholders from the right, and the first placeholder takes all that are left."""
-    places = [at for at, token in enumerate(tokens) if token in "0#"]
-    pieces = [token.strip('"') if token[0] == '"' else token[-1] for token in tokens]
-    for at in reversed(places):
-        pieces[at], digits = (digits, "") if at == places[0] else (digits[-1:], digits[:-1])
-    return "".join(pieces).strip()
 
 
 # The XML
@@ -329,9 +323,6 @@ class _Package:
         with self._opened() as package:
             return package.read(sheet.part) if sheet.part else b""
 
-    def filled_cells(self, sheet: _Sheet) -> int:
-        return len(re.findall(rb"</(?:\w+:)?c>", self.xml(sheet)))
-
     def load(self, sheet: _Sheet) -> CalamineSheet:
         if _is_too_large(xml := self.xml(sheet)):
             raise self._file.refused(
@@ -340,16 +331,13 @@ class _Package:
             )
         if b"<f" in xml or b":f" in xml:
             xml = _FORMULA.sub(self._uncomputed_as_text, xml)
-        (loaded,) = self._loaded([sheet], lambda _: xml, merges=b"mergeCell" in xml)
+        (loaded,) = self.load_as([sheet], lambda _: xml, merges=b"mergeCell" in xml)
         return loaded
 
-    def tops(self, sheets: Sequence[_Sheet]) -> Iterator[CalamineSheet]:
-        """Enough of each sheet to tell whether it has the header."""
-        return self._loaded(sheets, lambda sheet: _packed_top(self.xml(sheet)))
-
-    def _loaded(
+    def load_as(
         self, sheets: Sequence[_Sheet], xml_of: Callable[[_Sheet], bytes], *, merges: bool = False
     ) -> Iterator[CalamineSheet]:
+        """Load sheets from a copy of the workbook that has no others, and in which their XML is replaced."""
         target = self._db.fresh_path().with_suffix(".xlsx")
         with self._opened() as package:
             with zipfile.ZipFile(target, "w") as copy:
