@@ -47,19 +47,16 @@ class Connections:
 
     def check(self) -> None:
         """What can be refused without asking a database."""
-        for name, source in self.declared.sources.items():
-            place, named = self.top / "sources" / name, sum(map(bool, (source.table, source.query, source.orm)))
-            if source.connection:
-                (place / "connection").pick("connection", source.connection, self.declared.connections)
-                if named != 1:
-                    raise place.error("a source with a `connection` needs one of `table`, `query` and `orm`.")
-                for setting in ("skip_when", "trailer", "as_of"):
-                    if getattr(source, setting):
-                        raise (place / setting).error("it applies to files. Remove it; to leave rows out, use `query`.")
-                if source.purged and source.mode == "snapshot":
-                    raise (place / "purged").error(
-                        "a key that a dump lacks is deleted. Use `mode: changes` or `append`."
-                    )
+        for name, source in _database_sources(self.declared):
+            place = self.top / "sources" / name
+            (place / "connection").pick("connection", source.connection or "", self.declared.connections)
+            if sum(map(bool, (source.table, source.query, source.orm))) != 1:
+                raise place.error("a source with a `connection` needs one of `table`, `query` and `orm`.")
+            for setting in ("skip_when", "trailer", "as_of"):
+                if getattr(source, setting):
+                    raise (place / setting).error("it applies to files. Remove it; to leave rows out, use `query`.")
+            if source.purged and source.mode == "snapshot":
+                raise (place / "purged").error("a key that a dump lacks is deleted. Use `mode: changes` or `append`.")
 
     def database(self, name: str) -> "Database":
         from starvault.sources.databases.dialects import connect
@@ -113,7 +110,7 @@ class Connections:
 
     def _refuse_new_key_columns(self, complete: Settings) -> None:
         """A changed key is read from the archived extractions, so they must have its columns."""
-        for name, source in (pair for pair in complete.sources.items() if pair[1].connection):
+        for name, source in _database_sources(complete):
             names = sql.listed(map(self._engine.literal, filter(None, (name, source.renamed_from))))
             for (options,) in self._engine.rows(f"""
                 SELECT DISTINCT reading FROM {DELIVERIES}
@@ -232,6 +229,10 @@ class Connections:
         tables = filter(None, (self.in_use[_identity(source)].table.rpartition(".")[2] for source in refused))
         is_named = any(re.search(rf"(?i)(?<!\w){re.escape(table)}(?!\w)", remote.query) for table in tables)
         return is_named or (bool(refused) and sources <= self.refused.keys())
+
+
+def _database_sources(model: Settings) -> list[tuple[str, settings.Source]]:
+    return [(name, source) for name, source in model.sources.items() if source.connection]
 
 
 def _identity(source: settings.Source) -> str:

@@ -26,17 +26,23 @@ except ModuleNotFoundError as error:
 
 sa = sqlalchemy  # the other modules import it from here, to give that message
 BATCH = 10_000
+ROW_SECURITY = (
+    "Hidden rows would count as deleted. Give the role BYPASSRLS,"
+    " or set `row_security: true` on the source if the policy is meant to apply."
+)
 
 
 class Database:
     """What works for any SQLAlchemy dialect. Creating one begins its transaction."""
 
+    _NO_ROWS = "SELECT * FROM {} LIMIT 0"
+
     def __init__(self, name: str, url: sa.URL, folder: Path) -> None:
         self.name = name
-        self._engine = self._create_engine(url, folder)
-        self.dialect = self._engine.dialect
+        engine = self._create_engine(url, folder)
+        self.dialect = engine.dialect
         with self.guarded("cannot be reached", "Check its URL, and that the database is up."):
-            self.connection = self._engine.connect().execution_options(no_parameters=True)
+            self.connection = engine.connect().execution_options(no_parameters=True)
             self._begin()
         self.as_of = now()
 
@@ -70,12 +76,8 @@ class Database:
                 yield
         except (sa.exc.SQLAlchemyError, self.dialect.loaded_dbapi.Error) as error:
             cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0].rstrip(".")
-            raise SourceError(
-                f"The connection `{self.name}` {what}: {cause}. {self._remedy(cause) or remedy}"
-            ) from None
-
-    def _remedy(self, cause: str) -> str | None:
-        return None
+            remedy = ROW_SECURITY if "row-level security" in cause else remedy
+            raise SourceError(f"The connection `{self.name}` {what}: {cause}. {remedy}") from None
 
     def rows(self, select: str, limit: int = 1) -> list[Row]:
         """A statement's first rows."""
@@ -89,11 +91,8 @@ class Database:
             return {name: _column_of_values(row[at] for row in sample) for at, name in enumerate(result.keys())}
 
     def _description(self, relation: str) -> list[Any]:
-        with self.guarded(), self.connection.exec_driver_sql(self._without_rows(relation)) as result:
+        with self.guarded(), self.connection.exec_driver_sql(self._NO_ROWS.format(relation)) as result:
             return [tuple(column) for column in result.cursor.description]
-
-    def _without_rows(self, relation: str) -> str:
-        return f"SELECT * FROM {relation} LIMIT 0"
 
     def copy(self, select: str, types: Types, local: LocalDuckDB) -> str:
         """Stream a query's rows into a table of the local DuckDB, as text, and name it."""
@@ -112,10 +111,7 @@ class Database:
         return f"{start}{name.replace(end, end * 2)}{end}"
 
     def literal(self, value: object) -> str:
-        return str(value) if isinstance(value, int | Decimal) else self._string(str(value))
-
-    def _string(self, text: str) -> str:
-        return sql.string(text)
+        return str(value) if isinstance(value, int | Decimal) else sql.string(value)
 
     def cell(self, value: str, column: DatabaseColumn) -> str:
         """What to select for a column, so that its text says all of it."""

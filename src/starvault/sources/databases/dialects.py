@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -149,14 +150,6 @@ class PostgresSource(Database):
                 " Run again."
             )
 
-    def _remedy(self, cause: str) -> str | None:
-        if "row-level security" not in cause:
-            return None
-        return (
-            "Hidden rows would count as deleted. Give the role BYPASSRLS,"
-            " or set `row_security: true` on the source if the policy is meant to apply."
-        )
-
     def describe(self, relation: str) -> dict[str, DatabaseColumn]:
         return {
             name: DatabaseColumn(decimal_type(precision, scale))
@@ -285,8 +278,9 @@ class MySQLSource(Database):
             columns |= {name: UNSIGNED for name, code, *_ in described if code in DECIMALS}
         return columns
 
-    def _string(self, text: str) -> str:
-        return f"_utf8mb4 X'{text.encode().hex()}'"  # the same whether or not a backslash escapes
+    def literal(self, value: object) -> str:
+        """Text is given in hexadecimal, which reads the same whether or not a backslash escapes."""
+        return str(value) if isinstance(value, int | Decimal) else f"_utf8mb4 X'{str(value).encode().hex()}'"
 
     def cell(self, value: str, column: DatabaseColumn) -> str:
         if column.is_binary:
@@ -305,6 +299,8 @@ class MySQLSource(Database):
 
 
 class OracleSource(Database):
+    _NO_ROWS = "SELECT * FROM {} WHERE 1 = 0"
+
     def _begin(self) -> None:
         self.rows("SET TRANSACTION READ ONLY")  # which also makes every statement see one instant
 
@@ -315,9 +311,6 @@ class OracleSource(Database):
             if kind.name in ("DB_TYPE_TIMESTAMP_TZ", "DB_TYPE_TIMESTAMP_LTZ"):
                 columns[name] = DatabaseColumn("timestamp", is_instant=True)
         return columns
-
-    def _without_rows(self, relation: str) -> str:
-        return f"SELECT * FROM {relation} WHERE 1 = 0"
 
     def cell(self, value: str, column: DatabaseColumn) -> str:
         if column.is_instant:

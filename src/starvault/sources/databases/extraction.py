@@ -7,6 +7,7 @@ to remove old rows that remain true, so history keeps them.
 import datetime as dt
 import hashlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,12 +73,10 @@ class Extraction:
         fields["_deleted"] = Field(type="boolean", optional=True)
         self._options = replace(declared, fields=fields, header=True, is_vouched=True)
 
-    def _open_table(self, tenant: str | None) -> SourceTable:
-        return SourceTable(self.engine, self.connections, self.source, self._declared, tenant)
-
     def prepare(self) -> None:
         """Before the database's snapshot is taken."""
-        self._table, self._all_tenants = self._open_table(self.tenant), self._open_table(None)
+        table = partial(SourceTable, self.engine, self.connections, self.source, self._declared)
+        self._table, self._all_tenants = table(self.tenant), table(None)
         self._table.database.include(self._table.relation)
 
     def extract(self, marks: Watermarks) -> None:

@@ -30,13 +30,12 @@ def catalog(url: str, folder: Path = Path()) -> dict[str, Reflected]:
         inspector = sa.inspect(database.connection)
         tables = {}
         for name in sorted(inspector.get_table_names()):
-            reflected = _table(database, inspector, name)
             references = tuple(
                 ForeignKey(tuple(key["constrained_columns"]), key["referred_table"], tuple(key["referred_columns"]))
                 for key in inspector.get_foreign_keys(name)
                 if not key["referred_schema"]
             )
-            tables[name] = Reflected(reflected.columns, reflected.key, name, references)
+            tables[name] = replace(_table(database, inspector, name), foreign_keys=references)
         return tables
 
 

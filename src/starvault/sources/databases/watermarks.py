@@ -73,13 +73,10 @@ class Watermarks:
         self._all = [Watermark(*row) for row in self._stored.values()]
 
     def get(self, source: str, tenant: str | None) -> Watermark:
-        for mark in self._all:
-            if (mark.source, mark.tenant) == (source, tenant):
-                return mark
-        self._all.append(
-            Watermark(max((0, *self._stored, *(mark.watermark_id for mark in self._all))) + 1, source, tenant)
-        )
-        return self._all[-1]
+        if not any(mark.tenant == tenant for mark in self._all if mark.source == source):
+            number = max((0, *self._stored, *(mark.watermark_id for mark in self._all))) + 1
+            self._all.append(Watermark(number, source, tenant))
+        return next(mark for mark in self._all if (mark.source, mark.tenant) == (source, tenant))
 
     def of(self, source: Source) -> list[Watermark]:
         return [mark for mark in self._all if mark.source == source.name]
