@@ -5,6 +5,7 @@ copies of the files. After the commit the copies are published, and the engine d
 short, the next command finishes it. Every load runs within `keeping_erased`, so a changed model brings nobody back.
 """
 
+import dataclasses
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -246,15 +247,12 @@ def _blank_inferred(run: Run) -> None:
 
 def _figures(run: Run) -> dict[tuple[str, str], Any]:
     """The counts and sums that an erasure should leave alone, by table and name."""
-    queries = [(node.table, *node.figures()) for node in run.model.owners().values()]
-    return {
-        (table.label, name): value or 0
-        for table, rows, figures in queries
-        if figures
-        for name, value in zip(
-            figures, run.engine.rows(f"SELECT {sql.listed(figures.values())} FROM {rows} r")[0], strict=True
-        )
-    }
+    values: dict[tuple[str, str], Any] = {}
+    for node in run.model.owners().values():
+        rows, figures = node.figures()
+        totals = run.engine.rows(f"SELECT {sql.listed(figures.values())} FROM {rows} r")[0] if figures else ()
+        values |= {(node.table.label, name): total or 0 for name, total in zip(figures, totals, strict=True)}
+    return values
 
 
 def _changed_figures(before: Mapping[tuple[str, str], Any], after: Mapping[tuple[str, str], Any]) -> list[str]:
@@ -380,14 +378,14 @@ class _FileErasure:
 
     def _blank(self, file: Location, delivery: Delivery | None) -> None:
         """A file that is no delivery is read like the one that has its bytes, or else by today's model."""
-        checksum = delivery.checksum if delivery else file.checksum()
-        reading = next((known.settings() for known in self.known if not delivery and known.checksum == checksum), None)
         file = file.resolved()
-        path = file.local()
-        with path.open("rb"):  # so that a file that cannot be opened is tried again
-            places = self._blanker.remains(path, file.name, delivery, reading)
+        readable = self._blanker.file(file.local(), file.name, delivery)
+        if not delivery and (same := {known.checksum: known for known in reversed(self.known)}.get(file.checksum())):
+            readable = dataclasses.replace(readable, reading=same.settings())
+        with readable.path.open("rb"):  # so that a file that cannot be opened is tried again
+            places = self._blanker.remains(readable)
         try:
-            if self._blanker.prepare(path, file, delivery, reading):
+            if self._blanker.prepare(readable, file, delivery):
                 self._prepared.append(file)
                 self.deliveries += [delivery] if delivery else []
         except StarvaultError:  # its message may quote the file
@@ -396,17 +394,17 @@ class _FileErasure:
 
     def _may_hold(self, file: Location, *, is_own: bool) -> bool:
         """A file that cannot be searched is suspect only if it is the source's own."""
-        path = file.local()
-        if not is_utf8(path):
+        readable = self._blanker.file(file.local(), file.name)
+        if not is_utf8(readable.path):
             return is_own
         try:
-            if copy := self._blanker.blank(path, file.name):
+            if copy := self._blanker.blank(readable):
                 copy.unlink()
                 return True
         except (StarvaultError, OSError):
             if is_own:
                 return True
-        return bool(self._blanker.remains(path, file.name))
+        return bool(self._blanker.remains(readable))
 
 
 def _recover(file: Location, delivery: Delivery | None) -> None:

@@ -158,9 +158,8 @@ class _Arrivals:
             for file in landed
             if file.is_broken_link and not file.sources
         ]
-        self.files = {
-            file.name: file for file in self._ready([file for file in landed if file.sources], request.is_ready)
-        }
+        ready = self._ready([file for file in landed if file.sources], request.is_ready)
+        self.files = {file.name: file for file in ready}
         self.refused: dict[Landed, str] = {}  # these go to rejected/
         self.incomplete: dict[Landed, str] = {}  # these are refused too, but stay in the landing folder
         self.accepted: list[Arrival] = []
@@ -170,21 +169,19 @@ class _Arrivals:
         )
         self._dumps: dict[str, tuple[str, dt.datetime]] = {}  # by file: its source and its as-of as written
         self._is_probed = False
-        landing.start_checksums(list(self.files.values()))
-        self.contents = FileContents(list(self.files.values()))
+        landing.start_checksums(ready)
+        self.contents = FileContents(ready)
 
     def _ready(self, files: list[Landed], is_ready: Callable[[Landed], bool]) -> list[Landed]:
         """While a file is being written it waits, and so do its source's other dumps: they may be its parts."""
         busy = landing.being_written(files) | {file for file in files if not is_ready(file)}
         held = {file.sources[0]: file for file in busy if self.sources[file.sources[0]].mode == "snapshot"}
-        waiting = {
-            file: file if file in busy else held[file.sources[0]]
-            for file in files
-            if file in busy or file.sources[0] in held
-        }
+        waiting = {file: held[file.sources[0]] for file in files if file.sources[0] in held}
+        waiting |= {file: file for file in files if file in busy}
         self.skipped += [
-            FileOutcome(file.name, "waiting", file.sources[0], reason=f"{cause.name} is still being written")
-            for file, cause in waiting.items()
+            FileOutcome(file.name, "waiting", file.sources[0], reason=f"{waiting[file].name} is still being written")
+            for file in files
+            if file in waiting
         ]
         return [file for file in files if file not in waiting]
 
@@ -205,15 +202,8 @@ class _Arrivals:
             FileOutcome(file.name, "refused", file.sources[0], reason=why) for file, why in left_out.items()
         ]
         for name, own in waiting.items():
-            earlier = [delivery for delivery in known if delivery.source == name]
-            classifier = DeliveryClassifier(
-                self.sources[name],
-                session.model.readings[name],
-                earlier,
-                self.folders,
-                self.contents,
-                self._options,
-            )
+            source, reading = self.sources[name], session.model.readings[name]
+            classifier = DeliveryClassifier(source, reading, known, self.folders, self.contents, self._options)
             classifier.classify(own, session.next_delivery_id + len(batch.landed))
             for delivery, file in classifier.new.items():
                 delivery.run_id, batch.landed[delivery] = report.run_id, file.path
@@ -301,10 +291,10 @@ class _Archiving:
             if file.has_changed:
                 raise _StillWritten(file.name, "it changed while it was read. Load again when it is whole.")
             if blanker := blankers.get(source):
-                target, reading = self.folders.in_archive(archive_path), delivery.settings() if delivery else None
-                if blanker.prepare(file.path, target, delivery):
+                target, readable = self.folders.in_archive(archive_path), blanker.file(file.path, file.name, delivery)
+                if blanker.prepare(readable, target, delivery):
                     self._blanked.add(file)
-                    self.report.warnings += left_in(target, blanker.remains(file.path, file.name, delivery, reading))
+                    self.report.warnings += left_in(target, blanker.remains(readable))
                     changed += [delivery] if delivery and delivery.run_id != self.report.run_id else []
         for file in self.reasons:
             for blanker in [blankers[name] for name in file.sources if name in blankers and file.stamp]:
@@ -316,17 +306,18 @@ class _Archiving:
 
     def _blank_refused(self, file: Landed, blanker: Blanker) -> None:
         """Blank a copy of the file, and its reason. A file of several sources is blanked once for each."""
-        readable = blanker.local.scratch / blanker.local.fresh_name("refused")  # DuckDB needs a name in UTF-8
+        path = blanker.local.scratch / blanker.local.fresh_name("refused")  # DuckDB needs a name in UTF-8
+        readable = blanker.file(path, file.name)
         try:
-            shutil.copyfile(self._copies.get(file) or file.path, readable)
-            self.reasons[file] = blanker.censored(self.reasons[file], readable, file.name)
-            if copy := blanker.blank(readable, file.name):
+            shutil.copyfile(self._copies.get(file) or file.path, path)
+            self.reasons[file] = blanker.censored(self.reasons[file], readable)
+            if copy := blanker.blank(readable):
                 self._copies[file] = copy
-            places = blanker.remains(readable, file.name)
+            places = blanker.remains(readable)
         except (RefusedFile, OSError):
             self.reasons[file], places = WITHHELD, ["it cannot be searched for erased keys"]
         self.report.warnings += left_in(self._place_in_rejected(file), places)
-        readable.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
 
     def _place_in_rejected(self, file: Landed) -> Location:
         names = chain([file.name], (f"v{number}/{file.name}" for number in count(2)))

@@ -12,7 +12,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from functools import cache, partial
+from functools import partial
 from itertools import groupby
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -81,8 +81,7 @@ class FileContents:
 
     def describe(self, delivery: Delivery, file: Landed) -> None:
         delivery.checksum = delivery.archive_checksum = file.checksum()
-        delivery.unpacked_checksum = self.checksum(file) if file in self._unpacked else ""
-        tail = self._unpacked[file]()[1] if file in self._unpacked else _tail(file.path)
+        delivery.unpacked_checksum, tail = self._unpacked[file]() if file in self._unpacked else ("", _tail(file.path))
         delivery.is_terminated = _is_terminated(delivery, tail)
 
 
@@ -115,17 +114,13 @@ def _tail(path: Path) -> bytes:
         return stream.read()
 
 
-@cache
-def _line_ends(encoding: str) -> set[bytes]:
-    return {end.encode(encoding, "ignore").rstrip(b"\0")[-1:] for end in "\n\r"}
-
-
 def _is_terminated(delivery: Delivery, tail: bytes) -> bool | None:
     """None for a format in which a cut shows anyway."""
     suffix = delivery.file_name.lower().removesuffix(".gz").rpartition(".")[2]
     if suffix in ("xlsx", "xlsm", "parquet", "pq", "json", "jsonl", "ndjson") or not tail:
         return None
-    return tail.rstrip(b"\0\x1a")[-1:] in _line_ends(delivery.settings().encoding)
+    encoding = delivery.settings().encoding
+    return tail.rstrip(b"\0\x1a")[-1:] in {end.encode(encoding, "ignore").rstrip(b"\0")[-1:] for end in "\n\r"}
 
 
 class Arrival(NamedTuple):
@@ -170,9 +165,8 @@ def _separated_repeats(source: Source, active: Iterable[Delivery]) -> list[Deliv
     """The files of a feed that repeat an earlier one with another between them, so that their place matters."""
     if source.mode != "changes" or source.version:
         return []
-    runs = [
-        (key, next(run)) for key, run in groupby(sorted(active, key=lambda delivery: delivery.order), key=repeat_key)
-    ]
+    in_order = sorted(active, key=lambda delivery: delivery.order)
+    runs = [(key, next(run)) for key, run in groupby(in_order, key=repeat_key)]
     originals = dict(reversed(runs))
     return [delivery for key, delivery in runs if originals[key] is not delivery]
 
@@ -203,6 +197,7 @@ class DeliveryClassifier:
         self.refusals: list[RefusedFile] = []
         self.written_as_of: dict[str, dt.datetime] = {}  # by file
         self._encoded_reading = encoded(reading)
+        known = [delivery for delivery in known if delivery.source == source.name]
         self._taken = {delivery.archive_path for delivery in known}
         active = sorted((old for old in known if not old.is_withdrawn), key=lambda old: old.delivery_id)
         self._by_as_of: defaultdict[dt.datetime, dict[str, Delivery]] = defaultdict(dict)
@@ -256,14 +251,13 @@ class DeliveryClassifier:
         if len(file.sources) > 1:
             raise RefusedFile(file.name, f"it matches the `files` of {' and '.join(file.sources)}. Narrow one.")
         as_of = of_file(file.name, file.modified_ns, self.source.settings, self.options.as_of)
-        is_ahead = as_of.instant(self.source.settings.timezone) > self.options.now + FUTURE
-        if is_ahead and not self.options.allow_future:
+        first, last = as_of.instant(self.source.settings.timezone), as_of.last_instant(self.source.settings.timezone)
+        if first > self.options.now + FUTURE and not self.options.allow_future:
             raise RefusedFile(
                 file.name,
                 f"it is dated {as_of.time:%Y-%m-%d}, which lies in the future, and would outrank every delivery until"
                 " then. Correct its name, or load with --allow-future.",
             )
-        first, last = as_of.instant(self.source.settings.timezone), as_of.last_instant(self.source.settings.timezone)
         if any(first < time < last for time in self._extracted_at):
             raise RefusedFile(
                 file.name,

@@ -4,6 +4,7 @@ audit.erasures describes each key as it was when it was erased, so that it can b
 changed. `history._<source>_erased` is derived from it, and holds the keys as today's model defines them.
 """
 
+import dataclasses
 import datetime as dt
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -195,8 +196,7 @@ def resolve(engine: Engine, source: Source) -> None:
     """Refill the source's table of erased keys. Raises ModelError if today's model cannot honour an erasure."""
     definitions = by_definition(engine, source)
     if source.key:
-        stored = engine.work("erased", f"SELECT * FROM {source.erased}")
-        engine.delete(source.erased, stored.name, source.key)
+        engine.delete(source.erased, engine.work("erased", f"SELECT * FROM {source.erased}").name, source.key)
         add(engine, source, definitions.get(_todays_definition(source), ()))
 
 
@@ -234,11 +234,8 @@ def erased_keys(engine: Engine, source: Source) -> list[Row]:
 
 def recognise(engine: Engine, source: Source, rows: str, *, is_local: bool = False) -> None:
     """Add those of the rows' keys to the table of erased keys that were erased under an earlier definition."""
-    earlier = {
-        columns: keys
-        for columns, keys in by_definition(engine, source).items()
-        if columns != _todays_definition(source)
-    }
+    earlier = by_definition(engine, source)
+    earlier.pop(_todays_definition(source), None)
     if not earlier:
         return
     local, select = engine.local, f"SELECT DISTINCT {sql.names(source.key)} FROM {rows} s"
@@ -255,11 +252,9 @@ def is_erased(source: Source, definitions: dict[KeyDefinition, set[Row]], key: R
     """Whether a key of today's model is an erased one."""
     cells = dict(zip(source.key, key or (), strict=False))
     for definition, keys in definitions.items():
-        try:
+        with suppress(ValueError):
             if tuple(column.read(cells.get(column.name)) for column in definition) in keys:
                 return True
-        except ValueError:
-            continue
     return False
 
 
@@ -305,9 +300,8 @@ def _by_todays_name(source: Source, parts: Sequence[_KeyPart]) -> dict[str, _Key
     named = {part.column: part for part in parts if part.column in source.key}
     for part in [part for part in parts if part.column not in named]:
         for name in source.key:
-            if _normalised([name, *as_tuple(_declared(source, name).header)]) & _normalised(
-                [part.column, *part.headers]
-            ):
+            headers = _normalised([name, *as_tuple(_declared(source, name).header)])
+            if headers & _normalised([part.column, *part.headers]):
                 named.setdefault(name, part)
     if not named or len(named) not in (len(parts), len(source.key)):
         former = ", ".join(part.column for part in parts)
@@ -382,51 +376,47 @@ class Blanker:
         self.engine, self.definitions = engine, by_definition(engine, source)
         self.values: Collection[str] = ()  # erased texts, to look for where a file has no key
 
-    def blank(
-        self, path: Path, name: str, delivery: Delivery | None = None, reading: ReadOptions | None = None
-    ) -> Path | None:
-        """A temporary copy of the file without erased values, or None if it holds none."""
-        keep = impersonal_columns(delivery.read_as(self.source) if delivery else self.source)
-        copy = path
-        for search, keys in self._searches(path, name, delivery, reading):
-            written = self.local.scratch / self.local.fresh_name("blanked")
-            file = files.File(0, copy, name, search.reading, search.plain_rows)
-            if files.blank(self.local, file, keys, keep, written, others=self.others, values=self.values):
-                copy = written
-        return None if copy == path else copy
+    def file(self, path: Path, name: str, delivery: Delivery | None = None) -> files.File:
+        """The file as its delivery was read, or else as the source's next one would be."""
+        if delivery:
+            return files.File(0, path, name, delivery.settings(), delivery.plain_rows)
+        return files.File(0, path, name, self.reading)
 
-    def prepare(
-        self, path: Path, target: Location, delivery: Delivery | None, reading: ReadOptions | None = None
-    ) -> bool:
+    def blank(self, file: files.File, delivery: Delivery | None = None) -> Path | None:
+        """A temporary copy of the file without erased values, or None if it holds none."""
+        keep, copy = impersonal_columns(delivery.read_as(self.source) if delivery else self.source), None
+        for search, keys in self._searches(file):
+            written = self.local.scratch / self.local.fresh_name("blanked")
+            search = dataclasses.replace(search, path=copy or file.path)
+            if files.blank(self.local, search, keys, keep, written, others=self.others, values=self.values):
+                copy = written
+        return copy
+
+    def prepare(self, file: files.File, target: Location, delivery: Delivery | None) -> bool:
         """If the file holds erased values, prepare a blanked copy as `target`, and make the delivery describe that."""
-        if not (copy := self.blank(path, target.name, delivery, reading)):
+        if not (copy := self.blank(file, delivery)):
             return False
-        described = delivery and encoded(self._reading_of_copy(path, target.name, delivery))
+        reading = encoded(self._reading_of_copy(file, delivery)) if delivery else ""
         stamp = target.prepare(copy)
-        if delivery and described:
-            delivery.reading, delivery.archive_checksum, delivery.archive_stamp = described, checksum_of(copy), stamp
+        if delivery:
+            delivery.reading, delivery.archive_checksum, delivery.archive_stamp = reading, checksum_of(copy), stamp
         copy.unlink()
         return True
 
-    def remains(
-        self, path: Path, name: str, delivery: Delivery | None = None, reading: ReadOptions | None = None
-    ) -> list[str]:
+    def remains(self, file: files.File) -> list[str]:
         """The places in a file that blanking leaves alone, though they may hold an erased key's values."""
-        keep = impersonal_columns(self.source)
-        places = (
-            place
-            for file, keys in self._searches(path, name, delivery, reading)
-            for place in files.remains(self.local, file, keys, keep, values=self.values, others=self.others)
-        )
+        keep, places = impersonal_columns(self.source), []
+        for search, keys in self._searches(file):
+            places += files.remains(self.local, search, keys, keep, values=self.values, others=self.others)
         return list(dict.fromkeys(places))
 
-    def censored(self, message: str, path: Path, name: str) -> str:
+    def censored(self, message: str, file: files.File) -> str:
         """A message about a file, without the words of the cells that blanking empties. It may have cut one short."""
         keep = impersonal_columns(self.source)
         words = {
             word
-            for file, keys in self._searches(path, name)
-            for cell in files.erased_cells(self.local, file, keys, keep)
+            for search, keys in self._searches(file)
+            for cell in files.erased_cells(self.local, search, keys, keep)
             for word in re.findall(r"\w+", f"{cell} {cell!r}")
         }
 
@@ -436,30 +426,28 @@ class Blanker:
 
         return re.sub(r"(?<!line )\b\w+", shown, message)
 
-    def _searches(
-        self, path: Path, name: str, delivery: Delivery | None = None, reading: ReadOptions | None = None
-    ) -> Iterator[tuple[files.File, list[Row]]]:
+    def _searches(self, file: files.File) -> Iterator[tuple[files.File, list[Row]]]:
         """The file, keyed as each definition of the erased keys has it, and that definition's keys."""
-        reading = reading or (delivery.settings() if delivery else self.reading)
+        reading = file.reading
         for definition, keys in self.definitions.items():
             fields = {column.name: self._field(reading, column) for column in definition}
             search = replace(reading, key=tuple(fields), fields=reading.fields | fields)
-            plain_rows = delivery.plain_rows if delivery and search == reading else None
-            yield files.File(0, path, name, search, plain_rows), sorted(keys)
+            plain_rows = file.plain_rows if search == reading else None
+            yield files.File(0, file.path, file.name, search, plain_rows), sorted(keys)
 
     def _field(self, reading: ReadOptions, column: _KeyColumn) -> Field:
         fields = [known.fields[column.name] for known in (reading, self.reading) if column.name in known.fields]
         retyped = replace(fields[0], type=column.type, format=column.format, default=None, trim=column.type == "text")
         return next((field for field in fields if field.type == column.type), retyped)
 
-    def _reading_of_copy(self, path: Path, name: str, delivery: Delivery) -> ReadOptions:
+    def _reading_of_copy(self, original: files.File, delivery: Delivery) -> ReadOptions:
         """Note what only the erased values showed: their column's format, and that a row is bad or is a deletion."""
-        reading = delivery.settings()
+        reading = original.reading
         if trailer := reading.trailer:
             reading = replace(reading, trailer=replace(trailer, sums={}))  # they no longer hold
         rows = {row: row in reading.erased_deletions for row in reading.erased_rows}
         pinned, rejected_keys = reading, set(reading.rejected_keys)
-        for file, keys in self._searches(path, name, delivery, reading):
+        for file, keys in self._searches(dataclasses.replace(original, reading=reading)):
             is_deletion, other_keys = self._read_rows(file, keys, delivery)
             rows = is_deletion | rows
             rejected_keys |= {tuple(str(coerce(part, "text")) for part in key) for key in other_keys}
@@ -469,12 +457,8 @@ class Blanker:
                 fields = pinned.fields | {own: settled.fields[own] for own in alike}
                 pinned = replace(pinned, fields=fields, bad_rows=tuple(sorted({*pinned.bad_rows, *settled.bad_rows})))
         deletions = tuple(sorted(row for row, is_deletion in rows.items() if is_deletion))
-        return replace(
-            pinned,
-            erased_rows=tuple(sorted(rows)),
-            erased_deletions=deletions,
-            rejected_keys=tuple(sorted(rejected_keys)),
-        )
+        pinned = replace(pinned, erased_rows=tuple(sorted(rows)), erased_deletions=deletions)
+        return replace(pinned, rejected_keys=tuple(sorted(rejected_keys)))
 
     def _read_rows(self, file: files.File, keys: Sequence[Row], delivery: Delivery) -> tuple[dict[int, bool], set[Row]]:
         """For each `_row` of the keys, whether it is a deletion; and the other keys that their ragged rows may have."""
@@ -512,6 +496,7 @@ class Blanker:
 
 def blank_extraction(engine: Engine, source: Source, path: Path, delivery: Delivery) -> None:
     """Blank an extraction's file where it lies, and make its delivery describe the result."""
-    if Blanker(engine, source, delivery.settings()).prepare(path, Location(path), delivery):
+    blanker = Blanker(engine, source, delivery.settings())
+    if blanker.prepare(blanker.file(path, path.name, delivery), Location(path), delivery):
         Location(path).publish(like=Location(path))
         delivery.checksum, delivery.archive_stamp = delivery.archive_checksum, ""

@@ -36,15 +36,3 @@ def find(folders: Folders, delivery: Delivery) -> Path | None:
     """A local path from which the delivery's file can be read."""
     file = locate(folders, delivery)
     return file.local() if file else None
-
-
-def move(file: Path, target: Path) -> None:
-    Location(file).move_to(Location(target))
-
-
-def partial(target: Path) -> Path:
-    return Location(target).pending.local()
-
-
-def put_in_place(written: Path, target: Path) -> None:
-    Location(target).publish()
