@@ -33,10 +33,6 @@ Number = str | int | float | Decimal | None
 Tenant = str | int | None
 
 
-def _text(tenant: Tenant) -> str | None:
-    return None if tenant is None else str(tenant)
-
-
 class Warehouse:
     """The warehouse that a model describes.
 
@@ -85,16 +81,9 @@ class Warehouse:
     ) -> Report:
         """Load all that is waiting, as one transaction. With `keep_going`, see the report's `refused`."""
         request = Request(
-            given(as_of) if as_of else None,
-            replace,
-            allow_deletes,
-            keep_going,
-            tenant=_text(tenant),
-            allow_future=allow_future,
+            replace=replace, allow_deletes=allow_deletes, allow_future=allow_future, keep_going=keep_going
         )
-        with session(self._project(), "load", self._progress) as opened:
-            opened.perform(lambda session: load(session, request))
-        return opened.report
+        return self._load("load", request, as_of, tenant)
 
     def plan(
         self,
@@ -107,16 +96,14 @@ class Warehouse:
         tenant: Tenant = None,
     ) -> Report:
         """What `migrate` and `load` would change, with up to `rows` changed rows of each table. Changes nothing."""
-        request = Request(
-            given(as_of) if as_of else None,
-            replace,
-            allow_deletes,
-            rehearse=True,
-            row_limit=rows,
-            tenant=_text(tenant),
-            allow_future=allow_future,
+        request = Request(replace=replace, allow_deletes=allow_deletes, allow_future=allow_future)
+        return self._load("plan", request._replace(rehearse=True, row_limit=rows), as_of, tenant)
+
+    def _load(self, command: str, request: Request, as_of: Time, tenant: Tenant) -> Report:
+        request = request._replace(
+            as_of=given(as_of) if as_of else None, tenant=None if tenant is None else str(tenant)
         )
-        with session(self._project(), "plan", self._progress, recorded=False) as opened:
+        with session(self._project(), command, self._progress, recorded=not request.rehearse) as opened:
             opened.perform(lambda session: load(session, request))
         return opened.report
 
@@ -141,6 +128,12 @@ class Warehouse:
         """As `query`, for many rows: gives the column names, and an iterator of tuples."""
         with self._project().open(write=False) as engine:
             yield engine.query(sql)
+
+    def sql(self, table: str) -> str:
+        """The SELECT that defines a table, as the engine's own console takes it. It needs no loaded warehouse."""
+        from starvault.docs.table_sql import table_sql
+
+        return table_sql(self._project(), table)
 
     def undo(self, file: str, *, as_of: Time = None) -> Report:
         """Withdraw a delivery, as if it had never come."""

@@ -6,10 +6,11 @@ from dataclasses import replace
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
+import psycopg
 import pytest
 
 from starvault import sql
-from starvault.engines import Options, connect
+from starvault.engines import Options, connect, dialect_for
 from starvault.errors import Busy, EngineError, StarvaultError
 from starvault.model.table import Table
 
@@ -311,3 +312,21 @@ def test_purging_keeps_the_live_rows(engine, people):
         engine.update(PEOPLE, engine.values([(2, None)], PEOPLE.columns), ("name",))
     engine.purge([PEOPLE])
     assert held(engine) == [(1, "Ann"), (2, None)]
+
+
+@pytest.mark.smoke
+@pytest.mark.only("postgres", "spark")
+def test_sql_for_the_console_runs_without_starvault(engine, engine_name, address):
+    table, view = Table("mart", "t" * 70, {"é" * 40: "integer"}), Table("mart", "doubled", {})
+    doubled = f"SELECT 2 * {sql.names(table.columns)} AS n FROM {table}"
+    with engine.transaction():
+        engine.create(table)
+        engine.insert(table, engine.values([(21,)], table.columns))
+        engine.create_view(view, doubled)
+    select = f'SELECT v."n", {sql.names(table.columns)} FROM {view} v CROSS JOIN {table}'
+    select = dialect_for(address).for_console(select, {view.label: doubled}.get)
+    if engine_name == "spark":
+        assert [tuple(row) for row in engine.session.spark.sql(select).collect()] == [(42, 21)]
+    else:
+        with psycopg.connect(address) as console:
+            assert console.execute(select).fetchall() == [(42, 21)]

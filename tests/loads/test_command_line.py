@@ -94,3 +94,11 @@ def test_a_load_imports_no_heavy_library(local):
     script = "import sys, starvault; starvault.Warehouse().load(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=local.path, text=True).split()
     assert not {"pandas", "numpy", "pyarrow", "sqlglot", "sqlalchemy", "jinja2"} & set(loaded)
+
+
+def test_sql_prints_a_query_that_gives_the_table(local):
+    local.load({"customers_2026-01-01.csv": customers("1,Ann,Oslo")})
+    select = local.command("sql", "dim_customer").output
+    assert local.rows(f"SELECT name, city FROM ({select}) WHERE id = '1'") == ["Ann Oslo"]
+    printed = json.loads(local.command("sql", "dim_customer", "--json").output)
+    assert printed == {"table": "dim_customer", "sql": select.strip()}

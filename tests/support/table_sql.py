@@ -21,6 +21,7 @@ def assert_sql_gives_stored_rows(model_file, address):
         for label, query in queries.items():
             table, result = model.owners()[label].table, engine.query(query)
             derived = Counter(map(repr, result.rows))
+            assert engine.for_console(query, lambda label: None) == query, label  # no name is left to starvault
             surrogate = table.key if len(table.key) == 1 and table.columns[table.key[0]] == "integer" else ()
             assert set(table.columns) - set(result.columns) <= {*AUDIT_COLUMNS, *surrogate}, label
             stored = Counter(map(repr, engine.query(f"SELECT {sql.names(result.columns)} FROM {table}").rows))

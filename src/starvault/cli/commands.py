@@ -55,14 +55,7 @@ def plan(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool, rows: boo
 
 @app.command()
 @click.option("--settle", default=2.0, show_default=True, help="Seconds for which a file must stay the same.")
-@click.option(
-    "--every",
-    default=60.0,
-    show_default=True,
-    metavar="SECONDS",
-    type=click.FloatRange(0),
-    help="How often to extract database sources.",
-)
+@click.option("--every", default=60.0, show_default=True, type=click.FloatRange(0), help="Seconds between extractions.")
 @json_option
 @on_warehouse
 def watch(warehouse: "Warehouse", as_json: bool, **arguments: Any) -> None:
@@ -168,6 +161,16 @@ def query(warehouse: "Warehouse", sql: str, form: str, as_json: bool, verbatim: 
 
 
 @app.command()
+@click.argument("table")
+@json_option
+@on_warehouse
+def sql(warehouse: "Warehouse", table: str, as_json: bool) -> None:
+    """Print the SELECT that defines TABLE."""
+    select = warehouse.sql(table)
+    click.echo(output.as_json({"table": table, "sql": select}) if as_json else select)
+
+
+@app.command()
 @click.option("--runs", default=10, show_default=True, type=click.IntRange(0), help="How many recent runs to show.")
 @json_option
 @on_warehouse
@@ -243,11 +246,8 @@ def begin(warehouse: "Warehouse", as_json: bool, **arguments: Any) -> None:
 def end(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool, **arguments: Any) -> int:
     """Compare the target's VALUE with it, after the job."""
     warned = warehouse.check_end(**arguments) == 2
-    text = (
-        f"Warning: check {arguments['label']} differs by more than {arguments['warn']}."
-        if warned
-        else f"Check {arguments['label']} holds."
-    )
+    label, tolerance = arguments["label"], arguments["warn"]
+    text = f"Warning: check {label} differs by more than {tolerance}." if warned else f"Check {label} holds."
     output.say(output.as_json({"status": "warning" if warned else "ok"}) if as_json else text)
     return 3 if warned and fail_on_warning else 0
 

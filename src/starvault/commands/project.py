@@ -65,7 +65,7 @@ class Project:
     @property
     def dialect(self) -> Dialect:
         """That of the warehouse, which is not opened."""
-        return dialect_for(self._warehouse())
+        return dialect_for(self._warehouse(), self.folder)
 
     @cached_property
     def folders(self) -> Folders:

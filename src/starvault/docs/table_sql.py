@@ -10,7 +10,7 @@ from starvault.commands.migration import Migration
 from starvault.commands.project import Project
 from starvault.engines import Engine
 from starvault.errors import ModelError, NoWarehouse, suggestion
-from starvault.runner.graph import Model
+from starvault.runner.graph import Model, Node
 from starvault.runner.run import Run
 from starvault.sql.query import formatted, render
 
@@ -42,9 +42,17 @@ def every_table_sql(project: Project, model: Model) -> dict[str, str]:
 def _sql_of(project: Project, model: Model, label: str) -> str:
     # A run that only explains sends no statement, so a dialect can stand in for its engine.
     run = Run(cast(Engine, project.dialect), model, Report(command="sql", run_id=0, started_at=now()), {}, print)
-    node = model.owners()[label]
-    with node.blamed():
-        select = render(run.definition_of(node))
+    nodes = {label.lower(): node for label, node in model.owners().items()}
+
+    def definition(node: Node) -> str:
+        with node.blamed():
+            return render(run.definition_of(node)).strip()
+
+    def view_query(label: str) -> str | None:
+        return definition(node) if (node := nodes.get(label.lower())) and node.is_view else None
+
+    node = nodes[label.lower()]
+    select = run.engine.for_console(definition(node), view_query)
     if not node.table.columns:  # a view's query stays as its author laid it out
-        return select.strip()
-    return formatted(select, backslash_escapes="\\" in project.dialect.string("'"))
+        return select
+    return formatted(select, backslash_escapes=run.engine.backslash_escapes)

@@ -1,5 +1,7 @@
 """Engines connect, lock, commit and move rows. They hold no warehouse rule."""
 
+from pathlib import Path
+
 from starvault.engines.addresses import engine_of
 from starvault.engines.base import Engine, Options, Result, Row, WorkTable
 from starvault.engines.dialect import Dialect
@@ -27,11 +29,11 @@ def connect(options: Options, *, write: bool) -> Engine:
     return DuckDBEngine(options, write=write)
 
 
-def dialect_for(address: str) -> Dialect:
+def dialect_for(address: str, folder: Path = Path()) -> Dialect:
     """The SQL dialect of the warehouse at an address. It needs neither a connection nor the engine's libraries."""
     from starvault.engines.duckdb import DuckDBDialect
     from starvault.engines.postgres.dialect import PostgresDialect
     from starvault.engines.spark.dialect import SparkDialect
 
     dialects: dict[str, type[Dialect]] = {"duckdb": DuckDBDialect, "postgres": PostgresDialect, "spark": SparkDialect}
-    return dialects[engine_of(address)]()
+    return dialects[engine_of(address)](address, folder)

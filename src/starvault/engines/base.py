@@ -89,6 +89,7 @@ class Engine(Dialect):
     """
 
     def __init__(self, options: Options, *, write: bool) -> None:
+        super().__init__(options.address, options.folder)
         self.options = options
         self.write = write
         self.log = active_log()
@@ -278,7 +279,7 @@ class Engine(Dialect):
 
 
 class DatabaseEngine(Engine):
-    """An engine that writes rows with the standard INSERT, UPDATE and DELETE."""
+    """An engine that takes the standard statements for writing rows, and for making and dropping tables."""
 
     @abstractmethod
     def _write(self, statement: str) -> int:
@@ -295,3 +296,16 @@ class DatabaseEngine(Engine):
 
     def delete(self, table: Table, relation: str, by: Columns) -> None:
         self._write(inlined(f"DELETE FROM {table} t WHERE {sql.among(by, 't', relation)}"))
+
+    @abstractmethod
+    def _create(self, table: Table, statement: str) -> None:
+        """Run a CREATE statement, after making the schema if need be."""
+
+    def create_view(self, view: Table, select: str) -> None:
+        self._create(view, f"CREATE VIEW {view} AS {inlined(select)}")
+
+    def drop_view(self, view: Table) -> None:
+        self._write(f"DROP VIEW IF EXISTS {view}")
+
+    def drop(self, table: Table) -> None:
+        self._write(f"DROP TABLE {table}")

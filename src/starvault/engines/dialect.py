@@ -7,6 +7,7 @@ import datetime as dt
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from decimal import Decimal
+from pathlib import Path
 from typing import ClassVar
 
 from starvault import sql
@@ -21,6 +22,15 @@ class Dialect(ABC):
 
     title: ClassVar[str]
     date_units: ClassVar[Mapping[str, str]] = {}  # the engine's names for parts of a date, where DuckDB's differ
+    backslash_escapes: ClassVar[bool] = False  # within strings
+
+    def __init__(self, address: str, folder: Path) -> None:
+        """A relative address starts at `folder`."""
+        self._address, self._folder = address, folder
+
+    def for_console(self, select: str, view_query: Callable[[str], str | None]) -> str:
+        """A rendered query as the engine's own console takes it. `view_query` defines a view, by its label."""
+        return select
 
     @abstractmethod
     def type_name(self, kind: str) -> str: ...

@@ -147,7 +147,7 @@ class DuckDBEngine(DuckDBDialect, DatabaseEngine):
         return relation
 
     def _write(self, statement: str) -> int:
-        return int(self.value(statement))
+        return int(self.value(statement) or 0)
 
     def exists(self, table: Table) -> bool:
         return bool(
@@ -174,15 +174,6 @@ class DuckDBEngine(DuckDBDialect, DatabaseEngine):
         """Copy the table: DuckDB cannot both alter a table and update it in one transaction."""
         if drop or add or widen:
             self._alter_by_copy(table, add)
-
-    def drop(self, table: Table) -> None:
-        self.rows(f"DROP TABLE {table}")
-
-    def create_view(self, view: Table, select: str) -> None:
-        self._create(view, f"CREATE VIEW {view} AS {inlined(select)}")
-
-    def drop_view(self, view: Table) -> None:
-        self.rows(f"DROP VIEW IF EXISTS {view}")
 
     def tidy(self) -> None:
         self.rows("RESET max_vacuum_tasks")

@@ -1,6 +1,8 @@
 """PostgreSQL's SQL. All text has the collation "C", so that it sorts and compares as on the other engines."""
 
-from collections.abc import Mapping
+import hashlib
+import re
+from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 from starvault import sql
@@ -12,6 +14,9 @@ TYPES = {"integer": "bigint", "float": "double precision"}
 
 class PostgresDialect(TargetDialect):
     title = "PostgreSQL"
+
+    def for_console(self, select: str, view_query: Callable[[str], str | None]) -> str:
+        return with_stored_names(select, {})
 
     def type_name(self, kind: str) -> str:
         return TYPES.get(kind, kind)
@@ -101,3 +106,40 @@ class PostgresDialect(TargetDialect):
     last_day = "date_trunc('month', {}) + INTERVAL '1 month -1 day'".format
     format_time = "to_char({}, {})".format
     time_formats: ClassVar = {"B": "FMMonth", "b": "Mon", "A": "FMDay", "a": "Dy", "p": "AM"}
+
+
+# PostgreSQL cuts names at 63 bytes, so two long ones could become one. They are shortened with a hash instead.
+
+NAME_BYTES = 63
+_TOKENS = re.compile(
+    r"""  \bE'(?:[^'\\]|\\.)*' | '[^']*' | --[^\n]* | /\*.*?\*/ | \$(?P<tag>\w*)\$.*?\$(?P=tag)\$
+        | "(?P<quoted>(?:[^"]|"")*)" | \b(?P<plain>[a-z_]\w{63,})""",
+    re.VERBOSE | re.DOTALL | re.IGNORECASE,
+)
+
+
+def name_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def truncated(name: str, size: int) -> str:
+    return name.encode()[:size].decode(errors="ignore")
+
+
+def stored_name(name: str) -> str:
+    """The name under which the server knows a table or column."""
+    return name if len(name.encode()) <= NAME_BYTES else f"{truncated(name, NAME_BYTES - 9)}_{name_hash(name)}"
+
+
+def with_stored_names(statement: str, originals: dict[str, str]) -> str:
+    """The statement with stored names. `originals` learns the name behind each one that changed."""
+
+    def shorten(token: re.Match[str]) -> str:
+        name = (token["quoted"] or "").replace('""', '"') or (token["plain"] or "").lower()
+        short = stored_name(name)
+        if short == name:
+            return token[0]
+        originals[short] = name
+        return '"' + short.replace('"', '""') + '"'
+
+    return _TOKENS.sub(shorten, statement)

@@ -6,15 +6,12 @@ from contextlib import contextmanager
 
 from starvault import sql
 from starvault.engines.base import DatabaseEngine, Options, Result, Row, WorkTable, name_taken
-from starvault.engines.postgres.dialect import PostgresDialect
+from starvault.engines.postgres.dialect import PostgresDialect, name_hash, stored_name, truncated
 from starvault.engines.postgres.session import (
     SETTINGS,
     NameTaken,
     PostgresSession,
     download,
-    name_hash,
-    stored_name,
-    truncated,
     upload,
     without_quadratic_plan,
 )
@@ -135,7 +132,9 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
         self._index_later(table)
 
     def _create(self, table: Table, statement: str) -> None:
-        _create_schema(self.session, table.schema)
+        # IF NOT EXISTS would need the right to create schemas even where an administrator has made them.
+        if not self.session.rows(f"SELECT 1 FROM pg_namespace WHERE nspname = {sql.string(table.schema)}"):
+            self.session.run(f"CREATE SCHEMA {sql.quote(table.schema)}")
         try:
             self._write(statement)
         except NameTaken:
@@ -154,29 +153,68 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
         self._index_later(table)
 
     def drop(self, table: Table) -> None:
-        self._write(f"DROP TABLE {table}")
+        super().drop(table)
         self._unindexed.pop(table.label, None)
-
-    def create_view(self, view: Table, select: str) -> None:
-        self._create(view, f"CREATE VIEW {view} AS {inlined(select)}")
-
-    def drop_view(self, view: Table) -> None:
-        self._write(f"DROP VIEW IF EXISTS {view}")
 
     def tune(self, table: Table, changed: int) -> None:
         if new := self._unindexed.pop(table.label, None):
-            _build_indexes(self.session, new)
+            built = _built(self.session, new)
+            for name, statement in _indexes(new).items():
+                if name not in built:
+                    self.session.run(statement)
         if new or (changed and _is_stale(self.session, table, changed)):
             _analyze(self.session, table)
 
     def grant_select(self, tables: Sequence[Table], roles: Sequence[str], revoked: Sequence[str]) -> None:
-        _grant_select(self.session, tables, roles, revoked)
+        """Only what is missing is granted, so that every run can afford the call."""
+        if not (tables and (roles or revoked)):
+            return
+        known = _known_roles(self.session)
+        if missing := [role for role in roles if role not in known]:
+            raise EngineError(f"PostgreSQL has no role {missing[0]}. Create it, or take it out of `readers`.")
+        schema, own = tables[0].schema, {stored_name(table.name) for table in tables}
+        for role in roles:
+            _grant_usage(self.session, schema, role)
+            if closed := own - _readable(self.session, schema, role).keys():
+                self.session.run(f"GRANT SELECT ON {sql.names(sorted(closed), schema)} TO {sql.quote(role)}")
+        for role in known.intersection(revoked).difference(roles):
+            readable = _readable(self.session, schema, role).keys()
+            _revoke_select(self.session, schema, own & readable, role)
+            if readable <= own:  # or else the role needs the schema for someone else's tables
+                self.session.run(f"REVOKE USAGE ON SCHEMA {schema} FROM {sql.quote(role)}")
 
     def revoke_schema(self, schema: str, roles: Sequence[str], kept: Sequence[Table]) -> list[str]:
-        return _revoke_schema(self.session, schema, roles, kept)
+        """What this session's role cannot have granted stays."""
+        own, closed = {stored_name(table.name) for table in kept}, set()
+        for role in _known_roles(self.session).intersection(roles):
+            self.session.run(
+                f"ALTER DEFAULT PRIVILEGES IN SCHEMA {schema} REVOKE SELECT ON TABLES FROM {sql.quote(role)}"
+            )
+            others = {
+                name for name, is_our_grant in _readable(self.session, schema, role).items() if is_our_grant
+            } - own
+            _revoke_select(self.session, schema, others, role)
+            closed |= others
+        return [f"{schema}.{name}" for name in sorted(closed)]
 
     def _purge(self, tables: Sequence[Table]) -> list[str]:
-        return _vacuum(self.session, tables)
+        """Rewrite the tables and the statistics, which hold samples of their values."""
+        left = ["PostgreSQL's write-ahead log, and any backup or replica, keeps the old values until it is recycled."]
+        if holders := [name for (name,) in self.session.rows(_HOLDERS_OF_OLD_ROWS)]:
+            left.append(
+                f"Open transactions ({sql.listed(holders)}) keep old rows in the tables' files."
+                " Run the command again when they have ended."
+            )
+        for table in tables:
+            self.session.run(f"VACUUM FULL {table}")
+            _analyze(self.session, table)
+        if self.session.rows(
+            "SELECT 1 FROM pg_database WHERE datname = current_database() AND pg_has_role(datdba, 'USAGE')"
+        ):
+            self.session.run("VACUUM FULL pg_catalog.pg_statistic")
+        else:
+            left.append("Old statistics may hold samples. Have the database's owner run VACUUM FULL pg_statistic.")
+        return left
 
 
 # Indexes, statistics and the removal of old values
@@ -198,12 +236,6 @@ def _oid(table: Table) -> str:
     return f"""(
         SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE n.nspname = {sql.string(table.schema)} AND c.relname = {sql.string(stored_name(table.name))})"""
-
-
-def _create_schema(session: PostgresSession, schema: str) -> None:
-    """IF NOT EXISTS would need the right to create schemas even where an administrator has made them."""
-    if not session.rows(f"SELECT 1 FROM pg_namespace WHERE nspname = {sql.string(schema)}"):
-        session.run(f"CREATE SCHEMA {sql.quote(schema)}")
 
 
 def _indexes(table: Table) -> dict[str, str]:
@@ -234,13 +266,6 @@ def _built(session: PostgresSession, table: Table) -> set[str]:
     return {name for (name,) in names if _OUR_INDEX.fullmatch(name)}
 
 
-def _build_indexes(session: PostgresSession, table: Table) -> None:
-    built = _built(session, table)
-    for name, statement in _indexes(table).items():
-        if name not in built:
-            session.run(statement)
-
-
 def _drop_stale_indexes(session: PostgresSession, table: Table) -> None:
     for name in _built(session, table) - set(_indexes(table)):
         if name[-11:-9] == "ix":
@@ -269,57 +294,7 @@ def _is_stale(session: PostgresSession, table: Table, changed: int) -> bool:
     return bool(changed > STALE * rows or pages_now > (1 + STALE) * pages)
 
 
-def _vacuum(session: PostgresSession, tables: Sequence[Table]) -> list[str]:
-    """Rewrite the tables and the statistics, which hold samples of their values."""
-    left = ["PostgreSQL's write-ahead log, and any backup or replica, keeps the old values until it is recycled."]
-    if holders := [name for (name,) in session.rows(_HOLDERS_OF_OLD_ROWS)]:
-        left.append(
-            f"Open transactions ({sql.listed(holders)}) keep old rows in the tables' files."
-            " Run the command again when they have ended."
-        )
-    for table in tables:
-        session.run(f"VACUUM FULL {table}")
-        _analyze(session, table)
-    if session.rows("SELECT 1 FROM pg_database WHERE datname = current_database() AND pg_has_role(datdba, 'USAGE')"):
-        session.run("VACUUM FULL pg_catalog.pg_statistic")
-    else:
-        left.append("Old statistics may hold samples. Have the database's owner run VACUUM FULL pg_statistic.")
-    return left
-
-
 # What `readers` may read: starvault's own tables and views, and nothing else in their schema
-
-
-def _grant_select(
-    session: PostgresSession, tables: Sequence[Table], roles: Sequence[str], revoked: Sequence[str]
-) -> None:
-    """Only what is missing is granted, so that every run can afford the call."""
-    if not (tables and (roles or revoked)):
-        return
-    known = _known_roles(session)
-    if missing := [role for role in roles if role not in known]:
-        raise EngineError(f"PostgreSQL has no role {missing[0]}. Create it, or take it out of `readers`.")
-    schema, own = tables[0].schema, {stored_name(table.name) for table in tables}
-    for role in roles:
-        _grant_usage(session, schema, role)
-        if closed := own - _readable(session, schema, role).keys():
-            session.run(f"GRANT SELECT ON {_listed(schema, closed)} TO {sql.quote(role)}")
-    for role in known.intersection(revoked).difference(roles):
-        readable = _readable(session, schema, role).keys()
-        _revoke_select(session, schema, own & readable, role)
-        if readable <= own:  # or else the role needs the schema for someone else's tables
-            session.run(f"REVOKE USAGE ON SCHEMA {schema} FROM {sql.quote(role)}")
-
-
-def _revoke_schema(session: PostgresSession, schema: str, roles: Sequence[str], kept: Sequence[Table]) -> list[str]:
-    """What this session's role cannot have granted stays."""
-    own, closed = {stored_name(table.name) for table in kept}, set()
-    for role in _known_roles(session).intersection(roles):
-        session.run(f"ALTER DEFAULT PRIVILEGES IN SCHEMA {schema} REVOKE SELECT ON TABLES FROM {sql.quote(role)}")
-        others = {name for name, is_our_grant in _readable(session, schema, role).items() if is_our_grant} - own
-        _revoke_select(session, schema, others, role)
-        closed |= others
-    return [f"{schema}.{name}" for name in sorted(closed)]
 
 
 def _known_roles(session: PostgresSession) -> set[str]:
@@ -351,8 +326,4 @@ def _grant_usage(session: PostgresSession, schema: str, role: str) -> None:
 
 def _revoke_select(session: PostgresSession, schema: str, names: Collection[str], role: str) -> None:
     if names:
-        session.run(f"REVOKE SELECT ON {_listed(schema, names)} FROM {sql.quote(role)}")
-
-
-def _listed(schema: str, names: Collection[str]) -> str:
-    return sql.names(sorted(names), schema)
+        session.run(f"REVOKE SELECT ON {sql.names(sorted(names), schema)} FROM {sql.quote(role)}")

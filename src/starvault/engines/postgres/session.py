@@ -1,6 +1,5 @@
 """One connection to PostgreSQL: its address, settings, lock and errors, and how statements and rows reach it."""
 
-import hashlib
 import os
 import re
 import secrets
@@ -17,6 +16,7 @@ from psycopg.pq import TransactionStatus
 from starvault import sql
 from starvault.engines.base import Options, Result, Row, without_zones
 from starvault.engines.local import LocalDuckDB
+from starvault.engines.postgres.dialect import with_stored_names
 from starvault.engines.sql_log import LogEntry, active_log
 from starvault.errors import Busy, EngineError, ModelError
 from starvault.model.types import Types, in_duckdb
@@ -201,7 +201,7 @@ class PostgresSession:
         """Around a statement: gives it as the server must get it, and its entry in the SQL log."""
         if "\0" in statement:  # libpq would cut the statement there
             raise EngineError("PostgreSQL cannot store text that holds a NUL character.")
-        statement = _with_stored_names(statement, self._originals)
+        statement = with_stored_names(statement, self._originals)
         with self._log.recording("PostgreSQL", statement) as entry:
             yield statement.encode(), entry
 
@@ -273,43 +273,6 @@ class PostgresSession:
         if self._reading:
             self._reading.close()
             self._reading = None
-
-
-# PostgreSQL cuts names at 63 bytes, so two long ones could become one. They are shortened with a hash instead.
-
-NAME_BYTES = 63
-_TOKENS = re.compile(
-    r"""  \bE'(?:[^'\\]|\\.)*' | '[^']*' | --[^\n]* | /\*.*?\*/ | \$(?P<tag>\w*)\$.*?\$(?P=tag)\$
-        | "(?P<quoted>(?:[^"]|"")*)" | \b(?P<plain>[a-z_]\w{63,})""",
-    re.VERBOSE | re.DOTALL | re.IGNORECASE,
-)
-
-
-def name_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
-
-
-def truncated(name: str, size: int) -> str:
-    return name.encode()[:size].decode(errors="ignore")
-
-
-def stored_name(name: str) -> str:
-    """The name under which the server knows a table or column."""
-    return name if len(name.encode()) <= NAME_BYTES else f"{truncated(name, NAME_BYTES - 9)}_{name_hash(name)}"
-
-
-def _with_stored_names(statement: str, originals: dict[str, str]) -> str:
-    """The statement with stored names. `originals` learns the name behind each one that changed."""
-
-    def shorten(token: re.Match[str]) -> str:
-        name = (token["quoted"] or "").replace('""', '"') or (token["plain"] or "").lower()
-        short = stored_name(name)
-        if short == name:
-            return token[0]
-        originals[short] = name
-        return '"' + short.replace('"', '""') + '"'
-
-    return _TOKENS.sub(shorten, statement)
 
 
 # One plan does not end: a nested loop over two large inputs, with no index. The planner picks it when it expects one

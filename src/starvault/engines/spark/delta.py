@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import msgspec
 
 from starvault import sql
-from starvault.engines.spark.dialect import location, quote, typed
+from starvault.engines.spark.dialect import delta_table, quote, typed
 from starvault.engines.spark.session import WarehouseSession
 from starvault.model.table import Columns, Table
 
@@ -22,7 +22,7 @@ class DeltaTable:
     session: WarehouseSession
 
     def __str__(self) -> str:
-        return f"delta.{quote(location(self.folder))}"
+        return delta_table(self.folder)
 
     def version(self) -> int | None:
         """The latest version, or None if there is no table."""

@@ -3,19 +3,39 @@
 import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
 from starvault import sql
 from starvault.engines.dialect import TargetDialect
+from starvault.model.table import Table
 from starvault.model.types import Types, digits
 
+SCHEMAS = ("history", "vault", "mart", "audit")
 TYPES = {"text": "STRING", "integer": "BIGINT", "float": "DOUBLE", "timestamp": "TIMESTAMP_NTZ"}
 
 
 class SparkDialect(TargetDialect):
     title = "Spark"
     date_units: ClassVar = {"isodow": "dow_iso", "isoyear": "yearofweek"}
+    backslash_escapes = True
+
+    @cached_property
+    def root(self) -> Path:
+        """The warehouse's folder."""
+        return (self._folder / self._address.removeprefix("delta:")).resolve()
+
+    def for_console(self, select: str, view_query: Callable[[str], str | None]) -> str:
+        """Spark knows neither the tables' names nor the views."""
+
+        def place(label: str) -> str | None:
+            schema, _, name = label.lower().partition(".")
+            if query := view_query(label):
+                return f"({self.for_console(query, view_query)})"
+            return delta_table(self.root / folder_of(Table(schema, name, {}))) if schema in SCHEMAS else None
+
+        return with_table_locations(select, place)
 
     def type_name(self, kind: str) -> str:
         return _type_name(kind)
@@ -144,6 +164,16 @@ def quote(name: object) -> str:
     return "`" + str(name).replace("`", "``") + "`"
 
 
+def folder_of(table: Table) -> str:
+    """Where a table lies in the warehouse. Characters that mean something in a path are spelled by their code."""
+    name = re.sub(r"[^a-z0-9_]", lambda sign: f"-{ord(sign[0]):x}-", table.name.lower())
+    return f"{table.schema}/{name}"
+
+
+def delta_table(folder: Path) -> str:
+    return f"delta.{quote(location(folder))}"
+
+
 def location(path: Path) -> str:
     """A path without a scheme would lie in the cluster's default file system. Hadoop takes no %-escapes here."""
     return f"file:///{path.as_posix().removeprefix('/')}"
@@ -170,8 +200,6 @@ def no_rows(types: Types) -> str:
 # Spark's catalog belongs to a context, which many warehouses share, so no table is entered in it. Instead, a name such
 # as mart."dim_x" in a statement is replaced by the place where this warehouse keeps the table.
 
-Resolver = Callable[[str], str | None]
-
 TOKEN = re.compile(
     r"""(?P<blank>\s+|--[^\n]*|/\*.*?\*/)
       | [rR]'[^']*' | '(?:[^'\\]|\\.)*'
@@ -189,7 +217,7 @@ def tokens(statement: str) -> list[re.Match[str]]:
     return [token for token in TOKEN.finditer(statement) if not token["blank"]]
 
 
-def with_table_locations(statement: str, resolve: Resolver) -> str:
+def with_table_locations(statement: str, resolve: Callable[[str], str | None]) -> str:
     """The statement with Spark's quotes, and with each table that `resolve` knows by its label replaced."""
     matches = tokens(statement)
     words = [token[0] for token in matches]

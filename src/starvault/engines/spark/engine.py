@@ -34,7 +34,6 @@ from starvault.sql.query import render
 class SparkEngine(dialect.SparkDialect, Engine):
     def __init__(self, options: Options, *, write: bool) -> None:
         super().__init__(options, write=write)
-        self.root = (options.folder / options.address.removeprefix("delta:")).resolve()
         if not write and not (self.root / OWN_FOLDER).exists():
             raise EngineError(f"There is no warehouse at {self.root} yet. Run `starvault load` first.")
         self.session = WarehouseSession(options)
@@ -113,21 +112,21 @@ class SparkEngine(dialect.SparkDialect, Engine):
         return self.session.stream(f"({self._state.resolved(select)})")
 
     def fetch(self, select: str, types: Types) -> str:
-        folder = self._work_tables.write(self._state.resolved(f"SELECT {dialect.typed(types)} FROM ({select})"))
         name = self.local.fresh_name("fetched")
         files = self.local.scratch / name
-        with as_engine_errors():
-            shutil.move(folder, files)  # the warehouse's path may read as a glob
         read = f"read_parquet({sql.string(files / '*.parquet')}, hive_partitioning = false)"
-        self.local.rows(f"CREATE TEMP TABLE {name} AS FROM {read}")
+        typed = self._state.resolved(f"SELECT {dialect.typed(types)} FROM ({select})")
+        with self.session.running(typed) as (frame, entry):
+            frame.write.parquet(dialect.location(folder := self._work_tables.folder()))
+            shutil.move(folder, files)  # the warehouse's path may read as a glob
+            ((entry.rows,),) = self.local.rows(f"CREATE TEMP TABLE {name} AS FROM {read}")
         shutil.rmtree(files)
         return name
 
     # Work tables
 
     def work(self, purpose: str, select: str) -> WorkTable:
-        kept = self._work_tables.keep(self._state.resolved(select), purpose)
-        return WorkTable(kept.name, kept.rows)
+        return self._work_tables.keep(self._state.resolved(select), purpose)
 
     def take(self, relation: str, types: Types) -> str:
         with as_engine_errors():

@@ -1,7 +1,6 @@
 """A Spark session of one warehouse's own: through Spark Connect, or in this process's one context."""
 
 import atexit
-import datetime as dt
 import logging
 import os
 import re
@@ -22,7 +21,7 @@ from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
-from starvault.engines.base import Options, Result, Row
+from starvault.engines.base import Options, Result, Row, without_zones
 from starvault.engines.sql_log import LogEntry, active_log
 from starvault.engines.temporary import TemporaryFolder
 from starvault.errors import EngineError
@@ -134,7 +133,9 @@ class WarehouseSession:
                 entry.rows = 0
                 for row in frame.toLocalIterator():
                     entry.rows += 1
-                    yield tuple(_utc(cell) if number in zoned else cell for number, cell in enumerate(row))
+                    yield without_zones(
+                        tuple(cell.astimezone() if cell and n in zoned else cell for n, cell in enumerate(row))
+                    )
 
         rows = columns_then_rows()
         return Result(next(rows), rows)
@@ -143,10 +144,6 @@ class WarehouseSession:
         if self.remote and "spark" in vars(self):
             with suppress(PySparkException):
                 self.spark.stop()
-
-
-def _utc(time: dt.datetime | None) -> dt.datetime | None:
-    return time and time.astimezone(dt.UTC).replace(tzinfo=None)
 
 
 def _connect(address: str) -> SparkSession:

@@ -5,11 +5,10 @@ Only a change to the rows of a large table is merged into it at once.
 """
 
 import os
-import re
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -20,6 +19,7 @@ from starvault import sql
 from starvault.engines.base import name_taken
 from starvault.engines.spark import dialect
 from starvault.engines.spark.delta import DeltaTable, RowChanges
+from starvault.engines.spark.dialect import folder_of
 from starvault.engines.spark.session import WarehouseSession
 from starvault.engines.spark.work_tables import OWN_FOLDER, SizedWorkTable, WorkTables
 from starvault.errors import EngineError
@@ -309,22 +309,10 @@ class Catalog(msgspec.Struct):
             os.fsync(file.fileno())
         draft.replace(draft.with_suffix(".json"))
         if sys.platform != "win32":  # where a folder cannot be opened
-            _sync_folder(draft.parent)
+            with ExitStack() as stack:
+                stack.callback(os.close, folder := os.open(draft.parent, os.O_RDONLY))
+                os.fsync(folder)
 
 
 def key_of(table: Table) -> str:
     return table.label.lower()
-
-
-def folder_of(table: Table) -> str:
-    """Where a table lies in the warehouse. Characters that mean something in a path are spelled by their code."""
-    name = re.sub(r"[^a-z0-9_]", lambda sign: f"-{ord(sign[0]):x}-", table.name.lower())
-    return f"{table.schema}/{name}"
-
-
-def _sync_folder(path: Path) -> None:
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)

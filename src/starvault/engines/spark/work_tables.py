@@ -6,7 +6,7 @@ import shutil
 import sys
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -57,13 +57,6 @@ class WorkTables:
             self._own.mkdir()
         return self._own / str(next(self._serial))
 
-    def write(self, select: str) -> Path:
-        """A query's rows as a folder of files."""
-        with self._session.running(select) as (frame, entry):
-            frame.write.parquet(dialect.location(folder := self.folder()))
-            entry.rows = _row_count(folder.glob("*.parquet"))
-        return folder
-
     def keep(self, select: str, purpose: str = "rows") -> SizedWorkTable:
         with self._session.running(select) as (frame, entry):
             frame.write.parquet(dialect.location(folder := self.folder()))
@@ -81,7 +74,7 @@ class WorkTables:
         """Name the rows in files that never change. `columns` renames the schema's."""
         name = f"_{purpose}_w{next(self._serial)}"
         with as_engine_errors():
-            rows = _row_count(files)
+            rows = sum(pyarrow.parquet.read_metadata(file).num_rows for file in files)
             reader = self._session.spark.read.schema(dialect.schema(schema) if isinstance(schema, dict) else schema)
             frame = reader.parquet(*(re.sub(r"[*?{}\[\]\\]", r"\\\g<0>", dialect.location(file)) for file in files))
             if rows > FEW_ROWS:
@@ -104,10 +97,6 @@ class WorkTables:
         for lock in self._all.glob("*.lock"):
             with suppress(Timeout), FileLock(lock, timeout=0):
                 _remove(lock.with_suffix(""))
-
-
-def _row_count(files: Iterable[Path]) -> int:
-    return sum(pyarrow.parquet.read_metadata(file).num_rows for file in files)
 
 
 def _remove(folder: Path) -> None:

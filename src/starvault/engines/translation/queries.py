@@ -19,7 +19,7 @@ from starvault.engines.translation.expressions import (
     unsupported,
 )
 from starvault.engines.translation.functions import call
-from starvault.engines.translation.values import Refused, Value, column_names, union_type, unmovable
+from starvault.engines.translation.values import Refused, Value, column_names, type_of, unmovable
 from starvault.model.table import Table
 from starvault.model.types import in_duckdb
 
@@ -204,7 +204,7 @@ class QueryTranslator:
             raise Refused("INTERSECT after UNION or EXCEPT needs brackets")
         sides = [self._query(side, outer) for side in (node.this, node.expression)]
         pairs = zip(*(side.columns for side in sides), strict=True)
-        types = [union_type(left.value, right.value) for left, right in pairs]
+        types = [type_of(f"{left.value.stand_in} UNION ALL SELECT {right.value.stand_in}") for left, right in pairs]
         selects = []
         for side in sides:
             cells = (f"{convert(self.d, column.value, types[n])} AS c{n}" for n, column in enumerate(side.columns))

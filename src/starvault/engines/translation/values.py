@@ -3,16 +3,18 @@
 Types and constants are not worked out here. An empty DuckDB is asked for them.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import duckdb
 
 from starvault import sql
 from starvault.engines.dialect import TargetDialect
+from starvault.model.expressions import empty_duckdb
 from starvault.model.table import Table
 from starvault.model.types import digits, from_duckdb, in_duckdb
 
@@ -67,33 +69,27 @@ class Interval(Value):
 # Asking DuckDB
 
 
-def _connect() -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(config={"enable_external_access": False, "threads": 1})
-
-
-_shared = cache(_connect)
-
-
-def _refusal(error: duckdb.Error) -> Refused:
-    return Refused(str(error).splitlines()[0].partition("Error: ")[2].partition(". You might")[0].rstrip(".!"))
+@contextmanager
+def _cursor(db: duckdb.DuckDBPyConnection) -> Iterator[duckdb.DuckDBPyConnection]:
+    """What DuckDB refuses on it is refused."""
+    try:
+        with db.cursor() as cursor:
+            yield cursor
+    except duckdb.Error as error:
+        reason = str(error).splitlines()[0].partition("Error: ")[2]
+        raise Refused(reason.partition(". You might")[0].rstrip(".!")) from None
 
 
 @lru_cache(4096)
 def evaluate(constant: str) -> Any:
-    try:
-        with _shared().cursor() as cursor:
-            return cursor.execute(f"SELECT {constant}").fetchall()[0][0]
-    except duckdb.Error as error:
-        raise _refusal(error) from None
+    with _cursor(empty_duckdb()) as cursor:
+        return cursor.execute(f"SELECT {constant}").fetchall()[0][0]
 
 
 @lru_cache(4096)
 def type_of(duckdb_sql: str) -> str:
-    try:
-        with _shared().cursor() as cursor:
-            return str(cursor.sql(f"SELECT {duckdb_sql}").types[0])
-    except duckdb.Error as error:
-        raise _refusal(error) from None
+    with _cursor(empty_duckdb()) as cursor:
+        return str(cursor.sql(f"SELECT {duckdb_sql}").types[0])
 
 
 def result_type(function: str, arguments: Iterable[Value], suffix: str = "") -> str:
@@ -104,20 +100,13 @@ def common_type(values: Iterable[Value]) -> str:
     return type_of(f"coalesce({sql.listed(value.stand_in for value in values)})")
 
 
-def union_type(left: Value, right: Value) -> str:
-    return type_of(f"{left.stand_in} UNION ALL SELECT {right.stand_in}")
-
-
 def column_names(select: str, tables: Iterable[Table]) -> list[str]:
     """What DuckDB calls a query's columns."""
-    try:
-        with _connect() as db:
-            for table in tables:
-                columns = sql.listed(f"{sql.quote(name)} {in_duckdb(kind)}" for name, kind in table.columns.items())
-                db.execute(f"CREATE SCHEMA IF NOT EXISTS {table.schema}; CREATE TABLE {table} ({columns})")
-            return db.sql(select).columns
-    except duckdb.Error as error:
-        raise _refusal(error) from None
+    with duckdb.connect(config={"enable_external_access": False, "threads": 1}) as db, _cursor(db) as cursor:
+        for table in tables:
+            columns = sql.listed(f"{sql.quote(name)} {in_duckdb(kind)}" for name, kind in table.columns.items())
+            cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {table.schema}; CREATE TABLE {table} ({columns})")
+        return cursor.sql(select).columns
 
 
 # The allowed scalar functions and operators
