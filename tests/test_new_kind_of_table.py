@@ -44,7 +44,7 @@ class Count(Node):
 
     def describe(self):
         rules = lineage.copies(self.source.table, self.key) | lineage.fixed(states="How many states it has had")
-        return lineage.Lineage(self.table, "count", "One row for each key.", "", rules)
+        return self.lineage("count", "key", rules)
 '''
 COMMANDS = """
 import json, sys

@@ -90,114 +90,102 @@ class Upgrade:
         self._redated: dict[int, dt.datetime] = {}  # by delivery: its as-of before its name was read anew
         self._kept: set[int] = set()  # deliveries whose stored rows must serve
         self._copies: dict[str, tuple[Table, str]] = {}
-        rows = engine.rows(f"SELECT {sql.names(COLUMNS)} FROM {tables.DELIVERIES} ORDER BY delivery_id")
-        self.records = [self._converted(dict(zip(COLUMNS, row, strict=True)), entries) for row in rows]
+        rows = engine.records(list(COLUMNS), f"{tables.DELIVERIES} ORDER BY delivery_id")
+        self.records = [self._converted(row, entries) for row in rows]
         self._ids = count(self.records[-1].delivery_id + 1 if self.records else 1)
         corrections = {
-            (delivery.source, delivery.as_of, delivery.file_name, delivery.run_id): delivery.delivery_id
-            for delivery in self.records
+            (file.source, file.as_of, file.file_name, file.run_id): file.delivery_id for file in self.records
         }
-        for old in (
-            delivery for delivery in self.records if delivery.status == "replaced" and not delivery.is_extraction
-        ):
+        for old in (file for file in self.records if file.status == "replaced" and not file.is_extraction):
             old.replaced_by = corrections.get((old.source, old.as_of, old.file_name, old.withdrawn_run_id or 0))
         for source in sources.values():
-            self._convert_files(source, [delivery for delivery in self.records if delivery.source == source.name])
+            self._convert_files(source, [file for file in self.records if file.source == source.name])
 
     def deliveries(self, names: Sequence[str]) -> list[Delivery]:
         return sorted(
-            (replace(delivery) for delivery in self.records if delivery.source in names),
-            key=lambda delivery: delivery.order,
+            (replace(file) for file in self.records if file.source in names),
+            key=lambda file: file.order,
         )
 
     def _converted(self, row: dict[str, Any], entries: TableStates) -> Delivery:
         row["source"] = name = self.names.get(row["source"], row["source"])
         entry, source = entries.get(f"history.{name}"), self.sources.get(name)
-        delivery = Delivery(
+        file = Delivery(
             **row,
             written_as_of=row["as_of"],
             read_at=row["as_of"],
             mode=entry.definition["mode"] if entry else "changes",
             control=encoded(control_of(entry) if entry else Control()),
         )
-        self.status_before[delivery.delivery_id] = delivery.status
-        reading = delivery.settings()
-        delivery.is_extraction = "_deleted" in reading.fields
-        if source and not delivery.is_extraction:
-            named = _in_name(delivery, source)
-            if named and named.time == delivery.as_of:
-                delivery.as_of_format = source.settings.as_of_format
-            is_utc = not named and not delivery.whole_day and source.settings.as_of == "modified"
-            as_of = AsOf(delivery.as_of, delivery.whole_day, is_utc)
-            if delivery.status == "loaded":  # the parts of a dump stay together
+        self.status_before[file.delivery_id] = file.status
+        reading = file.settings()
+        file.is_extraction = "_deleted" in reading.fields
+        if source and not file.is_extraction:
+            named = _in_name(file, source)
+            if named and named.time == file.as_of:
+                file.as_of_format = source.settings.as_of_format
+            is_utc = not named and not file.whole_day and source.settings.as_of == "modified"
+            as_of = AsOf(file.as_of, file.whole_day, is_utc)
+            if file.status == "loaded":  # the parts of a dump stay together
                 self._shifts[name].setdefault(as_of.time, as_of.instant(reading.timezone))
-            delivery.as_of = self._shifts[name].get(as_of.time) or as_of.instant(reading.timezone)
-            delivery.read_at = max(delivery.as_of, as_of.last_instant(reading.timezone))
-        return delivery
+            file.as_of = self._shifts[name].get(as_of.time) or as_of.instant(reading.timezone)
+            file.read_at = max(file.as_of, as_of.last_instant(reading.timezone))
+        return file
 
     def _convert_files(self, source: Source, own: list[Delivery]) -> None:
-        paths = {
-            delivery: path
-            for delivery in own
-            if delivery.status != "undone" and (path := archive.find(self.folders, delivery))
-        }
-        loaded = [delivery for delivery in own if delivery.status == "loaded"]
-        self._kept |= {delivery.delivery_id for delivery in loaded if delivery not in paths}
-        self._vouch({delivery: paths[delivery] for delivery in loaded if delivery in paths})
-        for delivery, path in paths.items():
-            if not delivery.is_extraction and delivery.delivery_id not in self._kept:
-                classifier.describe_archived(delivery, path)
-        lost = {
-            delivery.as_of for delivery in loaded if delivery.delivery_id in self._kept and source.mode == "snapshot"
-        }
-        self._kept |= {delivery.delivery_id for delivery in loaded if delivery.as_of in lost}
-        landed = [delivery for delivery in own if not delivery.is_extraction]
+        paths = {file: path for file in own if file.status != "undone" and (path := archive.find(self.folders, file))}
+        loaded = [file for file in own if file.status == "loaded"]
+        self._kept |= {file.delivery_id for file in loaded if file not in paths}
+        self._vouch({file: paths[file] for file in loaded if file in paths})
+        for file, path in paths.items():
+            if not file.is_extraction and file.delivery_id not in self._kept:
+                classifier.describe_archived(file, path)
+        lost = {file.as_of for file in loaded if file.delivery_id in self._kept and source.mode == "snapshot"}
+        self._kept |= {file.delivery_id for file in loaded if file.as_of in lost}
+        landed = [file for file in own if not file.is_extraction]
         repeats = list(self._repeats(landed))
         self.records += repeats
         groups: defaultdict[dt.datetime, list[Delivery]] = defaultdict(list)
-        for delivery in (*landed, *repeats):
-            if delivery.delivery_id not in self._kept:
-                self._read_name(source, delivery)
-            groups[delivery.written_as_of].append(delivery)
+        for file in (*landed, *repeats):
+            if file.delivery_id not in self._kept:
+                self._read_name(source, file)
+            groups[file.written_as_of].append(file)
         for group in groups.values():
-            in_force = [delivery for delivery in group if not delivery.is_withdrawn]
-            for delivery in in_force:
-                delivery.is_distinct = not delivery.rows_read and delivery.status == "loaded"
-                delivery.parts = min(source.settings.parts or 1, len({delivery.file_name for delivery in group}))
-            if not any(delivery.delivery_id in self._kept for delivery in in_force):
+            in_force = [file for file in group if not file.is_withdrawn]
+            for file in in_force:
+                file.is_distinct = not file.rows_read and file.status == "loaded"
+                file.parts = min(source.settings.parts or 1, len({file.file_name for file in group}))
+            if not any(file.delivery_id in self._kept for file in in_force):
                 settle(source, in_force)
 
     def _vouch(self, paths: Mapping[Delivery, Path]) -> None:
         """A file that a new guard refuses stays in force, with a warning."""
         limit = self.engine.options.memory_limit
-        by_name = {delivery.archive_path: delivery for delivery in paths}
+        by_name = {file.archive_path: file for file in paths}
 
         def refused(candidates: Sequence[Delivery]) -> list[RefusedFile]:
             return unreadable(
-                [
-                    files.File(delivery.delivery_id, paths[delivery], delivery.archive_path, delivery.settings())
-                    for delivery in candidates
-                ],
+                [files.File(file.delivery_id, paths[file], file.archive_path, file.settings()) for file in candidates],
                 limit,
             )
 
         for refusal in refused(list(paths)):
-            delivery = by_name[refusal.file_name]
-            reading = delivery.reading
-            delivery.reading = encoded(replace(delivery.settings(), is_vouched=True))
-            if refused([delivery]):
-                delivery.reading = reading
-                self._kept.add(delivery.delivery_id)
+            file = by_name[refusal.file_name]
+            reading = file.reading
+            file.reading = encoded(replace(file.settings(), is_vouched=True))
+            if refused([file]):
+                file.reading = reading
+                self._kept.add(file.delivery_id)
             self.warnings.append(_would_be_refused(refusal))
 
     def _repeats(self, own: Sequence[Delivery]) -> Iterator[Delivery]:
         """Format 1 archived a repeat under another name beside its twin, and did not record it."""
-        recorded = {self.folders.archive / delivery.archive_path for delivery in self.records}
+        recorded = {self.folders.archive / file.archive_path for file in self.records}
         originals: defaultdict[Path, dict[str, Delivery]] = defaultdict(dict)
-        for delivery in (delivery for delivery in own if delivery.status == "loaded"):
-            source, moment = delivery.archive_path.split("/")[:2]
-            originals[self.folders.archive / source / re.sub(r"_v\d+$", "", moment)][delivery.checksum] = delivery
-        names = {(delivery.as_of, delivery.file_name) for delivery in own}
+        for file in (file for file in own if file.status == "loaded"):
+            source, moment = file.archive_path.split("/")[:2]
+            originals[self.folders.archive / source / re.sub(r"_v\d+$", "", moment)][file.checksum] = file
+        names = {(file.as_of, file.file_name) for file in own}
         for folder, by_checksum in originals.items():
             for path in sorted(path for path in folder.rglob("*") if path not in recorded and path.is_file()):
                 original, name = by_checksum.get(checksum_of(path)), path.relative_to(folder).as_posix()
@@ -212,16 +200,16 @@ class Upgrade:
                         archive_stamp=stamp_of(path),
                     )
 
-    def _read_name(self, source: Source, delivery: Delivery) -> None:
+    def _read_name(self, source: Source, file: Delivery) -> None:
         """Format 1 overlooked most times of day in names, and took digits of a UUID for a date."""
-        as_of, zone = _in_name(delivery, source), delivery.settings().timezone
-        if not as_of or (as_of.time, as_of.instant(zone)) == (delivery.written_as_of, delivery.as_of):
+        as_of, zone = _in_name(file, source), file.settings().timezone
+        if not as_of or (as_of.time, as_of.instant(zone)) == (file.written_as_of, file.as_of):
             return
-        is_same_day = abs(as_of.time - delivery.written_as_of) < dt.timedelta(days=1)
-        if is_same_day or "=" in delivery.file_name or UUID.search(delivery.file_name):  # else its format has changed
-            self._redated[delivery.delivery_id] = delivery.as_of
-            delivery.written_as_of, delivery.whole_day = as_of.time, as_of.whole_day
-            delivery.as_of, delivery.read_at = as_of.instant(zone), as_of.last_instant(zone)
+        is_same_day = abs(as_of.time - file.written_as_of) < dt.timedelta(days=1)
+        if is_same_day or "=" in file.file_name or UUID.search(file.file_name):  # else its format has changed
+            self._redated[file.delivery_id] = file.as_of
+            file.written_as_of, file.whole_day = as_of.time, as_of.whole_day
+            file.as_of, file.read_at = as_of.instant(zone), as_of.last_instant(zone)
 
     def begin(self, run: Run, stored: TableStates) -> None:
         """`stored` has the tables as they are now, under the names that the warehouse has."""
@@ -270,30 +258,23 @@ class Upgrade:
         for name in cells.keys() & {"_as_of", "_next_as_of"}:
             cells[name] = f"coalesce(s{name}._new, t.{name})"
             joins.append(f"LEFT JOIN {shifts} s{name} ON s{name}._old = t.{name}")
-        rows = engine.work("shifted", f"SELECT {sql.aliased(cells)} FROM {table} t {' '.join(joins)}")
-        engine.drop(table)
-        engine.create(table)
-        engine.insert(table, rows.name)
+        engine.recreate(table, table, f"SELECT {sql.aliased(cells)} FROM {table} t {' '.join(joins)}")
 
     def to_read(self, again: list[Delivery]) -> list[Delivery]:
-        return [delivery for delivery in again if delivery.delivery_id not in self._kept]
+        return [file for file in again if file.delivery_id not in self._kept]
 
     def under_former_as_of(self, own: Sequence[Delivery]) -> list[Delivery]:
         """The deliveries as their stored rows know them, where their names now give another as-of."""
         return [
-            replace(delivery, as_of=self._redated[delivery.delivery_id])
-            for delivery in own
-            if delivery.delivery_id in self._redated
+            replace(file, as_of=self._redated[file.delivery_id]) for file in own if file.delivery_id in self._redated
         ]
 
     def warn(self, run: Run, reader: Reader, source: Source, in_force: Sequence[Delivery]) -> None:
         """Of what today's guards have against the files in force."""
-        old = {delivery for delivery in in_force if delivery not in reader.landed and not delivery.is_extraction}
+        old = {file for file in in_force if file not in reader.landed and not file.is_extraction}
         refusals = [*classifier.refusals(reader, source, in_force, old)]
-        ahead = [
-            delivery for delivery in in_force if delivery in old and delivery.as_of > run.report.started_at + FUTURE
-        ]
-        refusals += [RefusedFile(delivery.file_name, "it is dated in the future.") for delivery in ahead]
+        ahead = [file for file in in_force if file in old and file.as_of > run.report.started_at + FUTURE]
+        refusals += [RefusedFile(file.file_name, "it is dated in the future.") for file in ahead]
         run.report.warnings += map(_would_be_refused, refusals)
 
 
@@ -301,9 +282,9 @@ def _would_be_refused(refusal: RefusedFile) -> str:
     return f"A loaded file stays in force, but would now be refused; `undo` withdraws it. {refusal}"
 
 
-def _in_name(delivery: Delivery, source: Source) -> AsOf | None:
+def _in_name(file: Delivery, source: Source) -> AsOf | None:
     try:
-        return in_name(delivery.file_name, source.settings)
+        return in_name(file.file_name, source.settings)
     except RefusedFile:
         return None
 

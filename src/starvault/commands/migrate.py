@@ -84,7 +84,6 @@ def rebuild(session: Session) -> None:
     with session.run() as run:
         for entry in session.migration.wanted.values():
             if entry.kind == "memo":
-                run.engine.drop(entry.table)
-                run.engine.create(entry.table)
+                run.engine.recreate(entry.table, entry.table)
         run.redefined |= set(run.model.tables())
         session.derive(run)

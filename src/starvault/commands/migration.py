@@ -145,7 +145,7 @@ class Migration:
         lossy = [f"{part} {'has changed' if part in new.definition else 'is no longer named'}" for part in changed]
         harmless = [f"{part} is new" for part in new.definition if part not in old.definition]
         for name, (was, now) in retyped.items():
-            (harmless if holds(was, now) else lossy).append(f"column {name} goes from {was} to {now}")
+            (harmless if types.holds(was, now) else lossy).append(f"column {name} goes from {was} to {now}")
         if new.kind == "journal":
             lossy += [f"column {name} is dropped" for name in before if f"{old.source}.{name}" in self.drop]
             settings = [part for part in changed if not part.startswith("column ")]
@@ -229,10 +229,6 @@ class Migration:
 # Giving stored tables a new layout, with the rows that still fit it
 
 
-def holds(old: str, new: str) -> bool:
-    return new == "text" or types.widens(old, new)
-
-
 def _create(run: Run, table: Table) -> None:
     run.engine.create(table)
     run.created.add(table.label)
@@ -247,7 +243,7 @@ def _drop(run: Run, table: Table) -> None:
 def _reshape(run: Run, old: TableState, new: TableState) -> None:
     """A table whose rows can no longer be identified starts anew."""
     before, after = old.table.columns, new.table.columns
-    lost = tuple(name for name, kind in before.items() if name not in after or not holds(kind, after[name]))
+    lost = tuple(name for name, kind in before.items() if name not in after or not types.holds(kind, after[name]))
     added = tuple(name for name in after if name not in before or name in lost)
     node = run.model.owners().get(new.table.label)
     identity = {*new.table.key, *(node.key if node else ())}
@@ -283,7 +279,4 @@ def _copy(run: Run, old: Table, new: Table, added: Columns, filled: dict[str, st
     cells = {name: "NULL" if name in added else sql.quote(name) for name in new.columns} | filled
     cells |= {name: engine.text(cells[name], old.columns[name]) for name in retyped if new.columns[name] == "text"}
     typed = sql.aliased({name: engine.cast(value, new.columns[name]) for name, value in cells.items()})
-    copy = engine.work("retyped", f"SELECT {typed} FROM {old}")
-    engine.drop(old)
-    engine.create(new)
-    engine.insert(new, copy.name)
+    engine.recreate(old, new, f"SELECT {typed} FROM {old}")

@@ -82,10 +82,7 @@ def carry_over(run: Run, stored: TableStates, rename: Rename) -> None:
         old, new = entry.table, rename.applied_to(entry).table
         if old != new:
             cells = sql.aliased(dict(zip(new.columns, map(sql.quote, old.columns), strict=True)))
-            rows = engine.work("renamed", f"SELECT {cells} FROM {old}")
-            engine.drop(old)
-            engine.create(new)
-            engine.tune(new, engine.insert(new, rows.name))
+            engine.tune(new, engine.recreate(old, new, f"SELECT {cells} FROM {old}"))
             if old.label in run.last_keys:
                 run.last_keys[new.label] = max(run.last_keys[old.label], run.last_keys.get(new.label, 0))
             run.deep |= {new.label} if old.label in run.deep else set()

@@ -58,8 +58,7 @@ def _revise(
         is_first = False
     if again and is_first:
         for table in (source.table, *side_tables(source)):
-            run.engine.drop(table)
-            run.engine.create(table)
+            run.engine.recreate(table, table)
     revision = Revision(source, loaded, fresh, gone, is_first)
     if source.name in migration.rejudged and not is_first:
         keys = f"SELECT DISTINCT {sql.names(source.origin.key)} FROM {source.table}"

@@ -4,7 +4,6 @@ from typing import Any
 
 import msgspec
 
-from starvault import sql
 from starvault.audit.report import FileOutcome
 from starvault.audit.state import State
 from starvault.audit.tables import DELIVERIES, INFERRED, RUNS
@@ -12,7 +11,6 @@ from starvault.commands.ledger import Ledger
 from starvault.commands.migration import Migration
 from starvault.commands.project import Project
 from starvault.commands.table_states import stored_tables
-from starvault.engines import Engine
 from starvault.errors import NoWarehouse
 from starvault.sources import erasures
 from starvault.storage import landing
@@ -45,18 +43,13 @@ def status(project: Project, runs: int) -> Status:
                 for name in sorted(unfinished & {entry.source for entry in stored.values() if entry.kind == "journal"})
             ]
             overview.warnings += filter(None, [ledger.missed_by(state)])
-            latest = {name: sql.quote(name) for name in RUNS.columns}
-            overview.runs = _named(engine, latest, f"{RUNS} ORDER BY run_id DESC LIMIT {runs:d}")
+            overview.runs = engine.records(list(RUNS.columns), f"{RUNS} ORDER BY run_id DESC LIMIT {runs:d}")
             counts = {"source": '"source"', "deliveries": "count(*)", "latest_as_of": "max(as_of)"}
-            overview.sources = _named(engine, counts, f"{DELIVERIES} WHERE status = 'loaded' GROUP BY 1 ORDER BY 1")
+            overview.sources = engine.records(counts, f"{DELIVERIES} WHERE status = 'loaded' GROUP BY 1 ORDER BY 1")
             counts = {"dimension": '"dimension"', "reason": "reason", "rows": "count(*)"}
-            overview.inferred = _named(
-                engine, counts, f"{INFERRED} WHERE resolved_run_id IS NULL GROUP BY 1, 2 ORDER BY 1, 2"
+            overview.inferred = engine.records(
+                counts, f"{INFERRED} WHERE resolved_run_id IS NULL GROUP BY 1, 2 ORDER BY 1, 2"
             )
     except NoWarehouse:
         pass
     return overview
-
-
-def _named(engine: Engine, cells: dict[str, str], rest: str) -> list[dict[str, Any]]:
-    return [dict(zip(cells, row, strict=True)) for row in engine.rows(f"SELECT {sql.aliased(cells)} FROM {rest}")]

@@ -109,11 +109,6 @@ class Figures:
     inferred: list[Record] = field(default_factory=list)
 
 
-def records(engine: Engine, columns: list[str] | dict[str, str], rest: str) -> list[Record]:
-    cells = columns if isinstance(columns, dict) else {name: sql.quote(name) for name in columns}
-    return [dict(zip(cells, row, strict=True)) for row in engine.rows(f"SELECT {sql.aliased(cells)} FROM {rest}")]
-
-
 def read_figures(engine: Engine, tables: list[Table], *, values: bool) -> Figures:
     """Without `values`, nothing that a source delivered is read."""
     figures = Figures()
@@ -122,20 +117,20 @@ def read_figures(engine: Engine, tables: list[Table], *, values: bool) -> Figure
         figures.rows = {tables[number].label: rows for number, rows in engine.rows(sql.union(counts))}
     _runs(engine, figures, values)
     latest = {"source": '"source"', "deliveries": "count(*)", "as_of": "max(as_of)"}
-    sources = records(engine, latest, f"{DELIVERIES} WHERE status = 'loaded' GROUP BY 1")
+    sources = engine.records(latest, f"{DELIVERIES} WHERE status = 'loaded' GROUP BY 1")
     figures.deliveries = {row["source"]: row for row in sources}
     figures.checks = _checks(engine)
     rejects = f"{REJECTS} WHERE delivery_id IN (SELECT delivery_id FROM {DELIVERIES} WHERE status = 'loaded')"
     by_column = {"source": '"source"', "column_name": "column_name", "rows": "count(*)"}
-    figures.reject_counts = records(engine, by_column, f"{rejects} GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2")
+    figures.reject_counts = engine.records(by_column, f"{rejects} GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2")
     inferred = f"{INFERRED} WHERE resolved_run_id IS NULL"
     by_reason = {"dimension": '"dimension"', "reason": "reason", "rows": "count(*)"}
-    figures.inferred_counts = records(engine, by_reason, f"{inferred} GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2")
+    figures.inferred_counts = engine.records(by_reason, f"{inferred} GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2")
     if values:
         newest = f'ORDER BY delivery_id DESC, "line" LIMIT {LISTED}'
-        figures.rejects = records(engine, list(REJECTS.columns), f"{rejects} {newest}")
+        figures.rejects = engine.records(list(REJECTS.columns), f"{rejects} {newest}")
         oldest = f'ORDER BY created_run_id, "dimension", surrogate_key LIMIT {LISTED}'
-        figures.inferred = records(engine, list(INFERRED.columns), f"{inferred} {oldest}")
+        figures.inferred = engine.records(list(INFERRED.columns), f"{inferred} {oldest}")
     return figures
 
 
@@ -143,11 +138,11 @@ def _runs(engine: Engine, figures: Figures, values: bool) -> None:
     """The latest run, and those before it that changed or said something: a schedule makes many that do neither."""
     eventful = f"""{RUNS} WHERE status <> 'ok' OR message IS NOT NULL OR run_id = (SELECT max(run_id) FROM {RUNS})
         OR run_id IN (SELECT run_id FROM {STEPS} WHERE {WROTE})"""
-    figures.runs = records(engine, list(RUNS.columns), f"{eventful} ORDER BY run_id DESC LIMIT {LATEST_RUNS}")[::-1]
+    figures.runs = engine.records(list(RUNS.columns), f"{eventful} ORDER BY run_id DESC LIMIT {LATEST_RUNS}")[::-1]
     if not figures.runs:
         return
     steps: defaultdict[int, dict[str, Record]] = defaultdict(dict)
-    for step in records(engine, list(STEPS.columns), f"{STEPS} WHERE run_id >= {figures.runs[0]['run_id']}"):
+    for step in engine.records(list(STEPS.columns), f"{STEPS} WHERE run_id >= {figures.runs[0]['run_id']}"):
         if step["table_name"] in figures.rows:
             steps[step["run_id"]][step["table_name"]] = step
     rows = dict(figures.rows)
@@ -169,7 +164,7 @@ def _checks(engine: Engine) -> list[list[Record]]:
     age = f'row_number() OVER (PARTITION BY {job}, "label" ORDER BY executed_at DESC)'
     latest = f"(SELECT c.*, {age} AS age FROM {CHECKS} c) r WHERE age <= {LATEST_CHECKS} ORDER BY executed_at"
     results: defaultdict[tuple[str, str], list[Record]] = defaultdict(list)
-    for row in records(engine, list(CHECKS.columns), latest):
+    for row in engine.records(list(CHECKS.columns), latest):
         results["" if row["run_id"] else row["job"], row["label"]].append(row)
     return [results[name] for name in sorted(results)]
 
@@ -213,7 +208,7 @@ def _member(engine: Engine, entry: Lineage) -> Member | None:
     some = f"SELECT {key} FROM {table} WHERE {named} ORDER BY is_current, {key} LIMIT {SEARCHED_ROWS}"
     busiest = f"(SELECT {key} FROM ({some}) s GROUP BY {key} ORDER BY count(*) DESC, {key} LIMIT 1)"
     own = f"{table} t WHERE {sql.among(entry.key, 't', busiest)} ORDER BY valid_from DESC LIMIT {MOST_VERSIONS}"
-    if not (rows := records(engine, [name for name in table.columns if name[0] != "_"], own)[::-1]):
+    if not (rows := engine.records([name for name in table.columns if name[0] != "_"], own)[::-1]):
         return None
     attributes = [name for name in rows[0] if name in entry.scd]
     attributes.sort(key=lambda name: (all(row[name] == rows[0][name] for row in rows), entry.scd[name] not in (2, 6)))

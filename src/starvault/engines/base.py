@@ -144,6 +144,11 @@ class Engine(Dialect):
     def rows(self, select: str) -> list[Row]:
         """The few rows of one of starvault's own statements."""
 
+    def records(self, cells: list[str] | dict[str, str], rest: object) -> list[dict[str, Any]]:
+        """Rows by column name. `cells` are columns, or names with their SQL, and `rest` is what follows FROM."""
+        named = cells if isinstance(cells, dict) else {name: sql.quote(name) for name in cells}
+        return [dict(zip(named, row, strict=True)) for row in self.rows(f"SELECT {sql.aliased(named)} FROM {rest}")]
+
     def value(self, select: str) -> Any:
         rows = self.rows(select)
         return rows[0][0] if rows else None
@@ -242,10 +247,14 @@ class Engine(Dialect):
         cells = {
             name: self.cast("NULL" if name in add else sql.quote(name), kind) for name, kind in table.columns.items()
         }
-        copy = self.work("altered", f"SELECT {sql.aliased(cells)} FROM {table}")
-        self.drop(table)
-        self.create(table)
-        return self.insert(table, copy.name)
+        return self.recreate(table, table, f"SELECT {sql.aliased(cells)} FROM {table}")
+
+    def recreate(self, old: Table, new: Table, select: str | None = None) -> int:
+        """Put a new table in the place of an old one, with the rows of a query that may read that. Counts them."""
+        rows = self.work("copy", select) if select else None
+        self.drop(old)
+        self.create(new)
+        return self.insert(new, rows.name) if rows else 0
 
     @abstractmethod
     def drop(self, table: Table) -> None: ...

@@ -90,8 +90,7 @@ def _replay(run: Run, reader: Reader, revision: Revision, eras: list[list[Delive
     scratch = dataclasses.replace(source.table, name=f"_{source.name}_replay")
     engine.create(scratch)
     for table in side_tables(source):
-        engine.drop(table)
-        engine.create(table)
+        engine.recreate(table, table)
     after, was_replayed = None, source.name in run.replayed
     run.replayed.add(source.name)
     for era in eras:

@@ -51,6 +51,11 @@ def widens(old: str, new: str) -> bool:
     return bool(before and after and after[1] >= before[1] and after[0] - after[1] >= before[0] - before[1])
 
 
+def holds(old: str, new: str) -> bool:
+    """The same if a value's text will do."""
+    return new == "text" or widens(old, new)
+
+
 def coerce(value: object, kind: str) -> object:
     """A Python value as one of the type. Raises ValueError if the type cannot hold it exactly."""
     if value is None:

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from starvault import sql
 from starvault.engines import WorkTable
@@ -16,9 +16,9 @@ from starvault.model.settings import Settings
 from starvault.model.table import Columns, Table
 from starvault.model.types import is_exact_number
 from starvault.runner.keys import KeySet
+from starvault.runner.lineage import STANDARD, ColumnRule, Lineage, derived, notes_of
 
 if TYPE_CHECKING:
-    from starvault.runner.lineage import Lineage
     from starvault.runner.run import Run
     from starvault.runner.writing import Changes
 
@@ -49,6 +49,7 @@ class Node(ABC):
     table: Table
     key: Columns  # the columns by which its key sets name its rows
     definition: Definition
+    description = ""
     derivation: Derivation | None = None  # its lookups, filter and derived columns, if the model can give it any
     owns_table = True  # otherwise it is one step in writing another node's table
     is_stored = True  # otherwise its rows are only handed to the nodes that read it
@@ -101,9 +102,18 @@ class Node(ABC):
         """Around the creation of a view: an error within names its place in the model, if its SQL is the user's."""
         return nullcontext()
 
-    def describe(self) -> "Lineage":
+    def describe(self) -> Lineage:
         """For the workbook and the page. Every node that owns a table has this."""
         raise NotImplementedError
+
+    def lineage(self, kind: str, grain: str, rules: dict[str, ColumnRule], **more: Any) -> Lineage:
+        """With what goes without saying: the rules of standard and derived columns, and the lookups and the filter."""
+        if derivation := self.derivation:
+            rules = derived(derivation) | rules
+            more = {"notes": notes_of(derivation), "also_reads": [table.label for table in derivation.tables]} | more
+        return Lineage(
+            self.table, kind, f"One row{grain and f' for each {grain}'}.", self.description, STANDARD | rules, **more
+        )
 
 
 class Model:
@@ -156,9 +166,12 @@ class FixedRow(Node):
 
     owns_table = False
 
-    def __init__(self, owner: Node, is_this_row: str) -> None:
-        self.owner, self.is_this_row = owner, is_this_row
+    def __init__(self, owner: Node, is_this_row: str, cells: Callable[["Run"], dict[str, str]]) -> None:
+        self.owner, self.is_this_row, self.cells = owner, is_this_row, cells
         self.name, self.table, self.stamps = owner.name, owner.table, owner.stamps
+
+    def rows(self, run: "Run", keys: KeySet) -> str:
+        return sql.Query("unknown_member", f"SELECT {sql.aliased(self.cells(run))}")
 
     def inputs(self) -> Iterable[Node | Table]:
         return self.owner.inputs()

@@ -120,7 +120,3 @@ def notes_of(derivation: Derivation, where: str | None = None) -> list[str]:
 
 def filter_of(where: str | None) -> list[str]:
     return [f"Holds rows where {' '.join(where.split())}."] if where else []
-
-
-def tables_of(derivation: Derivation) -> list[str]:
-    return [table.label for table in derivation.tables]

@@ -121,8 +121,9 @@ def _show(run: Run, table: Table, marked: str) -> None:
             "_action",
             *(name for name in table.columns if not name.startswith("_") or table.schema == "history"),
         ]
-        rows = run.engine.rows(f"SELECT {sql.names(columns)} FROM {marked} m LIMIT {run.row_limit - len(shown)}")
-        run.report.rows[table.label] = shown + [dict(zip(columns, row, strict=True)) for row in rows]
+        run.report.rows[table.label] = shown + run.engine.records(
+            columns, f"{marked} m LIMIT {run.row_limit - len(shown)}"
+        )
 
 
 # A new row may reuse the surrogate key of a deleted one. It then counts as updated.

@@ -25,7 +25,7 @@ def build(model: Model, entries: dict[str, settings.Aggregate], place: YamlPath)
 
 class Aggregate(Node):
     def __init__(self, model: Model, name: str, declared: settings.Aggregate, place: YamlPath) -> None:
-        self.name, self.declared = name, declared
+        self.name, self.declared, self.description = name, declared, declared.description
         self.fact = fact = (place / "fact").pick("fact", declared.fact, model.of(Fact))
         if bool(declared.measures) == bool(declared.columns) or (declared.by and declared.columns):
             raise place.error("an aggregate needs either `measures`, with any `by`, or `columns`.")
@@ -111,8 +111,7 @@ class Aggregate(Node):
         rules = {name: rule(f"{verb} {column.written}", column) for name, column in self.columns.items()}
         rules |= {name: rule(measure.written, measure) for name, measure in self.measures.items()}
         groups = ", ".join(self.columns) if self.measures else f"row of {fact.name}"
-        grain = f"One row for each {groups}." if groups else "One row."
-        return Lineage(self.table, "aggregate", grain, self.declared.description, rules, also_reads=[fact.label])
+        return self.lineage("aggregate", groups, rules, also_reads=[fact.label])
 
 
 def _totals(run: Run, rows: str, by: dict[str, str], measures: dict[str, Expression]) -> str:

@@ -13,7 +13,7 @@ from starvault.model.table import INTERVAL, Table, layout, mart_table
 from starvault.runner import lineage
 from starvault.runner.graph import Model, Node
 from starvault.runner.keys import Delta, KeySet
-from starvault.runner.lineage import STANDARD, Lineage
+from starvault.runner.lineage import Lineage
 from starvault.runner.run import Run
 from starvault.sql import MIN, Query, quote
 from starvault.sql.intervals import KeyWindow, covered, merged, split_at_bounds
@@ -31,7 +31,7 @@ class Bridge(Node):
     derivation: Derivation
 
     def __init__(self, model: Model, name: str, declared: settings.Bridge, place: YamlPath) -> None:
-        self.name, self.declared = name, declared
+        self.name, self.declared, self.description = name, declared, declared.description
         builder = Builder(model, (place / "source").pick("source", declared.source, model.sources).origin, place)
         entries = spelled_out_roles(declared.dimensions, place / "dimensions")
         roles = [add_role(builder, role, entry, place / "dimensions" / role) for role, entry in entries.items()]
@@ -147,13 +147,6 @@ class Bridge(Node):
         rules = {role.column: role.rule(self.derivation, "the row valid in the interval") for role in self.dimensions}
         notes = lineage.notes_of(self.derivation)
         notes += ["Each member's earliest rows start at 1900-01-01."] if self.is_backdated else []
-        return Lineage(
-            self.table,
-            "bridge",
-            "One row for each interval of a relation.",
-            self.declared.description,
-            STANDARD | rules | lineage.fixed(weight="A share; they sum to 1 for each row of the first dimension"),
-            joins={role.column: role.table for role in self.dimensions},
-            notes=notes,
-            measures=("weight",),
-        )
+        rules |= lineage.fixed(weight="A share; they sum to 1 for each row of the first dimension")
+        joins = {role.column: role.table for role in self.dimensions}
+        return self.lineage("bridge", "interval of a relation", rules, joins=joins, notes=notes, measures=("weight",))

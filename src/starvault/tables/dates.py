@@ -73,7 +73,7 @@ class Calendar(Node):
             builder.add(attribute, builder.value(attribute, entry, place / "attributes" / attribute))
         self.table = Table("mart", f"dim_{name}", layout(place, own, types_of(builder.values)), self.key)
         self.derivation, self.definition = builder.build(self.table.name), builder.definition
-        self.unknown = UnknownTime(self, f"{self.key[0]} = {UNKNOWN}")
+        self.unknown = FixedRow(self, f"{self.key[0]} = {UNKNOWN}", self._unknown_member)
 
     @abstractmethod
     def generated(self, run: Run, keys: KeySet) -> tuple[dict[str, str], str]:
@@ -101,17 +101,11 @@ class Calendar(Node):
         rules |= {name: rule._replace(inputs=()) for name, rule in lineage.derived(self.derivation).items()}
         return Lineage(self.table, "calendar", self.grain, self.description, rules, (self.name,))
 
-
-class UnknownTime(FixedRow):
-    owner: Calendar
-
-    def rows(self, run: Run, keys: KeySet) -> str:
-        engine, own = run.engine, self.owner.own
+    def _unknown_member(self, run: Run) -> dict[str, str]:
         cells = {
-            name: engine.cast(str(UNKNOWN) if name in self.table.key else "NULL", kind) for name, kind in own.items()
+            name: run.engine.cast(UNKNOWN if name in self.key else "NULL", kind) for name, kind in self.own.items()
         }
-        cells |= {name: values.default(engine, value) for name, value in self.owner.derivation.values.items()}
-        return Query("unknown_member", f"SELECT {sql.aliased(cells)}")
+        return cells | {name: values.default(run.engine, value) for name, value in self.derivation.values.items()}
 
 
 class Dates(Calendar):

@@ -20,7 +20,7 @@ from starvault.model.types import Types
 from starvault.runner import lineage, values, writing
 from starvault.runner.graph import FixedRow, Match, Model, Node
 from starvault.runner.keys import Delta, KeySet
-from starvault.runner.lineage import COPIED, STANDARD, ColumnRule, Input, Lineage
+from starvault.runner.lineage import COPIED, ColumnRule, Input, Lineage
 from starvault.runner.run import Run
 from starvault.runner.writing import Changes
 from starvault.sql import MAX, MIN, Query, quote
@@ -47,7 +47,13 @@ class Dimension(Node):
     def __init__(self, model: Model, name: str, declared: settings.Dimension, place: YamlPath) -> None:
         if name in CALENDARS:
             raise place.error(f"`{name}` is built in. Set it up under `{name}s`, or give this dimension another name.")
-        self.model, self.name, self.declared, self.surrogate = model, name, declared, f"{name}_key"
+        self.model, self.name, self.declared, self.surrogate, self.description = (
+            model,
+            name,
+            declared,
+            f"{name}_key",
+            declared.description,
+        )
         origin, same_as = members_of(model, name)
         self.key, self.lifespan = origin.key, ("_since", "_until") if "_since" in origin.table.columns else ()
         builder = Builder(model, origin, place)
@@ -83,7 +89,7 @@ class Dimension(Node):
         self.definition["same_as"] = str(declared.same_as).lower()
         self.versioned = tuple(name for name, kind in self.scd.items() if kind in (2, 6))
         self.attributes = [name for columns in attributes for name in columns]
-        self.unknown = UnknownMember(self, f"{quote(self.surrogate)} = {UNKNOWN}")
+        self.unknown = FixedRow(self, f"{quote(self.surrogate)} = {UNKNOWN}", self._unknown_member)
         self.inferred, self.unused = InferredRows(self), UnusedInferredRows(self)
 
     def _add(self, builder: Builder, name: str, entry: settings.Attribute, place: YamlPath) -> Iterator[Types]:
@@ -174,6 +180,11 @@ class Dimension(Node):
         cells |= self._unresolved(engine)
         return {name: cells[name] for name in self.attributes} | {"valid_from": MIN, "valid_to": MAX}
 
+    def _unknown_member(self, run: Run) -> dict[str, str]:
+        cells = {self.surrogate: run.engine.cast(str(UNKNOWN), "integer")}
+        cells |= {name: run.engine.cast("NULL", self.table.columns[name]) for name in self.key}
+        return cells | self.defaults(run.engine) | dict.fromkeys(FLAGS, "FALSE")
+
     def match(self, run: Run, keys: KeySet) -> Match:
         if keys.is_new and not self.inferred.exist(run):
             return Match(None, (*self.key, "valid_from"), ordinal=next(iter(self._ordinal(keys)), None))
@@ -252,30 +263,10 @@ class Dimension(Node):
         notes = lineage.notes_of(derivation, self.declared.where or "")
         notes += ["Holds masters only; facts of duplicates go to their master."] if self.declared.same_as else []
         notes += ["A member's first row starts at 1900-01-01."] if self.declared.backdate else []
-        return Lineage(
-            self.table,
-            "dimension",
-            "One row for each version of a member." if self.versioned else "One row for each member.",
-            self.declared.description,
-            STANDARD | lineage.fixed(is_inferred="True if the row stands in for one that a fact needs") | rules,
-            self.key,
-            scd=scd,
-            joins={role.column: role.table for role in roles}
-            | {name: f"mart.dim_{to}" for name, to in calendars.items()},
-            notes=notes,
-            also_reads=lineage.tables_of(derivation),
-        )
-
-
-class UnknownMember(FixedRow):
-    owner: Dimension
-
-    def rows(self, run: Run, keys: KeySet) -> str:
-        engine, dimension = run.engine, self.owner
-        cells = {dimension.surrogate: engine.cast(str(UNKNOWN), "integer")}
-        cells |= {name: engine.cast("NULL", self.table.columns[name]) for name in dimension.key}
-        cells |= dimension.defaults(engine) | dict.fromkeys(FLAGS, "FALSE")
-        return Query("unknown_member", f"SELECT {sql.aliased(cells)}")
+        rules |= lineage.fixed(is_inferred="True if the row stands in for one that a fact needs")
+        joins = {role.column: role.table for role in roles} | {name: f"mart.dim_{to}" for name, to in calendars.items()}
+        grain = "version of a member" if self.versioned else "member"
+        return self.lineage("dimension", grain, rules, key=self.key, scd=scd, joins=joins, notes=notes)
 
 
 class Reference(Node):

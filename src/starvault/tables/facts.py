@@ -22,7 +22,7 @@ from starvault.model.types import is_exact_number
 from starvault.runner import lineage, values
 from starvault.runner.graph import Match, Model, Node
 from starvault.runner.keys import KeySet
-from starvault.runner.lineage import STANDARD, Lineage
+from starvault.runner.lineage import Lineage
 from starvault.runner.run import Run
 from starvault.runner.writing import Changes
 from starvault.sql import MAX, Query, quote
@@ -33,7 +33,7 @@ from starvault.tables.roles import UNKNOWN, Role, add_role, spelled_out_roles
 if TYPE_CHECKING:
     from starvault.tables.links import Link
 
-GRAIN = {"every_change": "One row for each state of a key.", "every_dump": "One row for each key in each dump."}
+GRAIN = {"every_change": "state of a key", "every_dump": "key in each dump"}
 TIMES = lineage.fixed(
     as_of="When the state began, or the dump's as-of",
     read_at="The last instant that the dump speaks of, at which dimensions and lookups are read",
@@ -52,7 +52,7 @@ class Fact(Node):
     def __init__(self, model: Model, name: str, declared: settings.Fact, place: YamlPath) -> None:
         if bool(declared.source) == bool(declared.link):
             raise place.error("a fact needs either a `source` or a `link`.")
-        self.name, self.declared, self.grain = name, declared, declared.grain
+        self.name, self.declared, self.grain, self.description = name, declared, declared.grain, declared.description
         self.link = link = _link(model, declared.link, place / "link") if declared.link else None
         self.source = source = (
             link.source if link else (place / "source").pick("source", declared.source or "", model.sources)
@@ -188,21 +188,10 @@ class Fact(Node):
         rules = lineage.copies(source.table, [*source.key, *as_tuple(self.at)])
         rules |= lineage.copies(self.link.table, [self.link.hk]) if self.link else {}
         at = self.at or ("read_at" if self.grain == "every_dump" else "the as-of")
-        rules |= lineage.derived(derivation)
         rules |= {role.column: role.rule(derivation, f"the row valid at {at}") for role in self.dimensions}
-        latest = "One row for each event." if source.mode == "append" else "One row for each key, in its latest state."
-        return Lineage(
-            self.table,
-            "fact",
-            GRAIN.get(self.grain, latest),
-            self.declared.description,
-            STANDARD | TIMES | rules,
-            source.key,
-            joins={role.column: role.table for role in (*self.dimensions, *self.all_roles.values())},
-            notes=lineage.notes_of(derivation),
-            also_reads=lineage.tables_of(derivation),
-            measures=self.measures,
-        )
+        grain = GRAIN.get(self.grain, "event" if source.mode == "append" else "key, in its latest state")
+        joins = {role.column: role.table for role in (*self.dimensions, *self.all_roles.values())}
+        return self.lineage("fact", grain, TIMES | rules, key=source.key, joins=joins, measures=self.measures)
 
 
 class KeyedFacts(Node):

@@ -20,7 +20,7 @@ from starvault.model.types import Types
 from starvault.runner import values, writing
 from starvault.runner.graph import FixedRow, Match, Model, Node
 from starvault.runner.keys import Delta, KeySet
-from starvault.runner.lineage import STANDARD, ColumnRule, Lineage, parts_of, spelled
+from starvault.runner.lineage import ColumnRule, Lineage, parts_of, spelled
 from starvault.runner.run import Run
 from starvault.runner.values import GHOST
 from starvault.runner.writing import Changes
@@ -168,6 +168,7 @@ class HubOrLink(Node):
 class Hub(HubOrLink):
     def __init__(self, model: Model, name: str, declared: settings.Hub, place: YamlPath) -> None:
         super().__init__(model, name)
+        self.description = declared.description
         self.model, self.declared, self.business_key = model, declared, as_tuple(declared.key)
         check_names(self.business_key, place / "key")
         self.reused_after = (
@@ -183,7 +184,8 @@ class Hub(HubOrLink):
         start, end = self.lifespan or (MIN, MAX)
         is_named = sql.all_of(f"{quote(part)} IS NOT NULL" for part in self.business_key)
         self.origin = Origin(table=self.table, key=self.business_key, columns=own, start=start, end=end, holds=is_named)
-        self.ghost, self.is_real = Ghost(self, f"{quote(self.hash)} = '{GHOST}'"), f"{quote(self.hash)} <> '{GHOST}'"
+        self.ghost = FixedRow(self, f"{quote(self.hash)} = '{GHOST}'", self._ghost)
+        self.is_real = f"{quote(self.hash)} <> '{GHOST}'"
         self.feeds, self._feeds = [], dict[tuple[str, str], Feed]()
         for source, by in declared.from_.items():
             at = place / "from" / source
@@ -308,18 +310,10 @@ class Hub(HubOrLink):
         inputs = tuple(read for rule in rules.values() for read in rule.inputs)
         rules[self.hk] = ColumnRule(f"{self.keyed} {', '.join(self.business_key)}", inputs)
         notes = [f"A key that returns after {self.reused_after} is a new member."] if self.reused_after else []
-        grain, description = "One row for each business key.", self.declared.description
-        return Lineage(self.table, "hub", grain, description, STANDARD | rules, self.business_key, notes=notes)
+        return self.lineage("hub", "business key", rules, key=self.business_key, notes=notes)
 
-
-class Ghost(FixedRow):
-    """The row that a wholly NULL reference names."""
-
-    owner: Hub
-
-    def rows(self, run: Run, keys: KeySet) -> str:
-        hub = self.owner
-        known = {hub.hk: "0", hub.hash: f"'{GHOST}'", "first_seen_at": MIN, "_since": MIN, "_until": MAX}
+    def _ghost(self, run: Run) -> dict[str, str]:
+        """The row that a wholly NULL reference names."""
+        known = {self.hk: "0", self.hash: f"'{GHOST}'", "first_seen_at": MIN, "_since": MIN, "_until": MAX}
         known |= {"record_source": "'starvault'", "is_placeholder": "FALSE"} | load_stamps(run)
-        cells = {name: run.engine.cast(known.get(name, "NULL"), kind) for name, kind in self.table.columns.items()}
-        return Query("ghost", f"SELECT {sql.aliased(cells)}")
+        return {name: run.engine.cast(known.get(name, "NULL"), kind) for name, kind in self.table.columns.items()}

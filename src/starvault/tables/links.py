@@ -14,7 +14,7 @@ from starvault.model.table import INTERVAL, Columns, Table, check_names, columns
 from starvault.runner import lineage, values
 from starvault.runner.graph import Match, Model, Node
 from starvault.runner.keys import Delta, KeySet
-from starvault.runner.lineage import STANDARD, ColumnRule, Input, Lineage
+from starvault.runner.lineage import ColumnRule, Input, Lineage
 from starvault.runner.run import Run
 from starvault.runner.writing import Changes
 from starvault.sql import MAX, Query, quote
@@ -41,7 +41,7 @@ class HubReference(NamedTuple):
 class Link(HubOrLink):
     def __init__(self, model: Model, name: str, declared: settings.Link, place: YamlPath) -> None:
         super().__init__(model, name)
-        self.declared = declared
+        self.declared, self.description = declared, declared.description
         self.source = source = (place / "source").pick("source", declared.source, model.sources)
         check_names(declared.hubs, place / "hubs", of_tables=True)
         builder = Builder(model, source.origin, place)
@@ -139,10 +139,9 @@ class Link(HubOrLink):
     def describe(self) -> Lineage:
         rules = {f"{name}_hk": role.rule(self.source.table) for name, role in self.roles.items()}
         rules |= {self.hk: self.rule()} | lineage.copies(self.source.table, self.copied)
-        grain = "One row for each event." if self.event_key else "One row for each combination of keys."
+        grain = "event" if self.event_key else "combination of keys"
         joins = {f"{name}_hk": role.hub.table.label for name, role in self.roles.items()}
-        notes = lineage.filter_of(self.declared.where)
-        return Lineage(self.table, "link", grain, self.declared.description, STANDARD | rules, joins=joins, notes=notes)
+        return self.lineage("link", grain, rules, joins=joins, notes=lineage.filter_of(self.declared.where))
 
 
 class Effectivity(Node):
@@ -187,6 +186,7 @@ class Effectivity(Node):
         )
 
     def describe(self) -> Lineage:
-        link, grain = self.link, "One row for each interval in which a source held the link."
-        rules = STANDARD | lineage.copies(link.table, [link.hk])
-        return Lineage(self.table, "effectivity", grain, "", rules, joins={link.hk: link.table.label})
+        link, grain = self.link, "interval in which a source held the link"
+        return self.lineage(
+            "effectivity", grain, lineage.copies(link.table, [link.hk]), joins={link.hk: link.table.label}
+        )

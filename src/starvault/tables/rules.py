@@ -12,7 +12,7 @@ from starvault.model.table import Table, check_names, layout
 from starvault.runner import lineage, values
 from starvault.runner.graph import Model, Node
 from starvault.runner.keys import KeySet
-from starvault.runner.lineage import STANDARD, Lineage
+from starvault.runner.lineage import Lineage
 from starvault.runner.run import Run
 from starvault.runner.writing import Changes
 from starvault.sql import Query
@@ -30,7 +30,12 @@ def build(model: Model, entries: dict[str, settings.Rule], place: YamlPath) -> I
 
 class Rule(Versioned):
     def __init__(self, model: Model, name: str, declared: settings.Rule, place: YamlPath) -> None:
-        self.name, self.declared, self.is_view = name, declared, declared.virtual
+        self.name, self.declared, self.is_view, self.description = (
+            name,
+            declared,
+            declared.virtual,
+            declared.description,
+        )
         self.satellite = satellite = (place / "satellite").pick("satellite", declared.satellite, model.of(Satellite))
         origin, earlier = satellite.origin, model.of(Versioned)  # type: ignore[type-abstract]
         builder = Builder(model, origin, place)
@@ -90,16 +95,5 @@ class Rule(Versioned):
     def describe(self) -> Lineage:
         tests = "; ".join(f"bit {bit}, {name}: {test.written}" for bit, (name, test) in enumerate(self.tests.items()))
         bitmap = f"A bit for each failed test: {tests}" if tests else "0: the rule has no tests"
-        rules = lineage.copies(self.satellite.table, self.key) | lineage.derived(self.derivation)
-        return Lineage(
-            self.table,
-            "virtual rule" if self.is_view else "rule",
-            "One row for each version.",
-            self.declared.description,
-            STANDARD | rules | lineage.fixed(error_bitmap=bitmap),
-            self.key,
-            scd=dict.fromkeys(self.derivation.values, 2),
-            joins={self.satellite.parent.hk: self.satellite.parent.table.label},
-            notes=lineage.notes_of(self.derivation),
-            also_reads=lineage.tables_of(self.derivation),
-        )
+        rules = lineage.copies(self.satellite.table, self.key) | lineage.fixed(error_bitmap=bitmap)
+        return self.lineage_of_versions("virtual rule" if self.is_view else "rule", rules, self.satellite.parent)

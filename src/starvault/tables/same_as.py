@@ -28,7 +28,7 @@ class SameAs(Node):
     derivation: Derivation
 
     def __init__(self, model: Model, name: str, declared: settings.SameAs, place: YamlPath) -> None:
-        self.name, self.declared = name, declared
+        self.name, self.declared, self.description = name, declared, declared.description
         self.hub = hub = place.pick("hub", name, model.of(Hub))
         self.key = (hub.hk,)
         single = {name: node.origin for name, node in model.of(Versioned).items() if node.key == self.key}  # type: ignore[type-abstract]
@@ -103,12 +103,5 @@ class SameAs(Node):
         hub, match = self.hub, lineage.derived(self.derivation)["_match"]
         by = lineage.spelled([self.derivation.values["_match"]]) or match.text
         master = ColumnRule(f"The member first seen among those with an equal {by}", match.inputs)
-        return Lineage(
-            self.table,
-            "same-as link",
-            "One row for each member.",
-            self.declared.description,
-            lineage.copies(hub.table, [hub.hk]) | {"master_hk": master},
-            joins=dict.fromkeys([hub.hk, "master_hk"], hub.table.label),
-            also_reads=lineage.tables_of(self.derivation),
-        )
+        rules = lineage.copies(hub.table, [hub.hk]) | {"master_hk": master}
+        return self.lineage("same-as link", "member", rules, joins=dict.fromkeys(rules, hub.table.label))

@@ -9,10 +9,10 @@ from starvault.model import settings
 from starvault.model.derivation import Derivation, Origin
 from starvault.model.document import YamlPath
 from starvault.model.table import INTERVAL, Columns, Table, columns_of, layout
-from starvault.runner import lineage, values
+from starvault.runner import values
 from starvault.runner.graph import Match, Model, Node
 from starvault.runner.keys import Delta, KeySet
-from starvault.runner.lineage import STANDARD, Lineage
+from starvault.runner.lineage import ColumnRule, Lineage
 from starvault.runner.run import Run
 from starvault.runner.writing import Changes
 from starvault.sql import Query, quote
@@ -69,10 +69,14 @@ class Versioned(Node):
         if changes:
             run.publish(self.table, KeySet(keys.relation, keys.is_new, Delta(before=run.memory[self])))
 
+    def lineage_of_versions(self, kind: str, rules: dict[str, ColumnRule], parent: Hub | Link) -> Lineage:
+        scd, joins = dict.fromkeys(self.table.hashdiff, 2), {parent.hk: parent.table.label}
+        return self.lineage(kind, "version", rules, key=self.key, scd=scd, joins=joins)
+
 
 class Satellite(Versioned):
     def __init__(self, model: Model, name: str, declared: settings.Satellite, place: YamlPath) -> None:
-        self.name, self.declared = name, declared
+        self.name, self.declared, self.description = name, declared, declared.description
         self.source = source = (place / "source").pick("source", declared.source, model.sources)
         known, where = source.origin.columns, declared.where
         self.parent: Hub | Link
@@ -144,16 +148,6 @@ class Satellite(Versioned):
         return self.versions(run, str(states), KeyWindow(self.key, single=keys.delta.is_single), self.table.hashdiff)
 
     def describe(self) -> Lineage:
-        parent, derivation = self.parent, self.derivation
+        parent = self.parent
         key = parent.rule() if isinstance(parent, Link) else HubReference(parent, self.by).rule(self.source.table)
-        return Lineage(
-            self.table,
-            "satellite",
-            "One row for each version.",
-            self.declared.description,
-            STANDARD | lineage.derived(derivation) | {parent.hk: key},
-            self.key,
-            scd=dict.fromkeys(self.table.hashdiff, 2),
-            joins={parent.hk: parent.table.label},
-            notes=lineage.notes_of(derivation),
-        )
+        return self.lineage_of_versions("satellite", {parent.hk: key}, parent)

@@ -22,7 +22,7 @@ from starvault.model.document import YamlPath
 from starvault.model.functions import Modules
 from starvault.model.read_options import ReadOptions
 from starvault.model.settings import Settings, as_tuple
-from starvault.model.types import widens
+from starvault.model.types import holds
 from starvault.sources.databases.schema import Reflected, completed, subquery
 
 if TYPE_CHECKING:
@@ -252,8 +252,6 @@ def _lost_columns(earlier: Reflected, current: Reflected) -> dict[str, str]:
     for name, old in earlier.columns.items():
         if not (new := current.columns.get(name)):
             lost[name] = f"no longer has the column `{name}`"
-        elif not new.is_guess and (
-            not (new.type == "text" or widens(old.type, new.type)) or new.is_binary > old.is_binary
-        ):
+        elif not new.is_guess and (not holds(old.type, new.type) or new.is_binary > old.is_binary):
             lost[name] = f"has changed the column `{name}` from {old.type} to {'binary' if new.is_binary else new.type}"
     return lost
