@@ -217,7 +217,7 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
         return left
 
 
-# Indexes, statistics and the removal of old values
+# Indexes, statistics, and what keeps old values
 
 _OUR_INDEX = re.compile(r".*_(pk|ix)_[0-9a-f]{8}", re.DOTALL)
 STALE = 0.1  # the share of a table's rows that must change before its statistics are refreshed
@@ -294,7 +294,7 @@ def _is_stale(session: PostgresSession, table: Table, changed: int) -> bool:
     return bool(changed > STALE * rows or pages_now > (1 + STALE) * pages)
 
 
-# What `readers` may read: starvault's own tables and views, and nothing else in their schema
+# Privileges: `readers` may read starvault's own tables and views, and nothing else in their schema
 
 
 def _known_roles(session: PostgresSession) -> set[str]:
