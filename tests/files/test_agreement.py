@@ -1,10 +1,10 @@
 """The fast pass, the validating reader and the comparison of lines give the same rows."""
 
-from dataclasses import replace
 from unittest import mock
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from starvault.errors import RefusedFile
 from starvault.sources import files

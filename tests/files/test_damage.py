@@ -1,7 +1,6 @@
 """Files that were damaged on their way, or that can be meant two ways."""
 
 import gzip
-from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 
@@ -9,6 +8,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from msgspec.structs import replace
 
 from starvault.errors import RefusedFile
 from starvault.sources import files

@@ -1,7 +1,7 @@
 import random
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from starvault.sources import files
 from starvault.sources.files.changed_lines import is_worth_comparing

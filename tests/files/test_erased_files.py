@@ -1,6 +1,5 @@
 import gzip
 import zipfile
-from dataclasses import replace
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -8,6 +7,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from msgspec.structs import replace
 
 from starvault.sources import files
 

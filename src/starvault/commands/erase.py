@@ -5,7 +5,6 @@ copies of the files. After the commit the copies are published, and the engine d
 short, the next command finishes it. Every load runs within `keeping_erased`, so a changed model brings nobody back.
 """
 
-import dataclasses
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -381,7 +380,7 @@ class _FileErasure:
         file = file.resolved()
         readable = self._blanker.file(file.local(), file.name, delivery)
         if not delivery and (same := {known.checksum: known for known in reversed(self.known)}.get(file.checksum())):
-            readable = dataclasses.replace(readable, reading=same.settings())
+            readable = replace(readable, reading=same.settings())
         with readable.path.open("rb"):  # so that a file that cannot be opened is tried again
             places = self._blanker.remains(readable)
         try:

@@ -7,11 +7,12 @@ import datetime as dt
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from starvault import sql
 from starvault.engines import temporary
@@ -29,17 +30,15 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(Struct, frozen=True):
     address: str
     folder: Path  # relative paths start here
     lock_timeout: float = 60
     memory_limit: str | None = None
-    spark: Spark = field(default_factory=Spark)
+    spark: Spark = Spark()
 
 
-@dataclass(frozen=True)
-class WorkTable:
+class WorkTable(Struct, frozen=True):
     """A work table. It lasts until the transaction ends, and no later write changes it."""
 
     name: str
@@ -52,8 +51,7 @@ class WorkTable:
         return self.rows > 0
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(Struct, frozen=True, dict=True):
     columns: list[str]
     rows: Iterator[Row]
 

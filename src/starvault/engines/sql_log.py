@@ -8,8 +8,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from starvault.engines.addresses import FILES, local_path
 from starvault.errors import ModelError, masked
@@ -17,8 +18,7 @@ from starvault.errors import ModelError, masked
 HEADER = b"-- starvault's SQL log. It can hold delivered values.\n"
 
 
-@dataclass
-class LogEntry:
+class LogEntry(Struct):
     """What the sender of a statement learns of it."""
 
     rows: int | None = None

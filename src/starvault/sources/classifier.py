@@ -5,7 +5,6 @@ After it is read, `refusals` compares it with the source's other deliveries.
 docs/deliveries.md gives the rules.
 """
 
-import dataclasses
 import datetime as dt
 import hashlib
 import os
@@ -471,7 +470,7 @@ def _has_rows(file: files.File) -> bool:
 
 
 def _share_a_key(source: Source, pair: Sequence[files.File]) -> bool:
-    lenient = [dataclasses.replace(file, reading=replace(file.reading, max_rejects=2**62)) for file in pair]
+    lenient = [replace(file, reading=replace(file.reading, max_rejects=2**62)) for file in pair]
     with closing(LocalDuckDB()) as local:
         rows = files.stage(local, source.stored, lenient, only=source.key).rows
         shared = f"SELECT 1 FROM {rows} GROUP BY {sql.names(source.key)} HAVING count(DISTINCT _delivery_id) > 1"

@@ -4,7 +4,6 @@ audit.erasures describes each key as it was when it was erased, so that it can b
 changed. `history._<source>_erased` is derived from it, and holds the keys as today's model defines them.
 """
 
-import dataclasses
 import datetime as dt
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -387,7 +386,7 @@ class Blanker:
         keep, copy = impersonal_columns(delivery.read_as(self.source) if delivery else self.source), None
         for search, keys in self._searches(file):
             written = self.local.scratch / self.local.fresh_name("blanked")
-            search = dataclasses.replace(search, path=copy or file.path)
+            search = replace(search, path=copy or file.path)
             if files.blank(self.local, search, keys, keep, written, others=self.others, values=self.values):
                 copy = written
         return copy
@@ -447,7 +446,7 @@ class Blanker:
             reading = replace(reading, trailer=replace(trailer, sums={}))  # they no longer hold
         rows = {row: row in reading.erased_deletions for row in reading.erased_rows}
         pinned, rejected_keys = reading, set(reading.rejected_keys)
-        for file, keys in self._searches(dataclasses.replace(original, reading=reading)):
+        for file, keys in self._searches(replace(original, reading=reading)):
             is_deletion, other_keys = self._read_rows(file, keys, delivery)
             rows = is_deletion | rows
             rejected_keys |= {tuple(str(coerce(part, "text")) for part in key) for key in other_keys}

@@ -1,6 +1,5 @@
 """Stages deliveries in the engine, from the landing folder or the archive, and records their rejects."""
 
-import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
@@ -43,7 +42,7 @@ def _staged_types(source: Source, deliveries: Sequence[Delivery]) -> Types:
 
 def _stage(types: Types, local: LocalDuckDB, batch: Sequence[File]) -> tuple[str, Staged]:
     staged = files.stage(local, types, batch)
-    return staged.rows, dataclasses.replace(staged, rows="")
+    return staged.rows, msgspec.structs.replace(staged, rows="")
 
 
 class Reader:

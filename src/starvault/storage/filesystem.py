@@ -14,12 +14,12 @@ import sys
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import Struct
 
-@dataclass(frozen=True)
-class Location:
+
+class Location(Struct, frozen=True):
     """A file or folder, which need not exist. Every failure is an OSError."""
 
     _path: Path

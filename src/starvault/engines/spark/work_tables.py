@@ -8,7 +8,6 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -33,8 +32,7 @@ OWN_FOLDER = "_starvault"  # within the warehouse's folder: all that is not a De
 FEW_ROWS = 10_000
 
 
-@dataclass(frozen=True)
-class SizedWorkTable(WorkTable):
+class SizedWorkTable(WorkTable, frozen=True):
     """A relation that never changes, and the bytes that it takes."""
 
     size: int = 0

@@ -5,10 +5,11 @@ import gzip
 import zlib
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from starvault.errors import RefusedFile
 from starvault.model.read_options import ReadOptions
@@ -25,8 +26,7 @@ ROW_TOO_LONG = (
 )
 
 
-@dataclass(frozen=True)
-class File:
+class File(Struct, frozen=True):
     """`plain_rows` and `spellings` repeat what an earlier `Staged` said of the file, which saves reading it again."""
 
     delivery_id: int
@@ -40,8 +40,7 @@ class File:
         return RefusedFile(self.name, reason, line)
 
 
-@dataclass(frozen=True)
-class Reject:
+class Reject(Struct, frozen=True):
     """A bad row. One with too many or too few cells may have its key in several places."""
 
     delivery_id: int
@@ -59,17 +58,16 @@ class Reject:
         return [key for key in (self.key, self.shifted_key, *self.keys_between) if key]
 
 
-@dataclass
-class Staged:
+class Staged(Struct):
     """The typed rows of some files. Each dictionary is by delivery id."""
 
     rows: str  # a relation of the typed columns, `_delivery_id` and `_row`
     counts: dict[int, int]  # good rows in the whole file
-    rejects: list[Reject] = field(default_factory=list)
-    ignored: dict[int, list[str]] = field(default_factory=dict)  # names in the header that the model does not declare
+    rejects: list[Reject] = []
+    ignored: dict[int, list[str]] = {}  # names in the header that the model does not declare
     gone: str | None = None  # if only changed lines were read: a relation of the keys of the lines that vanished
-    plain_rows: dict[int, int] = field(default_factory=dict)  # `counts` of the files that the fast pass could read
-    spellings: dict[int, dict[str, str]] = field(default_factory=dict)  # each column's detected `decimal` or `format`
+    plain_rows: dict[int, int] = {}  # `counts` of the files that the fast pass could read
+    spellings: dict[int, dict[str, str]] = {}  # each column's detected `decimal` or `format`
 
 
 def is_gzipped(name: str) -> bool:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 from msgspec import structs
+from msgspec.structs import replace
 
 from starvault import sql
 from starvault.engines.local import LocalDuckDB

@@ -55,9 +55,13 @@ def deliveries_with_labels(table: FileTable, types: Types, rows: str) -> set[int
     is_labelled = f"regexp_matches({label}, {sql.string(_LABEL)})"
     if table.reads_undeclared and len(table.names) > len(table.positions) and not table.options.key:
         is_labelled += f" OR {words} = 0"  # the label may be in a column that is left out
+    is_bare = sql.all_of(f"{value} IS NULL" for value in others)
+    # A total has no date or flag. If every row has one, the longer statement need not even be planned.
+    if others and not table.db.rows(f"SELECT 1 FROM {rows} WHERE {is_bare} LIMIT 1"):
+        return set()
     deliveries = table.db.rows(f"""
         SELECT DISTINCT _delivery_id FROM {rows}
-        WHERE CASE WHEN NOT {sql.all_of(f"{value} IS NULL" for value in others)} THEN false
+        WHERE CASE WHEN NOT {is_bare} THEN false
             WHEN {words} > 1 + if({sql.any_of(initials)}, 1, 0) THEN false ELSE {is_labelled} END""")
     return {delivery_id for (delivery_id,) in deliveries}
 
