@@ -3,15 +3,17 @@
 import datetime as dt
 import re
 from collections.abc import Iterable, Sequence
+from typing import get_args
 
 import msgspec
+from msgspec.structs import astuple
 
 from starvault import sql
-from starvault.audit.tables import DELIVERIES, REPEATS
 from starvault.engines import Engine
 from starvault.model.derivation import Source
 from starvault.model.read_options import ReadOptions
 from starvault.model.sources import Control, with_rules
+from starvault.model.table import Table
 
 _NUMBER = re.compile(r"[0-9]+")
 
@@ -89,15 +91,21 @@ class Delivery(msgspec.Struct, eq=False, kw_only=True):
         return with_rules(source, *self.rules(source))
 
 
+# The tables have a column for each field of `Delivery`, in its order. A field of type `X | None` is stored as X.
+_TYPES = {int: "integer", str: "text", bool: "boolean", dt.datetime: "timestamp"}
+_COLUMNS = {field.name: _TYPES[(*get_args(field.type), field.type)[0]] for field in msgspec.structs.fields(Delivery)}
+DELIVERIES = Table("audit", "deliveries", _COLUMNS, ("delivery_id",), (("source",),))
+REPEATS = Table("audit", "repeats", _COLUMNS, DELIVERIES.key, DELIVERIES.indexes)
+
+
 def encoded(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
 def in_force(deliveries: Iterable[Delivery]) -> list[Delivery]:
     """By as-of and file name."""
-    return sorted(
-        (delivery for delivery in deliveries if delivery.status == "loaded"), key=lambda delivery: delivery.order
-    )
+    loaded = (delivery for delivery in deliveries if delivery.status == "loaded")
+    return sorted(loaded, key=lambda delivery: delivery.order)
 
 
 def recorded(engine: Engine, sources: Iterable[str]) -> list[Delivery]:
@@ -119,6 +127,5 @@ def record(engine: Engine, new: Sequence[Delivery] = (), changed: Sequence[Deliv
         engine.delete(REPEATS, ids, REPEATS.key)
     everything = dict.fromkeys([*new, *changed])
     for table in (DELIVERIES, REPEATS):
-        own = [delivery for delivery in everything if (delivery.status == "repeat") == (table is REPEATS)]
-        if own:
-            engine.insert(table, engine.values([msgspec.structs.astuple(delivery) for delivery in own], table.columns))
+        if rows := [astuple(row) for row in everything if (row.status == "repeat") == (table is REPEATS)]:
+            engine.insert(table, engine.values(rows, table.columns))

@@ -1,7 +1,7 @@
 """The audit schema."""
 
-import dataclasses
-
+from starvault.audit.deliveries import DELIVERIES as DELIVERIES
+from starvault.audit.deliveries import REPEATS as REPEATS
 from starvault.model.table import Table
 
 AMOUNT = "decimal(28,10)"
@@ -34,41 +34,7 @@ STEPS = _table(
     rows_rejected="integer",
     seconds="float",
 )
-DELIVERIES = _table(
-    "deliveries",
-    "delivery_id",
-    "source",
-    delivery_id="integer",
-    source="text",
-    file_name="text",
-    as_of="timestamp",
-    checksum="text",
-    status="text",
-    run_id="integer",
-    withdrawn_run_id="integer",
-    rows_read="integer",
-    rows_rejected="integer",
-    rows_repeated="integer",
-    whole_day="boolean",
-    is_plain="boolean",
-    archive_path="text",
-    archive_checksum="text",
-    archive_stamp="text",
-    reading="text",
-    written_as_of="timestamp",
-    read_at="timestamp",
-    mode="text",
-    is_extraction="boolean",
-    control="text",
-    unpacked_checksum="text",
-    is_distinct="boolean",
-    parts="integer",
-    replaced_by="integer",
-    is_terminated="boolean",
-    as_of_format="text",
-    spellings="text",
-)
-REPEATS = dataclasses.replace(DELIVERIES, name="repeats")
+
 REJECTS = _table(
     "rejects",
     "delivery_id line",

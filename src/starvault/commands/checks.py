@@ -24,9 +24,8 @@ def run_declared(run: Run, project: Project) -> None:
             run.report.warnings.append(f"The check {label} was not run, as it reads a source that was refused.")
             continue
         with run.step("checks"):
-            source, target = (
-                _value(run, project, getattr(declared, side), place / side) for side in ("source", "target")
-            )
+            source = _value(run, project, declared.source, place / "source")
+            target = _value(run, project, declared.target, place / "target")
         check = checks.judge(run.report.command, label, source, target, declared.error, declared.warn)
         run.report.checks.append(check)
         run.report.warnings += [str(check)] if check.status == "warning" else []

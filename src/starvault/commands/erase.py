@@ -119,10 +119,8 @@ def _purge(session: Session) -> None:
 def _typed(source: Source, parts: Sequence[object]) -> Row:
     try:
         if source.key:
-            return tuple(
-                coerce(str(part).strip(), kind)
-                for part, kind in zip(parts, source.erased.columns.values(), strict=True)
-            )
+            kinds = source.erased.columns.values()
+            return tuple(coerce(str(part).strip(), kind) for part, kind in zip(parts, kinds, strict=True))
     except ValueError:
         wanted = ", ".join(f"{name} ({kind})" for name, kind in source.erased.columns.items())
         raise ModelError(f"The key of {source.name} is {wanted}. Give one value for each part.") from None
@@ -153,7 +151,8 @@ def _blank_source(session: Session, run: Run, source: Source, key: Row | None) -
         for column, values in texts.items()
         if column not in personal and not all(_is_harmless(source, value) for value in values)
     ]
-    history.blank(run, session.reader(), Revision(source, deliveries.in_force(known), [], [], is_first=False), keys)
+    revision = Revision(source, deliveries.in_force(known), [], [], False, revisited=keys.name, is_erasure=True)
+    history.revise(run, session.reader(), revision)
     session.rewind(source.name)
     files = _FileErasure(session, source, known)
     files.prepare({value for column in personal for value in texts.get(column, ())})
@@ -275,9 +274,8 @@ def blanker_of(session: Session, name: str) -> Blanker:
     readings = session.model.readings
     source = session.sources[name]
     own = readings.get(name) or max(session.deliveries(name), key=lambda delivery: delivery.delivery_id).settings()
-    others = [
-        readings[other.name] for other in session.model.sources.values() if other.settings.files and other.name != name
-    ]
+    file_sources = [other.name for other in session.model.sources.values() if other.settings.files]
+    others = [readings[other] for other in file_sources if other != name]
     return Blanker(session.engine, source, own, others)
 
 
@@ -359,9 +357,7 @@ class _FileErasure:
         for file in list(top.files(self._missed)):
             name = file.name_within(top).removesuffix(REASON)
             names = (name, re.sub(r"^v\d+/", "", name))
-            owners = [
-                own for own, source in sources.items() for name in names if landing.matches(name, source.settings.files)
-            ]
+            owners = [key for key in sources for name in names if landing.matches(name, sources[key].settings.files)]
             try:
                 if file.pending_for:
                     file.delete()

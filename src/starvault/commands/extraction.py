@@ -54,22 +54,13 @@ class Extractions:
         return self._has_deliveries()
 
     def create(self, run: Run, first_id: int) -> list[Extraction]:
-        session, readings = self.session, run.model.readings
-        context = Context(
-            run.engine,
-            self.connections,
-            session.folders,
-            run.report,
-            session.erased,
-            run.allow_deletes,
-            count(first_id),
-        )
+        session, readings, ids = self.session, run.model.readings, count(first_id)
+        folders, erased = session.folders, session.erased
+        context = Context(run.engine, self.connections, folders, run.report, erased, run.allow_deletes, ids)
+        sources = {source.name: source for source in self._sources if source.name not in self._refused}
         return [
-            Extraction(
-                context, source, readings[source.name], session.deliveries(source.name), self._tenants[source.name]
-            )
-            for source in self._sources
-            if source.name not in self._refused
+            Extraction(context, source, readings[name], session.deliveries(name), self._tenants[name])
+            for name, source in sources.items()
         ]
 
     def _extract(self, run: Run, marks: Watermarks, connection: str, *, is_last: bool) -> None:

@@ -72,15 +72,10 @@ def with_todays_definitions(stored: TableStates, wanted: TableStates) -> TableSt
 
 
 class Upgrade:
-    """`sources` and `shapes` go by today's names, and `names` gives those for the names that the warehouse has."""
+    """`sources` and `entries` go by today's names, and `names` gives those for the names that the warehouse has."""
 
     def __init__(
-        self,
-        engine: Engine,
-        folders: Folders,
-        sources: Mapping[str, Source],
-        entries: TableStates,
-        names: Mapping[str, str],
+        self, engine: Engine, folders: Folders, sources: dict[str, Source], entries: TableStates, names: dict[str, str]
     ) -> None:
         self.engine, self.folders, self.sources, self.names = engine, folders, sources, names
         self.must_keep_rows = False  # whether `changed_tables` will be asked
@@ -93,19 +88,14 @@ class Upgrade:
         rows = engine.records(list(COLUMNS), f"{tables.DELIVERIES} ORDER BY delivery_id")
         self.records = [self._converted(row, entries) for row in rows]
         self._ids = count(self.records[-1].delivery_id + 1 if self.records else 1)
-        corrections = {
-            (file.source, file.as_of, file.file_name, file.run_id): file.delivery_id for file in self.records
-        }
+        corrections = {(new.source, new.as_of, new.file_name, new.run_id): new.delivery_id for new in self.records}
         for old in (file for file in self.records if file.status == "replaced" and not file.is_extraction):
             old.replaced_by = corrections.get((old.source, old.as_of, old.file_name, old.withdrawn_run_id or 0))
         for source in sources.values():
             self._convert_files(source, [file for file in self.records if file.source == source.name])
 
     def deliveries(self, names: Sequence[str]) -> list[Delivery]:
-        return sorted(
-            (replace(file) for file in self.records if file.source in names),
-            key=lambda file: file.order,
-        )
+        return sorted((replace(file) for file in self.records if file.source in names), key=lambda file: file.order)
 
     def _converted(self, row: dict[str, Any], entries: TableStates) -> Delivery:
         row["source"] = name = self.names.get(row["source"], row["source"])
@@ -164,10 +154,8 @@ class Upgrade:
         by_name = {file.archive_path: file for file in paths}
 
         def refused(candidates: Sequence[Delivery]) -> list[RefusedFile]:
-            return unreadable(
-                [files.File(file.delivery_id, paths[file], file.archive_path, file.settings()) for file in candidates],
-                limit,
-            )
+            read = [files.File(old.delivery_id, paths[old], old.archive_path, old.settings()) for old in candidates]
+            return unreadable(read, limit)
 
         for refusal in refused(list(paths)):
             file = by_name[refusal.file_name]
@@ -265,9 +253,7 @@ class Upgrade:
 
     def under_former_as_of(self, own: Sequence[Delivery]) -> list[Delivery]:
         """The deliveries as their stored rows know them, where their names now give another as-of."""
-        return [
-            replace(file, as_of=self._redated[file.delivery_id]) for file in own if file.delivery_id in self._redated
-        ]
+        return [replace(old, as_of=self._redated[old.delivery_id]) for old in own if old.delivery_id in self._redated]
 
     def warn(self, run: Run, reader: Reader, source: Source, in_force: Sequence[Delivery]) -> None:
         """Of what today's guards have against the files in force."""

@@ -101,13 +101,11 @@ class Ledger:
 
     def holds(self, files: dict[Path, bytes], shapes: TableStates) -> bool:
         """Whether an entry would say nothing new of the sources."""
-        records = [(path, content) for path, content in files.items() if path != HEAD]
         has_sources = self.head is not None and self.head.sources == sources_of(shapes)
+        records = ((path, msgspec.json.decode(files[path], type=SourceRecord)) for path in files if path != HEAD)
         return has_sources and all(
-            (self.folder / path).exists()
-            and self._read(path, SourceRecord).substance()
-            == msgspec.json.decode(content, type=SourceRecord).substance()
-            for path, content in records
+            (self.folder / path).exists() and self._read(path, SourceRecord).substance() == record.substance()
+            for path, record in records
         )
 
     def write(self, files: dict[Path, bytes]) -> None:

@@ -62,7 +62,12 @@ class Request(NamedTuple):
 
 
 def load(session: Session, request: Request) -> None:
-    _check_model(session, request)
+    if request.rehearse:  # a plan shows every change of the model, but a load applies only those that lose nothing
+        session.carried.warnings += filter(None, [emptied_by_migration(session)])
+    else:
+        session.refuse_pending_changes(additions_too=False)
+        upgrade(session)
+    session.allow_future = request.allow_future
     arrivals = _Arrivals(session, request)
     extractions = _extractions(session, request.tenant)
     with closing(arrivals.contents):
@@ -98,16 +103,6 @@ def _attempt(
         if extractions and not request.rehearse:
             extractions.put_away()
     return archiving
-
-
-def _check_model(session: Session, request: Request) -> None:
-    """A load applies only the changes that lose nothing. A plan shows them all."""
-    if request.rehearse:
-        session.carried.warnings += filter(None, [emptied_by_migration(session)])
-    else:
-        session.refuse_pending_changes(additions_too=False)
-        upgrade(session)
-    session.allow_future = request.allow_future
 
 
 def _can_retry(
@@ -148,16 +143,12 @@ class _Arrivals:
     def __init__(self, session: Session, request: Request) -> None:
         self.session, self.folders, self.sources = session, session.folders, session.model.sources
         landed = landing.scan(self.folders, session.model.settings.sources)
-        self.skipped = [
-            FileOutcome(file.name, "unmatched", reason="no source's `files` match it")
-            for file in landed
-            if not file.sources
-        ]
-        session.carried.warnings += [
-            f"{file.name} is a link to something that is not there, so files may go unseen."
-            for file in landed
-            if file.is_broken_link and not file.sources
-        ]
+        self.skipped: list[FileOutcome] = []
+        for file in (file for file in landed if not file.sources):
+            self.skipped.append(FileOutcome(file.name, "unmatched", reason="no source's `files` match it"))
+            if file.is_broken_link:
+                warning = f"{file.name} is a link to something that is not there, so files may go unseen."
+                session.carried.warnings.append(warning)
         ready = self._ready([file for file in landed if file.sources], request.is_ready)
         self.files = {file.name: file for file in ready}
         self.refused: dict[Landed, str] = {}  # these go to rejected/
@@ -251,22 +242,21 @@ class _Arrivals:
             self._leave_out(unreadable(candidates, self.session.engine.options.memory_limit) if candidates[2:] else [])
         return len(self.refused) + len(self.incomplete) > before
 
+    def _is_left_out(self, file: Landed) -> bool:
+        return file in self.refused or file in self.incomplete
+
     def _leave_out(self, refusals: Iterable[RefusedFile]) -> None:
         """The other parts of a file's dump go with it: alone they would delete its keys."""
         refused_dumps: dict[object, tuple[dict[Landed, str], str]] = {}
         for refusal in refusals:
             file = self.files.get(refusal.file_name)
-            if file and file not in self.refused and file not in self.incomplete:
+            if file and not self._is_left_out(file):
                 group = self.incomplete if isinstance(refusal, IncompleteDump) else self.refused
                 group[file] = f"line {refusal.line}: {refusal.reason}" if refusal.line else refusal.reason
                 if self.sources[file.sources[0]].mode == "snapshot" and file.name in self._dumps:
                     refused_dumps.setdefault(self._dumps[file.name], (group, file.name))
         for name, dump in self._dumps.items():
-            if (
-                dump in refused_dumps
-                and self.files[name] not in self.refused
-                and self.files[name] not in self.incomplete
-            ):
+            if dump in refused_dumps and not self._is_left_out(self.files[name]):
                 group, cause = refused_dumps[dump]
                 group[self.files[name]] = f"it is part of one dump with {cause}, which was refused."
 

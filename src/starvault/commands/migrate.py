@@ -32,9 +32,7 @@ def emptied_by_migration(session: Session) -> str | None:
     migration, model = session.migration, session.model
     if not (retired := migration.retired_now()):
         return None
-    delivering = {
-        delivery.source for delivery in session.deliveries(*retired, *model.sources) if delivery.status == "loaded"
-    }
+    delivering = {delivery.source for delivery in deliveries.in_force(session.deliveries(*retired, *model.sources))}
     if not (former := [name for name in retired if name in delivering]):
         return None
     targets: list[Dimension | Fact] = [*model.of(Dimension).values(), *model.of(Fact).values()]

@@ -11,18 +11,9 @@ from msgspec.structs import replace
 from starvault import sql
 from starvault.audit import deliveries
 from starvault.audit.state import FORMAT_VERSION, State
-from starvault.commands import renaming
+from starvault.commands import renaming, table_states
 from starvault.commands.project import Project
-from starvault.commands.table_states import (
-    TableState,
-    TableStates,
-    kept_columns,
-    mixed_sources,
-    retired_source,
-    source_columns,
-    stored_tables,
-    wanted_tables,
-)
+from starvault.commands.table_states import TableState, TableStates, retired_source, source_columns
 from starvault.errors import ModelError
 from starvault.model import types
 from starvault.model.sources import MIXED, side_tables
@@ -49,7 +40,7 @@ class Migration:
         archived: TableStates | None = None,
     ) -> None:
         self.drop, self.is_upgrade = drop, state.format_version < FORMAT_VERSION
-        self.as_stored = stored_tables(state)  # under the names that the warehouse has
+        self.as_stored = table_states.stored_tables(state)  # under the names that the warehouse has
         if self.is_upgrade:
             from starvault.commands import format_1
 
@@ -57,10 +48,10 @@ class Migration:
         self.renames = list(renaming.pending(self.as_stored, project.settings, project.place))
         self.stored = renaming.renamed(self.as_stored, self.renames)
         history = self.stored if archived is None else archived
-        mixed = mixed_sources(history, project.settings.sources)
-        kept = kept_columns(history, drop)
+        mixed = table_states.mixed_sources(history, project.settings.sources)
+        kept = table_states.kept_columns(history, drop)
         self.model = project.model(kept | {name: kept.get(name, {}) | MIXED for name in mixed}, afresh=afresh)
-        self.wanted = wanted_tables(self.model, mixed)
+        self.wanted = table_states.wanted_tables(self.model, mixed)
         if self.is_upgrade:
             self.stored = format_1.with_todays_definitions(self.stored, self.wanted)
         self.harmless: list[str] = []
@@ -115,9 +106,8 @@ class Migration:
         unnamed = []
         for entry in self.stored.values():
             if entry.kind == "journal" and (source := self.model.sources.get(entry.source)):
-                unnamed += [
-                    f"{source.name}.{name}" for name in source_columns(entry) if name not in source.origin.columns
-                ]
+                named = source.origin.columns
+                unnamed += [f"{source.name}.{name}" for name in source_columns(entry) if name not in named]
             elif entry.kind == "journal":
                 unnamed.append(entry.source)
         for name in self.drop:
@@ -196,9 +186,8 @@ class Migration:
 
     def _reshape_tables(self, run: Run) -> None:
         run.has_new_model = True
-        run.redefined |= (
-            set(self.wanted) if self.renames or self.is_upgrade else {f"history.{name}" for name in self.revised}
-        )
+        redefines_all = self.renames or self.is_upgrade
+        run.redefined |= set(self.wanted) if redefines_all else {f"history.{name}" for name in self.revised}
         for label in self.stored | self.wanted:
             old, new = self.stored.get(label), self.wanted.get(label)
             if old == new:
@@ -236,8 +225,8 @@ def _create(run: Run, table: Table) -> None:
 
 def _drop(run: Run, table: Table) -> None:
     run.engine.drop(table)
-    if name := _dimension_name(table):
-        resolve_all(run, name)
+    if table.label.startswith("mart.dim_"):
+        resolve_all(run, table.name.removeprefix("dim_"))
 
 
 def _reshape(run: Run, old: TableState, new: TableState) -> None:
@@ -250,27 +239,20 @@ def _reshape(run: Run, old: TableState, new: TableState) -> None:
     rekeyed = (old.table.key, old.definition.get("key")) != (new.table.key, new.definition.get("key"))
     if "_event" in added and old.definition["key"] == new.definition["key"] and "_next_as_of" in before:
         _copy(run, old.table, new.table, added, {"_event": "coalesce(_row, 0)"})
-        return
-    if not (rekeyed or identity & set(added) or new.kind == "memo"):
+    elif rekeyed or identity & set(added) or new.kind == "memo":
+        _drop(run, old.table)
+        _create(run, new.table)
+    else:
         _alter(run, old.table, new.table, lost, added)
-        return
-    _drop(run, old.table)
-    _create(run, new.table)
-
-
-def _dimension_name(table: Table) -> str:
-    return table.name.removeprefix("dim_") if table.label.startswith("mart.dim_") else ""
 
 
 def _alter(run: Run, old: Table, new: Table, lost: Columns, added: Columns) -> None:
     """Engines widen numbers in place. Any other new type takes a copy of the table."""
-    engine = run.engine
     retyped = tuple(name for name, kind in new.columns.items() if name not in added and kind != old.columns[name])
-    if all(types.is_exact_number(new.columns[name]) for name in retyped):
-        if old != new:
-            engine.alter(new, drop=lost, add=added, widen=retyped)
-        return
-    _copy(run, old, new, added, {})
+    if not all(types.is_exact_number(new.columns[name]) for name in retyped):
+        _copy(run, old, new, added, {})
+    elif old != new:
+        run.engine.alter(new, drop=lost, add=added, widen=retyped)
 
 
 def _copy(run: Run, old: Table, new: Table, added: Columns, filled: dict[str, str]) -> None:

@@ -108,14 +108,9 @@ class Project:
         address = self._warehouse()
         if write:
             _ = self.folders  # a wrong one is refused before the warehouse is made
-        spark = settings.Spark(
-            master=given.spark.master and place.expand(given.spark.master),
-            remote=given.spark.remote and place.expand(given.spark.remote),
-            conf={
-                name: place.expand(value) if isinstance(value, str) else value
-                for name, value in given.spark.conf.items()
-            },
-        )
+        master, remote = (text and place.expand(text) for text in (given.spark.master, given.spark.remote))
+        conf = {name: place.expand(text) if isinstance(text, str) else text for name, text in given.spark.conf.items()}
+        spark = settings.Spark(master=master, remote=remote, conf=conf)
         options = Options(address, self.folder, self.lock_timeout, given.memory_limit, spark)
         try:
             with logging_to(self._log_sql), closing(connect(options, write=write)) as engine:

@@ -37,18 +37,16 @@ class Rename(NamedTuple):
             is_surrogate = self.section == "dimensions"
             return tuple(f"{new}_key" if is_surrogate and name == f"{old}_key" else name for name in names)
 
-        return replace(
-            entry,
-            table=dataclasses.replace(
-                table,
-                name=table.name.removesuffix(old) + new,
-                columns=dict(zip(columns(tuple(table.columns)), table.columns.values(), strict=True)),
-                key=columns(table.key),
-                indexes=tuple(map(columns, table.indexes)),
-                unique=tuple(map(columns, table.unique)),
-                cluster_by=columns(table.cluster_by),
-            ),
+        table = dataclasses.replace(
+            table,
+            name=table.name.removesuffix(old) + new,
+            columns=dict(zip(columns(tuple(table.columns)), table.columns.values(), strict=True)),
+            key=columns(table.key),
+            indexes=tuple(map(columns, table.indexes)),
+            unique=tuple(map(columns, table.unique)),
+            cluster_by=columns(table.cluster_by),
         )
+        return replace(entry, table=table)
 
 
 def pending(stored: TableStates, settings: Settings, top: YamlPath) -> Iterator[Rename]:
@@ -95,9 +93,8 @@ def carry_over(run: Run, stored: TableStates, rename: Rename) -> None:
 
 def _relabel(run: Run, table: Table, column: str, rename: Rename) -> None:
     engine = run.engine
-    cells = {name: sql.quote(name) for name in table.columns} | {
-        column: engine.cast(engine.literal(rename.new), "text")
-    }
+    cells = {name: sql.quote(name) for name in table.columns}
+    cells[column] = engine.cast(engine.literal(rename.new), "text")
     own = f"{sql.quote(column)} = {engine.literal(rename.old)}"
     if rows := engine.work("relabelled", f"SELECT {sql.aliased(cells)} FROM {table} WHERE {own}"):
         engine.delete(table, engine.values([(rename.old,)], {column: "text"}), (column,))

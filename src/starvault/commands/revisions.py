@@ -9,7 +9,7 @@ from starvault.audit.deliveries import Delivery, encoded, in_force
 from starvault.commands.session import Session
 from starvault.history import Revision
 from starvault.model.derivation import Source
-from starvault.model.read_options import Field, ReadOptions
+from starvault.model.read_options import ReadOptions
 from starvault.model.sources import side_tables
 from starvault.runner.run import Run
 from starvault.sources.reader import Reader
@@ -28,9 +28,8 @@ def revise_history(
     with reader.reading_ahead(list(run.model.sources.values())):
         for name, source in session.sources.items():
             own = [delivery for delivery in deliveries if delivery.source == name]
-            changed += (
-                delivery for delivery in _revise(session, run, reader, source, own, before) if delivery in before
-            )
+            read = _revise(session, run, reader, source, own, before)
+            changed += (delivery for delivery in read if delivery in before)
     return changed
 
 
@@ -91,18 +90,9 @@ def _updated(old: ReadOptions, today: ReadOptions) -> ReadOptions:
             continue
         nulls = None if today.nulls == old.nulls else today.nulls
         field = replace(field, nulls=nulls, timezone=None if today.timezone == old.timezone else today.timezone)
-        fields[name] = (
-            _retyped(fields[name], field) if name in fields else replace(field, optional=name not in today.key)
-        )
+        if was := fields.get(name):  # the file keeps its spelling where today's model gives none
+            field = replace(field, headers=tuple(dict.fromkeys(was.headers + field.headers)), optional=was.optional)
+            fields[name] = replace(field, format=field.format or was.format, decimal=field.decimal or was.decimal)
+        else:
+            fields[name] = replace(field, optional=name not in today.key)
     return replace(old, fields=fields, key=today.key, max_rejects=max(old.max_rejects, today.max_rejects))
-
-
-def _retyped(old: Field, new: Field) -> Field:
-    """The file keeps its own spelling where today's model gives none."""
-    return replace(
-        new,
-        headers=tuple(dict.fromkeys(old.headers + new.headers)),
-        optional=old.optional,
-        format=new.format or old.format,
-        decimal=new.decimal or old.decimal,
-    )

@@ -22,7 +22,6 @@ from starvault.commands.table_states import TableStates, retired_source
 from starvault.engines import Engine
 from starvault.errors import EngineError, ModelError, RefusedFile, StarvaultError, masked
 from starvault.model.derivation import Source
-from starvault.model.table import Table
 from starvault.runner import values
 from starvault.runner.run import Progress, Run, TableFailed
 from starvault.sources import erasures
@@ -68,9 +67,8 @@ class Session:
             from starvault.commands import format_1
 
             self.upgrade = format_1.Upgrade(self.engine, self.folders, self.sources, self.migration.stored, self._names)
-            self.next_delivery_id = max(
-                [self.next_delivery_id, *(delivery.delivery_id + 1 for delivery in self.upgrade.records)]
-            )
+            next_ids = [delivery.delivery_id + 1 for delivery in self.upgrade.records]
+            self.next_delivery_id = max([self.next_delivery_id, *next_ids])
 
     def _read_archive(self) -> TableStates:
         """For an archive that is ahead of the warehouse: history's tables as it describes them."""
@@ -150,15 +148,13 @@ class Session:
         report.notes, report.warnings = list(carried.notes), list(carried.warnings)
         report.model_changes = list(carried.model_changes)
 
-    def rewind(self, name: str) -> list[Table]:
-        """After history lost rows or values of a source: set its watermarks back. Gives the tables concerned."""
-        from starvault.sources.databases.watermarks import FINGERPRINTS, WATERMARKS, Watermarks
+    def rewind(self, name: str) -> None:
+        """After history lost rows or values of a source: set its watermarks back."""
+        from starvault.sources.databases.watermarks import WATERMARKS, Watermarks
 
-        if not self.engine.exists(WATERMARKS):
-            return []
-        source = self.sources[name]
-        Watermarks(self.engine).rewind(source, values.version_order(source, self.engine.expression))
-        return [WATERMARKS, FINGERPRINTS]
+        if self.engine.exists(WATERMARKS):
+            source = self.sources[name]
+            Watermarks(self.engine).rewind(source, values.version_order(source, self.engine.expression))
 
     def refuse_pending_changes(self, *, additions_too: bool = True) -> None:
         if additions_too and not self.migration.stored:

@@ -47,9 +47,8 @@ def status(project: Project, runs: int) -> Status:
             counts = {"source": '"source"', "deliveries": "count(*)", "latest_as_of": "max(as_of)"}
             overview.sources = engine.records(counts, f"{DELIVERIES} WHERE status = 'loaded' GROUP BY 1 ORDER BY 1")
             counts = {"dimension": '"dimension"', "reason": "reason", "rows": "count(*)"}
-            overview.inferred = engine.records(
-                counts, f"{INFERRED} WHERE resolved_run_id IS NULL GROUP BY 1, 2 ORDER BY 1, 2"
-            )
+            unresolved = f"{INFERRED} WHERE resolved_run_id IS NULL GROUP BY 1, 2 ORDER BY 1, 2"
+            overview.inferred = engine.records(counts, unresolved)
     except NoWarehouse:
         pass
     return overview

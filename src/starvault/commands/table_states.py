@@ -66,12 +66,10 @@ def source_columns(entry: TableState) -> Types:
 
 def kept_columns(stored: Mapping[str, TableState], drop: tuple[str, ...]) -> dict[str, Types]:
     """By source, the columns that its history holds and that `drop` does not name."""
+    journals = {entry.source: source_columns(entry) for entry in stored.values() if entry.kind == "journal"}
     return {
-        entry.source: {
-            name: kind for name, kind in source_columns(entry).items() if f"{entry.source}.{name}" not in drop
-        }
-        for entry in stored.values()
-        if entry.kind == "journal"
+        source: {name: kind for name, kind in columns.items() if f"{source}.{name}" not in drop}
+        for source, columns in journals.items()
     }
 
 

@@ -19,9 +19,8 @@ def undo(session: Session, name: str, as_of: AsOf | None) -> None:
     known = session.deliveries(*session.model.sources)
     before = session.statuses(known)
     delivery = _named(name, as_of, [other for other in known if not other.is_withdrawn])
-    same_time = [
-        other for other in known if (other.source, other.written_as_of) == (delivery.source, delivery.written_as_of)
-    ]
+    own = [other for other in known if other.source == delivery.source]
+    same_time = [other for other in own if other.written_as_of == delivery.written_as_of]
     repeats = [other for other in same_time if other.status == "repeat" and repeat_key(other) == repeat_key(delivery)]
     withdrawn = [delivery] if delivery.status == "repeat" else [delivery, *repeats]
     for file in withdrawn:
@@ -29,7 +28,6 @@ def undo(session: Session, name: str, as_of: AsOf | None) -> None:
         if archive.locate(session.folders, file) == left:  # or the next load would take it again
             left.move_to(session.folders.in_archive(file.archive_path))
         file.status = "undone"
-    own = [other for other in known if other.source == delivery.source]
     successors = [other for file in withdrawn for other in _bring_back(file, own)]
     for time in {other.written_as_of for other in (delivery, *successors)}:
         if in_force := [other for other in own if other.written_as_of == time and not other.is_withdrawn]:
@@ -60,17 +58,11 @@ def _bring_back(correction: Delivery, own: list[Delivery]) -> list[Delivery]:
 
     If a second version of a dump had several files, the first comes back when the last of those is undone.
     """
-    in_force = {
-        other.file_name: other
-        for other in own
-        if other.written_as_of == correction.written_as_of and not other.is_withdrawn
-    }
+    same_time = [other for other in own if other.written_as_of == correction.written_as_of]
+    in_force = {other.file_name: other for other in same_time if not other.is_withdrawn}
     replaced = [other for other in own if other.status == "replaced" and other.replaced_by == correction.delivery_id]
-    together = {
-        file.delivery_id: file.file_name.removesuffix(".gz")
-        for file in own
-        if (file.run_id, file.written_as_of) == (correction.run_id, correction.written_as_of)
-    }
+    same_run = [file for file in same_time if file.run_id == correction.run_id]
+    together = {file.delivery_id: file.file_name.removesuffix(".gz") for file in same_run}
     is_second_version = any(
         old.file_name.removesuffix(".gz") != together[old.replaced_by] for old in own if old.replaced_by in together
     )
@@ -87,14 +79,11 @@ def _named(name: str, as_of: AsOf | None, in_force: list[Delivery]) -> Delivery:
     """A delivery goes by its path in the landing folder, by its path in the archive, or by its name alone."""
     path = PurePath(name)
     candidates = [file for file in in_force if not as_of or as_of.time in (file.written_as_of, file.as_of)]
+    same_name = [file for file in candidates if PurePath(file.file_name).name == path.name]
     matches = (
         [file for file in candidates if f"/{path.as_posix()}".endswith(f"/{file.archive_path}")]
         or [file for file in candidates if file.file_name == path.as_posix()]
-        or [
-            file
-            for file in candidates
-            if PurePath(file.file_name).name == path.name and f"/{path.as_posix()}".endswith(f"/{file.file_name}")
-        ]
+        or [file for file in same_name if f"/{path.as_posix()}".endswith(f"/{file.file_name}")]
         or [file for file in candidates if PurePath(file.file_name).name == name]
     )
     if len(matches) == 1:

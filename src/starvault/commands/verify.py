@@ -26,7 +26,7 @@ def verify(session: Session, *, against_archive: bool, against_source: bool = Fa
             for table, what, select in _invariants(run, known)
             if (count := run.engine.value(select))
         ]
-        if not problems:  # the kernel relies on them
+        if not problems:  # deriving again relies on the invariants
             for source in run.model.sources.values() if against_archive else ():
                 own = [delivery for delivery in known if delivery.source == source.name]
                 run.replayed.add(source.name)
@@ -66,33 +66,20 @@ def _invariants(run: Run, known: Sequence[Delivery]) -> Iterator[tuple[str, str,
 def _of_history(run: Run, source: Source, own: Sequence[Delivery]) -> Iterator[tuple[str, str, str]]:
     table, label = source.table, source.table.label
     in_force = run.engine.values([(delivery.delivery_id,) for delivery in own], {"_delivery_id": "integer"})
-    yield (
-        label,
-        "rows come from no delivery in force",
-        f"SELECT count(*) FROM {table} j WHERE NOT {sql.among(['_delivery_id'], 'j', in_force)}",
-    )
+    orphans = f"SELECT count(*) FROM {table} j WHERE NOT {sql.among(['_delivery_id'], 'j', in_force)}"
+    yield label, "rows come from no delivery in force", orphans
     following = f"lead(_valid_from) OVER (PARTITION BY {sql.names(source.origin.key)} ORDER BY _valid_from, _valid_to)"
     chain = f"SELECT _valid_to, coalesce({following}, {MAX}) AS _next FROM {table}"
     yield label, "rows do not end where the next begins", f"SELECT count(*) FROM ({chain}) j WHERE _valid_to <> _next"
     if is_mixed(source):
         return
     if source.mode != "snapshot":
-        stored = " + ".join(f"(SELECT count(*) FROM {delivery})" for delivery in (table, *side_tables(source)))
-        yield (
-            label,
-            "rows more or fewer than were read",
-            f"SELECT abs({stored} - {sum(delivery.rows_kept for delivery in own)})",
-        )
+        stored = " + ".join(f"(SELECT count(*) FROM {rows})" for rows in (table, *side_tables(source)))
+        read = sum(delivery.rows_kept for delivery in own)
+        yield label, "rows more or fewer than were read", f"SELECT abs({stored} - {read})"
     elif last := [delivery for delivery in own if delivery.as_of == own[-1].as_of]:
-        low, alive = (
-            sum(delivery.rows_kept for delivery in last),
-            f"SELECT count(*) AS n FROM {table} WHERE _op <> 'D' AND _next_as_of = {MAX}",
-        )
-        high = low + run.engine.value(
-            f"SELECT count(*) FROM {source.side_table} WHERE _as_of = {run.engine.literal(last[0].as_of)}"
-        )
-        yield (
-            label,
-            "keys more or fewer than the last dump has",
-            f"SELECT greatest({low} - n, n - {high}, 0) FROM ({alive}) j",
-        )
+        alive = f"SELECT count(*) AS n FROM {table} WHERE _op <> 'D' AND _next_as_of = {MAX}"
+        rejected = f"SELECT count(*) FROM {source.side_table} WHERE _as_of = {run.engine.literal(last[0].as_of)}"
+        low = sum(delivery.rows_kept for delivery in last)
+        excess = f"SELECT greatest({low} - n, n - {low + run.engine.value(rejected)}, 0) FROM ({alive}) j"
+        yield label, "keys more or fewer than the last dump has", excess

@@ -5,6 +5,7 @@ declares, `derive` gives the SQL, and `affected_keys` finds the keys that a chan
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from starvault import sql
@@ -69,20 +70,15 @@ def _totals(expressions: Iterable[Expression | None]) -> dict[str, Total]:
     return {total.name: total for expression in expressions if expression for total in expression.totals}
 
 
-def _with_totals(
-    run: Run,
-    derivation: Derivation,
-    add: Callable[[Query, str, Lookup, list[Total]], Query],
-    rows: Query,
-    totals: list[Total],
-) -> Query:
+AddTotals = Callable[[Query, str, Lookup, list[Total]], Query]
+
+
+def _with_totals(run: Run, derivation: Derivation, add: AddTotals, rows: Query, totals: list[Total]) -> Query:
     """The rows with the totals of one lookup."""
     name, lookup = totals[0].lookup, derivation.lookups[totals[0].lookup]
     for total in totals if run.is_probing else ():
-        readers = (
-            _described(*entry) for entry in derivation.values.items() if total.name in _totals([entry[1].expression])
-        )
-        with run.computing(reader := next(readers, "`where`")):
+        readers = [entry for entry in derivation.values.items() if total.name in _totals([entry[1].expression])]
+        with run.computing(reader := _described(*readers[0]) if readers else "`where`"):
             run.probe(reader, sql.quote(total.name), add(rows, name, lookup, [total]))
     return add(rows, name, lookup, totals)
 
@@ -118,32 +114,27 @@ def _with_function_results(run: Run, derivation: Derivation, memo: Table, rows: 
         if unused := engine.work("unused", f"SELECT _input FROM {kept} m WHERE NOT {sql.among(memo.key, 'm', hashed)}"):
             engine.delete(memo, unused.name, memo.key)
     if not run.is_explaining:
-        unseen = (
-            f"SELECT DISTINCT _input, {sql.names(given)} FROM {hashed} r WHERE NOT {sql.among(memo.key, 'r', memo)}"
-        )
-        results = engine.call(unseen, {"_input": "text"} | given, _caller(functions, key, tuple(inputs)), memo.columns)
+        is_known = sql.among(memo.key, "r", memo)
+        unseen = f"SELECT DISTINCT _input, {sql.names(given)} FROM {hashed} r WHERE NOT {is_known}"
+        results = engine.call(unseen, {"_input": "text"} | given, partial(_call, functions, key, inputs), memo.columns)
         engine.tune(memo, engine.insert(memo, results))
     cells = sql.aliased({f"_result_{name}": sql.quote(name, "m") for name in functions})
     return Query("with_python_results", f"SELECT r.*, {cells} FROM {hashed} r JOIN {memo} m ON m._input = r._input")
 
 
-def _caller(
-    functions: dict[str, tuple[Function, str]], key: Columns, inputs: Columns
-) -> Callable[[dict[str, Any]], Row]:
-    def call(row: dict[str, Any]) -> Row:
-        results = []
-        for function, kind in functions.values():
-            try:
-                result = function.call({name: row[name] for name in inputs})
-            except Exception as error:
-                raise _failure(function, f"raised {error!r}", row, key) from None
-            try:
-                results.append(coerce(result, kind))
-            except ValueError:
-                raise _failure(function, f"returned {result!r}, which {kind} cannot hold,", row, key) from None
-        return (row["_input"], *(row[name] for name in key), *results)
-
-    return call
+def _call(functions: dict[str, tuple[Function, str]], key: Columns, inputs: Types, row: dict[str, Any]) -> Row:
+    """The memo's row for one distinct input."""
+    results = []
+    for function, kind in functions.values():
+        try:
+            result = function.call({name: row[name] for name in inputs})
+        except Exception as error:
+            raise _failure(function, f"raised {error!r}", row, key) from None
+        try:
+            results.append(coerce(result, kind))
+        except ValueError:
+            raise _failure(function, f"returned {result!r}, which {kind} cannot hold,", row, key) from None
+    return (row["_input"], *(row[name] for name in key), *results)
 
 
 def _failure(function: Function, problem: str, row: dict[str, Any], key: Columns) -> StarvaultError:

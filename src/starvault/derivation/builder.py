@@ -13,7 +13,7 @@ from starvault.model.document import YamlPath
 from starvault.model.expressions import Namespace, column, meaning, owner
 from starvault.model.settings import as_tuple
 from starvault.model.sources import declared_type, typed_default
-from starvault.model.table import Columns, Table, check_names, columns_of
+from starvault.model.table import Columns, Table, check_names, columns_of, layout
 from starvault.model.types import Types
 from starvault.runner.graph import Model
 
@@ -119,21 +119,16 @@ class Builder:
             call = self.model.modules.find(declared.python, place / "python")
             if not callable(call):
                 raise (place / "python").error(f"`{declared.python}` is not a function.")
-            function = Function(
-                name=declared.python, call=call, fingerprint=self.model.modules.fingerprint(declared.python)
-            )
-            value = Value(type=kind, function=function)
+            fingerprint = self.model.modules.fingerprint(declared.python)
+            value = Value(type=kind, function=Function(name=declared.python, call=call, fingerprint=fingerprint))
         else:
             text = declared.from_ or self.namespace.resolve(name, place)
             value = plain(self.namespace.expression(text, place))
             if kind and kind != value.type:
-                own = (
-                    text if value.expression is None or not value.expression.column else f'"{value.expression.column}"'
-                )
+                own = f'"{value.expression.column}"' if value.expression and value.expression.column else text
                 value = plain(self.namespace.expression(f"CAST({own}\n AS {types.in_duckdb(kind)})", place))
-        return replace(
-            value, default=typed_default(declared.default, value.type, place), description=declared.description
-        )
+        default = typed_default(declared.default, value.type, place)
+        return replace(value, default=default, description=declared.description)
 
     def add(self, name: str, value: Value, *traits: object) -> None:
         """Add a column to the values and to the definition."""
@@ -142,9 +137,7 @@ class Builder:
 
     def add_part(self, name: str, value: Value) -> None:
         """Add a column that the caller puts in the definition."""
-        layout = {known.casefold() for known in self.values}
-        if name.casefold() in layout:
-            raise self.place.error(f"the table would have two columns named `{name}`. Give one of them another name.")
+        layout(self.place, types_of(self.values), {name: value.type})  # refuses a name that is taken
         self.values[name] = value
 
     def condition(self, where: str | None) -> Expression | None:

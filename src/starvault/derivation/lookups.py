@@ -18,9 +18,8 @@ from starvault.sql.intervals import KeyWindow, gapless, last_of, point_join, spl
 def states(origin: Origin, rows: object, cells: dict[str, str], where: str = "TRUE") -> Query:
     """Some stored rows of a table as a timeline: with `_valid_from` and `_valid_to`, and without its deletions."""
     columns = sql.aliased(cells | {"_valid_from": origin.start, "_valid_to": origin.end})
-    return Query(
-        f"{origin.table.name}_states", f"SELECT {columns} FROM {rows} o{sql.where(origin.holds, where)}", tuple(cells)
-    )
+    select = f"SELECT {columns} FROM {rows} o{sql.where(origin.holds, where)}"
+    return Query(f"{origin.table.name}_states", select, tuple(cells))
 
 
 class Joiner:
@@ -37,9 +36,8 @@ class Joiner:
         if lookup.unproven and not self.run.is_explaining:
             self._refuse_several(looked_up, on, name, lookup)
         nulls = {column: self.engine.cast("NULL", kind) for column, kind in columns.items()}
-        timeline = gapless(
-            name, looked_up, on, nulls, backdate=lookup.backdate and not _is_backdated_by_own_key(lookup)
-        )
+        backdate = lookup.backdate and not _is_backdated_by_own_key(lookup)
+        timeline = gapless(name, looked_up, on, nulls, backdate=backdate)
         if self.at_point:
             bounds = "r._valid_from, r._valid_to"
             join = point_join(keyed, "r", timeline, "l", on, deep=self.run.is_deep(lookup.origin.table))
@@ -76,15 +74,13 @@ class Joiner:
         engine, origin, keep = self.engine, lookup.origin, self.run.keep
         on = tuple(f"_on_{number}" for number in range(len(lookup.to)))
         own_key = {f"_own_key_{number}": quote(part) for number, part in enumerate(origin.key)}
-        cells = dict(zip(on, map(quote, lookup.to), strict=True)) | (
-            own_key if _is_backdated_by_own_key(lookup) else {}
-        )
+        cells = dict(zip(on, map(quote, lookup.to), strict=True))
+        cells |= own_key if _is_backdated_by_own_key(lookup) else {}
         cells |= {column: quote(column.rpartition(".")[2]) for column in columns}
         candidates = states(origin, origin.table, cells, values.expression(engine, lookup.where))
         with self.run.computing(f"the lookup {name}"):
-            keyed = keep(
-                f"with_{name}_key", f"SELECT r.*, {sql.aliased(values.parts(engine, lookup.by, on))} FROM {rows} r"
-            )
+            by = sql.aliased(values.parts(engine, lookup.by, on))
+            keyed = keep(f"with_{name}_key", f"SELECT r.*, {by} FROM {rows} r")
             # Two rows that nothing looks up refuse no load, whether it derives some keys or all.
             only_named = self.only_named or lookup.unproven
             is_named = sql.among(on, "f", keyed) if only_named else sql.all_of(f"{part} IS NOT NULL" for part in on)

@@ -35,9 +35,8 @@ class Totals:
         cells = {name: quote(name, "p") for name in self.identity}
         cells |= {name: quote(name, "c" if owner(name) == totals[0].lookup else "p") for name in read}
         join = f"{self.points} p JOIN {self.children} c ON {sql.equal(self.on, 'p', 'c')} AND {holds}"
-        pairs = self._with_operands(
-            Query("with_children", f"SELECT {sql.aliased(cells)} FROM {join}"), totals, self.identity
-        )
+        with_children = Query("with_children", f"SELECT {sql.aliased(cells)} FROM {join}")
+        pairs = self._with_operands(with_children, totals, self.identity)
         calls = {total.name: values.expression(self.engine, total.call) for total in totals}
         identity = sql.names(self.identity)
         return Query("totals", f"SELECT {identity}, {sql.aliased(calls)} FROM {pairs} j GROUP BY {identity}")

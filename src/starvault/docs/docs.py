@@ -32,9 +32,8 @@ def docs(project: Project, folder: Path, *, values: bool) -> Docs:
             migration = Migration(project, state)
             mapping, stored, pending = Mapping(migration.model), migration.as_stored, migration.changes
             tables = {label: stored[label].table for label in mapping.entries if label in stored}
-            figures = read_figures(
-                engine, [tables[label] for label in tables if not stored[label].is_view], values=values
-            )
+            counted = [table for label, table in tables.items() if not stored[label].is_view]
+            figures = read_figures(engine, counted, values=values)
             figures.checks = [results for results in figures.checks if _is_in_use(results[-1], project)]
             up_to_date = [entry for label, entry in mapping.entries.items() if label in figures.rows]
             up_to_date = [entry for entry in up_to_date if tables[entry.table.label].columns == entry.table.columns]

@@ -116,15 +116,12 @@ def _write_sources(project: Project, folder: Path, names: Sequence[str]) -> None
 
 
 def _column(line: Line) -> dict[str, Any]:
+    sources = f" Source: {', '.join(line.sources)}." if line.sources else ""
     return {
         "name": _literal(line.name),
         "data_type": SQL_TYPES.get(line.type, in_duckdb(line.type).lower()),
-        "description": _literal(line.description or _made(line)),
+        "description": _literal(line.description or f"{line.rule}.{sources}"),
     }
-
-
-def _made(line: Line) -> str:
-    return f"{line.rule}. Source: {', '.join(line.sources)}." if line.sources else f"{line.rule}."
 
 
 def _literal(text: str) -> str:

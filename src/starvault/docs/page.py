@@ -34,13 +34,9 @@ def shown(value: object) -> str:
 
 
 def number(value: int | Decimal | None) -> str:
-    return (
-        "NULL"
-        if value is None
-        else f"{value:,f}".rstrip("0").rstrip(".")
-        if isinstance(value, Decimal)
-        else f"{value:,}"
-    )
+    if value is None:
+        return "NULL"
+    return f"{value:,f}".rstrip("0").rstrip(".") if isinstance(value, Decimal) else f"{value:,}"
 
 
 def percent(share: Decimal) -> str:
@@ -74,9 +70,8 @@ def render(mapping: Mapping, **context: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {
-        function.__name__: function for function in (shown, number, percent, cut, difference, sparkline)
-    }
+    filters = shown, number, percent, cut, difference, sparkline
+    environment.filters |= {function.__name__: function for function in filters}
     environment.globals |= {
         "ids": {label: f"t{place}" for place, label in enumerate(mapping.entries)},
         "mapping": mapping,

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from starvault import sql
 from starvault.audit.deliveries import Delivery, encoded
-from starvault.engines import WorkTable
 from starvault.history import append, changes, journal, snapshot
 from starvault.history.journal import Revision
 from starvault.model.derivation import Source
@@ -22,7 +21,7 @@ from starvault.sources.erasures import personal_columns
 from starvault.sources.reader import Reader
 from starvault.sql.intervals import KeyWindow
 
-__all__ = ["Revision", "blank", "revise"]
+__all__ = ["Revision", "revise"]
 
 DEEP = 200  # versions of one key
 MODES = {"snapshot": snapshot.revise, "changes": changes.revise, "append": append.revise}
@@ -37,15 +36,11 @@ def revise(run: Run, reader: Reader, revision: Revision) -> None:
     with run.step(source.table) as step:
         revise_mode = _revise_eras if is_mixed(source) else MODES[source.mode]
         run.key_sets[source.table.label] = revise_mode(run, reader, revision)
-        _note_depth(run, source)
+        if run.model.settings.facts and source.mode != "append":
+            _note_depth(run, source)
         _warn_of_postponements(run, revision)
         step.read += sum(delivery.rows_read for delivery in revision.fresh)
         step.rejected += sum(delivery.rows_rejected for delivery in revision.fresh)
-
-
-def blank(run: Run, reader: Reader, revision: Revision, keys: WorkTable) -> None:
-    """Give the keys the journal that they would have had if their personal columns had always been empty."""
-    revise(run, reader, revision._replace(revisited=keys.name, is_erasure=True))
 
 
 def _revise_eras(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
@@ -110,7 +105,7 @@ def _replay(run: Run, reader: Reader, revision: Revision, eras: list[list[Delive
 def _warn_of_postponements(run: Run, revision: Revision) -> None:
     """A row that was dated in the future, and then only dated later, still holds from its first date."""
     source, column = revision.source, revision.source.settings.effective_at
-    new = [delivery for delivery in revision.fresh if delivery.run_id == run.id]
+    new = revision.new(run)
     if not (source.settings.business_dates and new and (source.mode == "snapshot" or source.settings.connection)):
         return
     window, others = KeyWindow(source.key, "_as_of, _row"), [name for name in source.origin.columns if name != column]
@@ -130,12 +125,8 @@ def _warn_of_postponements(run: Run, revision: Revision) -> None:
 def _note_depth(run: Run, source: Source) -> None:
     """Note that some key has very many versions, so that facts join to it by the method that suits that."""
     for keys in run.changed(source.table):
-        if (
-            run.model.settings.facts
-            and source.mode != "append"
-            and not keys.delta.is_single
-            and not run.is_deep(source.table)
-        ):
-            rows = keys.rows_of(source.origin)
-            many = f"SELECT 1 FROM {rows} j GROUP BY {sql.names(source.key)} HAVING count(*) > {DEEP} LIMIT 1"
-            run.deep |= {source.table.label} if run.engine.rows(many) else set()
+        if keys.delta.is_single or run.is_deep(source.table):
+            continue
+        rows, key = keys.rows_of(source.origin), sql.names(source.key)
+        if run.engine.rows(f"SELECT 1 FROM {rows} j GROUP BY {key} HAVING count(*) > {DEEP} LIMIT 1"):
+            run.deep.add(source.table.label)

@@ -36,9 +36,8 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
             doubtful.append(f"SELECT {names} FROM {staged} s WHERE {sql.among(key, 's', str(source.table))}")
     keys = engine.work("keys", " UNION ".join(doubtful))
     key_sets = _revise_duplicates(run, reader, revision, staged, keys) if keys else []
-    unseen = as_events(
-        run, source, f"(SELECT * FROM {staged} s WHERE NOT {sql.among(key, 's', keys.name)})" if keys else staged
-    )
+    unseen = f"(SELECT * FROM {staged} s WHERE NOT {sql.among(key, 's', keys.name)})" if keys else staged
+    unseen = as_events(run, source, unseen)
     if revision.fresh and insert(run, source.table, unseen):
         brought = tuple(delivery.delivery_id for delivery in revision.fresh)
         brought = brought if revision.is_first or not revision.superseded(run) else ()  # or some rows are old
@@ -53,15 +52,11 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
 
 def _warn_of_equal_rows(run: Run, revision: Revision) -> None:
     """A file that was saved again, say with other line ends, has other bytes, and without a key it counts twice."""
-    source, new = revision.source, [delivery for delivery in revision.fresh if delivery.run_id == run.id]
+    source, new = revision.source, revision.new(run)
     if not new or source.settings.identical_files or source.settings.connection:
         return
-    since = max(
-        (delivery.as_of for delivery in revision.in_force if delivery.as_of < new[0].as_of), default=new[0].as_of
-    )
-    near = [
-        delivery for delivery in revision.in_force if since <= delivery.as_of <= new[-1].as_of and delivery.rows_kept
-    ]
+    since = max((file.as_of for file in revision.in_force if file.as_of < new[0].as_of), default=new[0].as_of)
+    near = [file for file in revision.in_force if since <= file.as_of <= new[-1].as_of and file.rows_kept]
     sizes = Counter(delivery.rows_kept for delivery in near)
     if not (suspects := {delivery.delivery_id: delivery for delivery in near if sizes[delivery.rows_kept] > 1}):
         return
@@ -69,9 +64,8 @@ def _warn_of_equal_rows(run: Run, revision: Revision) -> None:
         SELECT _delivery_id, {values.row_hash(run.engine, source.origin.columns)} AS _hash
         FROM {source.table} WHERE {journal.brought_by(run.engine, list(suspects.values()))}"""
     first: dict[object, Delivery] = {}
-    for number, *ends in run.engine.rows(
-        f"SELECT _delivery_id, min(_hash), max(_hash) FROM ({hashed}) h GROUP BY 1 ORDER BY 1"
-    ):
+    extremes = f"SELECT _delivery_id, min(_hash), max(_hash) FROM ({hashed}) h GROUP BY 1 ORDER BY 1"
+    for number, *ends in run.engine.rows(extremes):
         file = suspects[number]
         other = first.setdefault((file.rows_kept, *ends), file)
         if other is not file and file.run_id == run.id and "=" not in file.file_name:

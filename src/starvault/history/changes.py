@@ -68,9 +68,8 @@ class Feed:
         """The events with what orders them: `_effective`, `_part` and their versions."""
         cells = dict(zip(self.versions, values.version_order(self.source, self.engine.expression), strict=True))
         cells["_effective"] = journal.event_start(self.engine, self.source)
-        return (
-            f"(SELECT e.*, {sql.aliased(cells)} FROM {journal.ranked(self.engine, events, self.revision.in_force)} e)"
-        )
+        events = journal.ranked(self.engine, events, self.revision.in_force)
+        return f"(SELECT e.*, {sql.aliased(cells)} FROM {events} e)"
 
     def without_duplicates(self, events: str) -> str:
         """The events in their order, without those that came before. The duplicates are kept beside the journal."""
@@ -83,13 +82,11 @@ class Feed:
         elif self.versions:
             is_duplicate = f"row_number() OVER (PARTITION BY {sql.names(compared)} ORDER BY {DELIVERY_ORDER}) > 1"
         else:
-            is_duplicate = (
-                f"{quote(str(self.settings.effective_at))} IS NOT NULL AND NOT {self._window().changed(compared)}"
-            )
+            time = quote(str(self.settings.effective_at))
+            is_duplicate = f"{time} IS NOT NULL AND NOT {self._window().changed(compared)}"
         marked = self.engine.work("events", f"SELECT e.*, {is_duplicate} AS _is_duplicate FROM {events} e")
-        [(has_duplicates, has_deletions)] = self.engine.rows(
-            f"SELECT bool_or(_is_duplicate), bool_or(_is_deletion) FROM {marked}"
-        )
+        summary = f"SELECT bool_or(_is_duplicate), bool_or(_is_deletion) FROM {marked}"
+        [(has_duplicates, has_deletions)] = self.engine.rows(summary)
         if has_duplicates:
             count = self.engine.insert(self.source.side_table, f"(SELECT * FROM {marked} WHERE _is_duplicate)")
             self.engine.tune(self.source.side_table, count)
@@ -164,10 +161,8 @@ class Feed:
 
         The extraction brings the key's last row again after it, which is then a duplicate.
         """
-        marked, by_time = (
-            self._with_last_rows(events),
-            KeyWindow(self.key, sql.listed(self.by_version, "_effective, _as_of")),
-        )
+        marked = self._with_last_rows(events)
+        by_time = KeyWindow(self.key, sql.listed(self.by_version, "_effective, _as_of"))
         self.order = sql.listed(self.by_version, "_effective", DELIVERY_ORDER)
         self._order_first_by("_seen_at")
         first_seen = by_time.lowest_from_here("_as_of")
@@ -187,9 +182,7 @@ class Feed:
     def _warn_of_lost_deletions(self, events: str) -> None:
         """A deletion that was delivered last, but whose missing or repeated time or version sorts it earlier."""
         window, by_delivery, key = self._window(), KeyWindow(self.key, DELIVERY_ORDER), sql.names(self.key)
-        new = journal.brought_by(
-            self.engine, [delivery for delivery in self.revision.fresh if delivery.run_id == self.run.id]
-        )
+        new = journal.brought_by(self.engine, self.revision.new(self.run))
         suspect = [f"{window.previous('_row')} IS NULL"]
         if self.settings.effective_at:
             suspect += [f"{quote(self.settings.effective_at)} IS NULL"] if not self.versions else []
@@ -213,10 +206,8 @@ class Feed:
         """Put each key's last row of the earlier eras before its events, so that they are judged against it."""
         if self.revision.after is None:
             return events
-        after, kept = (
-            self.engine.literal(self.revision.after),
-            sql.listed(self.columns, "_is_deletion, _part", self.versions),
-        )
+        after = self.engine.literal(self.revision.after)
+        kept = sql.listed(self.columns, "_is_deletion, _part", self.versions)
         last = f"(SELECT j.*, _op = 'D' AS _is_deletion FROM {self.revision.last_before(stored)} j)"
         held_until = "_valid_from" if self.settings.business_dates else f"greatest(_valid_from, {after})"
         self.order = f"_as_of > {after}, {self.order}"

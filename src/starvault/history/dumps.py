@@ -111,9 +111,8 @@ def warn_of_doubtful_dumps(run: Run, revision: Revision, series: DumpSeries) -> 
                 " its name."
             )
     for first in (dump for dump in series.fresh[:1] if dump.previous is None and not run.allow_deletes):
-        replaced = sum(
-            old.rows_read for old in revision.withdrawn if (old.as_of, old.status) == (first.as_of, "replaced")
-        )
+        earlier = [old for old in revision.withdrawn if old.as_of == first.as_of and old.status == "replaced"]
+        replaced = sum(old.rows_read for old in earlier)
         new = [part for part in first.parts if part.run_id == run.id]
         lost = replaced - sum(part.rows_read for part in new)
         if new and revision.source.is_mass_deletion(replaced, lost, is_empty=False):
@@ -160,9 +159,8 @@ def refuse_second_versions(run: Run, reader: Reader, source: Source, series: Dum
     held = engine.work("held", f"SELECT {by_file}, count(*) AS _rows FROM {copies} GROUP BY {by_file}")
     sizes = {number: file.rows_read - file.rows_rejected for number, file in files.items()}
     suspects = []  # only a file that has most of its keys in others can have them in one other
-    for number, shared, rows in engine.rows(
-        f"SELECT _delivery_id, count(*), sum(_rows) FROM {held} GROUP BY _delivery_id"
-    ):
+    totals = engine.rows(f"SELECT _delivery_id, count(*), sum(_rows) FROM {held} GROUP BY _delivery_id")
+    for number, shared, rows in totals:
         if number in files:
             sizes[number] -= int(rows) - shared
             suspects += [str(number)] if shared > sizes[number] / 2 else []

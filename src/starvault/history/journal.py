@@ -1,7 +1,7 @@
 """What the three modes have in common: finding duplicate keys, and writing a key's rows into the journal."""
 
 import datetime as dt
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -41,6 +41,9 @@ class Revision(NamedTuple):
         """The deliveries whose stored rows no longer count."""
         return self.withdrawn + [delivery for delivery in self.fresh if delivery.run_id != run.id]
 
+    def new(self, run: Run) -> list[Delivery]:
+        return [delivery for delivery in self.fresh if delivery.run_id == run.id]
+
     def revisited_keys(self) -> list[str]:
         keys = sql.names(self.source.origin.key)
         return [f"SELECT {keys} FROM {self.revisited} k"] if self.revisited else []
@@ -75,9 +78,8 @@ def dated(engine: Engine, rows: str, deliveries: Sequence[Delivery]) -> str:
     """Staged rows with their delivery's `_as_of`."""
     if len(deliveries) == 1:
         return f"(SELECT s.*, {engine.literal(deliveries[0].as_of)} AS _as_of FROM {rows} s)"
-    times = engine.values(
-        [(delivery.delivery_id, delivery.as_of) for delivery in deliveries], {"id": "integer", "as_of": "timestamp"}
-    )
+    pairs = [(delivery.delivery_id, delivery.as_of) for delivery in deliveries]
+    times = engine.values(pairs, {"id": "integer", "as_of": "timestamp"})
     return f'(SELECT s.*, d.as_of AS _as_of FROM {rows} s JOIN {times} d ON d."id" = s._delivery_id)'
 
 
@@ -104,26 +106,22 @@ def event_start(engine: Engine, source: Source) -> str:
 
 def duplicate_keys(engine: Engine, rows: str, key: Iterable[str]) -> WorkTable:
     """The keys that stand more than once."""
-    return engine.work(
-        "duplicate_keys", f"SELECT {sql.names(key)} FROM {rows} s GROUP BY {sql.names(key)} HAVING count(*) > 1"
-    )
+    names = sql.names(key)
+    return engine.work("duplicate_keys", f"SELECT {names} FROM {rows} s GROUP BY {names} HAVING count(*) > 1")
 
 
 def numbered_copies(run: Run, revision: Revision, rows: str, key: Columns) -> WorkTable:
     """Rows that share keys, with `_copy` counting from each key's earliest."""
-    window = f"OVER (PARTITION BY {sql.names(key)} ORDER BY {DELIVERY_ORDER})"
-    return run.engine.work(
-        "copies", f"SELECT r.*, row_number() {window} AS _copy FROM {ranked(run.engine, rows, revision.in_force)} r"
-    )
+    copy = f"row_number() OVER (PARTITION BY {sql.names(key)} ORDER BY {DELIVERY_ORDER})"
+    rows = ranked(run.engine, rows, revision.in_force)
+    return run.engine.work("copies", f"SELECT r.*, {copy} AS _copy FROM {rows} r")
 
 
 def refuse_conflicts(run: Run, reader: Reader, revision: Revision, copies: str, key: Columns) -> None:
     """Copies that differ from their key's earliest refuse their files."""
     columns = revision.source.origin.columns
     shown = ["_delivery_id", "_row", *columns]
-    cells = {
-        f"_{side}_{number}": quote(name, side) for side in ("earliest", "later") for number, name in enumerate(shown)
-    }
+    cells = {f"_{side}_{n}": quote(name, side) for side in ("earliest", "later") for n, name in enumerate(shown)}
     conflicts = run.engine.rows(f"""
         SELECT {sql.names(cells)} FROM (
             SELECT {sql.aliased(cells)}, later._as_of, later._part,
@@ -133,30 +131,24 @@ def refuse_conflicts(run: Run, reader: Reader, revision: Revision, copies: str, 
         WHERE _n = 1 ORDER BY _as_of, _part, _later_1""")
     by_id: dict[object, Delivery] = {delivery.delivery_id: delivery for delivery in revision.in_force}
 
-    def refusals() -> Iterator[RefusedFile]:
-        refused: set[object] = set()
-        for row in conflicts:
-            pair = [dict(zip(shown, half, strict=True)) for half in (row[: len(shown)], row[len(shown) :])]
-            other, blamed = sorted(pair, key=lambda copy: by_id[copy["_delivery_id"]] in reader.landed)
-            if not refused & {other["_delivery_id"], blamed["_delivery_id"]}:  # or it may go with the other file
-                refused.add(blamed["_delivery_id"])
-                yield _conflict(reader, revision.source, by_id, other, blamed)
-
-    refuse_all(refusals())
+    refusals: dict[object, RefusedFile] = {}  # by delivery
+    for row in conflicts:
+        pair = [dict(zip(shown, half, strict=True)) for half in (row[: len(shown)], row[len(shown) :])]
+        other, blamed = sorted(pair, key=lambda copy: by_id[copy["_delivery_id"]] in reader.landed)
+        if not refusals.keys() & {other["_delivery_id"], blamed["_delivery_id"]}:  # a refused file causes no conflict
+            refusals[blamed["_delivery_id"]] = _conflict(reader, revision.source, by_id, other, blamed)
+    refuse_all(refusals.values())
 
 
 def _conflict(
     reader: Reader, source: Source, by_id: dict[object, Delivery], other: dict[str, object], blamed: dict[str, object]
 ) -> RefusedFile:
     column = next(name for name in source.origin.columns if other[name] != blamed[name])
-    (elsewhere, there), (delivery, line) = (
-        (by_id[row["_delivery_id"]], reader.line(by_id[row["_delivery_id"]], int(str(row["_row"]))))
-        for row in (other, blamed)
-    )
+    elsewhere, delivery = by_id[other["_delivery_id"]], by_id[blamed["_delivery_id"]]
+    there, line = reader.line(elsewhere, int(str(other["_row"]))), reader.line(delivery, int(str(blamed["_row"])))
     key = ", ".join(f"{name} = {blamed[name]}" for name in source.key)
-    remedy = (
-        "Remove one row, or widen the `key`." if source.mode == "snapshot" else "Correct it, or use `mode: changes`."
-    )
+    is_dump = source.mode == "snapshot"
+    remedy = "Remove one row, or widen the `key`." if is_dump else "Correct it, or use `mode: changes`."
     return RefusedFile(
         delivery.file_name,
         f"the key {key} also stands in {elsewhere.file_name}{f', line {there}' if there else ''}, with other values:"
@@ -224,10 +216,8 @@ def write(run: Run, source: Source, keys: WorkTable, wanted: str, stored: WorkTa
 def _any_early(run: Run, source: Source, added: str, stored: WorkTable) -> bool:
     key = source.origin.key
     last = f"(SELECT {sql.names(key)}, max(_valid_from) AS _last FROM {stored} GROUP BY {sql.names(key)})"
-    early = (
-        f"SELECT 1 FROM {added} a JOIN {last} s ON {sql.equal(key, 'a', 's')} WHERE a._valid_from <= s._last LIMIT 1"
-    )
-    return bool(run.engine.rows(early))
+    joined = f"{added} a JOIN {last} s ON {sql.equal(key, 'a', 's')}"
+    return bool(run.engine.rows(f"SELECT 1 FROM {joined} WHERE a._valid_from <= s._last LIMIT 1"))
 
 
 def reconcile_events(run: Run, revision: Revision, *tables: object) -> None:
@@ -235,9 +225,6 @@ def reconcile_events(run: Run, revision: Revision, *tables: object) -> None:
     if revision.fresh:
         new = brought_by(run.engine, revision.fresh)
         counts = " + ".join(f"(SELECT count(*) FROM {table} WHERE {new})" for table in tables)
-        stored = run.engine.value(f"SELECT {counts}") + sum(
-            delivery.rows_read - delivery.rows_kept for delivery in revision.fresh
-        )
-        run.reconcile(
-            f"{revision.source.table.label} rows", sum(delivery.rows_read for delivery in revision.fresh), stored
-        )
+        read = sum(delivery.rows_read for delivery in revision.fresh)
+        left_out = read - sum(delivery.rows_kept for delivery in revision.fresh)
+        run.reconcile(f"{revision.source.table.label} rows", read, run.engine.value(f"SELECT {counts}") + left_out)

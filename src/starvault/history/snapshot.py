@@ -14,14 +14,8 @@ A key whose row was rejected is not observed in that dump.
 
 from starvault import sql
 from starvault.engines import WorkTable
-from starvault.history import journal
-from starvault.history.dumps import (
-    DumpSeries,
-    at_any,
-    refuse_incomplete_dumps,
-    refuse_second_versions,
-    warn_of_doubtful_dumps,
-)
+from starvault.history import dumps, journal
+from starvault.history.dumps import DumpSeries, at_any
 from starvault.history.journal import DELIVERY_ORDER, Revision
 from starvault.runner.keys import KeySet
 from starvault.runner.run import Run
@@ -34,8 +28,8 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
     series = DumpSeries(revision)
     revision.fresh[:] = [part for dump in series.fresh for part in dump.parts]  # a dump is read whole
     key_sets = Snapshots(run, reader, revision, series).revise()
-    refuse_incomplete_dumps(run, revision.source, series)
-    warn_of_doubtful_dumps(run, revision, series)
+    dumps.refuse_incomplete_dumps(run, revision.source, series)
+    dumps.warn_of_doubtful_dumps(run, revision, series)
     run.dumps[revision.source.name] = series.changed
     return key_sets
 
@@ -52,9 +46,8 @@ class Snapshots:
     def revise(self) -> list[KeySet]:
         if self.revision.is_first:
             single = len(self.series.dumps) == 1
-            return journal.fill(
-                self.run, self.revision, self.as_journal(self.read_whole(), single=single), single=single
-            )
+            wanted = self.as_journal(self.read_whole(), single=single)
+            return journal.fill(self.run, self.revision, wanted, single=single)
         changes, keys, stored = self.read_changed_lines() or self.with_stored(
             self.engine.work("observations", f"SELECT * FROM {self.read_whole()} c").name
         )
@@ -138,17 +131,15 @@ class Snapshots:
         gone = str(intake.gone)
         self.note_rejects(intake, intake.rows)
         old = self.of_unknown_values(f"{gone} p", engine.literal(fresh[0].as_of))
-        changes, keys, stored = self.with_stored(
-            self.differences(journal.dated(engine, intake.rows, fresh), f"({old})")
-        )
+        new = journal.dated(engine, intake.rows, fresh)
+        changes, keys, stored = self.with_stored(self.differences(new, f"({old})"))
         # A key stands twice if two new lines have it, or a new line and an unchanged one.
         unchanged = f"""
             SELECT {sql.names(self.key)} FROM {stored} j
             WHERE _op <> 'D' AND _as_of <= {engine.literal(previous)} AND {engine.literal(previous)} < _next_as_of
               AND NOT {sql.among(self.key, "j", gone)}"""
-        if journal.duplicate_keys(
-            engine, f"(SELECT {sql.names(self.key)} FROM {changes} c UNION ALL {unchanged})", self.key
-        ):
+        all_keys = f"(SELECT {sql.names(self.key)} FROM {changes} c UNION ALL {unchanged})"
+        if journal.duplicate_keys(engine, all_keys, self.key):
             del self.run.report.notes[notes:]
             return None
         return changes, keys, stored
@@ -156,19 +147,15 @@ class Snapshots:
     def without_duplicates(self, staged: str) -> str:
         """Identical rows count once."""
         place = (*self.key, "_as_of")
-        if not (
-            duplicates := journal.duplicate_keys(self.engine, staged, place if len(self.series.fresh) > 1 else self.key)
-        ):
+        identity = place if len(self.series.fresh) > 1 else self.key
+        if not (duplicates := journal.duplicate_keys(self.engine, staged, identity)):
             return staged
-        is_duplicate = sql.among(place if len(self.series.fresh) > 1 else self.key, "s", duplicates.name)
-        copies = journal.numbered_copies(
-            self.run, self.revision, f"(SELECT * FROM {staged} s WHERE {is_duplicate})", place
-        )
-        refuse_second_versions(self.run, self.reader, self.source, self.series, copies)
+        rows = f"(SELECT * FROM {staged} s WHERE {sql.among(identity, 's', duplicates.name)})"
+        copies = journal.numbered_copies(self.run, self.revision, rows, place)
+        dumps.refuse_second_versions(self.run, self.reader, self.source, self.series, copies)
         journal.refuse_conflicts(self.run, self.reader, self.revision, copies.name, place)
-        repeated: dict[int, int] = dict(
-            self.engine.rows(f"SELECT _delivery_id, count(*) FROM {copies} WHERE _copy > 1 GROUP BY _delivery_id")
-        )
+        counts = f"SELECT _delivery_id, count(*) FROM {copies} WHERE _copy > 1 GROUP BY _delivery_id"
+        repeated: dict[int, int] = dict(self.engine.rows(counts))
         for delivery in self.revision.fresh:
             delivery.rows_repeated = repeated.get(delivery.delivery_id, 0)
         later = f"(SELECT _delivery_id, _row FROM {copies} WHERE _copy > 1)"
@@ -182,9 +169,8 @@ class Snapshots:
         times = {delivery.delivery_id: delivery.as_of for delivery in self.revision.fresh}
         if rejected := {(*key, times[reject.delivery_id]) for reject in intake.rejects for key in reject.possible_keys}:
             listed = engine.values(sorted(rejected), rejected_keys.columns)
-            engine.insert(
-                rejected_keys, f"(SELECT * FROM {listed} r WHERE NOT {sql.among(rejected_keys.key, 'r', staged)})"
-            )
+            has_good_row = sql.among(rejected_keys.key, "r", staged)
+            engine.insert(rejected_keys, f"(SELECT * FROM {listed} r WHERE NOT {has_good_row})")
 
     def rejected(self, row: str, as_of: str) -> str:
         if not self.series.has_rejects:
@@ -194,13 +180,12 @@ class Snapshots:
 
     def implied(self, keys: WorkTable, stored: WorkTable) -> str:
         """The affected keys' stored states at each successor or, where it rejected them, at the dump after."""
-        places = (
-            f"SELECT {sql.names(self.key, 'k')}, d.as_of FROM {keys} k CROSS JOIN {self.dumps} d WHERE d.is_successor"
-        )
+        key = sql.names(self.key, "k")
+        places = f"SELECT {key}, d.as_of FROM {keys} k CROSS JOIN {self.dumps} d WHERE d.is_successor"
         if self.series.has_rejects:
             places += f"""
                 UNION
-                SELECT {sql.names(self.key, "k")}, d.as_of
+                SELECT {key}, d.as_of
                 FROM {self.source.side_table} k JOIN {self.dumps} d ON d.previous = k._as_of
                 WHERE NOT d.is_fresh AND {sql.among(self.key, "k", keys.name)}"""
         nowhere = self.engine.cast("NULL", "integer")

@@ -18,9 +18,9 @@ MERGED_BY = {"count": "sum", "count_star": "sum", "count_if": "sum", "countif": 
 MERGED_BY |= {name: name for name in ("min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor")}
 IN_ANY_ORDER = {*MERGED_BY, "avg", "mean", "median", "mad", "quantile", "quantile_cont", "quantile_disc", "histogram"}
 EXTREMES = {"arg_max": "max", "argmax": "max", "max_by": "max", "arg_min": "min", "argmin": "min", "min_by": "min"}
-MACROS = dict.fromkeys(("geomean", "geometric_mean"), "exp(avg(ln({0})))") | dict.fromkeys(
-    ("weighted_avg", "wavg"), "(sum(({0}) * ({1})) / sum(CASE WHEN ({0}) IS NOT NULL THEN {1} ELSE 0 END))"
-)
+WEIGHTED = "(sum(({0}) * ({1})) / sum(CASE WHEN ({0}) IS NOT NULL THEN {1} ELSE 0 END))"
+MACROS = dict.fromkeys(("geomean", "geometric_mean"), "exp(avg(ln({0})))")
+MACROS |= dict.fromkeys(("weighted_avg", "wavg"), WEIGHTED)
 
 # A float is cut into integers of 62 bits, which count these powers of two. They hold all 53 bits of any float
 # from about 1e-31 to 1e28.
@@ -48,7 +48,7 @@ class Call(NamedTuple):
 
 class Rewritten(Struct):
     sql: str
-    operands: dict[str, str] = {}  # columns that each row gets first; see `design.Operand`
+    operands: dict[str, str] = {}  # columns that each row gets first; see `derivation.Operand`
     ranks: dict[str, str] = {}
     partials: dict[str, str] = {}
     merge: str = ""
@@ -68,9 +68,8 @@ def split(text: str) -> Call:
         depth -= word in ")]}"
         if depth == 0 and word == ")":
             order = "".join(tokens[order_at + 2 : number]) if order_at else ""
-            return Call(
-                name, distinct, [part for part in parts if part.strip()], order, "".join(tokens[number + 1 :]).strip()
-            )
+            arguments = [part for part in parts if part.strip()]
+            return Call(name, distinct, arguments, order, "".join(tokens[number + 1 :]).strip())
         if depth == 0 or order_at:
             parts = parts or [""]
         elif depth == 1 and word == "ORDER":

@@ -95,8 +95,6 @@ def read_settings(file: Path) -> tuple[Settings, YamlPath]:
         data = {name: value for name, value in data.items() if value is not None} if isinstance(data, dict) else data
         return msgspec.convert(data, Settings), top
     except msgspec.ValidationError:
-        pass
-
         raise first_mistake(data, Settings, top) from None
 
 
@@ -117,11 +115,8 @@ def _entries(node: yaml.MappingNode, budget: Iterator[int], known: dict[yaml.Nod
 def _merged(node: yaml.MappingNode) -> list[yaml.Node]:
     """What stands after `<<`, the strongest last."""
     values = [value for key, value in node.value if key.value == "<<"]
-    return [
-        other
-        for value in values
-        for other in (reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value])
-    ]
+    lists = (reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value] for value in values)
+    return [mapping for mappings in lists for mapping in mappings]
 
 
 def _plain(node: yaml.Node, place: YamlPath, budget: Iterator[int]) -> Any:

@@ -123,10 +123,8 @@ class Namespace:
         try:
             expression = self._rewrite(source, (8, len(source) - 1), tree, place, text, ties)
             only = f"WHERE ({expression.sql}) IS NULL" if ties is None else "GROUP BY ()"  # WHERE refuses aggregates
-            return replace(
-                expression,
-                type=_type_of(f"SELECT {expression.sql} FROM {_empty(expression.inputs)} {only}", text, place),
-            )
+            kind = _type_of(f"SELECT {expression.sql} FROM {_empty(expression.inputs)} {only}", text, place)
+            return replace(expression, type=kind)
         except duckdb.Error as error:
             problem = str(error).splitlines()[0].partition("Error: ")[2]
             if "cannot contain aggregates" in problem:

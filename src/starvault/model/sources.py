@@ -78,9 +78,8 @@ def build_source(name: str, given: settings.Source, kept: Types, place: YamlPath
     columns = {name: declared_type(column.type, place / "columns" / name) for name, column in declared.items()}
     key = columns_of(given.key, columns, place / "key")
     _check(given, columns, place)
-    deleted_when = (
-        Namespace(columns).condition(given.deleted_when, place / "deleted_when") if given.deleted_when else None
-    )
+    condition = given.deleted_when
+    deleted_when = Namespace(columns).condition(condition, place / "deleted_when") if condition else None
     taken = {column.casefold() for column in (*columns, *MIXED)}
     stored = columns | {column: kind for column, kind in kept.items() if column.casefold() not in taken}
     key_types = {column: columns[column] for column in key}

@@ -59,9 +59,8 @@ def _refuse_duplicates(run: Run, node: Node, columns: Columns) -> None:
     changed = run.changed_keys(table, node.key) if node.key and not run.is_stale(node) else []
     suspects = KeySet(KeySet(f"({sql.union(changed)})").rows_in(table, node.key) if changed else None)
     rows = suspects.rows_in(table, columns, sql.all_of(f"{sql.quote(name)} IS NOT NULL" for name in columns))
-    for row in run.engine.rows(
-        f"SELECT {names} FROM {rows} r GROUP BY {names} HAVING count(*) > 1 ORDER BY {names} LIMIT 1"
-    ):
+    duplicate = f"SELECT {names} FROM {rows} r GROUP BY {names} HAVING count(*) > 1 ORDER BY {names} LIMIT 1"
+    for row in run.engine.rows(duplicate):
         which = ", ".join(f"{name} = {value}" for name, value in zip(columns, row, strict=True))
         raise StarvaultError(
             f"{table.label} would have two rows with {which}, against its unique index."

@@ -111,9 +111,8 @@ class Node(ABC):
         if derivation := self.derivation:
             rules = derived(derivation) | rules
             more = {"notes": notes_of(derivation), "also_reads": [table.label for table in derivation.tables]} | more
-        return Lineage(
-            self.table, kind, f"One row{grain and f' for each {grain}'}.", self.description, STANDARD | rules, **more
-        )
+        grain = f"One row for each {grain}." if grain else "One row."
+        return Lineage(self.table, kind, grain, self.description, STANDARD | rules, **more)
 
 
 class Model:

@@ -30,9 +30,8 @@ class TableFailed(EngineError):
 
     def __init__(self, label: str, part: str | None, cause: EngineError) -> None:
         remedy = " Correct the data, or change the expression to allow for it." if part else ""
-        super().__init__(
-            f"{label}{f': {part}' if part else ''} could not be computed: {str(cause).rstrip('.')}.{remedy}"
-        )
+        subject = f"{label}: {part}" if part else label
+        super().__init__(f"{subject} could not be computed: {str(cause).rstrip('.')}.{remedy}")
         self.label = label
         self.needs_probing = part is None and label.startswith(("vault.", "mart."))
 
@@ -97,11 +96,9 @@ class Run:
 
     def keep(self, purpose: str, select: str) -> str:
         """Name rows that later SQL reads more than once."""
-        return (
-            Query(purpose, select)
-            if self.is_explaining
-            else self.engine.work(re.sub(r"\W", "_", purpose, flags=re.A)[:40], select).name
-        )
+        if self.is_explaining:
+            return Query(purpose, select)
+        return self.engine.work(re.sub(r"\W", "_", purpose, flags=re.A)[:40], select).name
 
     def definition_of(self, node: Node) -> str:
         """One SELECT that gives all of a table's rows from the tables that it reads."""

@@ -64,10 +64,8 @@ def _compare(run: Run, table: Table, wanted: str, match: Match) -> Changes:
     cells |= {name: f"coalesce({quote(name, 'w')}, {quote(name, 's')})" for name in (*identity, *same)}
     is_new, is_gone = (f"{quote(identity[0], side)} IS NULL" for side in "sw")
     if run.row_limit:  # a plan shows whole rows
-        cells |= {
-            name: f"CASE WHEN {is_gone} THEN {quote(name, 's')} ELSE {cells[name]} END"
-            for name in (*compared, *ignored)
-        }
+        for name in (*compared, *ignored):
+            cells[name] = f"CASE WHEN {is_gone} THEN {quote(name, 's')} ELSE {cells[name]} END"
     else:
         cells |= {name: f"CASE WHEN {is_new} THEN {cells[name]} END" for name in ignored if name not in match.refreshed}
     cells |= {f"_old_{name}": quote(name, "s") for name in match.remembered}
@@ -84,9 +82,8 @@ def _compare(run: Run, table: Table, wanted: str, match: Match) -> Changes:
               ON {sql.equal(identity, "w", "s")} AND NOT {sql.differ(same, "w", "s")}""",
     )
     rows = run.engine.work("changes", f"SELECT * FROM {pairs} c WHERE _action <> 'U' OR _changed <> 0")
-    summary = (
-        run.engine.rows(f"SELECT _action, count(*), bit_or(_changed) FROM {rows} GROUP BY _action") if rows else []
-    )
+    by_action = f"SELECT _action, count(*), bit_or(_changed) FROM {rows} GROUP BY _action"
+    summary = run.engine.rows(by_action) if rows else []
     mask = sum(bits for _, _, bits in summary)
     columns = tuple(name for number, name in enumerate(compared) if mask >> number % BITS & 1)
     return Changes(rows, {action: count for action, count, _ in summary}, columns)
@@ -117,13 +114,9 @@ def delete(run: Run, table: Table, keys: str, count: int) -> None:
 def _show(run: Run, table: Table, marked: str) -> None:
     """For a plan that lists rows."""
     if run.row_limit > len(shown := run.report.rows.get(table.label, [])):
-        columns = [
-            "_action",
-            *(name for name in table.columns if not name.startswith("_") or table.schema == "history"),
-        ]
-        run.report.rows[table.label] = shown + run.engine.records(
-            columns, f"{marked} m LIMIT {run.row_limit - len(shown)}"
-        )
+        columns = [name for name in table.columns if not name.startswith("_") or table.schema == "history"]
+        more = run.engine.records(["_action", *columns], f"{marked} m LIMIT {run.row_limit - len(shown)}")
+        run.report.rows[table.label] = shown + more
 
 
 # A new row may reuse the surrogate key of a deleted one. It then counts as updated.
@@ -152,7 +145,7 @@ def _insert_with_reused_keys(run: Run, table: Table, rows: str, identity: Column
 def overlaps(engine: Engine, new: str, old: str, key: Columns, same: Columns = (), *, deep: bool = False) -> WorkTable:
     """The pairs of a new and an old row that have one key and share an instant.
 
-    Both relations are timelines, and old rows have tnew_row surrogate `_key`. A pair has the new row's `_new_from`, the
+    Both relations are timelines, and old rows have their surrogate `_key`. A pair has the new row's `_new_from`, the
     old row's `_old_from` and `_key`, and `_is_same` if they agree in the `same` columns.
     """
     pair = f"""{sql.names(key, "n")}, n._valid_from AS _new_from, o._valid_from AS _old_from, o._key,

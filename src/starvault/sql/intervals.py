@@ -37,9 +37,8 @@ class KeyWindow:
             term.replace("NULLS FIRST", "DESC NULLS LAST") if "NULLS FIRST" in term else f"{term} DESC"
             for term in self.order.split(", ")
         )
-        return (
-            value if self.single else f"min({value}) OVER ({self.partition} ORDER BY {turned} ROWS UNBOUNDED PRECEDING)"
-        )
+        window = f"{self.partition} ORDER BY {turned} ROWS UNBOUNDED PRECEDING"
+        return value if self.single else f"min({value}) OVER ({window})"
 
     def interval(self, start: str) -> str:
         """For a select list: a row holds from its `start` until the next row's, and never before its predecessor."""
@@ -98,9 +97,8 @@ def merged(rows: str, window: KeyWindow, same: Sequence[str], carry: Sequence[st
             FROM {rows} r""",
     )
     ends = Query("version_ends", f"SELECT m.*, coalesce({window.following('_starts')}, TRUE) AS _ends FROM {starts} m")
-    kept, other, neighbour = (
-        ("_ends", "_starts", window.previous) if keep_last else ("_starts", "_ends", window.following)
-    )
+    kept, other = ("_ends", "_starts") if keep_last else ("_starts", "_ends")
+    neighbour = window.previous if keep_last else window.following
 
     def at_other_end(column: str) -> str:
         """A column of the row at the run's other end: this one, or its neighbour once those between are gone."""
@@ -148,9 +146,8 @@ def with_neighbours(name: str, rows: str, key: Sequence[str]) -> Query:
 
 def gaps(name: str, neighbours: str, cells: str, *, before_first: bool = True) -> Query:
     """The times that rows `with_neighbours` leave open. `cells` read the row before a gap, or else the one after it."""
-    after = (
-        f"SELECT {cells}, r._valid_to AS _valid_from, _next AS _valid_to FROM {neighbours} r WHERE r._valid_to < _next"
-    )
+    bounds = "r._valid_to AS _valid_from, _next AS _valid_to"
+    after = f"SELECT {cells}, {bounds} FROM {neighbours} r WHERE r._valid_to < _next"
     before = f"SELECT {cells}, {MIN}, r._valid_from FROM {neighbours} r WHERE _is_first AND r._valid_from > {MIN}"
     return Query(f"{name}_gaps", sql.union([after, before]) if before_first else after)
 
@@ -173,9 +170,8 @@ def split_at_bounds(
     if deep:
         shared = (*key, *on)
         keys = f"SELECT DISTINCT {sql.names(shared)} FROM {rows} r"
-        bounds = Query(
-            "bounds_by_key", f"SELECT k.*, b._at FROM ({keys}) k JOIN {bounds} b ON {sql.equal(on, 'k', 'b')}"
-        )
+        by_key = f"SELECT k.*, b._at FROM ({keys}) k JOIN {bounds} b ON {sql.equal(on, 'k', 'b')}"
+        bounds = Query("bounds_by_key", by_key)
     starts = Query(
         "piece_starts",
         f"""SELECT {sql.names(columns)}, _valid_from, _valid_to FROM {rows} r

@@ -66,16 +66,14 @@ class Aggregate(Node):
             if dimension and (members := run.changed_keys(dimension.table, dimension.key)):
                 rows = KeySet(f"({sql.union(members)})").rows_in(dimension.table, dimension.key)
                 keys = f"(SELECT {quote(dimension.surrogate)} AS {quote(role.column)} FROM {rows} d)"
-                selects.append(
-                    f"SELECT {sql.names(fact.key)} FROM {fact} f WHERE {sql.among([role.column], 'f', keys)}"
-                )
+                has_changed_member = sql.among([role.column], "f", keys)
+                selects.append(f"SELECT {sql.names(fact.key)} FROM {fact} f WHERE {has_changed_member}")
         if run.is_stale(self) or not selects:
             return run.all_keys(self)
         if self.measures:
             return [KeySet()]
-        return [
-            KeySet(run.engine.work("keys", f"SELECT DISTINCT {self._own_key()} FROM ({sql.union(selects)}) f").name)
-        ]
+        facts = run.engine.work("keys", f"SELECT DISTINCT {self._own_key()} FROM ({sql.union(selects)}) f")
+        return [KeySet(facts.name)]
 
     def _own_key(self) -> str:
         return sql.aliased({own: quote(name, "f") for own, name in self.fact_key.items()})

@@ -47,10 +47,8 @@ class Bridge(Node):
         self.derivation = builder.build(self.table.name, builder.condition(declared.where))
         first = self.dimensions[self.first]
         self.is_backdated = declared.backdate and (first.declared.backdate or not first.versioned)
-        self.definition = builder.definition | {
-            "dimensions": phrase(*entries),
-            "backdate": str(self.is_backdated).lower(),
-        }
+        self.definition = builder.definition | {"dimensions": phrase(*entries)}
+        self.definition["backdate"] = str(self.is_backdated).lower()
 
     def inputs(self) -> Iterable[Table]:
         return [*self.derivation.tables, *(dimension.table for dimension in self.dimensions.values())]

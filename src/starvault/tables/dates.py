@@ -26,19 +26,8 @@ DATE |= {"month_name": "text", "day": "integer", "weekday": "integer", "day_name
 DATE |= {"iso_year": "integer", "iso_week": "integer", "is_weekend": "boolean"}
 FISCAL = {"fiscal_year": "integer", "fiscal_quarter": "integer", "fiscal_month": "integer"}
 HOLIDAY = {"is_holiday": "boolean", "holiday_name": "text"}
-MONTHS: tuple[str, ...] = (
-    "January",
-    "February",
-    "March",
-    "April",
-    "May",
-    "June",
-    "July",
-    "August",
-    "September",
-    "October",
-)
-MONTHS += ("November", "December")
+MONTHS: tuple[str, ...] = ("January", "February", "March", "April", "May", "June")
+MONTHS += ("July", "August", "September", "October", "November", "December")
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 EXPLAINED = lineage.fixed(
     date_key="yyyymmdd",
@@ -66,9 +55,8 @@ class Calendar(Node):
     def __init__(self, model: Model, name: str, declared: settings.Times, own: Types, place: YamlPath) -> None:
         self.model, self.name, self.own, self.key = model, name, own, (f"{name}_key",)
         self.description = declared.description
-        builder = Builder(
-            model, Origin(table=Table("mart", f"dim_{name}", own, self.key), key=self.key, columns=own), place
-        )
+        origin = Origin(table=Table("mart", f"dim_{name}", own, self.key), key=self.key, columns=own)
+        builder = Builder(model, origin, place)
         for attribute, entry in spelled_out(declared.attributes, settings.Value, place / "attributes").items():
             builder.add(attribute, builder.value(attribute, entry, place / "attributes" / attribute))
         self.table = Table("mart", f"dim_{name}", layout(place, own, types_of(builder.values)), self.key)
@@ -85,10 +73,9 @@ class Calendar(Node):
     def rows(self, run: Run, keys: KeySet) -> str:
         cells, rows = self.generated(run, keys)
         typed = sql.aliased({name: run.engine.cast(cells[name], kind) for name, kind in self.own.items()})
-        own = Query(
-            "calendar", f"SELECT {typed}, {MIN} AS _valid_from, {MAX} AS _valid_to FROM {rows} r", tuple(self.own)
-        )
-        return derive(run, self.derivation, KeySet(is_new=True), own, own.columns)
+        select = f"SELECT {typed}, {MIN} AS _valid_from, {MAX} AS _valid_to FROM {rows} r"
+        calendar = Query("calendar", select, tuple(self.own))
+        return derive(run, self.derivation, KeySet(is_new=True), calendar, calendar.columns)
 
     def match(self, run: Run, keys: KeySet) -> Match:
         return Match(keys._replace(condition=f"{self.key[0]} <> {UNKNOWN}").stored(self.table, (self.name,)))
@@ -102,9 +89,8 @@ class Calendar(Node):
         return Lineage(self.table, "calendar", self.grain, self.description, rules, (self.name,))
 
     def _unknown_member(self, run: Run) -> dict[str, str]:
-        cells = {
-            name: run.engine.cast(UNKNOWN if name in self.key else "NULL", kind) for name, kind in self.own.items()
-        }
+        cast = run.engine.cast
+        cells = {name: cast(UNKNOWN if name in self.key else "NULL", kind) for name, kind in self.own.items()}
         return cells | {name: values.default(run.engine, value) for name, value in self.derivation.values.items()}
 
 
@@ -156,9 +142,8 @@ class Dates(Calendar):
             ]
             day = f"make_date({part(key, 10000, 10000)}, {part(key, 100, 100)}, {part(key, 1, 100)})"
             others.append(f"SELECT {day} FROM {table} WHERE {key} BETWEEN 0 AND {FIRST_KEY - 1} OR {key} > {LAST_KEY}")
-        span = Query(
-            "span", f"SELECT min(_day) AS _first, max(_day) AS _last FROM {Query('bounds', sql.union(bounds))} b"
-        )
+        ends = Query("bounds", sql.union(bounds))
+        span = Query("span", f"SELECT min(_day) AS _first, max(_day) AS _last FROM {ends} b")
         series = f'SELECT {engine.days_between("_first", "_last")} AS "date" FROM {span} s'
         return Query("days", " UNION ".join([series, *others]))
 
@@ -222,10 +207,8 @@ def _names(locale: str | None) -> tuple[Sequence[str], Sequence[str]]:
     import babel
 
     known = babel.Locale.parse(locale)
-    months, days = (
-        [name for _, name in sorted(styles["stand-alone"]["wide"].items())] for styles in (known.months, known.days)
-    )
-    return months, days
+    months, days = known.months["stand-alone"]["wide"], known.days["stand-alone"]["wide"]
+    return [months[number] for number in sorted(months)], [days[number] for number in sorted(days)]
 
 
 def _check_locale_and_holidays(declared: settings.Dates, place: YamlPath) -> None:

@@ -47,13 +47,9 @@ class Dimension(Node):
     def __init__(self, model: Model, name: str, declared: settings.Dimension, place: YamlPath) -> None:
         if name in CALENDARS:
             raise place.error(f"`{name}` is built in. Set it up under `{name}s`, or give this dimension another name.")
-        self.model, self.name, self.declared, self.surrogate, self.description = (
-            model,
-            name,
-            declared,
-            f"{name}_key",
-            declared.description,
-        )
+        self.model, self.name, self.declared, self.description = model, name, declared, declared.description
+        self.surrogate = f"{name}_key"
+        self.is_real = f"NOT is_inferred AND {quote(self.surrogate)} <> {UNKNOWN}"  # the condition on a stored row
         origin, same_as = members_of(model, name)
         self.key, self.lifespan = origin.key, ("_since", "_until") if "_since" in origin.table.columns else ()
         builder = Builder(model, origin, place)
@@ -75,9 +71,8 @@ class Dimension(Node):
         ]
         where = builder.condition(declared.where)
         if declared.hub:
-            where = _while_a_satellite_has_a_row(
-                builder, satellites, same_as.origin if same_as else None, declared.where, where
-            )
+            masters = same_as.origin if same_as else None
+            where = _while_a_satellite_has_a_row(builder, satellites, masters, declared.where, where)
         key = {column: origin.columns[column] for column in origin.key}
         columns = layout(place, {self.surrogate: "integer"}, key, *attributes, INTERVAL, FLAGS)
         indexes = [(*origin.key, "valid_from"), ("is_inferred",), *(role.by for role in self.roles.values())]
@@ -174,9 +169,8 @@ class Dimension(Node):
         cells = {name: values.default(engine, value) for name, value in self.derivation.values.items()}
         for name, kind in self.scd.items():
             if kind in COMPANION:
-                cells[COMPANION[kind] + name] = (
-                    cells[name] if kind == 6 else engine.cast("NULL", self.table.columns[name])
-                )
+                null = engine.cast("NULL", self.table.columns[name])
+                cells[COMPANION[kind] + name] = cells[name] if kind == 6 else null
         cells |= self._unresolved(engine)
         return {name: cells[name] for name in self.attributes} | {"valid_from": MIN, "valid_to": MAX}
 
@@ -188,7 +182,7 @@ class Dimension(Node):
     def match(self, run: Run, keys: KeySet) -> Match:
         if keys.is_new and not self.inferred.exist(run):
             return Match(None, (*self.key, "valid_from"), ordinal=next(iter(self._ordinal(keys)), None))
-        stored = keys.rows_in(self.table, self.key, f"NOT is_inferred AND {quote(self.surrogate)} <> {UNKNOWN}")
+        stored = keys.rows_in(self.table, self.key, self.is_real)
         return self.by_start(stored, is_extended=keys.delta.is_extended and not self.derivation.lookups)
 
     def by_start(self, stored: str, *, is_extended: bool = False) -> Match:
@@ -224,9 +218,8 @@ class Dimension(Node):
         """Whether a member may have very many rows, as it does if each row of a one-to-many lookup starts one."""
         derivation = self.derivation
         expressions = [derivation.where, *(derivation.values[name].expression for name in self.versioned)]
-        return any(map(run.is_deep, derivation.tables)) or any(
-            expression.totals for expression in expressions if expression
-        )
+        has_totals = any(expression.totals for expression in expressions if expression)
+        return has_totals or any(map(run.is_deep, derivation.tables))
 
     def changed_members(self, run: Run, role: Role) -> list[str]:
         """Relations of the members whose rows changed, under the names that a role gives them."""
@@ -241,8 +234,7 @@ class Dimension(Node):
         return f"SELECT {sql.names(columns)} FROM {rows} r"
 
     def figures(self) -> tuple[object, dict[str, str]]:
-        real = f"NOT is_inferred AND {quote(self.surrogate)} <> {UNKNOWN}"
-        members = Query("members", f"SELECT DISTINCT {sql.names(self.key)} FROM {self.table} WHERE {real}")
+        members = Query("members", f"SELECT DISTINCT {sql.names(self.key)} FROM {self.table} WHERE {self.is_real}")
         return members, {"the number of members": "count(*)"}
 
     def describe(self) -> Lineage:

@@ -53,10 +53,13 @@ class Fact(Node):
         if bool(declared.source) == bool(declared.link):
             raise place.error("a fact needs either a `source` or a `link`.")
         self.name, self.declared, self.grain, self.description = name, declared, declared.grain, declared.description
-        self.link = link = _link(model, declared.link, place / "link") if declared.link else None
-        self.source = source = (
-            link.source if link else (place / "source").pick("source", declared.source or "", model.sources)
-        )
+        link: Link | None = None
+        if declared.link:
+            from starvault.tables import links
+
+            link = (place / "link").pick("link", declared.link, model.of(links.Link))
+        source = link.source if link else (place / "source").pick("source", declared.source or "", model.sources)
+        self.source, self.link = source, link
         known, self.keeps_deleted = source.origin.columns, declared.on_delete == "keep"
         self.at = source.settings.effective_at if link and declared.at in (None, "first_seen_at") else declared.at
         self._check(place)
@@ -173,9 +176,8 @@ class Fact(Node):
         """The table must now hold as many rows, with the same sums, as history gave."""
         totals = {"rows": "count(*)"}
         totals |= {name: f"sum({quote(name)})" for name in self.measures if is_exact_number(self.table.columns[name])}
-        sides = (
-            f"SELECT {side}, {sql.listed(totals.values())} FROM {rows} r" for side, rows in enumerate((derived, stored))
-        )
+        cells = sql.listed(totals.values())
+        sides = (f"SELECT {side}, {cells} FROM {rows} r" for side, rows in enumerate((derived, stored)))
         (_, *read), (_, *written) = sorted(run.engine.rows(sql.union(sides)), key=lambda row: row[0])
         for name, expected, actual in zip(totals, read, written, strict=True):
             run.reconcile(f"{self.table.label} {name}", expected, actual)
@@ -289,12 +291,6 @@ class KeyedFacts(Node):
                     SELECT 1 FROM {source.side_table} r
                     WHERE {sql.equal(source.key, "r", "j")} AND r._as_of = d.as_of)""",
         )
-
-
-def _link(model: Model, name: str, place: YamlPath) -> "Link":
-    from starvault.tables.links import Link
-
-    return place.pick("link", name, model.of(Link))
 
 
 def _on_link(name: str, declared: settings.Role, link: "Link | None") -> settings.Role:

@@ -69,9 +69,7 @@ class HubOrLink(Node):
     def __init__(self, model: Model, name: str) -> None:
         self.name, self.hk, self.is_numbered = name, f"{name}_hk", model.settings.vault.keys == "sequence"
         self.key_type = "integer" if self.is_numbered else "text"
-        self.hash = (
-            "_hash" if self.is_numbered else self.hk
-        )  # with sequence keys, a hash of its parts still finds a row
+        self.hash = "_hash" if self.is_numbered else self.hk  # with sequence keys, a hash still finds a row
         self.hashed: Types = {"_hash": "text"} if self.is_numbered else {}
         self.key = (self.hash,)
         self.keyed = "Sequence number for" if self.is_numbered else "MD5 of"
@@ -171,9 +169,7 @@ class Hub(HubOrLink):
         self.description = declared.description
         self.model, self.declared, self.business_key = model, declared, as_tuple(declared.key)
         check_names(self.business_key, place / "key")
-        self.reused_after = (
-            self._absence(declared.reused_after, place / "reused_after") if declared.reused_after else None
-        )
+        self.reused_after = self._absence(declared.reused_after, place / "reused_after")
         self.lifespan = ("_since", "_until") if self.reused_after else ()
         own = layout(place, {self.hk: self.key_type}, dict.fromkeys(self.business_key, "text"))
         hidden = self.hashed | dict.fromkeys(self.lifespan, "timestamp")
@@ -191,7 +187,9 @@ class Hub(HubOrLink):
             at = place / "from" / source
             self.add_feed(at.pick("source", source, model.sources), by, None, at)
 
-    def _absence(self, text: str, place: YamlPath) -> dt.timedelta:
+    def _absence(self, text: str | None, place: YamlPath) -> dt.timedelta | None:
+        if not text:
+            return None
         period = re.fullmatch(r"([1-9]\d{0,4}) *(hour|day|week)s?", text)
         if not period:
             raise place.error("write a number of hours, days or weeks, such as `365 days`.")
@@ -204,10 +202,8 @@ class Hub(HubOrLink):
         builder = Builder(self.model, source.origin, place)
         parts = builder.reference(as_tuple(by), ["text"] * len(self.business_key), place)
         owns = {part.expression and part.expression.column for part in parts} == set(source.key)
-        feed, name = (
-            Feed(source, parts, builder.condition(where), owns),
-            f"feed from {source.name} by {summaries(parts)}",
-        )
+        feed = Feed(source, parts, builder.condition(where), owns)
+        name = f"feed from {source.name} by {summaries(parts)}"
         condition = f" where {meaning(feed.where)}" if feed.where else ""
         self._feeds[name, condition], self.definition[name + condition] = feed, ""
         self.feeds = [feed for (name, where), feed in self._feeds.items() if not where or (name, "") not in self._feeds]
@@ -227,13 +223,11 @@ class Hub(HubOrLink):
         matching = f"(SELECT * FROM {present} j WHERE {condition})" if feed.where else present
         for name, part in parts.items():
             run.probe(f"the column {name} from {source}", part, matching)
-        named = Query(
-            f"keys_in_{source}", f"SELECT {sql.aliased(parts)}, _valid_from AS first_seen_at FROM {matching} j"
-        )
+        select = f"SELECT {sql.aliased(parts)}, _valid_from AS first_seen_at FROM {matching} j"
+        named = Query(f"keys_in_{source}", select)
         if not (feed.owns or self.reused_after):  # many rows name one key: hash it once
-            named = Query(
-                "distinct_keys", f"SELECT {key}, min(first_seen_at) AS first_seen_at FROM {named} n GROUP BY {key}"
-            )
+            select = f"SELECT {key}, min(first_seen_at) AS first_seen_at FROM {named} n GROUP BY {key}"
+            named = Query("distinct_keys", select)
         return Query(
             f"mentions_in_{source}",
             f"""SELECT n.*, {self._hashed(run)}, {engine.cast(engine.literal(source), "text")} AS record_source,
@@ -254,9 +248,8 @@ class Hub(HubOrLink):
         ]
         if not owned:
             return f"(SELECT m.*, {MIN} AS _since, {MAX} AS _until FROM {mentions} m)"
-        presence = Query(
-            "presence", sql.union(f"SELECT {self._hashed(run)}, _valid_from, _valid_to FROM {rows} o" for rows in owned)
-        )
+        selects = (f"SELECT {self._hashed(run)}, _valid_from, _valid_to FROM {rows} o" for rows in owned)
+        presence = Query("presence", sql.union(selects))
         lives = covered(keys.rows_in(presence, self.key), self.key, bridging=f"_reached + INTERVAL '{hours}' HOUR")
         window = KeyWindow(self.key)
         members = Query(

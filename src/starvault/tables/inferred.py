@@ -31,9 +31,7 @@ MANY_BEFORE = 10  # members with facts before their first row, from which on `ba
 class Moves:
     """What has happened to one dimension's rows in this run, as far as facts and inferred rows must know."""
 
-    vacated: list[str] = field(
-        default_factory=list
-    )  # selects of `_key`, `valid_from`, `valid_to`: times left uncovered
+    vacated: list[str] = field(default_factory=list)  # selects of `_key` and an interval that the row no longer covers
     affected: list[WorkTable] = field(default_factory=list)  # inferred rows whose member's real rows changed
     released: list[str] = field(default_factory=list)  # selects of `_key`: rows that lost a fact
     pending: WorkTable | None = None  # affected rows, until the real rows are written
@@ -66,9 +64,8 @@ class InferredRows(DimensionPart):
         return (fact.keyed for fact, _ in self.uses)
 
     def _may_exist(self, run: Run) -> bool:
-        return self.table.label not in run.created and bool(
-            self.uses or run.has_new_model or run.is_stale(self.dimension)
-        )
+        may_have_facts = bool(self.uses) or run.has_new_model or run.is_stale(self.dimension)
+        return may_have_facts and self.table.label not in run.created
 
     def exist(self, run: Run) -> bool:
         return self._may_exist(run) and bool(run.engine.rows(f"SELECT 1 FROM {self.table} WHERE is_inferred LIMIT 1"))
@@ -94,9 +91,8 @@ class InferredRows(DimensionPart):
     def _stands_in(self, row: str, others: object) -> str:
         """Whether one of `others` has the row's member, bounds and type 2 values, so that its facts can stay."""
         place = sql.equal([*self.key, "valid_from", "valid_to"], "o", row)
-        return (
-            f"EXISTS (SELECT 1 FROM {others} o WHERE {place} AND NOT {sql.differ(self.dimension.versioned, 'o', row)})"
-        )
+        differs = sql.differ(self.dimension.versioned, "o", row)
+        return f"EXISTS (SELECT 1 FROM {others} o WHERE {place} AND NOT {differs})"
 
     def give_way(self, run: Run, changes: Changes) -> list[WorkTable]:
         """Before real rows are written: remove each `missing` row whose facts all lie in one new row.
@@ -128,9 +124,8 @@ class InferredRows(DimensionPart):
             WHERE n.valid_from <= f._first AND f._last < n.valid_to""",
         )
         if successors:
-            writing.delete(
-                run, self.table, f"(SELECT _key AS {quote(dimension.surrogate)} FROM {successors})", successors.rows
-            )
+            replaced = f"(SELECT _key AS {quote(dimension.surrogate)} FROM {successors})"
+            writing.delete(run, self.table, replaced, successors.rows)
             others = f"SELECT * FROM {affected} s WHERE NOT {sql.among(['_key'], 's', successors.name)}"
             moves.pending, moves.has_changed = engine.work("affected", others), True
         return [successors]
@@ -150,11 +145,10 @@ class InferredRows(DimensionPart):
         affected, moves.pending = moves.pending, None
         if affected:
             is_same = self._stands_in("s", self._holes(run, affected))
-            outdated = run.engine.work(
-                "outdated", f"SELECT _key, valid_from, valid_to FROM {affected} s WHERE NOT {is_same}"
-            )
+            select = f"SELECT _key, valid_from, valid_to FROM {affected} s WHERE NOT {is_same}"
+            if outdated := run.engine.work("outdated", select):
+                moves.vacated.append(f"SELECT * FROM {outdated}")
             moves.affected.append(affected)
-            moves.vacated += [f"SELECT * FROM {outdated}"] if outdated else []
 
     def _unmatched(self, role: Role, facts: object) -> str:
         key = sql.aliased(dict(zip(self.key, map(quote, role.by), strict=True)))
@@ -178,10 +172,8 @@ class InferredRows(DimensionPart):
 
     def rows(self, run: Run, keys: KeySet) -> str:
         """The holes that already have their row, or in which a new fact lies."""
-        holes, needs = (
-            run.engine.work("holes", f"SELECT * FROM {self._holes(run, keys.relation)} h"),
-            self.moves(run).needs,
-        )
+        holes = run.engine.work("holes", f"SELECT * FROM {self._holes(run, keys.relation)} h")
+        needs = self.moves(run).needs
         conditions = [self._stands_in("h", keys.delta.before), *([self._with_a_fact(needs)] if needs else [])]
         used = sql.union(
             f"SELECT {sql.names(self.key)}, valid_from FROM {holes} h WHERE {condition}" for condition in conditions

@@ -58,9 +58,8 @@ class Link(HubOrLink):
         if declared.columns and source.mode != "append":
             raise (place / "columns").error("only a link on an append source has columns. Put them in a satellite.")
         known, self.event_key = source.origin.columns, source.key if source.mode == "append" else ()
-        carried = [
-            name for name in columns_of(declared.columns, known, place / "columns") if name not in self.event_key
-        ]
+        chosen = columns_of(declared.columns, known, place / "columns")
+        carried = [name for name in chosen if name not in self.event_key]
         self.copied = (*self.event_key, *carried)
         hubs = {f"{role}_hk": self.key_type for role in self.roles}
         copied = {column: known[column] for column in self.copied}
@@ -120,14 +119,9 @@ class Link(HubOrLink):
         if not (own and run.is_outdated(self) and changes.has("I") and changes.has("D")):
             return []
         was = sql.aliased({name: quote(f"_old_{name}") for name in (*own, "first_seen_at")})
-        new, old = (
-            f"""(SELECT r.*, row_number() OVER (PARTITION BY {sql.names(own)} ORDER BY first_seen_at, _hash) AS _rank
-                 FROM {rows} r)"""
-            for rows in (
-                changes.marked("I"),
-                f"(SELECT {was}, _hash, {quote(self.hk)} AS _key FROM {changes.marked('D')} c)",
-            )
-        )
+        deleted = f"(SELECT {was}, _hash, {quote(self.hk)} AS _key FROM {changes.marked('D')} c)"
+        rank = f"row_number() OVER (PARTITION BY {sql.names(own)} ORDER BY first_seen_at, _hash)"
+        new, old = (f"(SELECT r.*, {rank} AS _rank FROM {rows} r)" for rows in (changes.marked("I"), deleted))
         pairs = f"SELECT n._hash, o._key FROM {new} n JOIN {old} o ON {sql.equal([*own, '_rank'], 'n', 'o')}"
         return [run.engine.work("reused_keys", pairs)]
 
@@ -187,6 +181,5 @@ class Effectivity(Node):
 
     def describe(self) -> Lineage:
         link, grain = self.link, "interval in which a source held the link"
-        return self.lineage(
-            "effectivity", grain, lineage.copies(link.table, [link.hk]), joins={link.hk: link.table.label}
-        )
+        rules = lineage.copies(link.table, [link.hk])
+        return self.lineage("effectivity", grain, rules, joins={link.hk: link.table.label})

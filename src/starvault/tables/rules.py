@@ -30,12 +30,8 @@ def build(model: Model, entries: dict[str, settings.Rule], place: YamlPath) -> I
 
 class Rule(Versioned):
     def __init__(self, model: Model, name: str, declared: settings.Rule, place: YamlPath) -> None:
-        self.name, self.declared, self.is_view, self.description = (
-            name,
-            declared,
-            declared.virtual,
-            declared.description,
-        )
+        self.name, self.declared, self.description = name, declared, declared.description
+        self.is_view = declared.virtual
         self.satellite = satellite = (place / "satellite").pick("satellite", declared.satellite, model.of(Satellite))
         origin, earlier = satellite.origin, model.of(Versioned)  # type: ignore[type-abstract]
         builder = Builder(model, origin, place)

@@ -61,9 +61,8 @@ class Versioned(Node):
         run.memory[self] = stored
         # Where timelines were only extended, a stored version can only be closed.
         unchanged = (name for name in self.table.columns if name not in (*self.table.key, *CLOSING))
-        return Match(
-            stored, ignored=tuple(unchanged if keys.delta.is_extended else STAMPS), refreshed=("updated_run_id",)
-        )
+        ignored = tuple(unchanged if keys.delta.is_extended else STAMPS)
+        return Match(stored, ignored=ignored, refreshed=("updated_run_id",))
 
     def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
         if changes:
@@ -118,11 +117,10 @@ class Satellite(Versioned):
     def _states(self, run: Run, keys: KeySet) -> str:
         """The source's states for some of its keys, each with its parent's key."""
         parent, states = self.parent, own_states(self.derivation, keys, "_delivery_id", "_row")
-        states = (
-            parent.with_link_key(run, states)
-            if isinstance(parent, Link)
-            else parent.with_hub_key(run, states, self.by, parent.hk)
-        )
+        if isinstance(parent, Link):
+            states = parent.with_link_key(run, states)
+        else:
+            states = parent.with_hub_key(run, states, self.by, parent.hk)
         derived = derive(run, self.derivation, keys, states, (parent.hk, "_delivery_id", "_row"))
         source = run.engine.cast(run.engine.literal(self.source.name), "text")
         provenance = f"{source} AS record_source, _delivery_id AS delivery_id, _row AS source_row"
@@ -137,9 +135,8 @@ class Satellite(Versioned):
                 parents = states = run.engine.work("states", f"SELECT * FROM {states} s").name
             if keys.relation and before and not keys.delta.is_extended:
                 key, earlier = sql.names(self.key), self._states(run, keys._replace(delta=Delta(rows=before)))
-                parents = run.engine.work(
-                    "parents", f"SELECT {key} FROM {states} s UNION SELECT {key} FROM {earlier} s"
-                ).name
+                both = f"SELECT {key} FROM {states} s UNION SELECT {key} FROM {earlier} s"
+                parents = run.engine.work("parents", both).name
             key_sets.append(keys._replace(relation=parents, delta=keys.delta._replace(rows=states)))
         return key_sets
 

@@ -49,15 +49,9 @@ class View(Node):
         return self.place.blamed()
 
     def describe(self) -> Lineage:
-        view, bare = (
-            bound_views(self.model.settings.views, self.model.tables().values())[self.table.label],
-            self.query.replace('"', ""),
-        )
-        reads = [
-            label
-            for label in self.model.owners()
-            if re.search(rf"(?<!\w){re.escape(label)}(?!\w)", bare, re.IGNORECASE)
-        ]
+        view = bound_views(self.model.settings.views, self.model.tables().values())[self.table.label]
+        unquoted = self.query.replace('"', "")
+        reads = [label for label in self.model.owners() if re.search(rf"(?i)(?<!\w){re.escape(label)}(?!\w)", unquoted)]
         rules = dict.fromkeys(view.columns, ColumnRule("From the view's query"))
         return Lineage(view, "view", "The rows of a query.", "", rules, notes=[self.query.strip()], also_reads=reads)
 
