@@ -52,15 +52,15 @@ def watched(monkeypatch):
         if any(keys.delta.is_extended and keys.delta.before for keys in key_sets):
             taken.add("timelines that were only extended")
 
-    def points(_, *__, deep):
-        if deep:
+    def points(_, *__, long_history):
+        if long_history:
             taken.add("facts on keys of many versions")
 
     def staging(_, own, source, deliveries):
         if own._ahead.keys() & deliveries:
             taken.add("a file read ahead")
 
-    monkeypatch.setattr(history, "DEEP", 2)
+    monkeypatch.setattr(history, "MANY_VERSIONS", 2)
     monkeypatch.setattr(reader, "WORTH_A_THREAD", 0)
     watch(Reader, "stage", staging)
     watch(journal, "rewrite", extension)

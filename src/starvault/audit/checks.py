@@ -1,4 +1,4 @@
-"""Holds a source value against a target value, within tolerances."""
+"""Compares a source value with a target value, within tolerances."""
 
 import datetime as dt
 import decimal

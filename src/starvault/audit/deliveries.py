@@ -36,10 +36,10 @@ class Delivery(msgspec.Struct, eq=False, kw_only=True):
     is_plain: bool = False  # no value's reading depended on the rest of its column
     archive_path: str = ""
     archive_checksum: str = ""  # differs from `checksum` after an erasure
-    archive_stamp: str = ""
-    reading: str = ""
+    archive_stamp: str = ""  # changes whenever the archived file does
+    reading: str = ""  # its `ReadOptions`, as JSON
     written_as_of: dt.datetime  # before the source's time zone is applied; part of its identity
-    read_at: dt.datetime  # the last instant that it speaks of: the end of its local day, or else its as-of
+    read_at: dt.datetime  # the last instant that it covers: the end of its local day, or else its as-of
     mode: str  # how it was delivered. An extraction is a `snapshot` if it holds every row
     is_extraction: bool = False
     control: str = "{}"  # the control columns by which history last read it

@@ -65,7 +65,7 @@ class Extractions:
 
     def _extract(self, run: Run, marks: Watermarks, connection: str, *, is_last: bool) -> None:
         """One connection's sources and checks see one instant."""
-        extractions = [own for own in self._extractions if own.source.settings.connection == connection]
+        extractions = [other for other in self._extractions if other.source.settings.connection == connection]
         queries = checks.remote_queries(run, self.session.project, connection)
         for extraction in self._each(extractions):
             extraction.prepare()
@@ -84,17 +84,17 @@ class Extractions:
         self.connections.release()
 
     def _revise_history(self, run: Run, extraction: Extraction) -> None:
-        source, fresh = extraction.source, list(extraction.landed)
+        source, new = extraction.source, list(extraction.landed)
         replaced = [delivery for delivery in extraction.loaded if delivery.status == "replaced"]
-        in_force = deliveries.in_force([*extraction.loaded, *fresh])
-        revision = Revision(source, in_force, list(fresh), replaced, is_first=not extraction.loaded)
+        in_force = deliveries.in_force([*extraction.loaded, *new])
+        revision = Revision(source, in_force, list(new), replaced, is_first=not extraction.loaded)
         try:
             history.revise(run, self.session.reader(extraction.landed), revision)
         except RefusedFile as refusal:
             raise extraction.refusal_by_key(refusal) from None
-        deliveries.record(run.engine, fresh, replaced)
+        deliveries.record(run.engine, new, replaced)
         corrected = {delivery.file_name for delivery in replaced}
-        for delivery in fresh:
+        for delivery in new:
             outcome = "correction" if delivery.file_name in corrected else "loaded"
             run.report.files.append(FileOutcome(delivery.file_name, outcome, source.name, delivery.as_of))
         if not extraction.loaded:
@@ -119,7 +119,7 @@ class Extractions:
             self.connections.release()
         return source is not None
 
-    def put_away(self) -> None:
+    def archive_files(self) -> None:
         """Archive the files before the commit: they exist nowhere else, and one that no delivery names does no harm."""
         for extraction in self._extractions:
             for delivery, path in extraction.landed.items():

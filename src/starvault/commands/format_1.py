@@ -122,9 +122,10 @@ class Upgrade:
             file.read_at = max(file.as_of, as_of.last_instant(reading.timezone))
         return file
 
-    def _convert_files(self, source: Source, own: list[Delivery]) -> None:
-        paths = {file: path for file in own if file.status != "undone" and (path := archive.find(self.folders, file))}
-        loaded = [file for file in own if file.status == "loaded"]
+    def _convert_files(self, source: Source, of_source: list[Delivery]) -> None:
+        kept = [file for file in of_source if file.status != "undone"]
+        paths = {file: path for file in kept if (path := archive.find(self.folders, file))}
+        loaded = [file for file in of_source if file.status == "loaded"]
         self._kept |= {file.delivery_id for file in loaded if file not in paths}
         self._vouch({file: paths[file] for file in loaded if file in paths})
         for file, path in paths.items():
@@ -132,7 +133,7 @@ class Upgrade:
                 classifier.describe_archived(file, path)
         lost = {file.as_of for file in loaded if file.delivery_id in self._kept and source.mode == "snapshot"}
         self._kept |= {file.delivery_id for file in loaded if file.as_of in lost}
-        landed = [file for file in own if not file.is_extraction]
+        landed = [file for file in of_source if not file.is_extraction]
         repeats = list(self._repeats(landed))
         self.records += repeats
         groups: defaultdict[dt.datetime, list[Delivery]] = defaultdict(list)
@@ -149,7 +150,7 @@ class Upgrade:
                 settle(source, in_force)
 
     def _vouch(self, paths: Mapping[Delivery, Path]) -> None:
-        """A file that a new guard refuses stays in force, with a warning."""
+        """A file that a new guard refuses stays in force, with a warning. It is marked `is_vouched` to skip guards."""
         limit = self.engine.options.memory_limit
         by_name = {file.archive_path: file for file in paths}
 
@@ -166,14 +167,14 @@ class Upgrade:
                 self._kept.add(file.delivery_id)
             self.warnings.append(_would_be_refused(refusal))
 
-    def _repeats(self, own: Sequence[Delivery]) -> Iterator[Delivery]:
+    def _repeats(self, of_source: Sequence[Delivery]) -> Iterator[Delivery]:
         """Format 1 archived a repeat under another name beside its twin, and did not record it."""
         recorded = {self.folders.archive / file.archive_path for file in self.records}
         originals: defaultdict[Path, dict[str, Delivery]] = defaultdict(dict)
-        for file in (file for file in own if file.status == "loaded"):
+        for file in (file for file in of_source if file.status == "loaded"):
             source, moment = file.archive_path.split("/")[:2]
             originals[self.folders.archive / source / re.sub(r"_v\d+$", "", moment)][file.checksum] = file
-        names = {(file.as_of, file.file_name) for file in own}
+        names = {(file.as_of, file.file_name) for file in of_source}
         for folder, by_checksum in originals.items():
             for path in sorted(path for path in folder.rglob("*") if path not in recorded and path.is_file()):
                 original, name = by_checksum.get(checksum_of(path)), path.relative_to(folder).as_posix()
@@ -251,9 +252,10 @@ class Upgrade:
     def to_read(self, again: list[Delivery]) -> list[Delivery]:
         return [file for file in again if file.delivery_id not in self._kept]
 
-    def under_former_as_of(self, own: Sequence[Delivery]) -> list[Delivery]:
+    def under_former_as_of(self, of_source: Sequence[Delivery]) -> list[Delivery]:
         """The deliveries as their stored rows know them, where their names now give another as-of."""
-        return [replace(old, as_of=self._redated[old.delivery_id]) for old in own if old.delivery_id in self._redated]
+        redated = self._redated
+        return [replace(old, as_of=redated[old.delivery_id]) for old in of_source if old.delivery_id in redated]
 
     def warn(self, run: Run, reader: Reader, source: Source, in_force: Sequence[Delivery]) -> None:
         """Of what today's guards have against the files in force."""

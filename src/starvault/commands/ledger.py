@@ -44,7 +44,7 @@ class SourceRecord(msgspec.Struct):
     readings: list[str]  # each delivery's `reading` is a position in this list
     deliveries: list[Delivery]
 
-    def substance(self) -> object:
+    def essentials(self) -> object:
         """Without what a reading merely observes, such as counts of rows."""
         files = [(file.delivery_id, file.status, file.archive_checksum, file.reading) for file in self.deliveries]
         return self.shapes, self.erasures, self.readings, files
@@ -104,7 +104,7 @@ class Ledger:
         has_sources = self.head is not None and self.head.sources == sources_of(shapes)
         records = ((path, msgspec.json.decode(files[path], type=SourceRecord)) for path in files if path != HEAD)
         return has_sources and all(
-            (self.folder / path).exists() and self._read(path, SourceRecord).substance() == record.substance()
+            (self.folder / path).exists() and self._read(path, SourceRecord).essentials() == record.essentials()
             for path, record in records
         )
 
@@ -143,7 +143,7 @@ def unrecorded_files(folder: Path, known: Sequence[Delivery]) -> list[Location]:
     return sorted((file for file in files - recorded if file.stamp() and file.checksum() not in checksums), key=str)
 
 
-def shapes_of(records: Mapping[str, SourceRecord]) -> TableStates:
+def table_states_of(records: Mapping[str, SourceRecord]) -> TableStates:
     return {shape.table.label: shape for record in records.values() for shape in record.shapes}
 
 

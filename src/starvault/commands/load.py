@@ -63,7 +63,7 @@ class Request(NamedTuple):
 
 def load(session: Session, request: Request) -> None:
     if request.rehearse:  # a plan shows every change of the model, but a load applies only those that lose nothing
-        session.carried.warnings += filter(None, [emptied_by_migration(session)])
+        session.base_report.warnings += filter(None, [emptied_by_migration(session)])
     else:
         session.refuse_pending_changes(additions_too=False)
         upgrade(session)
@@ -98,10 +98,10 @@ def _attempt(
             deliveries.record(run.engine, list(batch.landed), changed)
             extracted = extractions and extractions.take(run, session.next_delivery_id + len(batch.landed))
         session.derive(run)
-        if batch.landed or extracted or run.stale:
+        if batch.landed or extracted or run.rebuilding:
             checks.run_declared(run, session.project)
         if extractions and not request.rehearse:
-            extractions.put_away()
+            extractions.archive_files()
     return archiving
 
 
@@ -148,7 +148,7 @@ class _Arrivals:
             self.skipped.append(FileOutcome(file.name, "unmatched", reason="no source's `files` match it"))
             if file.is_broken_link:
                 warning = f"{file.name} is a link to something that is not there, so files may go unseen."
-                session.carried.warnings.append(warning)
+                session.base_report.warnings.append(warning)
         ready = self._ready([file for file in landed if file.sources], request.is_ready)
         self.files = {file.name: file for file in ready}
         self.refused: dict[Landed, str] = {}  # these go to rejected/
@@ -192,10 +192,10 @@ class _Arrivals:
         report.files = self.skipped + [
             FileOutcome(file.name, "refused", file.sources[0], reason=why) for file, why in left_out.items()
         ]
-        for name, own in waiting.items():
+        for name, of_source in waiting.items():
             source, reading = self.sources[name], session.model.readings[name]
             classifier = DeliveryClassifier(source, reading, known, self.folders, self.contents, self._options)
-            classifier.classify(own, session.next_delivery_id + len(batch.landed))
+            classifier.classify(of_source, session.next_delivery_id + len(batch.landed))
             for delivery, file in classifier.new.items():
                 delivery.run_id, batch.landed[delivery] = report.run_id, file.path
             self._dumps |= {file: (name, time) for file, time in classifier.written_as_of.items()}
@@ -214,8 +214,8 @@ class _Arrivals:
         refuse_all(
             refusal
             for name in dict.fromkeys(delivery.source for delivery in batch.landed)
-            for own in [in_force(delivery for delivery in batch.deliveries if delivery.source == name)]
-            for refusal in refusals(reader, self.sources[name], own, batch.landed)
+            for of_source in [in_force(delivery for delivery in batch.deliveries if delivery.source == name)]
+            for refusal in refusals(reader, self.sources[name], of_source, batch.landed)
         )
 
     def replace_dumps(self, error: RefusedFile) -> bool:

@@ -16,7 +16,7 @@ def migrate(session: Session) -> None:
         raise StarvaultError(problem)
     with session.run() as run:
         _apply_model(session, run)
-        if run.stale:
+        if run.rebuilding:
             checks.run_declared(run, session.project)
 
 
@@ -58,7 +58,8 @@ def upgrade(session: Session, *, rehearse: bool = False) -> None:
         return
     session.refuse_pending_changes(additions_too=False)
     command = session.report
-    session.report = session.carried = Report(command="upgrade", run_id=command.run_id, started_at=command.started_at)
+    session.report = Report(command="upgrade", run_id=command.run_id, started_at=command.started_at)
+    session.base_report = session.report
     session.upgrade.must_keep_rows = True
     try:
         with session.run(rehearse=rehearse) as run:

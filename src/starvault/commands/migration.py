@@ -169,13 +169,13 @@ class Migration:
             self._create_views(run, self._kept_views())
             state.save({"shapes": self.wanted})
         readers, earlier = self.model.settings.readers, state.get("readers", list[str], [])
-        own = [entry.table for entry in self.wanted.values() if entry.table.schema == "mart"]
-        if self.is_upgrade and (closed := run.engine.revoke_schema("mart", earlier, own)):
+        mart = [entry.table for entry in self.wanted.values() if entry.table.schema == "mart"]
+        if self.is_upgrade and (closed := run.engine.revoke_schema("mart", earlier, mart)):
             run.report.warnings.append(
                 f"`readers` can no longer read {', '.join(closed)}, which starvault did not make."
                 " Grant that yourself if they should."
             )
-        run.engine.grant_select(own, readers, [role for role in earlier if role not in readers])
+        run.engine.grant_select(mart, readers, [role for role in earlier if role not in readers])
         if readers != earlier:
             state.save({"readers": readers})
 

@@ -83,7 +83,7 @@ def carry_over(run: Run, stored: TableStates, rename: Rename) -> None:
             engine.tune(new, engine.recreate(old, new, f"SELECT {cells} FROM {old}"))
             if old.label in run.last_keys:
                 run.last_keys[new.label] = max(run.last_keys[old.label], run.last_keys.get(new.label, 0))
-            run.deep |= {new.label} if old.label in run.deep else set()
+            run.long_histories |= {new.label} if old.label in run.long_histories else set()
     if rename.section == "dimensions":
         _relabel(run, tables.INFERRED, "dimension", rename)
     if rename.section == "sources":
@@ -95,8 +95,8 @@ def _relabel(run: Run, table: Table, column: str, rename: Rename) -> None:
     engine = run.engine
     cells = {name: sql.quote(name) for name in table.columns}
     cells[column] = engine.cast(engine.literal(rename.new), "text")
-    own = f"{sql.quote(column)} = {engine.literal(rename.old)}"
-    if rows := engine.work("relabelled", f"SELECT {sql.aliased(cells)} FROM {table} WHERE {own}"):
+    has_old_name = f"{sql.quote(column)} = {engine.literal(rename.old)}"
+    if rows := engine.work("relabelled", f"SELECT {sql.aliased(cells)} FROM {table} WHERE {has_old_name}"):
         engine.delete(table, engine.values([(rename.old,)], {column: "text"}), (column,))
         engine.delete(table, rows.name, table.key)  # of something that had the new name before
         engine.insert(table, rows.name)

@@ -27,30 +27,35 @@ def revise_history(
         delivery.withdrawn_run_id = None if delivery.status == "loaded" else run.id
     with reader.reading_ahead(list(run.model.sources.values())):
         for name, source in session.sources.items():
-            own = [delivery for delivery in deliveries if delivery.source == name]
-            read = _revise(session, run, reader, source, own, before)
+            of_source = [delivery for delivery in deliveries if delivery.source == name]
+            read = _revise(session, run, reader, source, of_source, before)
             changed += (delivery for delivery in read if delivery in before)
     return changed
 
 
 def _revise(
-    session: Session, run: Run, reader: Reader, source: Source, own: list[Delivery], before: Mapping[Delivery, str]
+    session: Session,
+    run: Run,
+    reader: Reader,
+    source: Source,
+    of_source: list[Delivery],
+    before: Mapping[Delivery, str],
 ) -> list[Delivery]:
     """Gives the deliveries that were read."""
-    migration, loaded = session.migration, in_force(own)
+    migration, loaded = session.migration, in_force(of_source)
     staying = [delivery for delivery in loaded if before.get(delivery) == "loaded"]
-    gone = [delivery for delivery in own if before.get(delivery) == "loaded" and delivery.status != "loaded"]
+    gone = [delivery for delivery in of_source if before.get(delivery) == "loaded" and delivery.status != "loaded"]
     again = []
     if source.name in migration.replays:
         again = staying if migration.replays[source.name] else _still_archived(run, reader, source, staying)
     if upgrade := session.upgrade:
         again = again if migration.replays.get(source.name) else upgrade.to_read(again)
-        gone += upgrade.under_former_as_of([delivery for delivery in own if before.get(delivery) == "loaded"])
+        gone += upgrade.under_former_as_of([delivery for delivery in of_source if before.get(delivery) == "loaded"])
     untouched = set(staying) - set(again)
-    fresh = [delivery for delivery in loaded if delivery not in untouched]
-    if not (fresh or gone or (source.name in migration.revised and loaded)):
+    to_read = [delivery for delivery in loaded if delivery not in untouched]
+    if not (to_read or gone or (source.name in migration.revised and loaded)):
         return []
-    for delivery in (delivery for delivery in fresh if delivery in before and source.name in run.model.readings):
+    for delivery in (delivery for delivery in to_read if delivery in before and source.name in run.model.readings):
         delivery.reading = encoded(_updated(delivery.settings(), run.model.readings[source.name]))
     is_first = not untouched and (bool(again) or not gone)
     if upgrade and again and not migration.replays.get(source.name):  # so that a plan shows just the rows that change
@@ -58,7 +63,7 @@ def _revise(
     if again and is_first:
         for table in (source.table, *side_tables(source)):
             run.engine.recreate(table, table)
-    revision = Revision(source, loaded, fresh, gone, is_first)
+    revision = Revision(source, loaded, to_read, gone, is_first)
     if source.name in migration.rejudged and not is_first:
         keys = f"SELECT DISTINCT {sql.names(source.origin.key)} FROM {source.table}"
         revision = revision._replace(revisited=run.engine.work("keys", keys).name)
@@ -66,7 +71,7 @@ def _revise(
     history.revise(run, reader, revision)
     if upgrade:
         upgrade.warn(run, reader, source, loaded)
-    return revision.fresh
+    return revision.to_read
 
 
 def _still_archived(run: Run, reader: Reader, source: Source, deliveries: list[Delivery]) -> list[Delivery]:

@@ -1,4 +1,4 @@
-"""Holds the warehouse for one command, and runs its work as one recorded transaction."""
+"""Locks the warehouse for one command, and runs its work as one recorded transaction."""
 
 import glob
 import os
@@ -15,7 +15,7 @@ from starvault.audit.report import Report
 from starvault.audit.state import FORMAT_VERSION, State
 from starvault.audit.tables import DELIVERIES
 from starvault.commands import hooks, renaming
-from starvault.commands.ledger import Ledger, Position, SourceRecord, shapes_of, sources_of, unrecorded_files
+from starvault.commands.ledger import Ledger, Position, SourceRecord, sources_of, table_states_of, unrecorded_files
 from starvault.commands.migration import Migration
 from starvault.commands.project import Project
 from starvault.commands.table_states import TableStates, retired_source
@@ -36,17 +36,17 @@ DELIVERED = ("loaded", "correction", "repeat", "undone")  # what can change a so
 
 class Session:
     def __init__(
-        self, project: Project, engine: Engine, blank: Report, progress: Progress, drop: tuple[str, ...]
+        self, project: Project, engine: Engine, outcome: Report, progress: Progress, drop: tuple[str, ...]
     ) -> None:
         self.project, self.engine, self.progress, self.folders = project, engine, progress, project.folders
-        self.report, self.drop = blank, drop
+        self.report, self.drop = outcome, drop
         self.allow_future = False
         self.failure: TableFailed | None = None  # while the command is repeated to find its column
-        self.carried = Report(command="", run_id=0, started_at=blank.started_at)  # from an upgrade before the command
+        self.base_report = Report(command="", run_id=0, started_at=outcome.started_at)  # each attempt starts from it
         self.read_warehouse()
 
     def read_warehouse(self) -> None:
-        """Hold the warehouse against its archive and against the model."""
+        """Read the warehouse's state, and compare it with its archive and with the model."""
         project, command = self.project, self.report.command
         self.state, self.ledger = State(self.engine), Ledger(self.folders.archive)
         self.position: Position = self.state.get("position", Position, Position())
@@ -79,7 +79,7 @@ class Session:
                 " `archive` of its own."
             )
         project, records = self.project, self.ledger.sources()
-        entries = shapes_of(records)
+        entries = table_states_of(records)
         renames = list(renaming.pending(entries, project.settings, project.place))
         names = {rename.old: rename.new for rename in renames}
         for name, record in records.items():
@@ -143,10 +143,10 @@ class Session:
 
     def clear_report(self) -> None:
         """Before an attempt."""
-        report, carried = self.report, self.carried
+        report, initial = self.report, self.base_report
         report.steps, report.checks = [], []
-        report.notes, report.warnings = list(carried.notes), list(carried.warnings)
-        report.model_changes = list(carried.model_changes)
+        report.notes, report.warnings = list(initial.notes), list(initial.warnings)
+        report.model_changes = list(initial.model_changes)
 
     def rewind(self, name: str) -> None:
         """After history lost rows or values of a source: set its watermarks back."""
@@ -171,13 +171,13 @@ class Session:
         """Bring the tables to the model's layout, let the caller revise history, and record the run."""
         run = Run(self.engine, self.model, self.report, self.state.get("last_keys", dict[str, int], {}), self.progress)
         run.failure = self.failure
-        run.deep = self.state.get("deep", set[str], set())
+        run.long_histories = self.state.get("deep", set[str], set())
         with self.engine.transaction(rehearse=rehearse):
             self._begin(run)
             yield run
             if run.id % TIDY_EVERY == 0:
                 self.engine.tidy()
-            self.state.save({"last_keys": run.last_keys, "erased": self.erased, "deep": sorted(run.deep)})
+            self.state.save({"last_keys": run.last_keys, "erased": self.erased, "deep": sorted(run.long_histories)})
             if self.project.has_databases:
                 self.state.save({"reflected": self.project.connections.in_use})
             entry = {} if rehearse else self._ledger_entry()
@@ -263,11 +263,11 @@ def session(
     project: Project, command: str, progress: Progress, *, recorded: bool = True, drop: tuple[str, ...] = ()
 ) -> Iterator[Session]:
     """A failure is recorded in audit.runs. The hook hears of it, or of warnings, once the warehouse is free again."""
-    blank = Report(command=command, run_id=0, started_at=checks.now())
+    outcome = Report(command=command, run_id=0, started_at=checks.now())
     try:
         project.validate()
         with project.open(write=True) as engine:
-            opened = Session(project, engine, blank, progress, drop)
+            opened = Session(project, engine, outcome, progress, drop)
             try:
                 yield opened
             except BaseException as error:
@@ -280,7 +280,7 @@ def session(
                 erase.finish(opened)
     except StarvaultError as error:
         if recorded:
-            hooks.tell(project, blank, error)
+            hooks.tell(project, outcome, error)
         raise
-    if recorded and (blank.warnings or blank.refused):
-        hooks.tell(project, blank)
+    if recorded and (outcome.warnings or outcome.refused):
+        hooks.tell(project, outcome)

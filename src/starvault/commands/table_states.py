@@ -17,6 +17,8 @@ from starvault.runner.graph import Model
 
 
 class TableState(Struct, frozen=True, omit_defaults=True):
+    """Of the kinds, `aside` is a journal's side table, `erased` its erased keys, and `memo` cached Python results."""
+
     table: Table
     kind: Literal["journal", "aside", "erased", "derived", "memo", "rule view", "view"]
     definition: Definition = {}
@@ -60,8 +62,8 @@ def wanted_tables(model: Model, mixed: Container[str] = ()) -> TableStates:
 
 
 def source_columns(entry: TableState) -> Types:
-    own = JOURNAL | BY_MODE["snapshot"] | MIXED
-    return {name: kind for name, kind in entry.table.columns.items() if name not in own}
+    system = JOURNAL | BY_MODE["snapshot"] | MIXED
+    return {name: kind for name, kind in entry.table.columns.items() if name not in system}
 
 
 def kept_columns(stored: Mapping[str, TableState], drop: tuple[str, ...]) -> dict[str, Types]:

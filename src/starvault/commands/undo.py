@@ -19,8 +19,8 @@ def undo(session: Session, name: str, as_of: AsOf | None) -> None:
     known = session.deliveries(*session.model.sources)
     before = session.statuses(known)
     delivery = _named(name, as_of, [other for other in known if not other.is_withdrawn])
-    own = [other for other in known if other.source == delivery.source]
-    same_time = [other for other in own if other.written_as_of == delivery.written_as_of]
+    files = [other for other in known if other.source == delivery.source]
+    same_time = [other for other in files if other.written_as_of == delivery.written_as_of]
     repeats = [other for other in same_time if other.status == "repeat" and repeat_key(other) == repeat_key(delivery)]
     withdrawn = [delivery] if delivery.status == "repeat" else [delivery, *repeats]
     for file in withdrawn:
@@ -28,11 +28,11 @@ def undo(session: Session, name: str, as_of: AsOf | None) -> None:
         if archive.locate(session.folders, file) == left:  # or the next load would take it again
             left.move_to(session.folders.in_archive(file.archive_path))
         file.status = "undone"
-    successors = [other for file in withdrawn for other in _bring_back(file, own)]
+    successors = [other for file in withdrawn for other in _bring_back(file, files)]
     for time in {other.written_as_of for other in (delivery, *successors)}:
-        if in_force := [other for other in own if other.written_as_of == time and not other.is_withdrawn]:
+        if in_force := [other for other in files if other.written_as_of == time and not other.is_withdrawn]:
             settle(session.model.sources[delivery.source], in_force)
-    for file in (other for other in own if other.status != before[other]):
+    for file in (other for other in files if other.status != before[other]):
         reason = {"loaded": "it is in force again", "waiting": "its dump now lacks a part"}.get(file.status)
         session.report.files.append(FileOutcome(file.file_name, file.status, file.source, file.as_of, reason))
     with session.run() as run:
@@ -53,18 +53,18 @@ def undo(session: Session, name: str, as_of: AsOf | None) -> None:
         session.derive(run)
 
 
-def _bring_back(correction: Delivery, own: list[Delivery]) -> list[Delivery]:
+def _bring_back(correction: Delivery, files: list[Delivery]) -> list[Delivery]:
     """Revive the files that a correction replaced, and give them.
 
     If a second version of a dump had several files, the first comes back when the last of those is undone.
     """
-    same_time = [other for other in own if other.written_as_of == correction.written_as_of]
+    same_time = [other for other in files if other.written_as_of == correction.written_as_of]
     in_force = {other.file_name: other for other in same_time if not other.is_withdrawn}
-    replaced = [other for other in own if other.status == "replaced" and other.replaced_by == correction.delivery_id]
+    replaced = [other for other in files if other.status == "replaced" and other.replaced_by == correction.delivery_id]
     same_run = [file for file in same_time if file.run_id == correction.run_id]
     together = {file.delivery_id: file.file_name.removesuffix(".gz") for file in same_run}
     is_second_version = any(
-        old.file_name.removesuffix(".gz") != together[old.replaced_by] for old in own if old.replaced_by in together
+        old.file_name.removesuffix(".gz") != together[old.replaced_by] for old in files if old.replaced_by in together
     )
     sibling = next((other for other in in_force.values() if other.run_id == correction.run_id), None)
     for old in replaced:

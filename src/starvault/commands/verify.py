@@ -28,9 +28,9 @@ def verify(session: Session, *, against_archive: bool, against_source: bool = Fa
         ]
         if not problems:  # deriving again relies on the invariants
             for source in run.model.sources.values() if against_archive else ():
-                own = [delivery for delivery in known if delivery.source == source.name]
+                of_source = [delivery for delivery in known if delivery.source == source.name]
                 run.replayed.add(source.name)
-                history.revise(run, session.reader(), Revision(source, own, list(own), [], is_first=False))
+                history.revise(run, session.reader(), Revision(source, of_source, list(of_source), [], is_first=False))
             run.redefined |= set(run.model.tables())
             session.derive(run)
             problems = [
@@ -63,9 +63,9 @@ def _invariants(run: Run, known: Sequence[Delivery]) -> Iterator[tuple[str, str,
         yield from _of_history(run, source, [delivery for delivery in known if delivery.source == source.name])
 
 
-def _of_history(run: Run, source: Source, own: Sequence[Delivery]) -> Iterator[tuple[str, str, str]]:
+def _of_history(run: Run, source: Source, of_source: Sequence[Delivery]) -> Iterator[tuple[str, str, str]]:
     table, label = source.table, source.table.label
-    in_force = run.engine.values([(delivery.delivery_id,) for delivery in own], {"_delivery_id": "integer"})
+    in_force = run.engine.values([(delivery.delivery_id,) for delivery in of_source], {"_delivery_id": "integer"})
     orphans = f"SELECT count(*) FROM {table} j WHERE NOT {sql.among(['_delivery_id'], 'j', in_force)}"
     yield label, "rows come from no delivery in force", orphans
     following = f"lead(_valid_from) OVER (PARTITION BY {sql.names(source.origin.key)} ORDER BY _valid_from, _valid_to)"
@@ -75,9 +75,9 @@ def _of_history(run: Run, source: Source, own: Sequence[Delivery]) -> Iterator[t
         return
     if source.mode != "snapshot":
         stored = " + ".join(f"(SELECT count(*) FROM {rows})" for rows in (table, *side_tables(source)))
-        read = sum(delivery.rows_kept for delivery in own)
+        read = sum(delivery.rows_kept for delivery in of_source)
         yield label, "rows more or fewer than were read", f"SELECT abs({stored} - {read})"
-    elif last := [delivery for delivery in own if delivery.as_of == own[-1].as_of]:
+    elif last := [delivery for delivery in of_source if delivery.as_of == of_source[-1].as_of]:
         alive = f"SELECT count(*) AS n FROM {table} WHERE _op <> 'D' AND _next_as_of = {MAX}"
         rejected = f"SELECT count(*) FROM {source.side_table} WHERE _as_of = {run.engine.literal(last[0].as_of)}"
         low = sum(delivery.rows_kept for delivery in last)

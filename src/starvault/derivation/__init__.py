@@ -23,7 +23,7 @@ from starvault.runner.run import Run
 from starvault.sql import Query
 
 
-def own_states(derivation: Derivation, keys: KeySet, *extra: str) -> Query:
+def origin_states(derivation: Derivation, keys: KeySet, *extra: str) -> Query:
     """The states of these keys in the table that is derived from, with any `extra` columns of that table."""
     origin = derivation.origin
     columns = tuple(dict.fromkeys([*origin.key, *origin.columns, *extra]))
@@ -148,7 +148,7 @@ def _failure(function: Function, problem: str, row: dict[str, Any], key: Columns
 def origin_keys(run: Run, node: Node, origin: Origin) -> list[KeySet]:
     """The affected keys of a node that reads one table and nothing else."""
     changed = run.changed(origin.table)
-    if not run.is_stale(node):
+    if not run.is_rebuilding(node):
         return changed
     first_load = [keys for keys in changed if keys.relation is None and keys.is_new and node.table.label in run.created]
     return first_load or run.all_keys(node)
@@ -156,11 +156,11 @@ def origin_keys(run: Run, node: Node, origin: Origin) -> list[KeySet]:
 
 def affected_keys(run: Run, node: Node, derivation: Derivation, also: Sequence[str] = ()) -> list[KeySet]:
     """The keys that changed themselves, those whose lookups changed, and those that `also` selects."""
-    key, own = derivation.origin.key, origin_keys(run, node, derivation.origin)
-    if any(keys.relation is None for keys in own) or not (selects := [*also, *_through_lookups(run, derivation)]):
-        return own
-    new = [keys for keys in own if keys.is_new]
-    selects += [f"SELECT {sql.names(key)} FROM {keys.relation} k" for keys in own if not keys.is_new]
+    key, changed = derivation.origin.key, origin_keys(run, node, derivation.origin)
+    if any(keys.relation is None for keys in changed) or not (selects := [*also, *_through_lookups(run, derivation)]):
+        return changed
+    new = [keys for keys in changed if keys.is_new]
+    selects += [f"SELECT {sql.names(key)} FROM {keys.relation} k" for keys in changed if not keys.is_new]
     is_old = sql.all_of(f"NOT {sql.among(key, 'k', keys.relation)}" for keys in new)
     with run.computing("a lookup's `by`"):
         old = run.engine.work("keys", f"SELECT DISTINCT * FROM ({sql.union(selects)}) k WHERE {is_old}")
@@ -175,7 +175,7 @@ def _through_lookups(run: Run, derivation: Derivation) -> list[str]:
         changed[name] = [
             f"SELECT {sql.names(lookup.to)} FROM {rows} k"
             for keys in run.changed(lookup.origin.table)
-            for rows in ([keys.relation] if keys.relation and is_by_key else keys.then_and_now(lookup.origin))
+            for rows in ([keys.relation] if keys.relation and is_by_key else keys.before_and_after(lookup.origin))
         ]
     for name, lookup in reversed(derivation.lookups.items()):
         if not changed[name]:
@@ -183,7 +183,7 @@ def _through_lookups(run: Run, derivation: Derivation) -> list[str]:
         # The parts that read one table are enough: naming a few keys too many does no harm.
         readers = [owner(next(iter(part.expression.inputs), "")) if part.expression else "" for part in lookup.by]
         reader = readers[0]
-        by = {to: part for to, part, own in zip(lookup.to, lookup.by, readers, strict=True) if own == reader}
+        by = {to: part for to, part, read in zip(lookup.to, lookup.by, readers, strict=True) if read == reader}
         origin = derivation.lookups[reader].origin if reader else derivation.origin
         key = derivation.lookups[reader].to if reader else origin.key
         visible = {f"{reader}.{column}" if reader else column: sql.quote(column) for column in origin.columns}

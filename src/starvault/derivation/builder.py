@@ -80,13 +80,12 @@ class Builder:
             own = Namespace(origin.columns, aliases={f"{name}.{column}": column for column in origin.columns})
             where = own.condition(lookup.where, place / "where") if lookup.where else None
             keyed = set(origin.key) <= set(to)
-            many, unproven = not (keyed or lookup.one), lookup.one and not keyed
+            many = not (keyed or lookup.one)
             backdate = lookup.backdate
             if backdate is None:
                 backdate = not many and origin.table.label not in self.model.business_dated
-            self.join(
-                name, Lookup(origin=origin, by=by, to=to, where=where, many=many, backdate=backdate, unproven=unproven)
-            )
+            joined = Lookup(origin=origin, by=by, to=to, where=where, many=many, backdate=backdate)
+            self.join(name, replace(joined, must_be_unique=lookup.one and not keyed))
             matches = sorted(f"{column} = {summary(part)}" for column, part in zip(to, by, strict=True))
             self.definition[f"lookup {name}"] = phrase(
                 f"{'the rows' if many else 'the row'} of {origin.table.label} with {' and '.join(matches)}",

@@ -33,14 +33,15 @@ class Joiner:
     def join(self, rows: Query, name: str, lookup: Lookup, columns: Types) -> Query:
         """Add the `columns` of a lookup that has one row at a time. A row is cut wherever those change."""
         keyed, looked_up, on = self._read(rows, name, lookup, columns)
-        if lookup.unproven and not self.run.is_explaining:
+        if lookup.must_be_unique and not self.run.is_explaining:
             self._refuse_several(looked_up, on, name, lookup)
         nulls = {column: self.engine.cast("NULL", kind) for column, kind in columns.items()}
         backdate = lookup.backdate and not _is_backdated_by_own_key(lookup)
         timeline = gapless(name, looked_up, on, nulls, backdate=backdate)
         if self.at_point:
             bounds = "r._valid_from, r._valid_to"
-            join = point_join(keyed, "r", timeline, "l", on, deep=self.run.is_deep(lookup.origin.table))
+            is_long = self.run.has_long_history(lookup.origin.table)
+            join = point_join(keyed, "r", timeline, "l", on, long_history=is_long)
         else:
             bounds = """greatest(r._valid_from, l._valid_from) AS _valid_from,
                         least(r._valid_to, l._valid_to) AS _valid_to"""
@@ -53,7 +54,7 @@ class Joiner:
         """Add totals over a one-to-many lookup. A row is cut wherever one of its children starts or ends."""
         pieces, children, on = self._read(rows, name, lookup, _columns_of_children(totals))
         if not self.at_point:
-            split = split_at_bounds(pieces, rows.columns + on, self.identity, children, on, deep=self.is_split)
+            split = split_at_bounds(pieces, rows.columns + on, self.identity, children, on, long_history=self.is_split)
             pieces, self.is_split = self.run.keep("pieces", f"SELECT * FROM {split} p"), True
         points = Query("points", f"SELECT p.*, {'_at' if self.at_point else '_valid_from'} AS _time FROM {pieces} p")
         identity = (*self.identity, "_valid_from")
@@ -82,7 +83,7 @@ class Joiner:
             by = sql.aliased(values.parts(engine, lookup.by, on))
             keyed = keep(f"with_{name}_key", f"SELECT r.*, {by} FROM {rows} r")
             # Two rows that nothing looks up refuse no load, whether it derives some keys or all.
-            only_named = self.only_named or lookup.unproven
+            only_named = self.only_named or lookup.must_be_unique
             is_named = sql.among(on, "f", keyed) if only_named else sql.all_of(f"{part} IS NOT NULL" for part in on)
             looked_up = keep(f"{name}_rows", f"SELECT * FROM {candidates} f WHERE {is_named}")
         if _is_backdated_by_own_key(lookup):
@@ -115,7 +116,7 @@ class Joiner:
 
 def _is_backdated_by_own_key(lookup: Lookup) -> bool:
     """Only a key's first state is backdated, and the first row that this lookup finds may be a later one."""
-    return lookup.backdate and not lookup.unproven and (lookup.many or lookup.where is not None)
+    return lookup.backdate and not lookup.must_be_unique and (lookup.many or lookup.where is not None)
 
 
 def _columns_of_children(totals: Sequence[Total]) -> Types:

@@ -2,6 +2,12 @@
 
 A load revises the journal for the keys that its deliveries concern, by the rules of the source's mode (`snapshot`,
 `changes` or `append`). It hands those keys to the runner, which carries the change through all other tables.
+
+Where rows get `_valid_from`: `Snapshots.as_journal` for dumps, late ones too; `Feed.as_journal` for a change feed; and
+`as_events` for appended rows. `dumps` only orders dumps and guards against incomplete ones.
+
+Most sources have one set of rules. One that has changed its mode, or moved between files and a database, is *mixed*,
+and its history falls into *eras*: stretches of consecutive deliveries that have the same `Delivery.rules`.
 """
 
 import dataclasses
@@ -23,44 +29,41 @@ from starvault.sql.intervals import KeyWindow
 
 __all__ = ["Revision", "revise"]
 
-DEEP = 200  # versions of one key
+MANY_VERSIONS = 200  # a journal in which one key has more versions than this has a long history
 MODES = {"snapshot": snapshot.revise, "changes": changes.revise, "append": append.revise}
 
 
 def revise(run: Run, reader: Reader, revision: Revision) -> None:
     """Make a source's journal what its deliveries in force give."""
     source = revision.source
-    for delivery in revision.fresh:
+    for delivery in revision.to_read:
         delivery.mode, _, control = delivery.rules(source)
         delivery.control = encoded(control)
     with run.step(source.table) as step:
         revise_mode = _revise_eras if is_mixed(source) else MODES[source.mode]
         run.key_sets[source.table.label] = revise_mode(run, reader, revision)
         if run.model.settings.facts and source.mode != "append":
-            _note_depth(run, source)
+            _note_long_history(run, source)
         _warn_of_postponements(run, revision)
-        step.read += sum(delivery.rows_read for delivery in revision.fresh)
-        step.rejected += sum(delivery.rows_rejected for delivery in revision.fresh)
+        step.read += sum(delivery.rows_read for delivery in revision.to_read)
+        step.rejected += sum(delivery.rows_rejected for delivery in revision.to_read)
 
 
 def _revise_eras(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
-    """For a source whose deliveries have different rules. An era is a run of deliveries that have the same.
-
-    Each era continues from the one before. So a change in the last is applied by itself, and any other replays all.
-    """
-    source, changed = revision.source, [*revision.fresh, *revision.withdrawn]
+    """For a mixed source. A change in the last era is applied by itself. Any other replays all the eras in order."""
+    source, changed = revision.source, [*revision.to_read, *revision.withdrawn]
     eras = [list(era) for _, era in groupby(revision.in_force, key=lambda delivery: delivery.rules(source))]
     if eras and not (revision.revisited and eras[1:]):
         after, rules = eras[-2][-1].as_of if eras[1:] else None, eras[-1][0].rules(source)
         if all(delivery.rules(source) == rules and (after is None or delivery.as_of > after) for delivery in changed):
-            last = revision._replace(in_force=eras[-1], fresh=list(revision.fresh), is_first=False, after=after)
+            last = revision._replace(in_force=eras[-1], to_read=list(revision.to_read), is_first=False, after=after)
             key_sets = _revise_era(run, reader, last)
             run.dumps[source.name] = {delivery.as_of for delivery in changed}
-            revision.fresh[:] = last.fresh
+            revision.to_read[:] = last.to_read
             return key_sets
     if revision.is_erasure and not all(map(reader.find, revision.in_force)):  # no missing file may stop an erasure
         return _blank_in_place(run, revision)
-    revision.fresh[:] = revision.in_force
+    revision.to_read[:] = revision.in_force
     return _replay(run, reader, revision, eras)
 
 
@@ -122,11 +125,11 @@ def _warn_of_postponements(run: Run, revision: Revision) -> None:
             )
 
 
-def _note_depth(run: Run, source: Source) -> None:
+def _note_long_history(run: Run, source: Source) -> None:
     """Note that some key has very many versions, so that facts join to it by the method that suits that."""
     for keys in run.changed(source.table):
-        if keys.delta.is_single or run.is_deep(source.table):
+        if keys.delta.is_single or run.has_long_history(source.table):
             continue
         rows, key = keys.rows_of(source.origin), sql.names(source.key)
-        if run.engine.rows(f"SELECT 1 FROM {rows} j GROUP BY {key} HAVING count(*) > {DEEP} LIMIT 1"):
-            run.deep.add(source.table.label)
+        if run.engine.rows(f"SELECT 1 FROM {rows} j GROUP BY {key} HAVING count(*) > {MANY_VERSIONS} LIMIT 1"):
+            run.long_histories.add(source.table.label)

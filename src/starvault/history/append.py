@@ -21,25 +21,25 @@ PROVENANCE = ("_delivery_id", "_row", "_as_of")
 
 def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
     source, engine, key = revision.source, run.engine, revision.source.origin.key
-    staged = journal.dated(engine, reader.stage(source, revision.fresh).rows, revision.fresh)
-    if any(delivery.rules(source)[0] != "append" for delivery in revision.fresh):
+    staged = journal.with_as_of(engine, reader.stage(source, revision.to_read).rows, revision.to_read)
+    if any(delivery.rules(source)[0] != "append" for delivery in revision.to_read):
         staged = _without_deletions(run, revision, staged)
     superseded = journal.brought_by(engine, revision.superseded(run))
     if source.key and revision.superseded(run):
         gone = engine.work("gone", f"SELECT * FROM {source.side_table} WHERE {superseded}")
         engine.delete(source.side_table, gone.name, source.side_table.key)
     names = sql.names(key)
-    doubtful = [f"SELECT {names} FROM {source.table} WHERE {superseded}", *revision.revisited_keys()]
+    to_recheck = [f"SELECT {names} FROM {source.table} WHERE {superseded}", *revision.revisited_keys()]
     if source.key:
-        doubtful.append(f"SELECT {names} FROM {staged} s GROUP BY {names} HAVING count(*) > 1")
+        to_recheck.append(f"SELECT {names} FROM {staged} s GROUP BY {names} HAVING count(*) > 1")
         if not revision.is_first:
-            doubtful.append(f"SELECT {names} FROM {staged} s WHERE {sql.among(key, 's', str(source.table))}")
-    keys = engine.work("keys", " UNION ".join(doubtful))
+            to_recheck.append(f"SELECT {names} FROM {staged} s WHERE {sql.among(key, 's', str(source.table))}")
+    keys = engine.work("keys", " UNION ".join(to_recheck))
     key_sets = _revise_duplicates(run, reader, revision, staged, keys) if keys else []
     unseen = f"(SELECT * FROM {staged} s WHERE NOT {sql.among(key, 's', keys.name)})" if keys else staged
     unseen = as_events(run, source, unseen)
-    if revision.fresh and insert(run, source.table, unseen):
-        brought = tuple(delivery.delivery_id for delivery in revision.fresh)
+    if revision.to_read and insert(run, source.table, unseen):
+        brought = tuple(delivery.delivery_id for delivery in revision.to_read)
         brought = brought if revision.is_first or not revision.superseded(run) else ()  # or some rows are old
         everything = revision.is_first and not keys
         delta = Delta(unseen, added=unseen, is_single=True, deliveries=brought)
@@ -79,7 +79,7 @@ def _without_deletions(run: Run, revision: Revision, staged: str) -> str:
     """An extraction from when the source had another mode marks the keys that were gone. Events outlast that."""
     deletions = f"SELECT _delivery_id, count(*) FROM {staged} s WHERE _is_deletion GROUP BY _delivery_id"
     counts: dict[int, int] = dict(run.engine.rows(deletions))
-    for delivery in revision.fresh:
+    for delivery in revision.to_read:
         delivery.rows_repeated = counts.get(delivery.delivery_id, 0)
     return f"(SELECT * FROM {staged} s WHERE NOT _is_deletion)"
 

@@ -20,7 +20,7 @@ from starvault.sql.intervals import KeyWindow
 
 def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
     source, engine, feed = revision.source, run.engine, Feed(run, revision)
-    staged = journal.dated(engine, reader.stage(source, revision.fresh).rows, revision.fresh)
+    staged = journal.with_as_of(engine, reader.stage(source, revision.to_read).rows, revision.to_read)
     _refuse_future(run, reader, revision, staged)
     arrived = f"SELECT {feed.columns}, _is_deletion FROM {staged} s"
     if revision.is_first:
@@ -36,11 +36,11 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
         stored = journal.stored_rows(run, source, keys)
         copies = engine.work("copies", f"SELECT * FROM {KeySet(keys.name).rows_in(source.side_table, source.key)} c")
         kept = [
-            f"SELECT {feed.columns}, _op = 'D' FROM {revision.own(stored)} j WHERE NOT {superseded}",
-            f"SELECT {feed.columns}, _is_deletion FROM {revision.own(copies)} c WHERE NOT {superseded}",
+            f"SELECT {feed.columns}, _op = 'D' FROM {revision.in_this_era(stored)} j WHERE NOT {superseded}",
+            f"SELECT {feed.columns}, _is_deletion FROM {revision.in_this_era(copies)} c WHERE NOT {superseded}",
         ]
         if copies:
-            engine.delete(source.side_table, revision.own(copies), source.side_table.key)
+            engine.delete(source.side_table, revision.in_this_era(copies), source.side_table.key)
         events = feed.without_duplicates(revision.blanked(f"({sql.union([arrived, *kept])})", "_is_deletion"))
         wanted = feed.as_journal(feed.after_earlier_eras(events, stored.name))
         key_sets = journal.rewrite(run, revision, keys, wanted, stored)
@@ -68,7 +68,7 @@ class Feed:
         """The events with what orders them: `_effective`, `_part` and their versions."""
         cells = dict(zip(self.versions, values.version_order(self.source, self.engine.expression), strict=True))
         cells["_effective"] = journal.event_start(self.engine, self.source)
-        events = journal.ranked(self.engine, events, self.revision.in_force)
+        events = journal.with_part(self.engine, events, self.revision.in_force)
         return f"(SELECT e.*, {sql.aliased(cells)} FROM {events} e)"
 
     def without_duplicates(self, events: str) -> str:
@@ -248,7 +248,7 @@ class Feed:
 def _refuse_future(run: Run, reader: Reader, revision: Revision, staged: str) -> None:
     """One mistyped year would make every later event of its key stale."""
     source, engine, column = revision.source, run.engine, revision.source.settings.effective_at
-    new = {delivery.delivery_id: delivery for delivery in revision.fresh if delivery in reader.landed}
+    new = {delivery.delivery_id: delivery for delivery in revision.to_read if delivery in reader.landed}
     if not (column and new) or source.settings.business_dates or reader.allow_future:
         return
     limit: dt.datetime = run.report.started_at + FUTURE

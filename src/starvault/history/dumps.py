@@ -1,4 +1,4 @@
-"""A snapshot source's dumps in order, and the guards against dumps that are not whole."""
+"""A snapshot source's dumps in order, and the guards against incomplete ones. `snapshot` dates their rows."""
 
 import datetime as dt
 from collections.abc import Iterable
@@ -20,26 +20,26 @@ class Dump(NamedTuple):
     as_of: dt.datetime
     parts: list[Delivery]
     previous: dt.datetime | None
-    is_fresh: bool  # its files are read in this run
-    is_successor: bool  # it is not, but the dump before it came, went or changed
+    is_read: bool  # its files are read in this run
+    is_successor: bool  # they are not read, but the dump before it came, went or changed
 
 
 class DumpSeries:
     """A source's dumps in force, by as-of. `changed` holds the as-of of every dump that comes, goes or changes."""
 
     def __init__(self, revision: Revision) -> None:
-        self.changed = {delivery.as_of for delivery in (*revision.fresh, *revision.withdrawn)}
+        self.changed = {delivery.as_of for delivery in (*revision.to_read, *revision.withdrawn)}
         parts = {time: list(files) for time, files in groupby(revision.in_force, key=lambda delivery: delivery.as_of)}
         self.dumps: list[Dump] = []
         after_change = False
         for time in sorted({*parts, *self.changed}):
-            fresh = time in self.changed
+            is_changed = time in self.changed
             if time in parts:
                 previous = self.dumps[-1].as_of if self.dumps else revision.after
-                self.dumps.append(Dump(time, parts[time], previous, fresh, after_change and not fresh))
-            after_change = fresh
+                self.dumps.append(Dump(time, parts[time], previous, is_changed, after_change and not is_changed))
+            after_change = is_changed
         self.at = {dump.as_of: dump for dump in self.dumps}
-        self.fresh = [dump for dump in self.dumps if dump.is_fresh]
+        self.to_read = [dump for dump in self.dumps if dump.is_read]
         self.successors = [dump for dump in self.dumps if dump.is_successor]
 
     @property
@@ -47,15 +47,19 @@ class DumpSeries:
         return any(part.rows_rejected for dump in self.dumps for part in dump.parts)
 
     def relation(self, engine: Engine) -> str:
-        """`latest` is the last instant that a dump's rows can speak of: a date covers its whole day."""
+        """The dumps as a table, with the fields of `Dump`.
+
+        `latest` is the last instant that a dump covers: the end of its day, if its as-of is a date. `follows_kept` says
+        that this run leaves the dump before it alone.
+        """
         rows = []
         for dump in self.dumps:
             latest = min(part.read_at for part in dump.parts)
             follows_kept = dump.previous is not None and dump.previous not in self.changed
-            flags = dump.is_fresh, dump.is_successor, follows_kept
+            flags = dump.is_read, dump.is_successor, follows_kept
             rows.append((dump.as_of, dump.previous, latest, dump.parts[0].delivery_id, *flags))
         times = dict.fromkeys(("as_of", "previous", "latest"), "timestamp")
-        flag_types = dict.fromkeys(("is_fresh", "is_successor", "follows_kept"), "boolean")
+        flag_types = dict.fromkeys(("is_read", "is_successor", "follows_kept"), "boolean")
         relation = engine.values(rows, times | {"first_part": "integer"} | flag_types)
         return relation if len(rows) < 10 else engine.work("dumps", f"SELECT * FROM {relation} d").name
 
@@ -67,7 +71,7 @@ def at_any(engine: Engine, times: Iterable[dt.datetime], column: str = "_as_of")
 
 def refuse_incomplete_dumps(run: Run, source: Source, series: DumpSeries) -> None:
     """Refuse a dump that seems not to be whole, and reconcile each dump's size with the journal."""
-    engine, judged = run.engine, [dump for dump in series.dumps if dump.is_fresh or dump.is_successor]
+    engine, judged = run.engine, [dump for dump in series.dumps if dump.is_read or dump.is_successor]
     if not judged or source.deleted_when:
         return
     counts = engine.rows(f"""
@@ -110,7 +114,7 @@ def warn_of_doubtful_dumps(run: Run, revision: Revision, series: DumpSeries) -> 
                 f" {dump.parts[0].file_name}. If it is the later one, `undo` it and land it again with its time in"
                 " its name."
             )
-    for first in (dump for dump in series.fresh[:1] if dump.previous is None and not run.allow_deletes):
+    for first in (dump for dump in series.to_read[:1] if dump.previous is None and not run.allow_deletes):
         earlier = [old for old in revision.withdrawn if old.as_of == first.as_of and old.status == "replaced"]
         replaced = sum(old.rows_read for old in earlier)
         new = [part for part in first.parts if part.run_id == run.id]
@@ -123,7 +127,7 @@ def warn_of_doubtful_dumps(run: Run, revision: Revision, series: DumpSeries) -> 
 
 def _incompleteness(source: Source, dump: Dump, previous: Dump, before: int, deleted: int) -> str | None:
     """Why a dump that deletes so many of the keys before it seems not to be whole."""
-    is_empty = dump.is_fresh and not sum(part.rows_read for part in dump.parts)
+    is_empty = dump.is_read and not sum(part.rows_read for part in dump.parts)
     if source.is_mass_deletion(before, deleted, is_empty=is_empty):
         if is_empty:
             return f"the dump is empty{f', and would delete all {before:,} keys' if before else ''}"
@@ -151,7 +155,7 @@ def _kept_despite_rejects(run: Run, source: Source) -> list[tuple[dt.datetime, i
 
 def refuse_second_versions(run: Run, reader: Reader, source: Source, series: DumpSeries, copies: WorkTable) -> None:
     """Two files that share most keys are not parts of one dump. `copies` holds the rows whose keys stand twice."""
-    files = {part.delivery_id: part for dump in series.fresh if len(dump.parts) > 1 for part in dump.parts}
+    files = {part.delivery_id: part for dump in series.to_read if len(dump.parts) > 1 for part in dump.parts}
     if not files:
         return
     place, engine = (*source.key, "_as_of"), run.engine

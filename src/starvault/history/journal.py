@@ -30,26 +30,27 @@ class Revision(NamedTuple):
 
     source: Source
     in_force: list[Delivery]  # afterwards, by as-of and file name
-    fresh: list[Delivery]  # those of them to read: new ones, and old ones to read again
+    to_read: list[Delivery]  # those of them to read: new ones, and old ones to read again
     withdrawn: list[Delivery]
     is_first: bool  # the journal is still empty
-    revisited: str | None = None  # a relation of further keys whose stored rows are to be judged again
-    is_erasure: bool = False  # and whose personal columns are to be blanked first
-    after: dt.datetime | None = None  # rows up to this as-of belong to earlier eras, which have other rules
+    revisited: str | None = None  # further keys, whose stored rows are to be compared and dated again
+    is_erasure: bool = False  # the personal columns of the `revisited` keys are blanked first
+    after: dt.datetime | None = None  # in a mixed source: the last as-of of the era before this one
 
     def superseded(self, run: Run) -> list[Delivery]:
         """The deliveries whose stored rows no longer count."""
-        return self.withdrawn + [delivery for delivery in self.fresh if delivery.run_id != run.id]
+        return self.withdrawn + [delivery for delivery in self.to_read if delivery.run_id != run.id]
 
     def new(self, run: Run) -> list[Delivery]:
-        return [delivery for delivery in self.fresh if delivery.run_id == run.id]
+        """The deliveries that came with this run."""
+        return [delivery for delivery in self.to_read if delivery.run_id == run.id]
 
     def revisited_keys(self) -> list[str]:
         keys = sql.names(self.source.origin.key)
         return [f"SELECT {keys} FROM {self.revisited} k"] if self.revisited else []
 
-    def own(self, rows: object) -> str:
-        """The stored rows of this era."""
+    def in_this_era(self, rows: object) -> str:
+        """Those of the rows that come after the earlier eras: all, unless the source is mixed."""
         return f"(SELECT * FROM {rows} r WHERE _as_of > TIMESTAMP '{self.after}')" if self.after else str(rows)
 
     def last_before(self, rows: object) -> str:
@@ -74,7 +75,7 @@ def brought_by(engine: Engine, deliveries: Sequence[Delivery]) -> str:
     return f"(_as_of IN ({times}) AND _delivery_id IN ({ids}))"
 
 
-def dated(engine: Engine, rows: str, deliveries: Sequence[Delivery]) -> str:
+def with_as_of(engine: Engine, rows: str, deliveries: Sequence[Delivery]) -> str:
     """Staged rows with their delivery's `_as_of`."""
     if len(deliveries) == 1:
         return f"(SELECT s.*, {engine.literal(deliveries[0].as_of)} AS _as_of FROM {rows} s)"
@@ -83,7 +84,7 @@ def dated(engine: Engine, rows: str, deliveries: Sequence[Delivery]) -> str:
     return f'(SELECT s.*, d.as_of AS _as_of FROM {rows} s JOIN {times} d ON d."id" = s._delivery_id)'
 
 
-def ranked(engine: Engine, rows: str, deliveries: Sequence[Delivery]) -> str:
+def with_part(engine: Engine, rows: str, deliveries: Sequence[Delivery]) -> str:
     """The rows with `_part`, which orders the files of one as-of by name."""
     by_time = groupby(deliveries, key=lambda delivery: delivery.as_of)
     later = [(delivery.delivery_id, part) for _, files in by_time for part, delivery in enumerate(files) if part]
@@ -113,7 +114,7 @@ def duplicate_keys(engine: Engine, rows: str, key: Iterable[str]) -> WorkTable:
 def numbered_copies(run: Run, revision: Revision, rows: str, key: Columns) -> WorkTable:
     """Rows that share keys, with `_copy` counting from each key's earliest."""
     copy = f"row_number() OVER (PARTITION BY {sql.names(key)} ORDER BY {DELIVERY_ORDER})"
-    rows = ranked(run.engine, rows, revision.in_force)
+    rows = with_part(run.engine, rows, revision.in_force)
     return run.engine.work("copies", f"SELECT r.*, {copy} AS _copy FROM {rows} r")
 
 
@@ -163,7 +164,7 @@ def stored_rows(run: Run, source: Source, keys: WorkTable) -> WorkTable:
 
 def fill(run: Run, revision: Revision, wanted: str, *, single: bool) -> list[KeySet]:
     """Fill an empty journal."""
-    source, brought = revision.source, tuple(delivery.delivery_id for delivery in revision.fresh)
+    source, brought = revision.source, tuple(delivery.delivery_id for delivery in revision.to_read)
     insert(run, source.table, wanted)
     rows = wanted if single else str(source.table)
     return [KeySet(None, True, Delta(rows, added=rows, is_single=single, deliveries=brought))]
@@ -184,10 +185,8 @@ def _after_earlier_eras(run: Run, revision: Revision, wanted: str, stored: WorkT
     columns = [name for name in revision.source.table.columns if name != "_event"]
     floored = {name: quote(name, "w") for name in columns}
     floored |= {bound: f"greatest(w.{bound}, l._valid_from)" for bound in ("_valid_from", "_valid_to")}
-    own = run.engine.work(
-        "era",
-        f"SELECT {sql.aliased(floored)} FROM {revision.own(wanted)} w LEFT JOIN {last} l ON {sql.equal(key, 'w', 'l')}",
-    )
+    joined = f"{revision.in_this_era(wanted)} w LEFT JOIN {last} l ON {sql.equal(key, 'w', 'l')}"
+    in_era = run.engine.work("era", f"SELECT {sql.aliased(floored)} FROM {joined}")
     ended = {name: quote(name, "l") for name in columns}
     ended |= {"_valid_to": f"coalesce(f._start, {MAX})", "_next_as_of": f"coalesce(f._first_as_of, {MAX})"}
     return f"""(
@@ -195,9 +194,9 @@ def _after_earlier_eras(run: Run, revision: Revision, wanted: str, stored: WorkT
         UNION ALL
         SELECT {sql.aliased(ended)} FROM {last} l
         LEFT JOIN (SELECT {sql.names(key)}, min(_valid_from) AS _start, min(_as_of) AS _first_as_of
-                   FROM {own} GROUP BY {sql.names(key)}) f ON {sql.equal(key, "l", "f")}
+                   FROM {in_era} GROUP BY {sql.names(key)}) f ON {sql.equal(key, "l", "f")}
         UNION ALL
-        SELECT {sql.names(columns)} FROM {own})"""
+        SELECT {sql.names(columns)} FROM {in_era})"""
 
 
 def write(run: Run, source: Source, keys: WorkTable, wanted: str, stored: WorkTable, *, reread: bool) -> list[KeySet]:
@@ -209,11 +208,11 @@ def write(run: Run, source: Source, keys: WorkTable, wanted: str, stored: WorkTa
         return []
     grew = not changes.has("D") and set(changes.columns) <= {"_valid_to", "_next_as_of"}
     added = None if not grew else changes.marked("I") if changes.rows else rows.name
-    extended = added is not None and not (stored and _any_early(run, source, added, stored))
+    extended = added is not None and not (stored and _any_starts_before_last(run, source, added, stored))
     return [KeySet(keys.name, delta=Delta(rows.name, stored.name, added, is_extended=extended))]
 
 
-def _any_early(run: Run, source: Source, added: str, stored: WorkTable) -> bool:
+def _any_starts_before_last(run: Run, source: Source, added: str, stored: WorkTable) -> bool:
     key = source.origin.key
     last = f"(SELECT {sql.names(key)}, max(_valid_from) AS _last FROM {stored} GROUP BY {sql.names(key)})"
     joined = f"{added} a JOIN {last} s ON {sql.equal(key, 'a', 's')}"
@@ -222,9 +221,9 @@ def _any_early(run: Run, source: Source, added: str, stored: WorkTable) -> bool:
 
 def reconcile_events(run: Run, revision: Revision, *tables: object) -> None:
     """Every row that was read must be in one of the tables, rejected, or passed over."""
-    if revision.fresh:
-        new = brought_by(run.engine, revision.fresh)
+    if revision.to_read:
+        new = brought_by(run.engine, revision.to_read)
         counts = " + ".join(f"(SELECT count(*) FROM {table} WHERE {new})" for table in tables)
-        read = sum(delivery.rows_read for delivery in revision.fresh)
-        left_out = read - sum(delivery.rows_kept for delivery in revision.fresh)
+        read = sum(delivery.rows_read for delivery in revision.to_read)
+        left_out = read - sum(delivery.rows_kept for delivery in revision.to_read)
         run.reconcile(f"{revision.source.table.label} rows", read, run.engine.value(f"SELECT {counts}") + left_out)

@@ -5,7 +5,7 @@ key's journal is its observations without those that repeat the one before. So f
 gather:
 
 - their stored rows at dumps that this run leaves alone;
-- how each fresh dump differs from the one before it;
+- how each dump that this run reads differs from the one before it;
 - what they were in the dump that follows a late, corrected or withdrawn one, which the stored journal implies.
 
 That is all that a late dump needs: its observations take their place by as-of, and each key's rows are dated anew.
@@ -26,7 +26,7 @@ from starvault.sql.intervals import KeyWindow
 
 def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
     series = DumpSeries(revision)
-    revision.fresh[:] = [part for dump in series.fresh for part in dump.parts]  # a dump is read whole
+    revision.to_read[:] = [part for dump in series.to_read for part in dump.parts]  # a dump is read whole
     key_sets = Snapshots(run, reader, revision, series).revise()
     dumps.refuse_incomplete_dumps(run, revision.source, series)
     dumps.warn_of_doubtful_dumps(run, revision, series)
@@ -63,7 +63,7 @@ class Snapshots:
         return journal.rewrite(self.run, self.revision, keys, wanted, stored)
 
     def with_stored(self, changes: str) -> tuple[str, WorkTable, WorkTable]:
-        """The fresh observations, the affected keys and their stored rows. The next dump's dates may move too."""
+        """The new observations, the affected keys and their stored rows. The next dump's dates may move too."""
         engine, key = self.engine, sql.names(self.key)
         redated = [dump.as_of for dump in self.series.successors if self.source.settings.effective_at]
         earlier = [delivery.as_of for delivery in self.revision.superseded(self.run)]
@@ -75,27 +75,27 @@ class Snapshots:
         return changes, keys, journal.stored_rows(self.run, self.source, keys)
 
     def read_whole(self) -> str:
-        """The observations in which each fresh dump differs from the one before it."""
-        engine, source, fresh = self.engine, self.source, self.revision.fresh
-        intake = self.reader.stage(source, fresh)
-        staged = self.without_duplicates(journal.dated(engine, intake.rows, fresh))
+        """The observations in which each dump to read differs from the one before it."""
+        engine, source, to_read = self.engine, self.source, self.revision.to_read
+        intake = self.reader.stage(source, to_read)
+        staged = self.without_duplicates(journal.with_as_of(engine, intake.rows, to_read))
         self.note_rejects(intake, staged)
         if source.deleted_when:  # a whole extraction of what is now a change feed
             staged = f"(SELECT * FROM {staged} s WHERE NOT _is_deletion)"
-        if (len(self.series.dumps) == 1 and not self.revision.after) or not fresh:
+        if (len(self.series.dumps) == 1 and not self.revision.after) or not to_read:
             return f"(SELECT {self.observation}, TRUE AS _is_present FROM {staged} s)"
         held = sql.listed(sql.names(self.key, "p"), sql.names(self.values, "p"))
         before = [
             f"""SELECT {held}, d.as_of AS _as_of, FALSE AS _is_unknown
-                FROM {staged} p JOIN {self.dumps} d ON d.previous = p._as_of WHERE d.is_fresh"""
+                FROM {staged} p JOIN {self.dumps} d ON d.previous = p._as_of WHERE d.is_read"""
         ]
         if not self.revision.is_first:
             before.append(f"""
                 SELECT {held}, d.as_of, FALSE
                 FROM {source.table} p JOIN {self.dumps} d ON p._as_of <= d.previous AND d.previous < p._next_as_of
-                WHERE d.is_fresh AND d.follows_kept AND p._op <> 'D' AND NOT {self.rejected("p", "d.previous")}""")
+                WHERE d.is_read AND d.follows_kept AND p._op <> 'D' AND NOT {self.rejected("p", "d.previous")}""")
         if self.series.has_rejects:
-            rejected = f"{source.side_table} p JOIN {self.dumps} d ON d.previous = p._as_of WHERE d.is_fresh"
+            rejected = f"{source.side_table} p JOIN {self.dumps} d ON d.previous = p._as_of WHERE d.is_read"
             before.append(self.of_unknown_values(rejected, "d.as_of"))
         return self.differences(staged, f"({sql.union(before)})")
 
@@ -119,19 +119,19 @@ class Snapshots:
         return f"SELECT {cells}, {as_of} AS _as_of, TRUE AS _is_unknown FROM {keys}"
 
     def read_changed_lines(self) -> tuple[str, WorkTable, WorkTable] | None:
-        """The same from the lines that differ, where one file follows one file and that proves enough."""
-        engine, source, fresh = self.engine, self.source, self.revision.fresh
-        previous = self.series.fresh[0].previous if len(fresh) == 1 and not source.deleted_when else None
+        """A fast path for one file that follows one file: parse only the lines that differ. None if it cannot apply."""
+        engine, source, to_read = self.engine, self.source, self.revision.to_read
+        previous = self.series.to_read[0].previous if len(to_read) == 1 and not source.deleted_when else None
         if previous is None or previous not in self.series.at or len(base := self.series.at[previous].parts) > 1:
             return None
         notes = len(self.run.report.notes)
-        intake = self.reader.difference(source, fresh[0], base[0])
+        intake = self.reader.difference(source, to_read[0], base[0])
         if not intake:
             return None
         gone = str(intake.gone)
         self.note_rejects(intake, intake.rows)
-        old = self.of_unknown_values(f"{gone} p", engine.literal(fresh[0].as_of))
-        new = journal.dated(engine, intake.rows, fresh)
+        old = self.of_unknown_values(f"{gone} p", engine.literal(to_read[0].as_of))
+        new = journal.with_as_of(engine, intake.rows, to_read)
         changes, keys, stored = self.with_stored(self.differences(new, f"({old})"))
         # A key stands twice if two new lines have it, or a new line and an unchanged one.
         unchanged = f"""
@@ -147,7 +147,7 @@ class Snapshots:
     def without_duplicates(self, staged: str) -> str:
         """Identical rows count once."""
         place = (*self.key, "_as_of")
-        identity = place if len(self.series.fresh) > 1 else self.key
+        identity = place if len(self.series.to_read) > 1 else self.key
         if not (duplicates := journal.duplicate_keys(self.engine, staged, identity)):
             return staged
         rows = f"(SELECT * FROM {staged} s WHERE {sql.among(identity, 's', duplicates.name)})"
@@ -156,7 +156,7 @@ class Snapshots:
         journal.refuse_conflicts(self.run, self.reader, self.revision, copies.name, place)
         counts = f"SELECT _delivery_id, count(*) FROM {copies} WHERE _copy > 1 GROUP BY _delivery_id"
         repeated: dict[int, int] = dict(self.engine.rows(counts))
-        for delivery in self.revision.fresh:
+        for delivery in self.revision.to_read:
             delivery.rows_repeated = repeated.get(delivery.delivery_id, 0)
         later = f"(SELECT _delivery_id, _row FROM {copies} WHERE _copy > 1)"
         return f"(SELECT * FROM {staged} s WHERE NOT {sql.among(('_delivery_id', '_row'), 's', later)})"
@@ -166,7 +166,7 @@ class Snapshots:
         engine, rejected_keys = self.engine, self.source.side_table
         if earlier := {(delivery.as_of,) for delivery in self.revision.superseded(self.run)}:
             engine.delete(rejected_keys, engine.values(sorted(earlier), {"_as_of": "timestamp"}), ("_as_of",))
-        times = {delivery.delivery_id: delivery.as_of for delivery in self.revision.fresh}
+        times = {delivery.delivery_id: delivery.as_of for delivery in self.revision.to_read}
         if rejected := {(*key, times[reject.delivery_id]) for reject in intake.rejects for key in reject.possible_keys}:
             listed = engine.values(sorted(rejected), rejected_keys.columns)
             has_good_row = sql.among(rejected_keys.key, "r", staged)
@@ -179,7 +179,10 @@ class Snapshots:
         return f"EXISTS (SELECT 1 FROM {self.source.side_table} r WHERE {same_key} AND r._as_of = {as_of})"
 
     def implied(self, keys: WorkTable, stored: WorkTable) -> str:
-        """The affected keys' stored states at each successor or, where it rejected them, at the dump after."""
+        """Observations of the dump that follows a changed one, taken from the stored journal so that it is not read.
+
+        A key whose row that dump rejected is observed at the dump after it instead.
+        """
         key = sql.names(self.key, "k")
         places = f"SELECT {key}, d.as_of FROM {keys} k CROSS JOIN {self.dumps} d WHERE d.is_successor"
         if self.series.has_rejects:
@@ -187,7 +190,7 @@ class Snapshots:
                 UNION
                 SELECT {key}, d.as_of
                 FROM {self.source.side_table} k JOIN {self.dumps} d ON d.previous = k._as_of
-                WHERE NOT d.is_fresh AND {sql.among(self.key, "k", keys.name)}"""
+                WHERE NOT d.is_read AND {sql.among(self.key, "k", keys.name)}"""
         nowhere = self.engine.cast("NULL", "integer")
         return f"""
             SELECT {sql.listed(sql.names(self.key, "p"), sql.names(self.values, "j"))},
@@ -241,7 +244,7 @@ class Snapshots:
             return rows.name
         unnamed = [name for name in self.values if name not in self.compared]  # these may have differed unseen
         archived = self.reader.rows_of(self.source, parts, lost, whole=bool(unnamed))
-        archived = journal.ranked(engine, journal.dated(engine, archived, parts), parts)
+        archived = journal.with_part(engine, journal.with_as_of(engine, archived, parts), parts)
         earliest = f"row_number() OVER (PARTITION BY {sql.names(place)} ORDER BY {DELIVERY_ORDER})"
         cells = {name: quote(name, "w") for name in self.source.table.columns if name != "_event"}
         cells |= {name: f"coalesce(f.{name}, w.{name})" for name in ("_delivery_id", "_row")}

@@ -105,7 +105,7 @@ class Lookup(Frozen, frozen=True, kw_only=True):
     where: Expression | None = None
     many: bool = False
     backdate: bool = True  # a key's first state reads as having always been
-    unproven: bool = False  # `one: true`: the load must test it
+    must_be_unique: bool = False  # `one: true` on columns that are not the key, so each load tests that
 
 
 class Derivation(Frozen, frozen=True, kw_only=True):

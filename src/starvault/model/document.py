@@ -16,7 +16,7 @@ from starvault.errors import EngineError, ModelError, SourceError, suggestion
 from starvault.model.settings import Settings
 
 T = TypeVar("T")
-Step = str | int
+PathStep = str | int
 Entries = dict[str, tuple[yaml.Node, yaml.Node]]  # a mapping's keys and values, by name
 MAX_NODES = 500_000  # aliases can make a small file stand for an enormous one
 
@@ -24,10 +24,10 @@ MAX_NODES = 500_000  # aliases can make a small file stand for an enormous one
 class YamlPath:
     """A path of settings in the model file."""
 
-    def __init__(self, file: Path, root: yaml.Node | None, path: tuple[Step, ...] = ()) -> None:
+    def __init__(self, file: Path, root: yaml.Node | None, path: tuple[PathStep, ...] = ()) -> None:
         self.file, self.root, self.path = file, root, path
 
-    def __truediv__(self, step: Step) -> "YamlPath":
+    def __truediv__(self, step: PathStep) -> "YamlPath":
         return YamlPath(self.file, self.root, (*self.path, step))
 
     def line(self) -> int:

@@ -17,7 +17,7 @@ from starvault.model.document import YamlPath
 from starvault.model.types import Types
 from starvault.sql import string
 
-Node = dict[str, Any]
+SyntaxNode = dict[str, Any]
 Span = tuple[int, int]  # of bytes in a statement
 
 CHANGEABLE = re.compile(
@@ -40,14 +40,14 @@ def empty_duckdb() -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config={"enable_external_access": False, "threads": 1})
 
 
-def _ask(select: str) -> list[Any]:
+def _rows(select: str) -> list[Any]:
     with empty_duckdb().cursor() as cursor:
         return cursor.execute(select).fetchall()
 
 
 @cache
 def _aggregates() -> set[str]:
-    functions = _ask("SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'")
+    functions = _rows("SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'")
     return {name for (name,) in functions} | set(aggregates.MACROS)
 
 
@@ -59,7 +59,7 @@ def canonical(sql: str) -> str:
     """
     for prefix in ("", "SELECT "):
         try:
-            text: str = _ask(f"SELECT json_deserialize_sql(json_serialize_sql({string(prefix + sql)}))")[0][0]
+            text: str = _rows(f"SELECT json_deserialize_sql(json_serialize_sql({string(prefix + sql)}))")[0][0]
         except duckdb.Error:
             continue
         text = _SPELLED.sub(lambda match: match["kept"] or _OPERATORS.get(match[0]) or match[0].lower(), text)
@@ -132,12 +132,12 @@ class Namespace:
             raise place.error(f"`{text}` cannot be computed: {problem}") from None
 
     def _rewrite(
-        self, source: bytes, span: Span, tree: Node, place: YamlPath, written: str, ties: Types | None
+        self, source: bytes, span: Span, tree: SyntaxNode, place: YamlPath, written: str, ties: Types | None
     ) -> Expression:
         """The text in `span` with its columns quoted. Without `ties`, its aggregates become totals."""
         edits: dict[Span, Expression] = {}
 
-        def is_aggregate(node: Node) -> bool:
+        def is_aggregate(node: SyntaxNode) -> bool:
             return bool(self.many or ties) and node.get("function_name") in _aggregates()
 
         for node in _walk(tree, lambda node: not is_aggregate(node), frozenset()):
@@ -157,11 +157,11 @@ class Namespace:
                     raise place.error(f"`{name}` has many rows. Use an aggregate, or `one: true` on the lookup.")
         return _edited(source, span, edits, written)
 
-    def _column(self, node: Node, place: YamlPath) -> Expression:
+    def _column(self, node: SyntaxNode, place: YamlPath) -> Expression:
         name = self.resolve(".".join(node["column_names"]), place)
         return column(name, self.columns[name])
 
-    def _resolved(self, source: bytes, call: Node, place: YamlPath, written: str) -> Expression:
+    def _resolved(self, source: bytes, call: SyntaxNode, place: YamlPath, written: str) -> Expression:
         """A call of an aggregate, with its columns quoted."""
         edits = {}
         for node in _walk(call, lambda node: True, frozenset()):
@@ -169,7 +169,7 @@ class Namespace:
             if node["class"] == "COLUMN_REF":
                 edits[_span(node)] = self._column(node, place)
         resolved = _edited(source, _span(call), edits, written)
-        _ask(f"DESCRIBE SELECT {resolved.sql} FROM {_empty(resolved.inputs)}")  # a mistake is shown in the user's words
+        _rows(f"DESCRIBE SELECT {resolved.sql} FROM {_empty(resolved.inputs)}")  # so that errors quote the user's SQL
         return resolved
 
     def _total(self, written: Expression, place: YamlPath) -> Expression:
@@ -194,7 +194,7 @@ class Namespace:
             merge=typed(rewritten.merge, {name: part.type for name, part in partials.items()}) if partials else None,
             distinct=rewritten.distinct,
         )
-        counts = _ask(f"SELECT {written.sql} FROM {_empty(written.inputs)}") == [(0,)]
+        counts = _rows(f"SELECT {written.sql} FROM {_empty(written.inputs)}") == [(0,)]
         text = f'coalesce("{total.name}", 0)' if counts else f'"{total.name}"'
         return replace(written, sql=text, inputs={total.name: call.type}, totals=(total,))
 
@@ -203,7 +203,7 @@ def _ordered(call: Expression, ties: Types, *, mergeable: bool = False) -> tuple
     """A call whose result is the same in any order of rows. Rows without a key are told apart by what it reads."""
 
     def type_of(text: str) -> str:
-        return str(_ask(f"DESCRIBE SELECT {text} FROM {_empty(call.inputs)}")[0][1])
+        return str(_rows(f"DESCRIBE SELECT {text} FROM {_empty(call.inputs)}")[0][1])
 
     def operand(name: str, text: str, ties: Types) -> Operand:
         kind = types.from_duckdb(duckdb_type := type_of(text)) or duckdb_type
@@ -218,7 +218,7 @@ def _ordered(call: Expression, ties: Types, *, mergeable: bool = False) -> tuple
     return replace(call, sql=rewritten.sql, inputs=inputs, operands=tuple(operands)), rewritten
 
 
-def _span(node: Node) -> Span:
+def _span(node: SyntaxNode) -> Span:
     return node["query_location"], node["query_location"] + node["query_location_length"]
 
 
@@ -240,8 +240,8 @@ def _edited(source: bytes, span: Span, edits: dict[Span, Expression], written: s
     )
 
 
-def _parse(source: bytes, text: str, place: YamlPath) -> Node:
-    parsed = msgspec.json.decode(_ask(f"SELECT json_serialize_sql({sql.string(source.decode())})")[0][0])
+def _parse(source: bytes, text: str, place: YamlPath) -> SyntaxNode:
+    parsed = msgspec.json.decode(_rows(f"SELECT json_serialize_sql({sql.string(source.decode())})")[0][0])
     if parsed["error"]:
         raise place.error(
             f"`{text}` is not valid SQL: {parsed['error_message']}. Double-quote names that are keywords."
@@ -251,11 +251,11 @@ def _parse(source: bytes, text: str, place: YamlPath) -> Node:
         depth += {b"(": 1, b")": -1}.get(text.encode()[offset : offset + 1], 0)
         if depth < 0:
             raise place.error(f"`{text}` closes a bracket that it did not open. Write one expression.")
-    tree: Node = parsed["statements"][0]["node"]["select_list"][0]
+    tree: SyntaxNode = parsed["statements"][0]["node"]["select_list"][0]
     return tree
 
 
-def _walk(part: Any, enter: Any, bound: frozenset[str]) -> Iterator[Node]:
+def _walk(part: Any, enter: Any, bound: frozenset[str]) -> Iterator[SyntaxNode]:
     """Every node but the `bound` parameters of lambdas."""
     if isinstance(part, dict) and "class" in part:
         if part["class"] == "COLUMN_REF" and part["column_names"][0] in bound:
@@ -269,7 +269,7 @@ def _walk(part: Any, enter: Any, bound: frozenset[str]) -> Iterator[Node]:
         yield from _walk(inner, enter, bound)
 
 
-def _refuse_changeable(node: Node, place: YamlPath) -> None:
+def _refuse_changeable(node: SyntaxNode, place: YamlPath) -> None:
     name = node.get("function_name", "").lower()
     if node["class"] in NOT_IN_A_ROW:
         raise place.error(f"an expression reads one row, and cannot hold {NOT_IN_A_ROW[node['class']]}. Use a lookup.")
@@ -289,7 +289,7 @@ def _empty(columns: Types) -> str:
 
 
 def _type_of(select: str, text: str, place: YamlPath) -> str:
-    name = _ask(f"DESCRIBE {select}")[0][1]
+    name = _rows(f"DESCRIBE {select}")[0][1]
     if kind := types.from_duckdb(name):
         return kind
     raise place.error(f"`{text}` gives {name}. Cast it to text, integer, decimal, float, boolean, date or timestamp.")

@@ -84,10 +84,10 @@ def build_source(name: str, given: settings.Source, kept: Types, place: YamlPath
     stored = columns | {column: kind for column, kind in kept.items() if column.casefold() not in taken}
     key_types = {column: columns[column] for column in key}
     identity = {"snapshot": (*key, "_as_of"), "changes": (*key, *LINEAGE), "append": key or tuple(LINEAGE)}[given.mode]
-    own = JOURNAL | BY_MODE[given.mode]
+    system = JOURNAL | BY_MODE[given.mode]
     if MIXED.keys() <= kept.keys() and given.mode != "append":
-        own, identity = JOURNAL | BY_MODE["snapshot"] | MIXED, (*key, "_delivery_id", *MIXED)
-    table = Table("history", name, stored | own, identity, indexes=(("_as_of",),))
+        system, identity = JOURNAL | BY_MODE["snapshot"] | MIXED, (*key, "_delivery_id", *MIXED)
+    table = Table("history", name, stored | system, identity, indexes=(("_as_of",),))
     is_dated_by_day = columns.get(given.effective_at or "") == "date"
     return Source(
         name=name,
@@ -150,9 +150,9 @@ def with_rules(source: Source, mode: str, is_extraction: bool, control: Control)
 
     Appended rows continue a history of states as changes, and a history of events reads everything as appended.
     """
-    own = source.settings
+    todays = source.settings
     mode = "append" if source.mode == "append" else "changes" if mode == "append" else mode
-    if (mode, is_extraction, control) == (source.mode, bool(own.connection), Control.of(own)):
+    if (mode, is_extraction, control) == (source.mode, bool(todays.connection), Control.of(todays)):
         return source
     place = YamlPath(Path(f"an earlier model of {source.name}"), None)
     columns_of([name for name in (control.effective_at, *control.version) if name], source.stored, place)
@@ -161,9 +161,9 @@ def with_rules(source: Source, mode: str, is_extraction: bool, control: Control)
     return replace(
         source,
         settings=replace(
-            own,
+            todays,
             mode=mode,
-            connection=(own.connection or "an earlier connection") if is_extraction else None,
+            connection=(todays.connection or "an earlier connection") if is_extraction else None,
             **asdict(control) | {"version": list(control.version)},
         ),
         origin=replace(source.origin, columns=source.origin.columns | {name: source.stored[name] for name in columns}),

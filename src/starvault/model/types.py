@@ -52,7 +52,7 @@ def widens(old: str, new: str) -> bool:
 
 
 def holds(old: str, new: str) -> bool:
-    """The same if a value's text will do."""
+    """Whether `new` holds every value of `old`, if need be as text."""
     return new == "text" or widens(old, new)
 
 

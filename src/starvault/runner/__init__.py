@@ -1,4 +1,4 @@
-"""The runner: it orders the graph's tables, finds those that are stale, and brings each up to date.
+"""The runner: it orders the graph's tables, finds those that need a full rebuild, and brings each up to date.
 
 Every table is loaded in the same three steps: find the keys that are affected, compute what their rows should be, and
 write the difference. The keys that changed are where the next tables start.
@@ -16,13 +16,13 @@ from starvault.runner.run import Run
 def derive(run: Run) -> None:
     """Carry what changed in history, or in the model, through every table."""
     for node, inputs in run.model.in_order():
-        _find_if_stale(run, node, inputs)
+        _find_if_rebuilding(run, node, inputs)
         with run.working_on(node.table.label):
             key_sets = node.affected_keys(run)
         for keys in key_sets:
             _update(run, node, keys)
     for node in run.model.owners().values():
-        if node.table.unique and (run.written(node.table) or run.is_stale(node)):
+        if node.table.unique and (run.written(node.table) or run.is_rebuilding(node)):
             with run.step(node.table.label):
                 for columns in node.table.unique:
                     _refuse_duplicates(run, node, columns)
@@ -30,12 +30,12 @@ def derive(run: Run) -> None:
         raise run.failure
 
 
-def _find_if_stale(run: Run, node: Node, inputs: list[Node]) -> None:
+def _find_if_rebuilding(run: Run, node: Node, inputs: list[Node]) -> None:
     """A changed model, or a sequence key that is gone, concerns all that lies downstream of it, and nothing else."""
     if node.table.label in run.redefined or not run.outdated.isdisjoint(inputs):
         run.outdated.add(node)
-    if node in run.outdated or not run.stale.isdisjoint(inputs) or not run.renumbered.isdisjoint(inputs):
-        run.stale.add(node)
+    if node in run.outdated or not run.rebuilding.isdisjoint(inputs) or not run.renumbered.isdisjoint(inputs):
+        run.rebuilding.add(node)
 
 
 def _update(run: Run, node: Node, keys: KeySet) -> None:
@@ -44,7 +44,7 @@ def _update(run: Run, node: Node, keys: KeySet) -> None:
     elif not node.is_stored:
         with run.step(node.table.label) as step:
             rows = run.engine.work(node.table.name, f"SELECT * FROM {node.rows(run, keys)} r")
-            run.handed_on[node].append(keys._replace(delta=keys.delta._replace(rows=rows)))
+            run.unstored_rows[node].append(keys._replace(delta=keys.delta._replace(rows=rows)))
             step.read += rows.rows
     else:
         with run.step(node.table):
@@ -56,7 +56,7 @@ def _update(run: Run, node: Node, keys: KeySet) -> None:
 def _refuse_duplicates(run: Run, node: Node, columns: Columns) -> None:
     """`unique` indexes are tested here, in the same way on every engine."""
     table, names = node.table, sql.names(columns)
-    changed = run.changed_keys(table, node.key) if node.key and not run.is_stale(node) else []
+    changed = run.changed_keys(table, node.key) if node.key and not run.is_rebuilding(node) else []
     suspects = KeySet(KeySet(f"({sql.union(changed)})").rows_in(table, node.key) if changed else None)
     rows = suspects.rows_in(table, columns, sql.all_of(f"{sql.quote(name)} IS NOT NULL" for name in columns))
     duplicate = f"SELECT {names} FROM {rows} r GROUP BY {names} HAVING count(*) > 1 ORDER BY {names} LIMIT 1"

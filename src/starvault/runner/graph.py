@@ -32,7 +32,7 @@ class Match(NamedTuple):
     identity: Columns = ()  # what identifies a row if the table's key is a surrogate, which new rows are then given
     same: Columns = ()  # further columns, which may be NULL, in which matching rows agree
     ignored: Columns = ()  # written with a new row, and never compared
-    refreshed: Columns = ()  # those of them that an update writes too
+    refreshed: Columns = ()  # the `ignored` columns that an update writes too
     remembered: Columns = ()  # columns whose stored values the changes keep, as `_old_<column>`
     only: Columns = ()  # the columns to compare and write, if not all
     ordinal: str | None = None  # a column of distinct numbers, from which new rows may get their surrogate keys
@@ -67,7 +67,7 @@ class Node(ABC):
 
     @abstractmethod
     def affected_keys(self, run: "Run") -> list[KeySet]:
-        """Disjoint sets of the keys whose rows may have to change: all of them if `run.is_stale(self)`."""
+        """Disjoint sets of the keys whose rows may have to change: all of them if `run.is_rebuilding(self)`."""
 
     @abstractmethod
     def rows(self, run: "Run", keys: KeySet) -> str:
@@ -81,9 +81,9 @@ class Node(ABC):
         return []
 
     def written(self, run: "Run", keys: KeySet, changes: "Changes") -> None:
-        """Say what has changed, for the nodes that read this one."""
+        """Called after the difference is written: tell the nodes that read this one which keys have changed."""
         if changes:
-            run.publish(self.table, KeySet(keys.relation))
+            run.mark_changed(self.table, KeySet(keys.relation))
 
     def select(self, run: "Run") -> str:
         """The SELECT that defines the table, without its audit columns."""
@@ -107,7 +107,7 @@ class Node(ABC):
         raise NotImplementedError
 
     def lineage(self, kind: str, grain: str, rules: dict[str, ColumnRule], **more: Any) -> Lineage:
-        """With what goes without saying: the rules of standard and derived columns, and the lookups and the filter."""
+        """A `Lineage` with these rules, plus those of standard and derived columns and notes on lookups and filter."""
         if derivation := self.derivation:
             rules = derived(derivation) | rules
             more = {"notes": notes_of(derivation), "also_reads": [table.label for table in derivation.tables]} | more
@@ -123,7 +123,7 @@ class Model:
         self.nodes: list[Node] = []
         self.readings: dict[str, ReadOptions] = {}  # by source: how to read its next file
         self.references: defaultdict[str, set[str]] = defaultdict(set)  # by table: the columns that refer to keys
-        # The tables that say when something holds in the world, and so say nothing of earlier times.
+        # The tables with business dates. A lookup does not backdate their first states by default.
         self.business_dated = {source.table.label for source in sources.values() if source.settings.business_dates}
 
     def of(self, kind: type[Kind]) -> dict[str, Kind]:

@@ -16,7 +16,7 @@ class Delta(NamedTuple):
     rows: Relation | None = None  # their rows as they are now
     before: Relation | None = None  # their rows before this run, if they had any
     added: Relation | None = None  # the rows that were added, if none was removed, or changed but for its end
-    is_extended: bool = False  # and those all start after the rows that were there
+    is_extended: bool = False  # every `added` row starts after its key's earlier rows
     is_single: bool = False  # each key has one row
     deliveries: tuple[int, ...] = ()  # the keys are new, and exactly those that these deliveries brought
 
@@ -35,11 +35,11 @@ class KeySet(NamedTuple):
         return f"(SELECT * FROM {table} t{where})" if where else f"{table}"
 
     def rows_of(self, origin: Origin) -> str:
-        """The same for the table that they were found in, whose rows may be at hand."""
+        """Their rows in the table in which they changed, from `delta` if it has them."""
         return self.rows_in(origin.table, origin.key) if self.delta.rows is None else str(self.delta.rows)
 
-    def then_and_now(self, origin: Origin) -> list[str]:
-        """Their rows in that table before this run, if there were any, and now."""
+    def before_and_after(self, origin: Origin) -> list[str]:
+        """Their rows in the origin before this run, if there were any, and now."""
         return [*([str(self.delta.before)] if self.delta.before else []), self.rows_of(origin)]
 
     def stored(self, table: object, key: Columns) -> str | None:

@@ -43,7 +43,7 @@ class Run:
         self.engine, self.model, self.report, self.progress = engine, model, report, progress
         self.id = report.run_id
         self.last_keys = last_keys  # by table: the highest surrogate key ever given
-        self.deep: set[str] = set()  # journals in which a key has ever had very many versions
+        self.long_histories: set[str] = set()  # journals in which a key has ever had very many versions
         # What the command asks for
         self.has_new_model = False
         self.redefined: set[str] = set()  # tables whose definition changed, or that are to be treated so
@@ -57,16 +57,16 @@ class Run:
         # What has happened so far
         self.key_sets: dict[str, list[KeySet]] = {}  # by table: the keys whose rows changed
         self.dumps: dict[str, set[dt.datetime]] = {}  # by source: the as-of of each dump that came or went
-        self.stale: set[Node] = set()  # nodes that are derived for all keys
+        self.rebuilding: set[Node] = set()  # nodes that are derived for all keys, and not only for the changed ones
         self.outdated: set[Node] = set()  # those of them that are redefined, or lie downstream of such
         self.renumbered: set[Node] = set()  # nodes that have lost a sequence key
-        self.handed_on: defaultdict[Node, list[KeySet]] = defaultdict(list)  # the rows of nodes that are not stored
-        self.memory: dict[object, Any] = {}  # what a node notes for its own later steps
+        self.unstored_rows: defaultdict[Node, list[KeySet]] = defaultdict(list)  # the rows of nodes that are not stored
+        self.node_state: dict[object, Any] = {}  # what a node keeps from one of its methods for a later one
         self._table = ""  # the one that is worked on
 
     # Keys
 
-    def publish(self, table: Table, keys: KeySet) -> None:
+    def mark_changed(self, table: Table, keys: KeySet) -> None:
         """Tell the tables that read this one that these keys' rows have changed."""
         self.key_sets.setdefault(table.label, []).append(keys)
 
@@ -74,23 +74,23 @@ class Run:
         return self.key_sets.get(table.label, [])
 
     def changed_keys(self, table: Table, key: Columns) -> list[str]:
-        """The same as selects."""
+        """A SELECT of the keys for each of the table's changed key sets."""
         return [f"SELECT {sql.names(key)} FROM {keys.relation or table} k" for keys in self.changed(table)]
 
-    def is_stale(self, node: Node) -> bool:
-        return node in self.stale
+    def is_rebuilding(self, node: Node) -> bool:
+        return node in self.rebuilding
 
     def all_keys(self, node: Node) -> list[KeySet]:
-        """All keys of a stale node, and none of any other."""
-        return [KeySet(is_new=node.table.label in self.created)] if node in self.stale else []
+        """All keys if the node is being rebuilt, and otherwise none."""
+        return [KeySet(is_new=node.table.label in self.created)] if node in self.rebuilding else []
 
     def is_outdated(self, node: Node) -> bool:
         """Whether stored rows may differ from the same rows as they are derived now, whatever was delivered."""
         return self.is_erasing or node in self.outdated
 
-    def is_deep(self, table: Table) -> bool:
-        """Whether some key may have very many versions. The vault's tables are taken to if any source does."""
-        return table.label in self.deep or (table.schema == "vault" and bool(self.deep))
+    def has_long_history(self, table: Table) -> bool:
+        """Whether some key may have very many versions. In the vault that is assumed if any source has."""
+        return table.label in self.long_histories or (table.schema == "vault" and bool(self.long_histories))
 
     # SQL
 
@@ -110,7 +110,7 @@ class Run:
 
     # Counts, times and errors
 
-    def tally(self, label: str) -> Step:
+    def step_of(self, label: str) -> Step:
         for step in self.report.steps:
             if step.table == label:
                 return step
@@ -123,14 +123,14 @@ class Run:
     @contextmanager
     def step(self, table: Table | str) -> Iterator[Step]:
         """Time some work on a table. What a step within it takes counts for that one alone."""
-        step = self.tally(table if isinstance(table, str) else table.label)
+        step = self.step_of(table if isinstance(table, str) else table.label)
         self.progress(step.table)
-        before, started = step.written, self._unspent()
+        before, started = step.written, self._uncounted_clock()
         with self.working_on(step.table):
             yield step
             if isinstance(table, Table):
                 self.engine.tune(table, step.written - before)
-        step.seconds += self._unspent() - started
+        step.seconds += self._uncounted_clock() - started
 
     @contextmanager
     def working_on(self, label: str) -> Iterator[None]:
@@ -163,7 +163,8 @@ class Run:
             with self.computing(part):
                 self.engine.work("probe", f"SELECT {value} AS _value FROM {rows} r")
 
-    def _unspent(self) -> float:
+    def _uncounted_clock(self) -> float:
+        """A clock that leaves out the time which steps have already counted."""
         return time.perf_counter() - sum(step.seconds for step in self.report.steps)
 
     def reconcile(self, label: str, read: object, written: object) -> None:

@@ -46,7 +46,7 @@ def sync(
     if counts and changes.rows:
         _show(run, table, changes.marked("".join(counts)))
         run.engine.apply(table, changes.rows, counts, changes.columns + match.refreshed)
-        step = run.tally(table.label)
+        step = run.step_of(table.label)
         step.inserted += counts.get("I", 0)
         step.updated += counts.get("U", 0)
         step.deleted += counts.get("D", 0)
@@ -99,7 +99,7 @@ def insert(run: Run, table: Table, wanted: str, *, numbered: bool = False, ordin
         wanted = f"({engine.numbered(f'(SELECT {others} FROM {wanted} w)', key, last)})"
     _show(run, table, f"(SELECT w.*, 'I' AS _action FROM {wanted} w)")
     count = engine.insert(table, wanted)
-    run.tally(table.label).inserted += count
+    run.step_of(table.label).inserted += count
     if key and count:
         run.last_keys[table.label] = engine.value(f"SELECT max({quote(key)}) FROM {table}")
     return count
@@ -108,7 +108,7 @@ def insert(run: Run, table: Table, wanted: str, *, numbered: bool = False, ordin
 def delete(run: Run, table: Table, keys: str, count: int) -> None:
     _show(run, table, f"(SELECT t.*, 'D' AS _action FROM {table} t WHERE {sql.among(table.key, 't', keys)})")
     run.engine.delete(table, keys, table.key)
-    run.tally(table.label).deleted += count
+    run.step_of(table.label).deleted += count
 
 
 def _show(run: Run, table: Table, marked: str) -> None:
@@ -130,7 +130,7 @@ def _insert_with_reused_keys(run: Run, table: Table, rows: str, identity: Column
     keyed = Query("keyed", f"SELECT {cells} FROM {rows} n LEFT JOIN {keys} k ON {sql.equal(identity, 'n', 'k')}")
     kept = insert(run, table, f"(SELECT * FROM {keyed} n WHERE {quote(surrogate)} IS NOT NULL)")
     insert(run, table, f"(SELECT * FROM {keyed} n WHERE {quote(surrogate)} IS NULL)", numbered=True)
-    step = run.tally(table.label)
+    step = run.step_of(table.label)
     step.inserted, step.deleted, step.updated = step.inserted - kept, step.deleted - kept, step.updated + kept
     if shown := run.report.rows.get(table.label):
         updated = {row[surrogate] for row in shown if row["_action"] == "I"}
@@ -142,7 +142,9 @@ def _insert_with_reused_keys(run: Run, table: Table, rows: str, identity: Column
         ]
 
 
-def overlaps(engine: Engine, new: str, old: str, key: Columns, same: Columns = (), *, deep: bool = False) -> WorkTable:
+def overlaps(
+    engine: Engine, new: str, old: str, key: Columns, same: Columns = (), *, long_history: bool = False
+) -> WorkTable:
     """The pairs of a new and an old row that have one key and share an instant.
 
     Both relations are timelines, and old rows have their surrogate `_key`. A pair has the new row's `_new_from`, the
@@ -154,15 +156,15 @@ def overlaps(engine: Engine, new: str, old: str, key: Columns, same: Columns = (
     return engine.work(
         "pairs",
         f"""
-        SELECT {pair} FROM {new_starts} n {point_join(new_starts, "n", old, "o", key, deep=deep)}
+        SELECT {pair} FROM {new_starts} n {point_join(new_starts, "n", old, "o", key, long_history=long_history)}
         WHERE o._valid_from <= n._valid_from
         UNION ALL
-        SELECT {pair} FROM {old_starts} o {point_join(old_starts, "o", new, "n", key, deep=deep)}
+        SELECT {pair} FROM {old_starts} o {point_join(old_starts, "o", new, "n", key, long_history=long_history)}
         WHERE n._valid_from < o._valid_from""",
     )
 
 
-def pair_off(
+def match_one_to_one(
     engine: Engine, pairs: WorkTable, key: Columns, start: str, preferences: Sequence[str] = ("TRUE",)
 ) -> list[WorkTable]:
     """Give each row at most one partner, the earliest rows first, among the pairs that meet each preference in turn.

@@ -61,14 +61,14 @@ def last_of(rows: str, window: KeyWindow) -> Query:
     return Query("last_rows", f"SELECT * FROM ({with_next}) r WHERE _next IS NULL")
 
 
-def point_join(points: str, point: str, rows: str, row: str, key: Sequence[str], *, deep: bool) -> str:
+def point_join(points: str, point: str, rows: str, row: str, key: Sequence[str], *, long_history: bool) -> str:
     """A LEFT JOIN from each point, by its alias, to the row of its key that holds at its `_at`.
 
-    That compares a point with every row of its key. Where keys are `deep`, having very many rows, one sort finds the
+    That compares a point with every row of its key. Where keys have a `long_history`, one sort finds the
     only candidate first.
     """
     holds = f"{sql.equal(key, point, row)} AND {row}._valid_from <= {point}._at AND {point}._at < {row}._valid_to"
-    if not deep:
+    if not long_history:
         return f"LEFT JOIN {rows} {row} ON {holds}"
     start = KeyWindow(key, "_at, _is_point").highest_so_far("CASE WHEN NOT _is_point THEN _at END")
     times = Query(
@@ -162,22 +162,23 @@ def gapless(name: str, rows: str, key: Sequence[str], fillers: dict[str, str], *
 
 
 def split_at_bounds(
-    rows: str, columns: Sequence[str], key: Sequence[str], others: str, on: Sequence[str], *, deep: bool = False
+    rows: str, columns: Sequence[str], key: Sequence[str], others: str, on: Sequence[str], *, long_history: bool = False
 ) -> Query:
     """Split each row wherever one of the `others` with its `on` values starts or ends. A key's rows do not overlap."""
     ends = (f"SELECT {sql.names(on)}, {bound} AS _at FROM {others} o" for bound in ("_valid_from", "_valid_to"))
     bounds, shared = Query("bounds", " UNION ".join(ends)), tuple(on)
-    if deep:
+    if long_history:
         shared = (*key, *on)
         keys = f"SELECT DISTINCT {sql.names(shared)} FROM {rows} r"
         by_key = f"SELECT k.*, b._at FROM ({keys}) k JOIN {bounds} b ON {sql.equal(on, 'k', 'b')}"
         bounds = Query("bounds_by_key", by_key)
+    containing = point_join(bounds, "b", rows, "r", shared, long_history=long_history)
     starts = Query(
         "piece_starts",
         f"""SELECT {sql.names(columns)}, _valid_from, _valid_to FROM {rows} r
             UNION ALL
             SELECT {sql.names(columns, "r")}, b._at, r._valid_to
-            FROM {bounds} b {point_join(bounds, "b", rows, "r", shared, deep=deep)} WHERE r._valid_from < b._at""",
+            FROM {bounds} b {containing} WHERE r._valid_from < b._at""",
     )
     end = f"least(_valid_to, coalesce({KeyWindow(key).following('_valid_from')}, {MAX}))"
     return Query("split", f"SELECT {sql.names(columns)}, _valid_from, {end} AS _valid_to FROM {starts} p")

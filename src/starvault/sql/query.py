@@ -54,7 +54,7 @@ def render(statement: str, hint: str = "") -> str:
 
 
 def inlined(statement: str) -> str:
-    """The same for DuckDB and PostgreSQL, which would otherwise store every step that is read twice."""
+    """`render` for DuckDB and PostgreSQL, which would otherwise store every step that is read twice."""
     return render(statement, "NOT MATERIALIZED ")
 
 

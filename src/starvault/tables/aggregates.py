@@ -68,14 +68,14 @@ class Aggregate(Node):
                 keys = f"(SELECT {quote(dimension.surrogate)} AS {quote(role.column)} FROM {rows} d)"
                 has_changed_member = sql.among([role.column], "f", keys)
                 selects.append(f"SELECT {sql.names(fact.key)} FROM {fact} f WHERE {has_changed_member}")
-        if run.is_stale(self) or not selects:
+        if run.is_rebuilding(self) or not selects:
             return run.all_keys(self)
         if self.measures:
             return [KeySet()]
-        facts = run.engine.work("keys", f"SELECT DISTINCT {self._own_key()} FROM ({sql.union(selects)}) f")
+        facts = run.engine.work("keys", f"SELECT DISTINCT {self._fact_key_cells()} FROM ({sql.union(selects)}) f")
         return [KeySet(facts.name)]
 
-    def _own_key(self) -> str:
+    def _fact_key_cells(self) -> str:
         return sql.aliased({own: quote(name, "f") for own, name in self.fact_key.items()})
 
     def rows(self, run: Run, keys: KeySet) -> str:
@@ -85,7 +85,7 @@ class Aggregate(Node):
             f"JOIN {table} {aliases[role]} ON {quote(table.key[0], aliases[role])} = {quote(f'{role}_key', 'f')}"
             for role, table in self.joined.items()
         )
-        joined = Query("joined", f"SELECT {sql.listed(cells, self._own_key())} FROM {self.fact.table} f {joins}")
+        joined = Query("joined", f"SELECT {sql.listed(cells, self._fact_key_cells())} FROM {self.fact.table} f {joins}")
         shown = {name: values.expression(run.engine, column) for name, column in self.columns.items()}
         if not self.measures:
             select = f"SELECT {sql.aliased(shown)}, {sql.names(self.key)} FROM {keys.rows_in(joined, self.key)} j"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from starvault import sql
-from starvault.derivation import derive, own_states
+from starvault.derivation import derive, origin_states
 from starvault.derivation.builder import Builder, copied, phrase, types_of
 from starvault.derivation.lookups import Joiner
 from starvault.model import settings
@@ -56,17 +56,17 @@ class Bridge(Node):
     def _relations(self, run: Run, journal: str | None = None) -> Query:
         """Which business keys are related, and when."""
         keys = KeySet(delta=Delta(rows=journal))
-        return derive(run, self.derivation, keys, own_states(self.derivation, keys), ())
+        return derive(run, self.derivation, keys, origin_states(self.derivation, keys), ())
 
     def affected_keys(self, run: Run) -> list[KeySet]:
         """Members of the first dimension. A new master can move any of them."""
         origin, *lookups = self.derivation.tables
-        if run.is_stale(self) or any(map(run.changed, lookups)):
+        if run.is_rebuilding(self) or any(map(run.changed, lookups)):
             return run.all_keys(self) or [KeySet()]
         if not any(map(run.changed, self.inputs())):
             return []
         member, everything = sql.names(self.key), self._relations(run)
-        journals = [rows for keys in run.changed(origin) for rows in keys.then_and_now(self.derivation.origin)]
+        journals = [rows for keys in run.changed(origin) for rows in keys.before_and_after(self.derivation.origin)]
         selects = [f"SELECT {member} FROM {self._relations(run, rows)} r" for rows in journals]
         selects += [
             f"SELECT {member} FROM {everything} r WHERE {sql.among(role.by, 'r', members)}"

@@ -52,29 +52,29 @@ class Calendar(Node):
     derivation: Derivation
     grain: str
 
-    def __init__(self, model: Model, name: str, declared: settings.Times, own: Types, place: YamlPath) -> None:
-        self.model, self.name, self.own, self.key = model, name, own, (f"{name}_key",)
+    def __init__(self, model: Model, name: str, declared: settings.Times, built_in: Types, place: YamlPath) -> None:
+        self.model, self.name, self.built_in, self.key = model, name, built_in, (f"{name}_key",)
         self.description = declared.description
-        origin = Origin(table=Table("mart", f"dim_{name}", own, self.key), key=self.key, columns=own)
+        origin = Origin(table=Table("mart", f"dim_{name}", built_in, self.key), key=self.key, columns=built_in)
         builder = Builder(model, origin, place)
         for attribute, entry in spelled_out(declared.attributes, settings.Value, place / "attributes").items():
             builder.add(attribute, builder.value(attribute, entry, place / "attributes" / attribute))
-        self.table = Table("mart", f"dim_{name}", layout(place, own, types_of(builder.values)), self.key)
+        self.table = Table("mart", f"dim_{name}", layout(place, built_in, types_of(builder.values)), self.key)
         self.derivation, self.definition = builder.build(self.table.name), builder.definition
         self.unknown = FixedRow(self, f"{self.key[0]} = {UNKNOWN}", self._unknown_member)
 
     @abstractmethod
     def generated(self, run: Run, keys: KeySet) -> tuple[dict[str, str], str]:
-        """Its own columns, and the relation that they are computed from."""
+        """The SQL of each built-in column, and the relation that they are computed from."""
 
     def inputs(self) -> Iterable[Table]:
         return ()
 
     def rows(self, run: Run, keys: KeySet) -> str:
         cells, rows = self.generated(run, keys)
-        typed = sql.aliased({name: run.engine.cast(cells[name], kind) for name, kind in self.own.items()})
+        typed = sql.aliased({name: run.engine.cast(cells[name], kind) for name, kind in self.built_in.items()})
         select = f"SELECT {typed}, {MIN} AS _valid_from, {MAX} AS _valid_to FROM {rows} r"
-        calendar = Query("calendar", select, tuple(self.own))
+        calendar = Query("calendar", select, tuple(self.built_in))
         return derive(run, self.derivation, KeySet(is_new=True), calendar, calendar.columns)
 
     def match(self, run: Run, keys: KeySet) -> Match:
@@ -90,7 +90,7 @@ class Calendar(Node):
 
     def _unknown_member(self, run: Run) -> dict[str, str]:
         cast = run.engine.cast
-        cells = {name: cast(UNKNOWN if name in self.key else "NULL", kind) for name, kind in self.own.items()}
+        cells = {name: cast(UNKNOWN if name in self.key else "NULL", kind) for name, kind in self.built_in.items()}
         return cells | {name: values.default(run.engine, value) for name, value in self.derivation.values.items()}
 
 
@@ -105,8 +105,8 @@ class Dates(Calendar):
         if self.range[0] and self.range[1] and self.range[1] < self.range[0]:
             raise (place / "to").error("it lies before `from`. Swap them.")
         _check_locale_and_holidays(declared, place)
-        own = DATE | (FISCAL if declared.fiscal_year_start else {}) | (HOLIDAY if declared.holidays else {})
-        super().__init__(model, "date", declared, own, place)
+        built_in = DATE | (FISCAL if declared.fiscal_year_start else {}) | (HOLIDAY if declared.holidays else {})
+        super().__init__(model, "date", declared, built_in, place)
         self.declared, self.locale = declared, declared.locale and declared.locale.replace("-", "_")
         always = {"from": self.range[0], "to": self.range[1], "locale": self.locale}
         options = {"fiscal_year_start": declared.fiscal_year_start, "holidays": declared.holidays}
@@ -126,7 +126,7 @@ class Dates(Calendar):
         return (table for table, _ in self._uses())
 
     def _days(self, run: Run) -> Query:
-        """The range and the whole years of the facts, without holes; and any other day that is in use."""
+        """The range and the whole years of the facts, without gaps; and any other day that is in use."""
         engine = run.engine
 
         def part(key: str, unit: int, size: int) -> str:
@@ -149,7 +149,7 @@ class Dates(Calendar):
 
     def affected_keys(self, run: Run) -> list[KeySet]:
         """The days that are needed but not stored, or stored but no longer needed."""
-        if run.is_stale(self) or not (run.has_new_model or any(run.written(table) for table, _ in self._uses())):
+        if run.is_rebuilding(self) or not (run.has_new_model or any(run.written(table) for table, _ in self._uses())):
             return run.all_keys(self)
         differing = run.engine.work(
             "days",
@@ -175,7 +175,7 @@ class Dates(Calendar):
             return f"CASE {number} {cases} END"
 
         fiscal_month = f'("month" + {12 - start}) % 12'
-        cells = {name: quote(name) for name in self.own} | {
+        cells = {name: quote(name) for name in self.built_in} | {
             "date_key": '"year" * 10000 + "month" * 100 + "day"',
             "month_name": named('"month"', months),
             "day_name": named('"weekday"', weekdays),

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from starvault import sql
-from starvault.derivation import affected_keys, derive, own_states
+from starvault.derivation import affected_keys, derive, origin_states
 from starvault.derivation.builder import Builder, copied, phrase, spelled_out
 from starvault.engines import Engine, WorkTable
 from starvault.model import settings
@@ -128,7 +128,7 @@ class Dimension(Node):
         birth, end = self.lifespan or (MIN, MAX)
         window = KeyWindow((*self.key, *self.lifespan[:1]), single=keys.delta.is_single and not self.derivation.lookups)
         fixed = (*self.key, *self.lifespan, *self._ordinal(keys))
-        states = derive(run, self.derivation, keys, own_states(self.derivation, keys, *fixed), fixed)
+        states = derive(run, self.derivation, keys, origin_states(self.derivation, keys, *fixed), fixed)
         shown = self._by_scd_type(states, window, fixed)
         if self.versioned:
             versions = merged(shown, window, self.versioned, shown.columns, keep_last=True)
@@ -195,7 +195,7 @@ class Dimension(Node):
         return Match(stored, (*self.key, "valid_from"), same, ignored, remembered=("valid_to",))
 
     def reused_keys(self, run: Run, changes: Changes) -> list[WorkTable]:
-        return [*self.inferred.give_way(run, changes), *self.keys_of_overlapping_rows(run, changes)]
+        return [*self.inferred.replace_missing_rows(run, changes), *self.keys_of_overlapping_rows(run, changes)]
 
     def keys_of_overlapping_rows(self, run: Run, changes: Changes) -> list[WorkTable]:
         """Pair new and deleted rows with equal type 2 values. If stored values may be outdated, then pair the rest."""
@@ -205,21 +205,22 @@ class Dimension(Node):
         new = f"(SELECT {columns}, valid_to AS _valid_to FROM {changes.marked('I')} c)"
         old = f"""(SELECT {columns}, _old_valid_to AS _valid_to, {quote(self.surrogate)} AS _key
                    FROM {changes.marked("D")} c)"""
-        pairs = writing.overlaps(run.engine, new, old, self.key, self.versioned, deep=self.is_deep(run))
+        is_long = self.has_long_history(run)
+        pairs = writing.overlaps(run.engine, new, old, self.key, self.versioned, long_history=is_long)
         preferences = ("_is_same", "TRUE") if run.is_outdated(self) else ("_is_same",)
-        return writing.pair_off(run.engine, pairs, self.key, "valid_from", preferences)
+        return writing.match_one_to_one(run.engine, pairs, self.key, "valid_from", preferences)
 
     def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
         if changes:
-            run.publish(self.table, KeySet(changes.rows.name if changes.rows else keys.relation))
+            run.mark_changed(self.table, KeySet(changes.rows.name if changes.rows else keys.relation))
         self.inferred.note_vacated_times(run, changes)
 
-    def is_deep(self, run: Run) -> bool:
+    def has_long_history(self, run: Run) -> bool:
         """Whether a member may have very many rows, as it does if each row of a one-to-many lookup starts one."""
         derivation = self.derivation
         expressions = [derivation.where, *(derivation.values[name].expression for name in self.versioned)]
         has_totals = any(expression.totals for expression in expressions if expression)
-        return has_totals or any(map(run.is_deep, derivation.tables))
+        return has_totals or any(map(run.has_long_history, derivation.tables))
 
     def changed_members(self, run: Run, role: Role) -> list[str]:
         """Relations of the members whose rows changed, under the names that a role gives them."""
@@ -287,7 +288,7 @@ class Reference(Node):
         concerned += [sql.among(self.role.by, "d", keys) for keys in self.target.changed_members(run, self.role)]
         selects = [
             f"SELECT {sql.names([*self.columns, *self.role.by])} FROM {self.table} d WHERE {condition}"
-            for condition in (["TRUE"] if run.is_stale(self) else concerned)
+            for condition in (["TRUE"] if run.is_rebuilding(self) else concerned)
         ]
         referring = run.engine.work("referring", " UNION ".join(selects)) if selects else None
         return [KeySet(referring.name, delta=Delta(referring))] if referring else []
@@ -312,7 +313,7 @@ class Reference(Node):
 
     def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
         if changes:
-            run.publish(self.table, KeySet(str(changes.rows)))
+            run.mark_changed(self.table, KeySet(str(changes.rows)))
 
 
 def _by_hub_key(builder: Builder, origin: Origin) -> Lookup:

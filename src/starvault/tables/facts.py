@@ -1,7 +1,7 @@
 """Facts: a source's rows, each keyed to the dimension rows that were valid at its time.
 
 `KeyedFacts` finds each fact's real dimension rows. Where there is none, the dimension infers one,
-and `Fact` takes that.
+and `Fact` takes that. So a fact gets its dimension keys in `KeyedFacts.rows`, or failing that in `Fact.rows`.
 """
 
 from collections.abc import Iterable, Iterator
@@ -67,7 +67,7 @@ class Fact(Node):
         if link and source.settings.effective_at:
             builder.aliases["first_seen_at"] = source.settings.effective_at
         builder.look_up(declared.lookups, {name: source.origin for name, source in model.sources.items()})
-        own = copied(known, list(dict.fromkeys([*source.key, *as_tuple(self.at)])))
+        copied_columns = copied(known, list(dict.fromkeys([*source.key, *as_tuple(self.at)])))
         self.all_roles = {
             role: add_role(builder, role, _on_link(role, entry, link), place / "dimensions" / role)
             for role, entry in spelled_out_roles(declared.dimensions, place / "dimensions").items()
@@ -75,7 +75,7 @@ class Fact(Node):
         chosen: dict[str, str] = {}
         for setting in ("measures", "attributes"):
             for column, entry in spelled_out(getattr(declared, setting), settings.Value, place / setting).items():
-                if column not in own or entry.from_ or entry.python:
+                if column not in copied_columns or entry.from_ or entry.python:
                     builder.add(column, builder.value(column, entry, place / setting / column))
                     chosen[column] = setting
         self.measures = tuple(column for column, setting in chosen.items() if setting == "measures")
@@ -85,7 +85,7 @@ class Fact(Node):
         provenance = ["_delivery_id", *([] if source.key else ["_row"])] if source.mode == "append" else []
         columns = layout(
             place,
-            types_of(own),
+            types_of(copied_columns),
             {link.hk: link.key_type} if link else {},
             as_of,
             {"read_at": "timestamp"} if self.grain == "every_dump" and not self.at else {},
@@ -130,7 +130,7 @@ class Fact(Node):
         return (dimension.inferred for dimension in self.dimensions.values())
 
     def affected_keys(self, run: Run) -> list[KeySet]:
-        return run.handed_on[self.keyed]
+        return run.unstored_rows[self.keyed]
 
     def rows(self, run: Run, keys: KeySet) -> str:
         """The keyed facts, with the key of an inferred row wherever they found no real one."""
@@ -150,8 +150,8 @@ class Fact(Node):
                        valid_from AS _valid_from, valid_to AS _valid_to
                 FROM {dimension.table} WHERE {"" if inferred else "NOT "}is_inferred""",
         )
-        is_deep = not inferred and dimension.is_deep(run)
-        return point_join(facts, "f", members.rows_in(rows, role.by), alias, role.by, deep=is_deep)
+        has_long_history = not inferred and dimension.has_long_history(run)
+        return point_join(facts, "f", members.rows_in(rows, role.by), alias, role.by, long_history=has_long_history)
 
     def _stored(self, keys: KeySet) -> str:
         if keys.delta.deliveries and "_delivery_id" in self.table.columns:
@@ -164,13 +164,13 @@ class Fact(Node):
 
     def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
         if changes:
-            run.publish(self.table, KeySet(str(changes.rows or keys.delta.rows)))
+            run.mark_changed(self.table, KeySet(str(changes.rows or keys.delta.rows)))
         for role, dimension in self.dimensions.items():
             if changes.has("D") or role.column in changes.columns:
                 former = f"SELECT {quote(f'_old_{role.column}')} AS _key FROM {changes.marked('UD')} c"
-                dimension.inferred.moves(run).released.append(former)
+                dimension.inferred.changes_in(run).released.append(former)
         with run.step("reconciliation"):
-            self._reconcile(run, run.memory[self, keys.relation, keys.condition], self._stored(keys))
+            self._reconcile(run, run.node_state[self, keys.relation, keys.condition], self._stored(keys))
 
     def _reconcile(self, run: Run, derived: str, stored: str) -> None:
         """The table must now hold as many rows, with the same sums, as history gave."""
@@ -212,7 +212,7 @@ class KeyedFacts(Node):
 
     def affected_keys(self, run: Run) -> list[KeySet]:
         """The keys that changed in history or in a lookup, those that lost their dimension row, and new dumps."""
-        key_sets = affected_keys(run, self, self.derivation, [] if run.is_stale(self) else self._displaced(run))
+        key_sets = affected_keys(run, self, self.derivation, [] if run.is_rebuilding(self) else self._displaced(run))
         dumps = run.dumps.get(self.fact.source.name) if self.fact.grain == "every_dump" else None
         if dumps and all(keys.relation for keys in key_sets):
             these = f"as_of IN ({sql.listed(map(run.engine.literal, sorted(dumps)))})"
@@ -223,7 +223,7 @@ class KeyedFacts(Node):
         """Selects of the stored facts whose dimension row no longer covers their time."""
         selects = []
         for role, dimension in self.fact.dimensions.items():
-            times = dimension.inferred.moves(run).vacated
+            times = dimension.inferred.changes_in(run).vacated
             if times and (vacated := run.engine.work("vacated", sql.union(times))):
                 earliest = run.engine.literal(run.engine.value(f"SELECT min(valid_from) FROM {vacated}"))
                 selects.append(f"""
@@ -237,7 +237,7 @@ class KeyedFacts(Node):
         fact, are_few = self.fact, bool(keys.relation) and not keys.is_new
         facts = self._from_history(run, keys)
         facts = run.keep("facts", f"SELECT * FROM {facts} r") if are_few else facts
-        run.memory[fact, keys.relation, keys.condition] = facts  # for the reconciliation
+        run.node_state[fact, keys.relation, keys.condition] = facts  # for the reconciliation
         joins, cells = [], {name: quote(name, "f") for name in self.table.columns}
         for number, role in enumerate(fact.dimensions):
             members, key = KeySet(facts if are_few else None), f"d{number}._key"
@@ -258,8 +258,8 @@ class KeyedFacts(Node):
             select = f"SELECT * FROM {keys.rows_of(origin)} j WHERE {origin.holds}{latest}"
             states, at = Query(f"{origin.table.name}_states", select), "_valid_from"
         if fact.at:
-            own = values.instant(run.engine, quote(fact.at), origin.columns[fact.at], fact.source.settings.timezone)
-            at = sql.clamped(f"coalesce({own}, {at})")
+            instant = values.instant(run.engine, quote(fact.at), origin.columns[fact.at], fact.source.settings.timezone)
+            at = sql.clamped(f"coalesce({instant}, {at})")
         select = f"SELECT {sql.names(columns)}, _valid_from, _valid_to, {at} AS _at FROM {states} s"
         timed = Query("with_fact_time", select, (*columns, "_at"))
         timed = fact.link.with_link_key(run, timed) if fact.link else timed

@@ -1,4 +1,7 @@
-"""Hubs: every business key that any source names. Links share their way of finding a key's earliest mention."""
+"""Hubs: every business key that any source names.
+
+A *mention* is a row of history that names a key. Hubs and links both date each key by its earliest mention.
+"""
 
 import datetime as dt
 import re
@@ -49,22 +52,22 @@ def load_stamps(run: Run) -> dict[str, str]:
     return {"loaded_at": run.engine.literal(run.report.started_at), "inserted_run_id": run_id}
 
 
-class Feed(NamedTuple):
+class KeySource(NamedTuple):
     """The rows of a source that name a hub's or a link's keys."""
 
     source: Source
     by: tuple[Value, ...] = ()
     where: Expression | None = None
-    owns: bool = False  # they are the source's own key
+    is_source_key: bool = False  # the `by` columns are the source's key, and no reference to another's
 
 
 class HubOrLink(Node):
     """One row for each key that history mentions, dated by its earliest mention."""
 
-    feeds: list[Feed]
+    feeds: list[KeySource]
     stamps = tuple(LOADED)
     is_real = "TRUE"  # the condition that a stored row comes from a mention
-    lifespan: Columns = ()  # columns that `with_lifespans` adds
+    lifespan: Columns = ()  # with `reused_after`: the columns that say from when until when a member had its key
 
     def __init__(self, model: Model, name: str) -> None:
         self.name, self.hk, self.is_numbered = name, f"{name}_hk", model.settings.vault.keys == "sequence"
@@ -75,7 +78,7 @@ class HubOrLink(Node):
         self.keyed = "Sequence number for" if self.is_numbered else "MD5 of"
 
     @abstractmethod
-    def mentions(self, run: Run, feed: Feed, journal: str) -> str:
+    def mentions(self, run: Run, feed: KeySource, journal: str) -> str:
         """The keys that some rows of a feed's journal name, under the table's column names."""
 
     def with_lifespans(self, run: Run, mentions: str, keys: KeySet) -> str:
@@ -94,14 +97,14 @@ class HubOrLink(Node):
 
     def affected_keys(self, run: Run) -> list[KeySet]:
         changed = [(feed, keys) for feed in self.feeds for keys in run.changed(feed.source.table)]
-        if run.is_stale(self) or not changed:
+        if run.is_rebuilding(self) or not changed:
             return run.all_keys(self) if self.feeds else []
         # While history only grows, a stored row stands for all the earlier mentions of its key.
         has_grown = not self.lifespan and all(keys.delta.added for _, keys in changed)
         named = self._gathered(
             self.mentions(run, feed, journal)
             for feed, keys in changed
-            for journal in ([str(keys.delta.added)] if has_grown else keys.then_and_now(feed.source.origin))
+            for journal in ([str(keys.delta.added)] if has_grown else keys.before_and_after(feed.source.origin))
         )
         keys = KeySet(run.engine.work("mentions", f"SELECT * FROM {named} m").name)
         stored = run.engine.work("stored", f"SELECT * FROM {keys.rows_in(self.table, self.key, self.is_real)} s").name
@@ -182,7 +185,7 @@ class Hub(HubOrLink):
         self.origin = Origin(table=self.table, key=self.business_key, columns=own, start=start, end=end, holds=is_named)
         self.ghost = FixedRow(self, f"{quote(self.hash)} = '{GHOST}'", self._ghost)
         self.is_real = f"{quote(self.hash)} <> '{GHOST}'"
-        self.feeds, self._feeds = [], dict[tuple[str, str], Feed]()
+        self.feeds, self._feeds = [], dict[tuple[str, str], KeySource]()
         for source, by in declared.from_.items():
             at = place / "from" / source
             self.add_feed(at.pick("source", source, model.sources), by, None, at)
@@ -201,8 +204,8 @@ class Hub(HubOrLink):
         """A source's reference to the hub also feeds it, unless it only filters another. Gives its parts."""
         builder = Builder(self.model, source.origin, place)
         parts = builder.reference(as_tuple(by), ["text"] * len(self.business_key), place)
-        owns = {part.expression and part.expression.column for part in parts} == set(source.key)
-        feed = Feed(source, parts, builder.condition(where), owns)
+        is_source_key = {part.expression and part.expression.column for part in parts} == set(source.key)
+        feed = KeySource(source, parts, builder.condition(where), is_source_key)
         name = f"feed from {source.name} by {summaries(parts)}"
         condition = f" where {meaning(feed.where)}" if feed.where else ""
         self._feeds[name, condition], self.definition[name + condition] = feed, ""
@@ -215,7 +218,7 @@ class Hub(HubOrLink):
     def _hashed(self, run: Run) -> str:
         return f"{values.hash_key(run.engine, dict.fromkeys(self.business_key, 'text'))} AS {quote(self.hash)}"
 
-    def mentions(self, run: Run, feed: Feed, journal: str) -> str:
+    def mentions(self, run: Run, feed: KeySource, journal: str) -> str:
         engine, key, source = run.engine, sql.names(self.business_key), feed.source.name
         parts, condition = values.parts(engine, feed.by, self.business_key), values.expression(engine, feed.where)
         present = f"(SELECT * FROM {journal} j WHERE _op <> 'D')"
@@ -225,13 +228,13 @@ class Hub(HubOrLink):
             run.probe(f"the column {name} from {source}", part, matching)
         select = f"SELECT {sql.aliased(parts)}, _valid_from AS first_seen_at FROM {matching} j"
         named = Query(f"keys_in_{source}", select)
-        if not (feed.owns or self.reused_after):  # many rows name one key: hash it once
+        if not (feed.is_source_key or self.reused_after):  # many rows name one key: hash it once
             select = f"SELECT {key}, min(first_seen_at) AS first_seen_at FROM {named} n GROUP BY {key}"
             named = Query("distinct_keys", select)
         return Query(
             f"mentions_in_{source}",
             f"""SELECT n.*, {self._hashed(run)}, {engine.cast(engine.literal(source), "text")} AS record_source,
-                       {engine.literal(not feed.owns)} AS is_placeholder
+                       {engine.literal(not feed.is_source_key)} AS is_placeholder
                 FROM {named} n WHERE {sql.any_of(f"{quote(name)} IS NOT NULL" for name in self.business_key)}""",
         )
 
@@ -243,7 +246,7 @@ class Hub(HubOrLink):
         owned = [
             states(feed.source.origin, feed.source.table, cells, values.expression(engine, feed.where))
             for feed in self.feeds
-            if feed.owns
+            if feed.is_source_key
             for cells in [values.parts(engine, feed.by, self.business_key)]
         ]
         if not owned:
@@ -276,14 +279,15 @@ class Hub(HubOrLink):
         new = f"(SELECT _hash, _since AS _valid_from, _until AS _valid_to FROM {changes.marked('I')} c)"
         old = f"""(SELECT _hash, _since AS _valid_from, _old__until AS _valid_to, {quote(self.hk)} AS _key
                    FROM {changes.marked("D")} c)"""
-        return writing.pair_off(run.engine, writing.overlaps(run.engine, new, old, self.key), self.key, "_since")
+        pairs = writing.overlaps(run.engine, new, old, self.key)
+        return writing.match_one_to_one(run.engine, pairs, self.key, "_since")
 
     def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
         super().written(run, keys, changes)
-        run.memory[self] = changes  # a same-as link follows its updates too
+        run.node_state[self] = changes  # a same-as link follows its updates too
         if changes.rows and changes.has("ID"):
             key = sql.aliased({name: f"coalesce({quote(name)}, {quote(f'_old_{name}')})" for name in self.business_key})
-            run.publish(self.table, KeySet(f"(SELECT DISTINCT {key} FROM {changes.marked('ID')} c)"))
+            run.mark_changed(self.table, KeySet(f"(SELECT DISTINCT {key} FROM {changes.marked('ID')} c)"))
 
     def select(self, run: Run) -> str:
         ghost = f"SELECT {sql.names(self._columns())} FROM {self.ghost.rows(run, KeySet())} g"

@@ -1,4 +1,6 @@
-"""Inferred rows: one for each hole in a member's timeline in which a fact lies.
+"""Inferred rows: a placeholder for each gap in a member's timeline in which a fact lies.
+
+A gap is any time without a real row: before the first, between two, after the last, or all time for a `missing` member.
 
 A load goes: a dimension's real rows, the facts that find one of those, inferred rows for the other facts, the facts
 themselves, and last the removal of inferred rows that no fact uses any more.
@@ -28,15 +30,15 @@ MANY_BEFORE = 10  # members with facts before their first row, from which on `ba
 
 
 @dataclass
-class Moves:
+class DimensionChanges:
     """What has happened to one dimension's rows in this run, as far as facts and inferred rows must know."""
 
     vacated: list[str] = field(default_factory=list)  # selects of `_key` and an interval that the row no longer covers
     affected: list[WorkTable] = field(default_factory=list)  # inferred rows whose member's real rows changed
     released: list[str] = field(default_factory=list)  # selects of `_key`: rows that lost a fact
-    pending: WorkTable | None = None  # affected rows, until the real rows are written
+    pending: WorkTable | None = None  # rows that join `affected` once the real rows are written
     needs: WorkTable | None = None  # the business key and `_at` of each fact that found no real row
-    has_changed: bool = False  # some inferred row
+    has_changed: bool = False  # an inferred row was added, changed or removed
 
 
 class DimensionPart(Node):
@@ -48,9 +50,9 @@ class DimensionPart(Node):
     def inputs(self) -> Iterable[Node]:
         return [self.dimension]
 
-    def moves(self, run: Run) -> Moves:
-        moves: Moves = run.memory.setdefault(self.dimension, Moves())
-        return moves
+    def changes_in(self, run: Run) -> DimensionChanges:
+        noted: DimensionChanges = run.node_state.setdefault(self.dimension, DimensionChanges())
+        return noted
 
 
 class InferredRows(DimensionPart):
@@ -64,21 +66,21 @@ class InferredRows(DimensionPart):
         return (fact.keyed for fact, _ in self.uses)
 
     def _may_exist(self, run: Run) -> bool:
-        may_have_facts = bool(self.uses) or run.has_new_model or run.is_stale(self.dimension)
+        may_have_facts = bool(self.uses) or run.has_new_model or run.is_rebuilding(self.dimension)
         return may_have_facts and self.table.label not in run.created
 
     def exist(self, run: Run) -> bool:
         return self._may_exist(run) and bool(run.engine.rows(f"SELECT 1 FROM {self.table} WHERE is_inferred LIMIT 1"))
 
-    def _holes(self, run: Run, members: object, real_rows: str | None = None) -> Query:
-        """The inferred row that each hole of these members would get."""
+    def _gap_rows(self, run: Run, members: object, real_rows: str | None = None) -> Query:
+        """The inferred row that each gap of these members would get."""
         key, dimension = self.key, self.dimension
         real_rows = real_rows or KeySet(str(members)).rows_in(self.table, key, "NOT is_inferred")
         carried, defaults = sql.names([*key, *dimension.attributes]), dimension.defaults(run.engine)
         timeline = f"(SELECT {carried}, valid_from AS _valid_from, valid_to AS _valid_to FROM {real_rows} r)"
         neighbours = with_neighbours(self.name, timeline, key)
         return Query(
-            "holes",
+            "gap_rows",
             f"""SELECT h.*, FALSE AS is_current, FALSE AS is_deleted, TRUE AS is_inferred FROM (
                     SELECT {carried}, _valid_from AS valid_from, _valid_to AS valid_to
                     FROM {gaps(self.name, neighbours, carried)} g
@@ -88,25 +90,25 @@ class InferredRows(DimensionPart):
                     WHERE NOT {sql.among(key, "w", neighbours)}) h""",
         )
 
-    def _stands_in(self, row: str, others: object) -> str:
+    def _has_equal_row(self, row: str, others: object) -> str:
         """Whether one of `others` has the row's member, bounds and type 2 values, so that its facts can stay."""
         place = sql.equal([*self.key, "valid_from", "valid_to"], "o", row)
         differs = sql.differ(self.dimension.versioned, "o", row)
         return f"EXISTS (SELECT 1 FROM {others} o WHERE {place} AND NOT {differs})"
 
-    def give_way(self, run: Run, changes: Changes) -> list[WorkTable]:
+    def replace_missing_rows(self, run: Run, changes: Changes) -> list[WorkTable]:
         """Before real rows are written: remove each `missing` row whose facts all lie in one new row.
 
         Gives those new rows, each with the key that it takes over.
         """
-        engine, dimension, moves = run.engine, self.dimension, self.moves(run)
-        everything = run.is_stale(dimension)
+        engine, dimension, noted = run.engine, self.dimension, self.changes_in(run)
+        everything = run.is_rebuilding(dimension)
         if not (self._may_exist(run) and (changes or everything)):
             return []
         rows = KeySet(None if everything else str(changes.rows)).rows_in(self.table, self.key, "is_inferred")
         columns = sql.names([*self.key, *dimension.versioned, "valid_from", "valid_to"])
         affected = engine.work("affected", f"SELECT {quote(dimension.surrogate)} AS _key, {columns} FROM {rows} r")
-        moves.pending = affected
+        noted.pending = affected
         if not (affected and changes.has("I") and self.uses):
             return []
         missing = Query("missing", f"SELECT * FROM {affected} WHERE valid_from = {MIN} AND valid_to = {MAX}")
@@ -127,39 +129,39 @@ class InferredRows(DimensionPart):
             replaced = f"(SELECT _key AS {quote(dimension.surrogate)} FROM {successors})"
             writing.delete(run, self.table, replaced, successors.rows)
             others = f"SELECT * FROM {affected} s WHERE NOT {sql.among(['_key'], 's', successors.name)}"
-            moves.pending, moves.has_changed = engine.work("affected", others), True
+            noted.pending, noted.has_changed = engine.work("affected", others), True
         return [successors]
 
     def note_vacated_times(self, run: Run, changes: Changes) -> None:
         """After real rows were written: the facts of these times must find their rows again.
 
-        They are the times that a real row has given up, and those of an inferred row whose hole is no longer the same.
+        They are the times that a real row has given up, and those of an inferred row whose gap is no longer the same.
         """
-        moves = self.moves(run)
+        noted = self.changes_in(run)
         if changes.has("D") or "valid_to" in changes.columns:
-            moves.vacated.append(f"""
+            noted.vacated.append(f"""
                 SELECT {quote(self.dimension.surrogate)} AS _key,
                        CASE WHEN _action = 'D' THEN valid_from ELSE valid_to END AS valid_from,
                        _old_valid_to AS valid_to
                 FROM {changes.rows} WHERE _action = 'D' OR valid_to < _old_valid_to""")
-        affected, moves.pending = moves.pending, None
+        affected, noted.pending = noted.pending, None
         if affected:
-            is_same = self._stands_in("s", self._holes(run, affected))
+            is_same = self._has_equal_row("s", self._gap_rows(run, affected))
             select = f"SELECT _key, valid_from, valid_to FROM {affected} s WHERE NOT {is_same}"
             if outdated := run.engine.work("outdated", select):
-                moves.vacated.append(f"SELECT * FROM {outdated}")
-            moves.affected.append(affected)
+                noted.vacated.append(f"SELECT * FROM {outdated}")
+            noted.affected.append(affected)
 
     def _unmatched(self, role: Role, facts: object) -> str:
         key = sql.aliased(dict(zip(self.key, map(quote, role.by), strict=True)))
         return f"SELECT {key}, _at FROM {facts} f WHERE {quote(role.column)} IS NULL"
 
     def affected_keys(self, run: Run) -> list[KeySet]:
-        engine, moves = run.engine, self.moves(run)
-        batches = [(role, keys.delta.rows) for fact, role in self.uses for keys in run.handed_on[fact.keyed]]
+        engine, noted = run.engine, self.changes_in(run)
+        batches = [(role, keys.delta.rows) for fact, role in self.uses for keys in run.unstored_rows[fact.keyed]]
         if unmatched := [self._unmatched(role, facts) for role, facts in batches if facts]:
-            moves.needs = engine.work("needs", sql.union(unmatched))
-        members = [f"SELECT {sql.names(self.key)} FROM {rows}" for rows in (moves.needs, *moves.affected) if rows]
+            noted.needs = engine.work("needs", sql.union(unmatched))
+        members = [f"SELECT {sql.names(self.key)} FROM {rows}" for rows in (noted.needs, *noted.affected) if rows]
         if not members:
             return []
         keys = KeySet(engine.work("members", f"SELECT DISTINCT * FROM ({sql.union(members)}) w").name)
@@ -171,20 +173,22 @@ class InferredRows(DimensionPart):
         return f"EXISTS (SELECT 1 FROM {needs} n WHERE {holds})"
 
     def rows(self, run: Run, keys: KeySet) -> str:
-        """The holes that already have their row, or in which a new fact lies."""
-        holes = run.engine.work("holes", f"SELECT * FROM {self._holes(run, keys.relation)} h")
-        needs = self.moves(run).needs
-        conditions = [self._stands_in("h", keys.delta.before), *([self._with_a_fact(needs)] if needs else [])]
+        """The gaps that already have their row, or in which a new fact lies."""
+        gap_rows = run.engine.work("gap_rows", f"SELECT * FROM {self._gap_rows(run, keys.relation)} h")
+        needs = self.changes_in(run).needs
+        conditions = [self._has_equal_row("h", keys.delta.before), *([self._with_a_fact(needs)] if needs else [])]
         used = sql.union(
-            f"SELECT {sql.names(self.key)}, valid_from FROM {holes} h WHERE {condition}" for condition in conditions
+            f"SELECT {sql.names(self.key)}, valid_from FROM {gap_rows} h WHERE {condition}" for condition in conditions
         )
-        return f"(SELECT * FROM {holes} h WHERE {sql.among([*self.key, 'valid_from'], 'h', Query('used_holes', used))})"
+        return (
+            f"(SELECT * FROM {gap_rows} h WHERE {sql.among([*self.key, 'valid_from'], 'h', Query('used_gaps', used))})"
+        )
 
     def needed_rows(self, run: Run, real_rows: str) -> list[str]:
-        """The same for all facts at once, if any fact refers to the dimension."""
+        """For SQL that is only shown: the inferred rows that all facts need, if any fact refers to the dimension."""
         unmatched = [self._unmatched(role, fact.keyed.rows(run, KeySet())) for fact, role in self.uses]
         needs = Query("facts_without_a_row", sql.union(unmatched))
-        select = f"SELECT * FROM {self._holes(run, needs, real_rows)} h WHERE {self._with_a_fact(needs)}"
+        select = f"SELECT * FROM {self._gap_rows(run, needs, real_rows)} h WHERE {self._with_a_fact(needs)}"
         return [Query("inferred_rows", select)] if unmatched else []
 
     def match(self, run: Run, keys: KeySet) -> Match:
@@ -195,8 +199,8 @@ class InferredRows(DimensionPart):
 
     def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
         if changes:
-            self.moves(run).has_changed = True
-            run.publish(self.table, KeySet(str(changes.rows)))
+            self.changes_in(run).has_changed = True
+            run.mark_changed(self.table, KeySet(str(changes.rows)))
 
 
 class UnusedInferredRows(DimensionPart):
@@ -206,8 +210,8 @@ class UnusedInferredRows(DimensionPart):
         return [self.dimension.inferred, *(fact for fact, _ in self.dimension.inferred.uses)]
 
     def affected_keys(self, run: Run) -> list[KeySet]:
-        released = self.moves(run).released
-        everything = (run.is_stale(self) or run.has_new_model) and self.table.label not in run.created
+        released = self.changes_in(run).released
+        everything = (run.is_rebuilding(self) or run.has_new_model) and self.table.label not in run.created
         if not (everything or released):
             return []
         suspects = "TRUE" if everything else sql.among(["_key"], "d", f"({sql.union(released)})")
@@ -227,8 +231,8 @@ class UnusedInferredRows(DimensionPart):
         return Match(keys.rows_in(self.table, self.table.key))
 
     def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
-        self.moves(run).has_changed = True
-        run.publish(self.table, keys)
+        self.changes_in(run).has_changed = True
+        run.mark_changed(self.table, keys)
 
 
 class InferredLog(DimensionPart):
@@ -242,9 +246,9 @@ class InferredLog(DimensionPart):
         return [self.dimension.unused]
 
     def affected_keys(self, run: Run) -> list[KeySet]:
-        everything = run.is_stale(self) and self.dimension.table.label not in run.created
+        everything = run.is_rebuilding(self) and self.dimension.table.label not in run.created
         is_open = f'"dimension" = {run.engine.literal(self.name)} AND resolved_run_id IS NULL'
-        return [KeySet(condition=is_open)] if everything or self.moves(run).has_changed else []
+        return [KeySet(condition=is_open)] if everything or self.changes_in(run).has_changed else []
 
     def rows(self, run: Run, keys: KeySet) -> str:
         engine, dimension = run.engine, self.dimension

@@ -19,7 +19,7 @@ from starvault.runner.run import Run
 from starvault.runner.writing import Changes
 from starvault.sql import MAX, Query, quote
 from starvault.sql.intervals import covered
-from starvault.tables.hubs import FIRST_SEEN, LOADED, Feed, Hub, HubOrLink, vault_table
+from starvault.tables.hubs import FIRST_SEEN, LOADED, Hub, HubOrLink, KeySource, vault_table
 
 
 def build(model: Model, entries: dict[str, settings.Link], place: YamlPath) -> Iterator[Node]:
@@ -45,7 +45,7 @@ class Link(HubOrLink):
         self.source = source = (place / "source").pick("source", declared.source, model.sources)
         check_names(declared.hubs, place / "hubs", of_tables=True)
         builder = Builder(model, source.origin, place)
-        self.where, self.feeds = builder.condition(declared.where), [Feed(source)]
+        self.where, self.feeds = builder.condition(declared.where), [KeySource(source)]
         self.roles: dict[str, HubReference] = {}
         for role, entry in declared.hubs.items():
             at = place / "hubs" / role
@@ -93,7 +93,7 @@ class Link(HubOrLink):
         keyed = self._with_role_keys(run, rows) if self.is_numbered else rows
         return self.numbered(self._with_hash(run, keyed, self.hk), self.hk)
 
-    def mentions(self, run: Run, feed: Feed, journal: str) -> str:
+    def mentions(self, run: Run, feed: KeySource, journal: str) -> str:
         keyed = self._with_hash(run, self._with_role_keys(run, self.source_rows(run, journal, "_op <> 'D'")), self.hash)
         cells = {name: quote(name) for name in (self.hash, *self.copied)}
         cells |= {f"{role}_hk": quote(f"_{role}_hk") for role in self.roles}
@@ -101,7 +101,7 @@ class Link(HubOrLink):
         cells |= {"first_seen_at": "_valid_from", "record_source": source}
         return Query(f"mentions_in_{self.source.name}", f"SELECT {sql.aliased(cells)} FROM {keyed} r")
 
-    def _own_columns(self) -> Columns:
+    def _source_key_columns(self) -> Columns:
         """Those that come from its source's key alone."""
         roles = [
             f"{name}_hk"
@@ -111,18 +111,18 @@ class Link(HubOrLink):
         return (*self.event_key, *roles)
 
     def match(self, run: Run, keys: KeySet) -> Match:
-        return self.matched(keys, (*self._own_columns(), "first_seen_at") if self.is_numbered else ())
+        return self.matched(keys, (*self._source_key_columns(), "first_seen_at") if self.is_numbered else ())
 
     def reused_keys(self, run: Run, changes: Changes) -> list[WorkTable]:
         """A link whose other hubs were erased or redefined stays the same link, the earliest first."""
-        own = self._own_columns()
-        if not (own and run.is_outdated(self) and changes.has("I") and changes.has("D")):
+        stable = self._source_key_columns()
+        if not (stable and run.is_outdated(self) and changes.has("I") and changes.has("D")):
             return []
-        was = sql.aliased({name: quote(f"_old_{name}") for name in (*own, "first_seen_at")})
+        was = sql.aliased({name: quote(f"_old_{name}") for name in (*stable, "first_seen_at")})
         deleted = f"(SELECT {was}, _hash, {quote(self.hk)} AS _key FROM {changes.marked('D')} c)"
-        rank = f"row_number() OVER (PARTITION BY {sql.names(own)} ORDER BY first_seen_at, _hash)"
+        rank = f"row_number() OVER (PARTITION BY {sql.names(stable)} ORDER BY first_seen_at, _hash)"
         new, old = (f"(SELECT r.*, {rank} AS _rank FROM {rows} r)" for rows in (changes.marked("I"), deleted))
-        pairs = f"SELECT n._hash, o._key FROM {new} n JOIN {old} o ON {sql.equal([*own, '_rank'], 'n', 'o')}"
+        pairs = f"SELECT n._hash, o._key FROM {new} n JOIN {old} o ON {sql.equal([*stable, '_rank'], 'n', 'o')}"
         return [run.engine.work("reused_keys", pairs)]
 
     def rule(self) -> ColumnRule:

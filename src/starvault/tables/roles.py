@@ -1,4 +1,7 @@
-"""Roles: the references by which facts, bridges and dimensions name a dimension's members."""
+"""Roles: the references by which facts, bridges and dimensions name a dimension's members.
+
+This only validates them. The keys themselves are looked up in `facts`, `bridges` and `dimensions`.
+"""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple

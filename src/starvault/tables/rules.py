@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from starvault import sql
-from starvault.derivation import affected_keys, derive, own_states
+from starvault.derivation import affected_keys, derive, origin_states
 from starvault.derivation.builder import Builder, spelled_out, types_of
 from starvault.model import settings
 from starvault.model.document import YamlPath
@@ -67,23 +67,23 @@ class Rule(Versioned):
         return affected_keys(run, self, self.derivation)
 
     def rows(self, run: Run, keys: KeySet) -> str:
-        own, states = list(self.derivation.values), own_states(self.derivation, keys, *PROVENANCE, *STAMPS)
-        derived = derive(run, self.derivation, keys, states, [name for name in states.columns if name not in own])
+        compared, states = list(self.derivation.values), origin_states(self.derivation, keys, *PROVENANCE, *STAMPS)
+        derived = derive(run, self.derivation, keys, states, [name for name in states.columns if name not in compared])
         tests = {name: values.expression(run.engine, test) for name, test in self.tests.items()}
         for name, test in tests.items():
             run.probe(f"the test {name}", test, derived)
         bits = (f"CASE WHEN {test} THEN 0 ELSE {2**bit} END" for bit, test in enumerate(tests.values()))
         bitmap = run.engine.cast(sql.balanced(bits, "+") or "0", "integer")
         tested = Query("tested", f"SELECT s.*, {bitmap} AS error_bitmap FROM {derived} s")
-        return self.versions(run, tested, KeyWindow(self.key), [*own, "error_bitmap"])
+        return self.versions(run, tested, KeyWindow(self.key), [*compared, "error_bitmap"])
 
     def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
         if not self.is_view:
             super().written(run, keys, changes)
             return
-        if any(lookup.unproven for lookup in self.derivation.lookups.values()):
+        if any(lookup.must_be_unique for lookup in self.derivation.lookups.values()):
             self.rows(run, keys)  # a view cannot refuse a lookup's second row, but building its rows does
-        run.publish(self.table, KeySet(keys.relation))
+        run.mark_changed(self.table, KeySet(keys.relation))
 
     def select(self, run: Run) -> str:
         return f"SELECT * FROM {self.rows(run, KeySet())} r" if self.is_view else super().select(run)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from starvault import sql
-from starvault.derivation import derive, own_states
+from starvault.derivation import derive, origin_states
 from starvault.derivation.builder import Builder, summary, types_of
 from starvault.model import settings
 from starvault.model.derivation import Derivation, Origin
@@ -54,7 +54,7 @@ class SameAs(Node):
 
     def _matches(self, run: Run, keys: KeySet) -> str:
         current = keys.rows_in(self.derivation.origin.table, self.key, f"valid_to = {MAX}")
-        states = own_states(self.derivation, keys._replace(delta=Delta(rows=current)))
+        states = origin_states(self.derivation, keys._replace(delta=Delta(rows=current)))
         derived = derive(run, self.derivation, keys, states, self.key)
         return Query("current_matches", f"SELECT {quote(self.hub.hk)}, _match FROM {derived} c")
 
@@ -62,11 +62,11 @@ class SameAs(Node):
         """The members that changed, and all that share their old or their new match."""
         engine, hub, hk = run.engine, self.hub, quote(self.hub.hk)
         changed = run.changed_keys(self.derivation.origin.table, self.key)
-        members: Changes | None = run.memory.get(hub)
+        members: Changes | None = run.node_state.get(hub)
         if members and members.rows:
             present = KeySet(members.rows.name).rows_in(hub.table, hub.key)
             changed += [f"SELECT {hk} FROM {rows} m" for rows in (present, members.marked("D"))]
-        if run.is_stale(self) or not changed:
+        if run.is_rebuilding(self) or not changed:
             return run.all_keys(self)
         keys = KeySet(engine.work("keys", f"SELECT DISTINCT * FROM ({sql.union(changed)}) k").name)
         own = engine.work("matches", f"SELECT * FROM {self._matches(run, keys)} m")
@@ -97,7 +97,7 @@ class SameAs(Node):
         if changes.rows:
             changed = KeySet(changes.rows.name)
             before = changed.rows_in(keys.delta.before or self.table, self.key)
-            run.publish(self.table, changed._replace(delta=Delta(before=before)))
+            run.mark_changed(self.table, changed._replace(delta=Delta(before=before)))
 
     def describe(self) -> Lineage:
         hub, match = self.hub, lineage.derived(self.derivation)["_match"]

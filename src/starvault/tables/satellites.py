@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from starvault import sql
-from starvault.derivation import derive, origin_keys, own_states
+from starvault.derivation import derive, origin_keys, origin_states
 from starvault.derivation.builder import Builder, copied, phrase, summaries, types_of
 from starvault.model import settings
 from starvault.model.derivation import Derivation, Origin
@@ -44,21 +44,21 @@ class Versioned(Node):
         if origin.label in model.business_dated:
             model.business_dated.add(table.label)
 
-    def versions(self, run: Run, states: str, window: KeyWindow, own: Sequence[str]) -> Query:
+    def versions(self, run: Run, states: str, window: KeyWindow, compared: Sequence[str]) -> Query:
         """A version's provenance is that of its first state. So are a view's stamps."""
-        carry = [*window.key, *own, *PROVENANCE, *(STAMPS if self.is_view else ())]
+        carry = [*window.key, *compared, *PROVENANCE, *(STAMPS if self.is_view else ())]
         hashed = {name: self.table.columns[name] for name in self.table.hashdiff}
         cells = {name: quote(name) for name in self.table.columns} | {"hashdiff": values.hashdiff(run.engine, hashed)}
         if not self.is_view:
             cells |= load_stamps(run) | {"updated_run_id": run.engine.cast(str(run.id), "integer")}
-        versions = merged(states, window, own, carry, keep_last=False)
+        versions = merged(states, window, compared, carry, keep_last=False)
         return Query("with_hashdiff", f"SELECT {sql.aliased(cells)} FROM {versions} v")
 
     def match(self, run: Run, keys: KeySet) -> Match:
         stored = keys.stored(self.table, self.key)
         if stored and keys.relation and self.is_looked_up:
             stored = run.engine.work("stored", f"SELECT * FROM {stored} s").name
-        run.memory[self] = stored
+        run.node_state[self] = stored
         # Where timelines were only extended, a stored version can only be closed.
         unchanged = (name for name in self.table.columns if name not in (*self.table.key, *CLOSING))
         ignored = tuple(unchanged if keys.delta.is_extended else STAMPS)
@@ -66,7 +66,7 @@ class Versioned(Node):
 
     def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
         if changes:
-            run.publish(self.table, KeySet(keys.relation, keys.is_new, Delta(before=run.memory[self])))
+            run.mark_changed(self.table, KeySet(keys.relation, keys.is_new, Delta(before=run.node_state[self])))
 
     def lineage_of_versions(self, kind: str, rules: dict[str, ColumnRule], parent: Hub | Link) -> Lineage:
         scd, joins = dict.fromkeys(self.table.hashdiff, 2), {parent.hk: parent.table.label}
@@ -116,7 +116,7 @@ class Satellite(Versioned):
 
     def _states(self, run: Run, keys: KeySet) -> str:
         """The source's states for some of its keys, each with its parent's key."""
-        parent, states = self.parent, own_states(self.derivation, keys, "_delivery_id", "_row")
+        parent, states = self.parent, origin_states(self.derivation, keys, "_delivery_id", "_row")
         if isinstance(parent, Link):
             states = parent.with_link_key(run, states)
         else:
