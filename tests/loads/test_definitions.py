@@ -138,3 +138,31 @@ def test_a_virtual_rule_refuses_a_second_row_of_a_has_one_lookup(folder):
     """)
     with pytest.raises(StarvaultError, match="one: true"):
         folder.load({"accounts_2026-01-01.csv": accounts("1,Ann,Oslo", "1,Bob,Rome")})
+
+
+INDIRECT = {
+    "a registry": "RULES = []\n@RULES.append\ndef rate(): return {}\ndef tax(row): return RULES[0]()",
+    "a global": "def setup():\n    global RATE\n    RATE = {}\nsetup()\ndef tax(row): return RATE",
+    "a name in a text": "def rate(): return {}\ndef tax(row): return globals()['rate']()",
+    "a subclass": "class Rule: ...\nclass A(Rule): rate = {}\ndef tax(row): return Rule.__subclasses__()[0].rate",
+}
+
+
+@pytest.mark.parametrize("way", INDIRECT)
+def test_so_is_what_it_reaches_indirectly(local, way):
+    local.amend("dimensions: {customer: {attributes: {tax: {python: 'rules:tax', type: integer}}}}")
+    (local.path / "rules.py").write_text(INDIRECT[way].format(1))
+    local.load({"customers_2026-01-01.csv": "id,name,city\n1,Ann,Oslo\n"})
+    (local.path / "rules.py").write_text(INDIRECT[way].format(2))
+    assert local.command("load").exit_code == 2
+    local.warehouse.migrate()
+    assert local.rows("SELECT tax FROM mart.dim_customer WHERE is_current") == ["2"]
+
+
+def test_a_function_is_called_again_when_a_column_changes_its_type(local):
+    (local.path / "rules.py").write_text("def fee(row): return 100 if row['name'] == 7 else 0")
+    local.amend("dimensions: {customer: {attributes: {fee: {python: 'rules:fee', type: integer}}}}")
+    local.load({"customers_2026-01-01.csv": "id,name,city\n1,7,Oslo\n"})
+    local.amend("sources: {customers: {columns: {name: integer}}}")
+    local.warehouse.migrate()
+    assert local.rows("SELECT fee FROM mart.dim_customer WHERE is_current") == ["100"]

@@ -13,6 +13,7 @@ from typing import Any
 from starvault.model.document import YamlPath
 
 _imported_for_models: set[str] = set()  # from beside a model. A long-lived process must not keep an old edition
+_DYNAMIC = {"globals", "vars", "eval", "exec", "modules", "import_module", "__import__"}
 
 
 class Modules:
@@ -51,13 +52,13 @@ class Modules:
         if inspect.isfunction(function) and function.__qualname__.isidentifier() and function.__module__ in sys.modules:
             home, name = sys.modules[function.__module__], function.__qualname__  # it is imported from there
         try:
-            code: list[ast.AST] = [*_statements_for(name, ast.parse(Path(home.__file__).read_bytes()))]
+            tree = ast.parse(Path(home.__file__).read_bytes())
         except (AttributeError, OSError, SyntaxError, TypeError, ValueError):  # it has no source text
             return 0
-        seen: set[str] = set()
-        while waiting := sorted(set(_imported(code)) - seen):
-            seen.update(waiting)
-            code += [ast.parse(file.read_bytes()) for file in self._files(waiting)]
+        siblings: dict[Path, ast.AST] = {}
+        while files := sorted(set(self._files(_imported([tree, *siblings.values()]))) - siblings.keys()):
+            siblings |= {file: ast.parse(file.read_bytes()) for file in files}
+        code = [*_statements_for(name, tree), *siblings.values()]
         return zlib.crc32("\n".join(map(ast.unparse, code)).encode())
 
     def _files(self, modules: Iterable[str]) -> list[Path]:
@@ -81,23 +82,30 @@ class Modules:
 
 
 def _statements_for(name: str, module: ast.Module) -> list[ast.stmt]:
-    """A module's statements that define or change a name, and those for the names that these use in turn."""
+    """A module's statements that may bear on a name's function.
+
+    They are those that define or change the name, or that do something when the module is run, and those for the names
+    that these use in turn. Code that looks names up as it runs may use any.
+    """
 
     def used(statement: ast.stmt) -> set[str]:
-        return {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
+        words = (getattr(node, "id", None) or getattr(node, "attr", "") for node in ast.walk(statement))
+        return set(filter(None, words))
 
     def bound(statement: ast.stmt) -> set[str]:
-        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            return {statement.name}
-        imports = (node for node in ast.walk(statement) if isinstance(node, ast.alias))
-        return used(statement) | {(node.asname or node.name).partition(".")[0] for node in imports}
+        if isinstance(statement, ast.FunctionDef):
+            return {"*" if statement.decorator_list else statement.name}
+        imports = [node for node in ast.walk(statement) if isinstance(node, ast.alias)]
+        acts = any(isinstance(node, ast.Call | ast.ClassDef) for node in ast.walk(statement))
+        return {"*"} if acts else used(statement) | {(node.asname or node.name).partition(".")[0] for node in imports}
 
     names = {name, "*"}
-    while True:
+    while names.isdisjoint(_DYNAMIC):
         statements = [statement for statement in module.body if bound(statement) & names]
         if not (further := set().union(*map(used, statements)) - names):
             return statements
         names |= further
+    return module.body
 
 
 def _imported(statements: Iterable[ast.AST]) -> Iterator[str]:
@@ -107,3 +115,5 @@ def _imported(statements: Iterable[ast.AST]) -> Iterator[str]:
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module:
             yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+        elif isinstance(node, ast.Constant) and all(map(str.isidentifier, str(node.value).split("."))):
+            yield str(node.value)  # as in import_module("rates")
