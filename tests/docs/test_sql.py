@@ -4,7 +4,7 @@ from importlib.resources import files
 
 import pytest
 import yaml
-from support.folder import STAR, customers
+from support.folder import STAR, customers, sales
 from support.table_sql import assert_sql_gives_stored_rows
 
 from starvault import ModelError
@@ -47,3 +47,18 @@ def test_laying_it_out_leaves_the_users_text_alone(folder):
     folder.load({"customers_2026-01-01.csv": customers("1,Ana,Oslo")})
     assert folder.rows("SELECT odd FROM mart.dim_customer WHERE id = '1'") == ["Ana" + text.replace("''", "'")]
     assert_sql_gives_stored_rows(folder.warehouse.model_file, folder.address)
+
+
+def test_names_and_literals_of_any_form_are_kept(local):
+    literals = {
+        "escaped": "E'Joe\\'s  bar'",
+        "joined": "'a  '\n'b'",
+        "dollars": "$$it's  (so$$",
+        "note": "/* it's */ 'x  y'",
+    }
+    fact = {"source": "sales", "dimensions": {"customer": "id"}, "attributes": literals}
+    local.amend(yaml.safe_dump({"facts": {"order line-2": fact}}))
+    local.load({"sales_2026-01-01.csv": sales("1,1,,5")})
+    assert local.rows('SELECT escaped, joined, dollars FROM mart."fact_order line-2"') == ["Joe's  bar a  b it's  (so"]
+    assert_sql_gives_stored_rows(local.warehouse.model_file, local.address)
+    assert local.warehouse.sql("dim_customer") == local.warehouse.sql("dim_customer")

@@ -1,5 +1,6 @@
 import pytest
 from support.folder import SALES, VERSIONS, Folder, customers, sales
+from support.table_sql import assert_sql_gives_stored_rows
 
 from starvault import ModelError, RefusedFile, StarvaultError
 
@@ -201,3 +202,27 @@ def test_a_changed_model_recomputes_only_what_lies_downstream(star):
     worked_on = {step.table for step in star.warehouse.migrate().steps if step.table.startswith(("history.", "mart."))}
     assert worked_on == {"mart.dim_town", "mart.fact_visit", "mart.agg_visits"}
     star.warehouse.verify()
+
+
+def test_loaded_files_keep_their_time_zone_for_dates_too(folder, fresh):
+    folder.amend("sources: {sales: {columns: {sold_at: date}}}")
+    folder.load(
+        {f"customers_2026-03-0{day}.csv": customers(f"1,Ana,{city}") for day, city in [(1, "Oslo"), (3, "Pisa")]}
+    )
+    folder.load({"sales_2026-03-03.csv": sales("1,1,2026-03-01,10", "2,1,2026-03-03,40")})
+    folder.amend("sources: {customers: {timezone: Europe/Oslo}, sales: {timezone: Europe/Oslo}}")
+    folder.warehouse.migrate()
+    folder.load(
+        {"customers_2026-03-05.csv": customers("1,Ana,Rome"), "sales_2026-03-05.csv": sales("3,1,2026-03-05,1")}
+    )
+    assert folder.rows(SALES) == ["1 Oslo", "2 Pisa", "3 Rome"]
+    assert folder.rows("SELECT _at FROM mart.fact_sale") == ["2026-03-01", "2026-03-03", "2026-03-04 23:00:00"]
+    assert_sql_gives_stored_rows(folder.warehouse.model_file, folder.address)
+    restored = folder.beside(fresh())
+    restored.warehouse.restore()
+    assert restored.rows(SALES) == folder.rows(SALES)
+
+
+def test_a_column_that_comes_to_refer_to_a_key_is_named_as_trimmed(star):
+    star.amend("facts: {home: {source: customers, dimensions: {customer: city}}}")
+    assert "history.customers: column city is now trimmed, as it refers to a key" in star.load().model_changes

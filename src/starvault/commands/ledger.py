@@ -126,7 +126,9 @@ class Ledger:
         file = self.folder / path
         try:
             return msgspec.json.decode(file.local().read_bytes(), type=shape)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, FileNotFoundError) as error:
+            if path == HEAD and isinstance(error, FileNotFoundError):
+                raise
             raise StarvaultError(
                 f"{file} is damaged: {error}. If the warehouse is up to date, delete {self.folder}, and the next"
                 " load writes it again. Otherwise put it back from a backup."

@@ -16,6 +16,7 @@ from starvault.commands.project import Project
 from starvault.commands.table_states import TableState, TableStates, retired_source, source_columns
 from starvault.errors import ModelError
 from starvault.model import types
+from starvault.model.derivation import Zones
 from starvault.model.sources import MIXED, side_tables
 from starvault.model.table import Columns, Table
 from starvault.runner.run import Run
@@ -51,6 +52,7 @@ class Migration:
         mixed = table_states.mixed_sources(history, project.settings.sources)
         kept = table_states.kept_columns(history, drop)
         self.model = project.model(kept | {name: kept.get(name, {}) | MIXED for name in mixed}, afresh=afresh)
+        self.model.earlier_zones = state.get("zones", Zones, {})
         self.wanted = table_states.wanted_tables(self.model, mixed)
         if self.is_upgrade:
             self.stored = format_1.with_todays_definitions(self.stored, self.wanted)
@@ -140,7 +142,9 @@ class Migration:
             lossy += [f"column {name} is dropped" for name in before if f"{old.source}.{name}" in self.drop]
             settings = [part for part in changed if not part.startswith("column ")]
             strict = bool(settings) or not all(types.widens(*kinds) for kinds in retyped.values())
+            newly_trimmed = [name for name in new.trimmed if name in before and name not in old.trimmed]
             retrimmed = set(old.trimmed) & set(self.model.readings[new.source].fields) != set(new.trimmed)
+            harmless += [f"column {name} is now trimmed, as it refers to a key" for name in newly_trimmed]
             if strict or harmless or before.keys() != after.keys() or retrimmed:
                 self.replays[new.source] = strict
             if changed and new.definition["mode"] != "append":

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -209,9 +210,18 @@ class Session:
             self.upgrade.begin(run, migration.as_stored)
             self.state.save({"format_version": FORMAT_VERSION})
         migration.begin(run)
+        if migration.is_pending or self.archived:
+            self.model.earlier_zones = {name: self._earlier_zones(source) for name, source in self.sources.items()}
+            self.state.save({"zones": self.model.earlier_zones})
         for name in self.erased if migration.is_pending else ():
             if name in self.model.sources:
                 erasures.resolve(self.engine, self.model.sources[name])
+
+    def _earlier_zones(self, source: Source) -> list[tuple[int, str]]:
+        """A changed `timezone` applies to later files, so the dates of earlier ones must stay with their as-ofs."""
+        known = self.archived[source.name].deliveries if source.name in self.archived else self.deliveries(source.name)
+        by_id = sorted((delivery.delivery_id, delivery.settings().timezone) for delivery in known)
+        return [pair for pair, (_, later) in pairwise([*by_id, (0, source.settings.timezone)]) if pair[1] != later]
 
     def _ledger_entry(self) -> dict[Path, bytes]:
         """What the archive is to record of this run."""

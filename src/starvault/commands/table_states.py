@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from starvault.audit.state import State
+from starvault.derivation import given_to_functions
 from starvault.model import settings
 from starvault.model.derivation import Definition, Source
 from starvault.model.document import YamlPath
@@ -56,8 +57,9 @@ def wanted_tables(model: Model, mixed: Container[str] = ()) -> TableStates:
             entries.append(TableState(node.table, "rule view" if node.table.columns else "view", node.definition))
         else:
             entries.append(TableState(node.table, "derived", node.definition))
-            if memo := node.derivation and node.derivation.memo:
-                entries.append(TableState(memo, "memo", node.definition))
+            if node.derivation and (memo := node.derivation.memo):
+                inputs = {f"input {name}": kind for name, kind in given_to_functions(node.derivation).items()}
+                entries.append(TableState(memo, "memo", node.definition | inputs))
     return {entry.table.label: entry for entry in entries}
 
 

@@ -40,7 +40,7 @@ def derive(run: Run, derivation: Derivation, keys: KeySet, rows: Query, carry: S
     expressions = list(filter(None, [derivation.where, *(value.expression for value in computed)]))
     read = {name: kind for expression in expressions for name, kind in expression.columns.items()}
     read |= {value.master: "text" for value in computed if value.master}
-    read |= _given_to_functions(derivation) if derivation.memo else {}
+    read |= given_to_functions(derivation) if derivation.memo else {}
     joiner = Joiner(run, derivation.origin.key, at_point="_at" in rows.columns, only_named=keys.relation is not None)
     with_history = (value.expression for name, value in derivation.values.items() if name not in derivation.latest)
     over_time = _totals([derivation.where, *with_history])
@@ -92,7 +92,7 @@ def _described(name: str, value: Value) -> str:
 # Python functions
 
 
-def _given_to_functions(derivation: Derivation) -> Types:
+def given_to_functions(derivation: Derivation) -> Types:
     """A function is given the whole row, and the row of each lookup that has one."""
     return derivation.origin.columns | {
         f"{name}.{column}": kind
@@ -104,7 +104,7 @@ def _given_to_functions(derivation: Derivation) -> Types:
 
 def _with_function_results(run: Run, derivation: Derivation, memo: Table, rows: Query, keys: KeySet) -> Query:
     """Adds `_result_<name>` for each function. It is called once for a distinct row, and `memo` keeps the result."""
-    engine, key, inputs = run.engine, derivation.origin.key, _given_to_functions(derivation)
+    engine, key, inputs = run.engine, derivation.origin.key, given_to_functions(derivation)
     functions = {name: (value.function, value.type) for name, value in derivation.values.items() if value.function}
     given = {name: derivation.origin.table.columns[name] for name in key} | inputs
     hashed = run.keep("inputs", f"SELECT r.*, {values.row_hash(engine, given)} AS _input FROM {rows} r")

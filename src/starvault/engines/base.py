@@ -23,7 +23,7 @@ from starvault.errors import EngineError
 from starvault.model.settings import Spark
 from starvault.model.table import Columns, Table
 from starvault.model.types import Types
-from starvault.sql.query import inlined
+from starvault.sql.query import inlined, plain_name
 
 Row = tuple[Any, ...]
 Item = TypeVar("Item")
@@ -162,7 +162,7 @@ class Engine(Dialect):
     # Work tables
 
     def fresh_name(self, purpose: str) -> str:
-        return f"_{purpose}_{next(self._serial)}"
+        return f"_{plain_name(purpose)}_{next(self._serial)}"
 
     @abstractmethod
     def work(self, purpose: str, select: str) -> WorkTable:

@@ -11,6 +11,7 @@ from starvault import sql
 from starvault.engines.sql_log import SqlLog, active_log
 from starvault.engines.temporary import TemporaryFolder
 from starvault.errors import EngineError
+from starvault.model.expressions import empty_duckdb
 from starvault.model.types import Types, in_duckdb
 
 
@@ -26,27 +27,24 @@ class LocalDuckDB:
         self._scratch = TemporaryFolder()
         self.scratch = self._scratch.path
         self._serial = count(1)
-        config: dict[str, Any] = {
-            "autoinstall_known_extensions": False,
+        settings = {
+            "enable_progress_bar": "false",
+            "TimeZone": "UTC",
             "disabled_optimizers": "aggregate_function_rewriter",  # it changes avg() by what else is selected
-            "python_enable_replacements": False,
+            "python_enable_replacements": "false",
             "temp_directory": str(self.scratch / "spill"),
         }
-        self._config = config | ({"memory_limit": memory_limit} if memory_limit else {})
-        self.db = self._connect()
+        self._settings = settings | ({"memory_limit": memory_limit} if memory_limit else {})
+        self._connect()
 
-    def _connect(self) -> duckdb.DuckDBPyConnection:
-        try:
-            db = duckdb.connect(config=self._config)
-        except duckdb.Error as error:
-            raise failure(error) from None
-        self.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'", db)
-        return db
+    def _connect(self) -> None:
+        self.db = empty_duckdb(to_keep=True)
+        self.rows("; ".join(f"SET {name} = {sql.string(value)}" for name, value in self._settings.items()))
 
     def reconnect(self) -> None:
         """Start again, without the tables and attached files. `scratch` stays."""
         self.db.close()
-        self.db = self._connect()
+        self._connect()
 
     def close(self) -> None:
         self.db.close()

@@ -68,6 +68,7 @@ def _warn_of_equal_rows(run: Run, revision: Revision) -> None:
     for number, *ends in run.engine.rows(extremes):
         file = suspects[number]
         other = first.setdefault((file.rows_kept, *ends), file)
+        # Partitions, as in shop=north/, may well have equal rows.
         if other is not file and file.run_id == run.id and "=" not in file.file_name:
             run.report.warnings.append(
                 f"{file.file_name} seems to hold the rows of {other.file_name}, and they count twice."
@@ -85,7 +86,7 @@ def _without_deletions(run: Run, revision: Revision, staged: str) -> str:
 
 
 def as_events(run: Run, source: Source, rows: str) -> str:
-    start = journal.event_start(run.engine, source)
+    start = journal.event_start(run, source)
     return f"""(
         SELECT {sql.names([*source.stored, *PROVENANCE])}, 'I' AS _op, {start} AS _valid_from, {MAX} AS _valid_to
         FROM {rows} e)"""

@@ -67,7 +67,7 @@ class Feed:
     def timed(self, events: str) -> str:
         """The events with what orders them: `_effective`, `_part` and their versions."""
         cells = dict(zip(self.versions, values.version_order(self.source, self.engine.expression), strict=True))
-        cells["_effective"] = journal.event_start(self.engine, self.source)
+        cells["_effective"] = journal.event_start(self.run, self.source)
         events = journal.with_part(self.engine, events, self.revision.in_force)
         return f"(SELECT e.*, {sql.aliased(cells)} FROM {events} e)"
 
@@ -254,7 +254,7 @@ def _refuse_future(run: Run, reader: Reader, revision: Revision, staged: str) ->
     limit: dt.datetime = run.report.started_at + FUTURE
     ahead = engine.rows(f"""
         SELECT _delivery_id, min(_row), max({quote(column)}) FROM {staged} s
-        WHERE {quote(column)} IS NOT NULL AND {journal.event_start(engine, source)} > {engine.literal(limit)}
+        WHERE {quote(column)} IS NOT NULL AND {journal.event_start(run, source)} > {engine.literal(limit)}
         GROUP BY _delivery_id ORDER BY _delivery_id""")
     refuse_all(
         RefusedFile(

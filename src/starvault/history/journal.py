@@ -94,14 +94,14 @@ def with_part(engine: Engine, rows: str, deliveries: Sequence[Delivery]) -> str:
     return f'(SELECT s.*, coalesce(p.part, 0) AS _part FROM {rows} s LEFT JOIN {parts} p ON p."id" = s._delivery_id)'
 
 
-def effective_at(engine: Engine, source: Source) -> str | None:
+def effective_at(run: Run, source: Source) -> str | None:
     """A row's `effective_at` as an instant."""
     column = source.settings.effective_at
-    return values.instant(engine, quote(column), source.stored[column], source.settings.timezone) if column else None
+    return values.instant(run.engine, source, column, run.model.earlier_zones) if column else None
 
 
-def event_start(engine: Engine, source: Source) -> str:
-    effective = effective_at(engine, source)
+def event_start(run: Run, source: Source) -> str:
+    effective = effective_at(run, source)
     return sql.clamped(f"coalesce({effective}, _as_of)") if effective else "_as_of"
 
 

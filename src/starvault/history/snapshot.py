@@ -132,7 +132,8 @@ class Snapshots:
         self.note_rejects(intake, intake.rows)
         old = self.of_unknown_values(f"{gone} p", engine.literal(to_read[0].as_of))
         new = journal.with_as_of(engine, intake.rows, to_read)
-        changes, keys, stored = self.with_stored(self.differences(new, f"({old})"))
+        observations = engine.work("observations", f"SELECT * FROM {self.differences(new, f'({old})')} o")
+        changes, keys, stored = self.with_stored(observations.name)
         # A key stands twice if two new lines have it, or a new line and an unchanged one.
         unchanged = f"""
             SELECT {sql.names(self.key)} FROM {stored} j
@@ -184,17 +185,17 @@ class Snapshots:
         A key whose row that dump rejected is observed at the dump after it instead.
         """
         key = sql.names(self.key, "k")
-        places = f"SELECT {key}, d.as_of FROM {keys} k CROSS JOIN {self.dumps} d WHERE d.is_successor"
+        places = f"SELECT {key}, d.as_of, d.first_part FROM {keys} k CROSS JOIN {self.dumps} d WHERE d.is_successor"
         if self.series.has_rejects:
             places += f"""
                 UNION
-                SELECT {key}, d.as_of
+                SELECT {key}, d.as_of, d.first_part
                 FROM {self.source.side_table} k JOIN {self.dumps} d ON d.previous = k._as_of
                 WHERE NOT d.is_read AND {sql.among(self.key, "k", keys.name)}"""
         nowhere = self.engine.cast("NULL", "integer")
         return f"""
             SELECT {sql.listed(sql.names(self.key, "p"), sql.names(self.values, "j"))},
-                   {nowhere}, {nowhere}, p.as_of, coalesce(j._op <> 'D', FALSE)
+                   p.first_part, {nowhere}, p.as_of, coalesce(j._op <> 'D', FALSE)
             FROM ({places}) p LEFT JOIN {stored} j
               ON {sql.equal(self.key, "p", "j")} AND j._as_of <= p.as_of AND p.as_of < j._next_as_of
             WHERE j._as_of IS DISTINCT FROM p.as_of AND NOT {self.rejected("p", "p.as_of")}"""
@@ -208,9 +209,9 @@ class Snapshots:
         window, start = KeyWindow(self.key, "_as_of", single=single), "c._as_of"
         was_present = f"coalesce({window.previous('_is_present')}, FALSE)"
         marks = {"_was_present": was_present, "_differs": window.changed(self.compared)}
-        effective = journal.effective_at(self.engine, self.source)
+        effective = journal.effective_at(self.run, self.source)
         if self.source.settings.business_dates:  # a row overrides whatever earlier dumps dated after it
-            marks["_effective"] = journal.event_start(self.engine, self.source)
+            marks["_effective"] = journal.event_start(self.run, self.source)
             start = window.lowest_from_here("_effective")
         elif effective:
             marks |= {"_effective": effective, "_was_effective": window.previous(effective)}

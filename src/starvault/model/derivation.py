@@ -12,6 +12,8 @@ from starvault.sql import MAX, MIN
 
 # What decides a table's rows, part by part, in words that `plan` shows. `load` may add parts, but not change one.
 Definition = dict[str, str]
+# By source: each `timezone` that it had before today's, after the id of the last delivery that was read in it.
+Zones = dict[str, list[tuple[int, str]]]
 
 FEW_DELETES = 10  # so many keys may always go, however small the source is
 

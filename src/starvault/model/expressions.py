@@ -1,6 +1,7 @@
 """Checks and types a user's expression with DuckDB's own parser, and resolves the names in it."""
 
 import re
+import threading
 from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import accumulate
@@ -33,11 +34,15 @@ _QUOTED = re.compile(f"{_STRING}|{_NAME}")
 _OPERATORS = {" ~~ ": " like ", " !~~ ": " not like ", " ~~* ": " ilike ", " !~~* ": " not ilike "}
 # Strings keep their letter case, and so do the names of a struct's fields, which end up in its text.
 _SPELLED = re.compile(rf"(?P<kept>{_STRING}|(?:{_NAME}|\w+) :=)|{_NAME}|\w+| !?~~\*? ")
+_spare = threading.local()
 
 
-@cache
-def empty_duckdb() -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(config={"enable_external_access": False, "threads": 1})
+def empty_duckdb(*, to_keep: bool = False) -> duckdb.DuckDBPyConnection:
+    """A database in memory. Starting one takes 10 ms, so that which parsed the model is handed on `to_keep`."""
+    db = vars(_spare).pop("db", None) or duckdb.connect(config={"autoinstall_known_extensions": False})
+    if not to_keep:
+        _spare.db = db
+    return db
 
 
 def _rows(select: str) -> list[Any]:
@@ -75,7 +80,10 @@ def _unbracketed(text: str) -> str:
 
 def meaning(expression: Expression | None) -> str:
     """An expression as a definition has it. A condition that is left out is `true`."""
-    return canonical(expression.plain or expression.sql) if expression else "true"
+    if not expression:
+        return "true"
+    text = expression.sql if expression.column else canonical(expression.plain or expression.sql)
+    return text[1:-1].lower() if re.fullmatch(_NAME, text) else text
 
 
 def column(name: str, kind: str) -> Expression:

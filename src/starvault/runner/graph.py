@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from starvault import sql
 from starvault.engines import WorkTable
-from starvault.model.derivation import Definition, Derivation, Source
+from starvault.model.derivation import Definition, Derivation, Source, Zones
 from starvault.model.document import YamlPath
 from starvault.model.functions import Modules
 from starvault.model.read_options import ReadOptions
@@ -121,6 +121,7 @@ class Model:
     def __init__(self, settings: Settings, place: YamlPath, modules: Modules, sources: dict[str, Source]) -> None:
         self.settings, self.place, self.modules, self.sources = settings, place, modules, sources
         self.nodes: list[Node] = []
+        self.earlier_zones: Zones = {}  # as the warehouse remembers them
         self.readings: dict[str, ReadOptions] = {}  # by source: how to read its next file
         self.references: defaultdict[str, set[str]] = defaultdict(set)  # by table: the columns that refer to keys
         # The tables with business dates. A lookup does not backdate their first states by default.

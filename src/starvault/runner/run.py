@@ -1,7 +1,6 @@
 """One run's working state, handed from step to step."""
 
 import datetime as dt
-import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -96,9 +95,7 @@ class Run:
 
     def keep(self, purpose: str, select: str) -> str:
         """Name rows that later SQL reads more than once."""
-        if self.is_explaining:
-            return Query(purpose, select)
-        return self.engine.work(re.sub(r"\W", "_", purpose, flags=re.A)[:40], select).name
+        return Query(purpose, select) if self.is_explaining else self.engine.work(purpose, select).name
 
     def definition_of(self, node: Node) -> str:
         """One SELECT that gives all of a table's rows from the tables that it reads."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from starvault import sql
 from starvault.engines import Engine
-from starvault.model.derivation import Expression, Source, Value
+from starvault.model.derivation import Expression, Source, Value, Zones
 from starvault.model.types import Types
 
 GHOST = "0" * 32
@@ -52,10 +52,18 @@ def parts(engine: Engine, by: Sequence[Value], names: Iterable[str]) -> dict[str
     return {name: value(engine, name, part) for name, part in zip(names, by, strict=True)}
 
 
-def instant(engine: Engine, value: str, kind: str, zone: str) -> str:
-    """A date or a timestamp as a UTC timestamp. A date begins at midnight in the zone."""
-    time = engine.cast(value, "timestamp")
-    return engine.utc_time(time, zone) if kind == "date" and zone != "UTC" else time
+def instant(engine: Engine, source: Source, column: str, earlier_zones: Zones) -> str:
+    """A source's date or timestamp as a UTC timestamp. A date begins at midnight in the zone of its delivery."""
+    time = engine.cast(sql.quote(column), "timestamp")
+    if source.stored[column] != "date":
+        return time
+
+    def in_utc(zone: str) -> str:
+        return time if zone == "UTC" else engine.utc_time(time, zone)
+
+    earlier = (f"WHEN _delivery_id <= {last} THEN {in_utc(zone)}" for last, zone in earlier_zones.get(source.name, ()))
+    cases, today = " ".join(earlier), in_utc(source.settings.timezone)
+    return f"CASE {cases} ELSE {today} END" if cases else today
 
 
 def version_order(source: Source, translate: Callable[[str, Types], str] | None = None) -> list[str]:

@@ -21,11 +21,15 @@ class Query(str):
 
     def __new__(cls, name: str, select: str, columns: Sequence[str] = (), *, computed_once: bool = False) -> Self:
         """A timeline lists its `columns` without `_valid_from` and `_valid_to`."""
-        name = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:50]
-        name = name if name[:1].isalpha() else f"step_{name}"
-        query = super().__new__(cls, f"{_OPEN}{name}{_ONCE if computed_once else _BODY}{select}{_CLOSE}")
+        query = super().__new__(cls, f"{_OPEN}{plain_name(name)}{_ONCE if computed_once else _BODY}{select}{_CLOSE}")
         query.columns = tuple(columns)
         return query
+
+
+def plain_name(text: str) -> str:
+    """A name that needs no quotes on any engine."""
+    name = re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")[:50]
+    return name if name[:1].isalpha() else f"step_{name}"
 
 
 def render(statement: str, hint: str = "") -> str:
@@ -60,13 +64,15 @@ def inlined(statement: str) -> str:
 
 def formatted(statement: str, *, backslash_escapes: bool = False) -> str:
     """A rendered statement, with a line for each clause and indented subqueries. Only white space changes."""
-    string = r"'(?:[^'\\]|\\.)*'" if backslash_escapes else "'(?:[^']|'')*'"
-    tokens = re.findall(rf"\s*(?:{string}|{_TOKEN})", statement.strip(), re.DOTALL)
-    return "\n".join(_lines(_nested(iter(tokens)), ""))
+    string = _ESCAPED if backslash_escapes else "'(?:[^']|'')*'"
+    literal = rf"(?:[eE]{_ESCAPED}|{string})(?:(?:\s|--[^\n]*)*{string})*|\$\$.*?\$\$|\$(?P<tag>\w+)\$.*?\$(?P=tag)\$"
+    tokens = (match[0] for match in re.finditer(rf"\s*(?:{literal}|{_TOKEN})", statement.strip(), re.DOTALL))
+    return "\n".join(_lines(_nested(tokens), ""))
 
 
+_ESCAPED = r"'(?:[^'\\]|\\.|'')*'"
 _KEYWORDS = r"(?:(?:LEFT|FULL|CROSS) JOIN|UNION ALL|(?:GROUP|ORDER) BY|DISTINCT FROM|(?:PRECEDING|ROW) AND)\b"
-_TOKEN = rf"""--[^\n]*\n|"(?:[^"]|"")*"|`[^`]*`|{_KEYWORDS}|\w+|[^\s\w]"""
+_TOKEN = rf"""/\*.*?\*/|--[^\n]*\n|"(?:[^"]|"")*"|`[^`]*`|{_KEYWORDS}|\w+|[^\s\w]"""
 _CLAUSES = {"WITH", "SELECT", "FROM", "WHERE", "GROUP BY", "HAVING", "ORDER BY", "LIMIT", "UNION", "UNION ALL"}
 _CLAUSES |= {"JOIN", "LEFT JOIN", "FULL JOIN", "CROSS JOIN", "EXCEPT", "VALUES"}
 Tokens = list["str | Tokens"]  # a list within is what stands in brackets

@@ -258,7 +258,7 @@ class KeyedFacts(Node):
             select = f"SELECT * FROM {keys.rows_of(origin)} j WHERE {origin.holds}{latest}"
             states, at = Query(f"{origin.table.name}_states", select), "_valid_from"
         if fact.at:
-            instant = values.instant(run.engine, quote(fact.at), origin.columns[fact.at], fact.source.settings.timezone)
+            instant = values.instant(run.engine, fact.source, fact.at, run.model.earlier_zones)
             at = sql.clamped(f"coalesce({instant}, {at})")
         select = f"SELECT {sql.names(columns)}, _valid_from, _valid_to, {at} AS _at FROM {states} s"
         timed = Query("with_fact_time", select, (*columns, "_at"))

@@ -48,8 +48,12 @@ def vault_table(
 
 
 def load_stamps(run: Run) -> dict[str, str]:
-    run_id = run.engine.cast(str(run.id), "integer")
-    return {"loaded_at": run.engine.literal(run.report.started_at), "inserted_run_id": run_id}
+    """SQL that is only shown belongs to no run."""
+    stamps = (None, None) if run.is_explaining else (run.report.started_at, run.id)
+    return {
+        name: run.engine.cast(run.engine.literal(stamp), LOADED[name])
+        for name, stamp in zip(LOADED, stamps, strict=True)
+    }
 
 
 class KeySource(NamedTuple):

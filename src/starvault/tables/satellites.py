@@ -50,7 +50,7 @@ class Versioned(Node):
         hashed = {name: self.table.columns[name] for name in self.table.hashdiff}
         cells = {name: quote(name) for name in self.table.columns} | {"hashdiff": values.hashdiff(run.engine, hashed)}
         if not self.is_view:
-            cells |= load_stamps(run) | {"updated_run_id": run.engine.cast(str(run.id), "integer")}
+            cells |= (stamps := load_stamps(run)) | {"updated_run_id": stamps["inserted_run_id"]}
         versions = merged(states, window, compared, carry, keep_last=False)
         return Query("with_hashdiff", f"SELECT {sql.aliased(cells)} FROM {versions} v")
 

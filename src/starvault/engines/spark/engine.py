@@ -28,7 +28,7 @@ from starvault.engines.spark.work_tables import (
 from starvault.errors import Busy, EngineError, StarvaultError
 from starvault.model.table import Columns, Table
 from starvault.model.types import Types
-from starvault.sql.query import render
+from starvault.sql.query import plain_name, render
 
 
 class SparkEngine(dialect.SparkDialect, Engine):
@@ -126,7 +126,7 @@ class SparkEngine(dialect.SparkDialect, Engine):
     # Work tables
 
     def work(self, purpose: str, select: str) -> WorkTable:
-        return self._work_tables.keep(self._state.resolved(select), purpose)
+        return self._work_tables.keep(self._state.resolved(select), plain_name(purpose))
 
     def take(self, relation: str, types: Types) -> str:
         with as_engine_errors():
