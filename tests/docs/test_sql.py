@@ -15,7 +15,8 @@ def test_the_sql_of_every_table_of_the_demo_gives_its_rows(folder):
     demo = files("starvault.demo")
     folder.model((demo / "starvault.yml").read_text(encoding="utf-8"))
     for day in yaml.safe_load((demo / "days.yml").read_bytes()):
-        folder.load(day.get("files"))
+        folder.land(day.get("files", {}))
+    folder.load()
     labels = assert_sql_gives_stored_rows(folder.warehouse.model_file, folder.address)
     assert {label.partition(".")[0] for label in labels} == {"history", "vault", "mart"}
 

@@ -14,9 +14,9 @@ def reached():
 def play(fresh, tmp_path_factory, reached):
     """A function that takes a new warehouse through steps, checking each, and gives the warehouse."""
 
-    def play(model, steps):
+    def play(model, steps, **options):
         trial = Trial(model, tmp_path_factory.mktemp("model"), fresh)
-        trial.play(steps)
+        trial.play(steps, **options)
         reached.update(trial.reached)
         return trial.warehouse
 

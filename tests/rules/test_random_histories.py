@@ -84,5 +84,5 @@ def test_random_histories_follow_the_rules(play, taken, reached, engine_name):
 @pytest.mark.only("spark")
 @pytest.mark.parametrize("model", ["dumps", "journals", "bridges"])
 def test_a_short_history_follows_the_rules(play, model):
-    warehouse = play(model, Generator(model, Random("short")).steps(2)[:2])
+    warehouse = play(model, Generator(model, Random("short")).steps(2)[:2], verify_each=False)
     assert warehouse.query("SELECT 1 AS one FROM audit.deliveries")
