@@ -17,7 +17,7 @@ def masked(text: str) -> str:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence with the known name that a wrong one may be a slip for, or else with all of them, if there are any."""
+    """A sentence that names the known name closest to a misspelled one, or else lists the known names."""
     import difflib
 
     names = {choice.casefold(): choice for choice in known}

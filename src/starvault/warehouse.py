@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from starvault.commands import checks
 from starvault.commands.load import Request, load
 from starvault.commands.migrate import migrate, rebuild, upgrade
 from starvault.commands.project import Project
-from starvault.commands.session import session
+from starvault.commands.session import Session, session
 from starvault.commands.undo import undo
 from starvault.engines import Result
 from starvault.engines.addresses import FILES, local_path
@@ -69,6 +70,13 @@ class Warehouse:
     def _folder(self, folder: Location | None, default: str) -> Path:
         return self.model_file.parent / default if folder is None else local_path(folder, "The folder").absolute()
 
+    def _run(self, command: str, *actions: Callable[[Session], object], **options: Any) -> Report:
+        """Do a command's actions in turn, with the warehouse open for writing. The options are those of `session`."""
+        with session(self._project(), command, self._progress, **options) as opened:
+            for action in actions:
+                action(opened)
+        return opened.report
+
     def load(
         self,
         *,
@@ -80,10 +88,8 @@ class Warehouse:
         tenant: Tenant = None,
     ) -> Report:
         """Load all that is waiting, as one transaction. With `keep_going`, see the report's `refused`."""
-        request = Request(
-            replace=replace, allow_deletes=allow_deletes, allow_future=allow_future, keep_going=keep_going
-        )
-        return self._load("load", request, as_of, tenant)
+        request = Request(replace=replace, allow_deletes=allow_deletes, allow_future=allow_future)
+        return self._load("load", request._replace(keep_going=keep_going), as_of, tenant)
 
     def plan(
         self,
@@ -100,12 +106,10 @@ class Warehouse:
         return self._load("plan", request._replace(rehearse=True, row_limit=rows), as_of, tenant)
 
     def _load(self, command: str, request: Request, as_of: Time, tenant: Tenant) -> Report:
-        request = request._replace(
-            as_of=given(as_of) if as_of else None, tenant=None if tenant is None else str(tenant)
-        )
-        with session(self._project(), command, self._progress, recorded=not request.rehearse) as opened:
-            opened.perform(lambda session: load(session, request))
-        return opened.report
+        tenant = None if tenant is None else str(tenant)
+        request = request._replace(as_of=given(as_of) if as_of else None, tenant=tenant)
+        action = partial(load, request=request)
+        return self._run(command, lambda opened: opened.perform(action), recorded=not request.rehearse)
 
     def watch(
         self, stop: threading.Event | None = None, *, settle: float = 2.0, every: float = 60.0
@@ -137,10 +141,7 @@ class Warehouse:
 
     def undo(self, file: str, *, as_of: Time = None) -> Report:
         """Withdraw a delivery, as if it had never come."""
-        with session(self._project(), "undo", self._progress) as opened:
-            upgrade(opened)
-            undo(opened, file, given(as_of) if as_of else None)
-        return opened.report
+        return self._run("undo", upgrade, lambda opened: undo(opened, file, given(as_of) if as_of else None))
 
     def status(self, *, runs: int = 10) -> "Status":
         """Recent runs, and what is waiting."""
@@ -155,39 +156,27 @@ class Warehouse:
         """
         from starvault.commands.verify import verify
 
-        with session(self._project(), "verify", self._progress, recorded=False) as opened:
-            verify(opened, against_archive=archive, against_source=source)
-        return opened.report
+        return self._run("verify", partial(verify, against_archive=archive, against_source=source), recorded=False)
 
     def migrate(self, *, drop: Sequence[str] = ()) -> Report:
         """Apply a changed model. `drop` names history to remove: `source` or `source.column`."""
-        with session(self._project(), "migrate", self._progress, drop=tuple(drop)) as opened:
-            opened.perform(migrate)
-        return opened.report
+        return self._run("migrate", lambda opened: opened.perform(migrate), drop=tuple(drop))
 
     def rebuild(self) -> Report:
         """Derive the vault and the marts from history again. Surrogate keys are kept."""
-        with session(self._project(), "rebuild", self._progress) as opened:
-            upgrade(opened)
-            rebuild(opened)
-        return opened.report
+        return self._run("rebuild", upgrade, rebuild)
 
     def restore(self) -> Report:
         """Bring a new or outdated warehouse up to the archive."""
         from starvault.commands.restore import restore
 
-        with session(self._project(), "restore", self._progress) as opened:
-            restore(opened)
-        return opened.report
+        return self._run("restore", restore)
 
     def erase(self, source: str, *key: object) -> Report:
         """Blank a key's personal columns for good. The report's warnings and notes list copies out of reach."""
         from starvault.commands.erase import erase
 
-        with session(self._project(), "erase", self._progress) as opened:
-            upgrade(opened)
-            erase(opened, source, key)
-        return opened.report
+        return self._run("erase", upgrade, lambda opened: erase(opened, source, key))
 
     def docs(self, folder: Location | None = None, *, values: bool = True) -> "Docs":
         """Write the mapping workbook and the HTML page. Without `values`, the page quotes no delivered value."""

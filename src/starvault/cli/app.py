@@ -14,7 +14,7 @@ from starvault.errors import StarvaultError
 
 Command = Callable[..., int | None]
 
-WHERE = (
+MODEL_OPTIONS = (
     click.option("--model", "-m", type=click.Path(), envvar="STARVAULT_MODEL", help="The model file or its folder."),
     click.option("--target", envvar="STARVAULT_TARGET", help="One of the model's `targets`, such as dev or prod."),
 )
@@ -28,7 +28,7 @@ def options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="starvault")
-@options(*WHERE, log_option)
+@options(*MODEL_OPTIONS, log_option)
 def app(**common: str | None) -> None:
     """Build a historical data warehouse from one model file."""
 
@@ -41,7 +41,7 @@ def _logging(file: str | None) -> AbstractContextManager[None]:
     return logging_to(file)
 
 
-def guarded(function: Command) -> Command:
+def reporting_errors(function: Command) -> Command:
     """Run a command under `--log-sql`. End with its exit status, or with a failure's message and no traceback."""
 
     @log_option
@@ -73,12 +73,10 @@ def on_warehouse(function: Command) -> Any:
         from starvault.warehouse import Warehouse
 
         context = click.get_current_context()
-        outer = context.find_root().params
-        given = {
-            name: value if context.get_parameter_source(name) == click.core.ParameterSource.COMMANDLINE else outer[name]
-            for name, value in {"model": model, "target": target}.items()
-        }
-        warehouse = Warehouse(given["model"] or "starvault.yml", target=given["target"], progress=output.progress)
+        outer, typed = context.find_root().params, click.core.ParameterSource.COMMANDLINE
+        model = model if context.get_parameter_source("model") == typed else outer["model"]
+        target = target if context.get_parameter_source("target") == typed else outer["target"]
+        warehouse = Warehouse(model or "starvault.yml", target=target, progress=output.progress)
         return function(warehouse, **arguments)
 
-    return options(*WHERE)(guarded(run))
+    return options(*MODEL_OPTIONS)(reporting_errors(run))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from starvault.cli import output
-from starvault.cli.app import app, guarded, json_option, on_warehouse, options
+from starvault.cli.app import app, json_option, on_warehouse, options, reporting_errors
 from starvault.errors import StarvaultError
 
 if TYPE_CHECKING:
@@ -48,9 +48,8 @@ def load(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool, **argumen
 @on_warehouse
 def plan(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool, rows: bool, limit: int, **arguments: Any) -> int:
     """Show what load or migrate would change, and change nothing."""
-    return output.report(
-        warehouse.plan(rows=limit if rows else 0, **arguments), as_json, fail_on_warning=fail_on_warning
-    )
+    report = warehouse.plan(rows=limit if rows else 0, **arguments)
+    return output.report(report, as_json, fail_on_warning=fail_on_warning)
 
 
 @app.command()
@@ -119,7 +118,7 @@ def erase(warehouse: "Warehouse", source: str, key: tuple[str, ...], as_json: bo
 @app.command()
 @click.argument("folder", default="starvault-demo", type=click.Path(file_okay=False))
 @json_option
-@guarded
+@reporting_errors
 def demo(folder: str, as_json: bool) -> None:
     """Build and load a small bank in FOLDER, and show what happened."""
     from starvault.demo import demo
@@ -182,12 +181,8 @@ def status(warehouse: "Warehouse", runs: int, as_json: bool) -> None:
         return
     output.records([run | {"message": (run["message"] or "").partition("\n")[0][:100]} for run in status.runs])
     output.records(status.sources)
-    output.records(
-        [
-            {f"inferred {name}" if name == "rows" else name: value for name, value in row.items()}
-            for row in status.inferred
-        ]
-    )
+    headings = {"rows": "inferred rows"}
+    output.records([{headings.get(name, name): value for name, value in row.items()} for row in status.inferred])
     for change in status.model_changes:
         output.say(f"model      {change}")
     output.say("\n".join(f"{file.outcome:10} {file.file_name}" for file in status.waiting) or "No file is waiting.")
@@ -207,7 +202,7 @@ def verify(warehouse: "Warehouse", as_json: bool, **arguments: Any) -> None:
 
 
 @app.command()
-@guarded
+@reporting_errors
 def schema() -> None:
     """Print the model's JSON Schema, for editors."""
     import msgspec
@@ -270,7 +265,7 @@ def _given_path(address: str | None, option: str) -> Path | None:
 @click.option("--database", metavar="URL", help="Draft from this database's tables, not from files.")
 @click.option("--model", "-m", type=click.Path(), help="The model file to write, or its folder.")
 @json_option
-@guarded
+@reporting_errors
 def init(files: tuple[str, ...], database: str | None, model: str | None, as_json: bool) -> None:
     """Draft a model from files or folders, or from a database."""
     from starvault.warehouse import Warehouse
@@ -286,13 +281,11 @@ def init(files: tuple[str, ...], database: str | None, model: str | None, as_jso
     if draft.copied:
         landing = _shown_path(draft.model_file.with_name("landing"))
         copied = f"{len(draft.copied):,} files" if draft.copied[1:] else draft.copied[0]
-        output.say(
-            f"Copied {copied} into {landing}, from where a load moves files to the archive. Yours stay as they are."
-        )
-    option = f" --model {_shown_path(draft.model_file)}" if model else ""
-    output.say(
-        f"Wrote {_shown_path(draft.model_file)}. Look over its guesses, then run `starvault load{option}`.", "green"
-    )
+        explanation = "from where a load moves files to the archive. Yours stay as they are."
+        output.say(f"Copied {copied} into {landing}, {explanation}")
+    model_file = _shown_path(draft.model_file)
+    option = f" --model {model_file}" if model else ""
+    output.say(f"Wrote {model_file}. Look over its guesses, then run `starvault load{option}`.", "green")
 
 
 @app.command()
@@ -303,11 +296,8 @@ def init(files: tuple[str, ...], database: str | None, model: str | None, as_jso
 def docs(warehouse: "Warehouse", folder: str | None, no_values: bool, as_json: bool) -> None:
     """Write the mapping workbook and the HTML page."""
     written = warehouse.docs(_given_path(folder, "--out"), values=not no_values)
-    output.say(
-        output.as_json(written)
-        if as_json
-        else f"Wrote {_shown_path(written.page)} and {_shown_path(written.workbook)}."
-    )
+    page, workbook = _shown_path(written.page), _shown_path(written.workbook)
+    output.say(output.as_json(written) if as_json else f"Wrote {page} and {workbook}.")
 
 
 @app.command()

@@ -67,14 +67,9 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, counts: b
     ]
     widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
     texts.insert(1, ["-" * width for width in widths])
-    lines = (
-        "  ".join(
-            text.rjust(width) if right else text.ljust(width)
-            for text, width, right in zip(row, widths, numeric, strict=True)
-        ).rstrip()
-        for row in texts
-    )
-    say("\n".join(lines))
+    justify = [str.rjust if is_number else str.ljust for is_number in numeric]
+    padded = ([pad(text, width) for pad, text, width in zip(justify, row, widths, strict=True)] for row in texts)
+    say("\n".join("  ".join(row).rstrip() for row in padded))
 
 
 def csv(columns: Sequence[str], rows: Iterable[Sequence[object]], *, verbatim: bool) -> None:
@@ -124,10 +119,8 @@ def _for_people(run: "Report") -> None:
         shown[file.outcome] += 1
         if shown[file.outcome] <= LISTED_FILES or file.outcome == "refused" or run.command == "plan":
             outcome = "new" if run.command == "plan" and file.outcome == "loaded" else file.outcome
-            say(
-                f"{outcome:10} {file.file_name}{f': {file.reason}' if file.reason else ''}",
-                "red" if outcome == "refused" else None,
-            )
+            reason = f": {file.reason}" if file.reason else ""
+            say(f"{outcome:10} {file.file_name}{reason}", "red" if outcome == "refused" else None)
     for outcome, count in shown.items():
         if count > LISTED_FILES and outcome != "refused" and run.command != "plan":
             say(f"{outcome:10} and {count - LISTED_FILES:,} more")
@@ -149,10 +142,7 @@ def _for_people(run: "Report") -> None:
         say(f"Warning: {warning}", "yellow")
     if run.command == "plan":
         say("This is a plan: nothing was changed.")
+    elif steps or run.model_changes:
+        say(f"Run {run.run_id} is published, in {run.seconds:.2f} s.", "green")
     else:
-        say(
-            f"Run {run.run_id} is published, in {run.seconds:.2f} s."
-            if steps or run.model_changes
-            else "Nothing changed.",
-            "green",
-        )
+        say("Nothing changed.", "green")

@@ -28,6 +28,7 @@ from starvault.sql.query import inlined, plain_name
 Row = tuple[Any, ...]
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+Reader = Callable[[LocalDuckDB, Sequence[Item]], tuple[str, Outcome]]  # gives a local relation, and a small result
 
 
 class Options(Struct, frozen=True):
@@ -115,7 +116,7 @@ class Engine(Dialect):
 
     @contextmanager
     def transaction(self, *, rehearse: bool = False) -> Iterator[None]:
-        """Publish everything or nothing; a rehearsal publishes nothing."""
+        """Commit everything or nothing. With `rehearse` it is a dry run, which is always rolled back."""
         self._begin(rehearse)
         try:
             yield
@@ -182,12 +183,7 @@ class Engine(Dialect):
         made = (function(dict(zip(types, row, strict=True))) for row in rows)
         return self.take(self.local.table_of(made, result), result)
 
-    def spread(
-        self,
-        function: Callable[[LocalDuckDB, Sequence[Item]], tuple[str, Outcome]],
-        items: Sequence[Item],
-        types: Types,
-    ) -> tuple[str, list[Outcome]]:
+    def spread(self, function: Reader[Item, Outcome], items: Sequence[Item], types: Types) -> tuple[str, list[Outcome]]:
         """A relation of the rows that `function` makes of the items in a local DuckDB, and each call's outcome.
 
         An engine with executors may call it there, on an item each: function, items and outcomes must be picklable.
@@ -242,9 +238,8 @@ class Engine(Dialect):
 
     def _alter_by_copy(self, table: Table, add: Columns) -> int:
         """`alter`, by making the table anew. Counts its rows."""
-        cells = {
-            name: self.cast("NULL" if name in add else sql.quote(name), kind) for name, kind in table.columns.items()
-        }
+        values = {name: "NULL" if name in add else sql.quote(name) for name in table.columns}
+        cells = {name: self.cast(values[name], kind) for name, kind in table.columns.items()}
         return self.recreate(table, table, f"SELECT {sql.aliased(cells)} FROM {table}")
 
     def recreate(self, old: Table, new: Table, select: str | None = None) -> int:

@@ -72,9 +72,7 @@ class Dialect(ABC):
     def _zone(self, name: str) -> str:
         return self.string(name)
 
-    @abstractmethod
-    def days_between(self, first: str, last: str) -> str:
-        """For a select list: a row for each date from the first to the last."""
+    days_between: Template  # (first, last): for a select list, a row for each date from the first to the last
 
     def date_part(self, unit: str, day: str) -> str:
         return f"date_part('{self.date_units.get(unit, unit)}', {day})"
@@ -104,7 +102,7 @@ class TargetDialect(Dialect):
 
         return translation.statement(self, duckdb_sql, tables)
 
-    functions: ClassVar[Mapping[str, str]]  # by DuckDB's name: the engine's spelling, where `renamed` has another
+    functions: ClassVar[Mapping[str, str]]  # by DuckDB's name: the engine's spelling, where `templated` has another
     raise_error: Template  # (message): stops the statement, at the latest when it is cast to a type other than text
     string_agg: Template  # (text, separator, order)
     arg_min: Template  # (value, key, condition): the value in the row with the least key

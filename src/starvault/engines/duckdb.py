@@ -50,8 +50,7 @@ class DuckDBDialect(Dialect):
             return f"rtrim(rtrim({plain}, '0'), '.')"
         return value if kind == "text" else plain
 
-    def days_between(self, first: str, last: str) -> str:
-        return f"CAST(unnest(generate_series({first}, {last}, INTERVAL 1 DAY)) AS DATE)"
+    days_between = "CAST(unnest(generate_series({}, {}, INTERVAL 1 DAY)) AS DATE)".format
 
     def expression(self, duckdb_sql: str, types: Types) -> str:
         return duckdb_sql
@@ -89,10 +88,8 @@ class DuckDBEngine(DuckDBDialect, DatabaseEngine):
                 if not _HELD.search(str(error)):
                     raise
                 if time.monotonic() >= deadline:
-                    raise Busy(
-                        f"{self.path} is held by {_holder(str(error))}. Waited {self.options.lock_timeout:g} s."
-                        " Close it there, or raise `lock_timeout`."
-                    ) from None
+                    waited = f"Waited {self.options.lock_timeout:g} s. Close it there, or raise `lock_timeout`."
+                    raise Busy(f"{self.path} is held by {_holder(str(error))}. {waited}") from None
             time.sleep(0.05)
 
     def close(self) -> None:
@@ -150,11 +147,10 @@ class DuckDBEngine(DuckDBDialect, DatabaseEngine):
         return int(self.value(statement) or 0)
 
     def exists(self, table: Table) -> bool:
-        return bool(
-            self.rows(f"""
+        select = f"""
                 SELECT 1 FROM duckdb_tables() WHERE database_name = 'warehouse'
-                AND schema_name = {sql.string(table.schema)} AND table_name = {sql.string(table.name)}""")
-        )
+                AND schema_name = {sql.string(table.schema)} AND table_name = {sql.string(table.name)}"""
+        return bool(self.rows(select))
 
     def create(self, table: Table) -> None:
         """No index is built: joins are hash joins, and an index would slow every write."""

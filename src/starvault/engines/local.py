@@ -88,10 +88,8 @@ class LocalDuckDB:
         encode = msgspec.json.Encoder().encode
         with path.open("wb") as file:
             file.writelines(encode(row) + b"\n" for row in rows)
-        cells = {
-            column: f"CAST(cells[{number}] AS {in_duckdb(kind)})"
-            for number, (column, kind) in enumerate(types.items(), 1)
-        }
+        casts = (f"CAST(cells[{number}] AS {in_duckdb(kind)})" for number, kind in enumerate(types.values(), 1))
+        cells = dict(zip(types, casts, strict=True))
         self.rows(f"""
             CREATE TEMP TABLE {name} AS SELECT {sql.aliased(cells)}
             FROM read_json({sql.string(path)}, format = 'newline_delimited', records = false,

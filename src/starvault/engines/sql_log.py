@@ -19,7 +19,7 @@ HEADER = b"-- starvault's SQL log. It can hold delivered values.\n"
 
 
 class LogEntry(Struct):
-    """What the sender of a statement learns of it."""
+    """What the log's comment says of a statement's result. The code that runs the statement fills it in."""
 
     rows: int | None = None
     note: str = ""
@@ -93,9 +93,8 @@ def _started(path: Path) -> Path:
                 path.chmod(0o600)
             file.write(b"" if start else HEADER)
     except OSError as error:
-        raise ModelError(
-            f"The SQL log {path} cannot be written: {error.strerror or error}. Give another file."
-        ) from None
+        reason = error.strerror or error
+        raise ModelError(f"The SQL log {path} cannot be written: {reason}. Give another file.") from None
     return path
 
 

@@ -13,7 +13,7 @@ if sys.platform != "win32":
     import fcntl
 
 PREFIX = "starvault-work-"
-UNLOCKED = "starvault-????????"  # the folders of starvault 0.1, of which nothing shows whether they are in use
+OLD_NAMES = "starvault-????????"  # the folders of starvault 0.1, of which nothing shows whether they are in use
 IDLE = 3600  # seconds without a change, after which a folder whose lock cannot be tested counts as left behind
 
 
@@ -41,7 +41,7 @@ def purge() -> list[str]:
     remove_abandoned()
     top = Path(tempfile.gettempdir())
     left = []
-    for folder in (*top.glob(UNLOCKED), *top.glob(f"{PREFIX}*")):
+    for folder in (*top.glob(OLD_NAMES), *top.glob(f"{PREFIX}*")):
         with suppress(FileNotFoundError):
             if folder.name.startswith(PREFIX) and os.access(folder, os.R_OK):
                 is_left = _is_abandoned(folder)

@@ -41,8 +41,7 @@ class PostgresDialect(TargetDialect):
         """A leading colon makes `CET` the zone, with its summer time, and not the abbreviation of a fixed offset."""
         return sql.string(f":{name}")
 
-    def days_between(self, first: str, last: str) -> str:
-        return f"{first} + generate_series(0, {last} - {first})"
+    days_between = "{0} + generate_series(0, {1} - {0})".format
 
     # Pieces for translating users' SQL
 
@@ -94,9 +93,7 @@ class PostgresDialect(TargetDialect):
         return f"coalesce(regexp_substr({text}, {self.string(pattern)}, 1, 1, '', {number}), left({text}, 0))"
 
     def regex_replace(self, text: object, pattern: str, *replacement: str | int, everywhere: bool = True) -> str:
-        pieces = (
-            rf"\{piece or '&'}" if isinstance(piece, int) else piece.replace("\\", r"\\") for piece in replacement
-        )
+        pieces = (rf"\{part or '&'}" if isinstance(part, int) else part.replace("\\", r"\\") for part in replacement)
         flags = ", 'g'" if everywhere else ""
         return f"regexp_replace({text}, {self.string(pattern)}, {self.string(''.join(pieces))}{flags})"
 

@@ -7,14 +7,7 @@ from contextlib import contextmanager
 from starvault import sql
 from starvault.engines.base import DatabaseEngine, Options, Result, Row, WorkTable, name_taken
 from starvault.engines.postgres.dialect import PostgresDialect, name_hash, stored_name, truncated
-from starvault.engines.postgres.session import (
-    SETTINGS,
-    NameTaken,
-    PostgresSession,
-    download,
-    upload,
-    without_quadratic_plan,
-)
+from starvault.engines.postgres.session import SETTINGS, NameTaken, PostgresSession, download, upload
 from starvault.errors import EngineError
 from starvault.model.table import Columns, Table
 from starvault.model.types import Types
@@ -61,14 +54,14 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
         return self._run(statement)
 
     def _run(self, statement: str) -> int:
-        with without_quadratic_plan(self.session, statement, self._sizes):
+        with self.session.without_quadratic_plan(statement, self._sizes):
             return self.session.run(statement)
 
     # Reading
 
     def rows(self, select: str) -> list[Row]:
         select = inlined(select)
-        with without_quadratic_plan(self.session, select, self._sizes):
+        with self.session.without_quadratic_plan(select, self._sizes):
             return self.session.rows(select)
 
     def query(self, select: str) -> Result:
@@ -76,7 +69,7 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
 
     def fetch(self, select: str, types: Types) -> str:
         select = inlined(select)
-        with without_quadratic_plan(self.session, select, self._sizes):
+        with self.session.without_quadratic_plan(select, self._sizes):
             return download(self.session, select, types, self.local)
 
     # Work tables
@@ -100,14 +93,14 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
 
     def work(self, purpose: str, select: str) -> WorkTable:
         name = self.fresh_name(purpose)
-        with self._temporary(name) as life:
-            self._sizes[name] = self._run(f"CREATE TEMP TABLE {name} {life} AS {inlined(select)}")
+        with self._temporary(name) as lifetime:
+            self._sizes[name] = self._run(f"CREATE TEMP TABLE {name} {lifetime} AS {inlined(select)}")
         return WorkTable(name, self._sizes[name])
 
     def take(self, relation: str, types: Types) -> str:
         name = self.fresh_name("taken")
-        with self._temporary(name) as life:
-            self.session.run(f"CREATE TEMP TABLE {name} ({self._columns(types)}) {life}")
+        with self._temporary(name) as lifetime:
+            self.session.run(f"CREATE TEMP TABLE {name} ({self._columns(types)}) {lifetime}")
             self._sizes[name] = upload(self.local, relation, types, self.session, name)
         return name
 
@@ -158,7 +151,7 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
 
     def tune(self, table: Table, changed: int) -> None:
         if new := self._unindexed.pop(table.label, None):
-            built = _built(self.session, new)
+            built = _existing_indexes(self.session, new)
             for name, statement in _indexes(new).items():
                 if name not in built:
                     self.session.run(statement)
@@ -187,12 +180,10 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
         """What this session's role cannot have granted stays."""
         own, closed = {stored_name(table.name) for table in kept}, set()
         for role in _known_roles(self.session).intersection(roles):
-            self.session.run(
-                f"ALTER DEFAULT PRIVILEGES IN SCHEMA {schema} REVOKE SELECT ON TABLES FROM {sql.quote(role)}"
-            )
-            others = {
-                name for name, is_our_grant in _readable(self.session, schema, role).items() if is_our_grant
-            } - own
+            default_privileges = f"ALTER DEFAULT PRIVILEGES IN SCHEMA {schema}"
+            self.session.run(f"{default_privileges} REVOKE SELECT ON TABLES FROM {sql.quote(role)}")
+            readable = _readable(self.session, schema, role)
+            others = {name for name, is_our_grant in readable.items() if is_our_grant} - own
             _revoke_select(self.session, schema, others, role)
             closed |= others
         return [f"{schema}.{name}" for name in sorted(closed)]
@@ -208,9 +199,8 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
         for table in tables:
             self.session.run(f"VACUUM FULL {table}")
             _analyze(self.session, table)
-        if self.session.rows(
-            "SELECT 1 FROM pg_database WHERE datname = current_database() AND pg_has_role(datdba, 'USAGE')"
-        ):
+        owns_database = "SELECT 1 FROM pg_database WHERE datname = current_database() AND pg_has_role(datdba, 'USAGE')"
+        if self.session.rows(owns_database):
             self.session.run("VACUUM FULL pg_catalog.pg_statistic")
         else:
             left.append("Old statistics may hold samples. Have the database's owner run VACUUM FULL pg_statistic.")
@@ -239,18 +229,17 @@ def _oid(table: Table) -> str:
 
 
 def _indexes(table: Table) -> dict[str, str]:
-    """The statement that builds each index, by name. One that starts another is left out."""
+    """The statement that builds each index, by name. An index whose columns begin a longer one is left out."""
 
     def name(kind: str, columns: Columns) -> str:
         return f"{truncated('_'.join((table.name, *columns)), 51)}_{kind}_{name_hash(repr((table.name, columns)))}"
 
     wanted = [table.key, *table.indexes, *table.unique, table.cluster_by]
+    prefixes = {columns[:length] for columns in wanted for length in range(len(columns))}
     statements = {
         name("ix", columns): f"CREATE INDEX {sql.quote(name('ix', columns))} ON {table} ({sql.names(columns)})"
         for columns in wanted
-        if columns
-        and columns != table.key
-        and not any(other != columns and other[: len(columns)] == columns for other in wanted)
+        if columns and columns != table.key and columns not in prefixes
     }
     if table.key:
         key = name("pk", table.key)
@@ -258,24 +247,23 @@ def _indexes(table: Table) -> dict[str, str]:
     return statements
 
 
-def _built(session: PostgresSession, table: Table) -> set[str]:
+def _existing_indexes(session: PostgresSession, table: Table) -> set[str]:
     """The table's indexes, but for those that someone else added."""
-    names = session.rows(
-        f"SELECT c.relname FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid WHERE i.indrelid = {_oid(table)}"
-    )
+    indexes = "pg_index i JOIN pg_class c ON c.oid = i.indexrelid"
+    names = session.rows(f"SELECT c.relname FROM {indexes} WHERE i.indrelid = {_oid(table)}")
     return {name for (name,) in names if _OUR_INDEX.fullmatch(name)}
 
 
 def _drop_stale_indexes(session: PostgresSession, table: Table) -> None:
-    for name in _built(session, table) - set(_indexes(table)):
+    for name in _existing_indexes(session, table) - set(_indexes(table)):
         if name[-11:-9] == "ix":
             session.run(f"DROP INDEX {sql.quote(name, table.schema)}")
             continue
         key = session.rows(f"""
             SELECT attname FROM pg_attribute JOIN pg_index ON indrelid = attrelid AND attnum = ANY (indkey)
             WHERE indisprimary AND indrelid = {_oid(table)}""")
-        freed = (f"ALTER {sql.quote(column)} DROP NOT NULL" for (column,) in key)
-        session.run(f"ALTER TABLE {table} DROP CONSTRAINT {sql.quote(name)}; ALTER TABLE {table} {sql.listed(freed)}")
+        nullable = sql.listed(f"ALTER {sql.quote(column)} DROP NOT NULL" for (column,) in key)
+        session.run(f"ALTER TABLE {table} DROP CONSTRAINT {sql.quote(name)}; ALTER TABLE {table} {nullable}")
 
 
 def _analyze(session: PostgresSession, table: Table) -> None:
@@ -303,16 +291,15 @@ def _known_roles(session: PostgresSession) -> set[str]:
 
 def _readable(session: PostgresSession, schema: str, role: str) -> dict[str, bool]:
     """The tables and views that a role was granted, and whether this session's role can have made the grant."""
-    return dict(
-        session.rows(f"""
+    select = f"""
             SELECT c.relname, bool_or(pg_has_role(acl.grantor, 'USAGE') AND acl.grantee <> c.relowner)
             FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
             CROSS JOIN aclexplode(coalesce(c.relacl, acldefault('r', c.relowner))) acl
             JOIN pg_roles r ON r.oid = acl.grantee
             WHERE n.nspname = {sql.string(schema)} AND r.rolname = {sql.string(role)}
             AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND acl.privilege_type = 'SELECT'
-            GROUP BY c.relname""")
-    )
+            GROUP BY c.relname"""
+    return dict(session.rows(select))
 
 
 def _grant_usage(session: PostgresSession, schema: str, role: str) -> None:

@@ -50,14 +50,15 @@ OPTIONAL_SETTINGS = {
     "client_connection_check_interval": "1s",  # ends the statement of a killed load; not on Windows
 }
 
-_SPLIT = "Leave some columns out of the model, or divide them between two sources or dimensions with the same key."
-_UNINDEX = "Keep so long a value out of `key`, `indexes` and `cluster_by`."
+_ROW_LIMIT = "A row must fit in 8 kB, of which a text takes up to 24 bytes."
+_TOO_WIDE = "Leave some columns out of the model, or divide them between two sources or dimensions with the same key."
+_TOO_LONG = "Keep so long a value out of `key`, `indexes` and `cluster_by`."
 # By the error's code, and the server's function that raised it: messages come in the server's language.
 REMEDIES = {
-    ("54000", "RelationGetBufferForTuple"): f"A row must fit in 8 kB, of which a text takes up to 24 bytes. {_SPLIT}",
-    ("54000", "_bt_check_third_page"): _UNINDEX,
-    ("54000", "index_form_tuple_context"): _UNINDEX,
-    ("54011", None): _SPLIT,
+    ("54000", "RelationGetBufferForTuple"): f"{_ROW_LIMIT} {_TOO_WIDE}",
+    ("54000", "_bt_check_third_page"): _TOO_LONG,
+    ("54000", "index_form_tuple_context"): _TOO_LONG,
+    ("54011", None): _TOO_WIDE,
     ("57014", None): "If that was `statement_timeout`, raise it for starvault's role.",
     ("42501", None): "Have an administrator grant that to starvault's role, or give starvault a database of its own.",
 }
@@ -76,13 +77,10 @@ def parameters(address: str) -> dict[str, Any]:
     try:
         given = conninfo_to_dict(address)
     except psycopg.Error:
-        raise ModelError(
-            "The warehouse's address is not of the form postgresql://USER@HOST:PORT/DATABASE?SETTING=VALUE."
-        ) from None
-    defaults = {
-        "fallback_application_name": f"starvault {os.getpid()} on {socket.gethostname()}",
-        "keepalives_idle": 60,
-    }
+        form = "postgresql://USER@HOST:PORT/DATABASE?SETTING=VALUE"
+        raise ModelError(f"The warehouse's address is not of the form {form}.") from None
+    application = f"starvault {os.getpid()} on {socket.gethostname()}"
+    defaults = {"fallback_application_name": application, "keepalives_idle": 60}
     if "PGCONNECT_TIMEOUT" not in os.environ:
         defaults["connect_timeout"] = 15
     return defaults | given | private | {"client_encoding": "UTF8"}
@@ -128,7 +126,7 @@ class PostgresSession:
             settings["default_transaction_read_only"] = "on"
         self.run("; ".join(f"SET {name} = '{value}'" for name, value in settings.items()))
         for name, value in OPTIONAL_SETTINGS.items():
-            with self._explained(), suppress(psycopg.errors.InvalidParameterValue):
+            with self._as_engine_errors(), suppress(psycopg.errors.InvalidParameterValue):
                 self._execute(f"SET {name} = '{value}'")
 
     def _lock(self) -> None:
@@ -172,7 +170,7 @@ class PostgresSession:
         return self._db.info.parameter_status("in_hot_standby") == "on"
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_engine_errors(self) -> Iterator[None]:
         """Raise the server's reason, without the statement."""
         try:
             yield
@@ -184,17 +182,14 @@ class PostgresSession:
                     " run the command again."
                 ) from None
             if isinstance(error, psycopg.errors.LockNotAvailable):
-                raise Busy(
-                    f"A table stayed locked for {self._timeout:g} s."
-                    " End the transaction that holds it, or raise `lock_timeout`."
-                ) from None
+                advice = "End the transaction that holds it, or raise `lock_timeout`."
+                raise Busy(f"A table stayed locked for {self._timeout:g} s. {advice}") from None
             code = error.sqlstate or ""
             remedy = REMEDIES.get((code, error.diag.source_function)) or REMEDIES.get((code, None))
             parts = (reason, error.diag.message_detail, remedy or error.diag.message_hint)
             is_taken = isinstance(error, psycopg.errors.DuplicateTable | psycopg.errors.DuplicateObject)
-            raise (NameTaken if is_taken else EngineError)(
-                "PostgreSQL: " + " ".join(f"{part[:500].rstrip('.')}." for part in parts if part)
-            ) from None
+            message = " ".join(f"{part[:500].rstrip('.')}." for part in parts if part)
+            raise (NameTaken if is_taken else EngineError)(f"PostgreSQL: {message}") from None
 
     @contextmanager
     def _sending(self, statement: str) -> Iterator[tuple[bytes, LogEntry]]:
@@ -214,12 +209,12 @@ class PostgresSession:
     def run(self, statement: str) -> int:
         """Run statements, and count the rows of the first."""
         self._stop_reading()
-        with self._explained():
+        with self._as_engine_errors():
             return self._execute(statement).rowcount
 
     def rows(self, select: str) -> list[Row]:
         self._stop_reading()
-        with self._explained():
+        with self._as_engine_errors():
             cursor = self._execute(select)
             return cursor.fetchall() if cursor.description else []
 
@@ -241,7 +236,7 @@ class PostgresSession:
     @contextmanager
     def copy(self, statement: str) -> Iterator[psycopg.Copy]:
         self._stop_reading()
-        with self._explained(), self._sending(statement) as (encoded, entry), self._db.cursor() as cursor:
+        with self._as_engine_errors(), self._sending(statement) as (encoded, entry), self._db.cursor() as cursor:
             with cursor.copy(encoded) as copy:
                 yield copy
             entry.rows = cursor.rowcount
@@ -254,15 +249,14 @@ class PostgresSession:
 
     def _stream(self, select: str) -> Generator[Any, None, None]:
         """The names of the columns, then the rows. A cursor takes one SELECT and nothing else."""
-        with self._explained(), self._db.transaction(force_rollback=True):
+        with self._as_engine_errors(), self._db.transaction(force_rollback=True):
             self._execute("SET LOCAL transaction_read_only = on; SET LOCAL cursor_tuple_fraction = 1")
             with self._sending(select) as (encoded, entry), self._db.cursor("query") as cursor:
                 try:
                     cursor.execute(encoded)
                 except (psycopg.errors.SyntaxError, psycopg.errors.FeatureNotSupported) as error:
-                    raise EngineError(
-                        f"A query only reads: give one SELECT statement. PostgreSQL: {error.diag.message_primary}."
-                    ) from None
+                    reason = error.diag.message_primary
+                    raise EngineError(f"A query only reads: give one SELECT statement. PostgreSQL: {reason}.") from None
                 yield [self._originals.get(column.name, column.name) for column in cursor.description or []]
                 entry.rows = 0
                 while batch := cursor.fetchmany(10_000):
@@ -274,29 +268,28 @@ class PostgresSession:
             self._reading.close()
             self._reading = None
 
+    @contextmanager
+    def without_quadratic_plan(self, statement: str, sizes: Mapping[str, int]) -> Iterator[None]:
+        """Around a statement: turn nested loops off if its plan has a quadratic one. `sizes` has work tables' rows."""
+        is_large = any(sizes.get(word, 0) > SMALL for word in set(re.findall(r"\b_\w+", statement)))
+        if is_large and self.in_transaction and re.search(r"\b(JOIN|EXISTS|UPDATE)\b", statement):
+            ((explained,),) = self.rows(f"EXPLAIN (FORMAT JSON) {statement}")
+            if any(_is_quadratic(node, sizes) for node in _nodes(explained[0]["Plan"])):
+                self.run("SET LOCAL enable_nestloop = off")
+                yield
+                self.run("SET LOCAL enable_nestloop = on")
+                return
+        yield
 
-# One plan does not end: a nested loop over two large inputs, with no index. The planner picks it when it expects one
+
+# A nested loop over two large inputs, with no index, takes quadratic time. The planner picks it when it expects one
 # row of an input, as it does after a join on several columns. Nested loops cannot simply be turned off, as they are
 # also how a few keys find their rows in a large table.
 
 Node = dict[str, Any]
 
 SMALL = 1000  # rows of a work table
-PAIRS = 10_000_000  # that a loop may have to compare: about a second's work
-
-
-@contextmanager
-def without_quadratic_plan(session: PostgresSession, statement: str, sizes: Mapping[str, int]) -> Iterator[None]:
-    """Around a statement of a transaction. `sizes` has the rows of each work table."""
-    is_large = any(sizes.get(word, 0) > SMALL for word in set(re.findall(r"\b_\w+", statement)))
-    if is_large and session.in_transaction and re.search(r"\b(JOIN|EXISTS|UPDATE)\b", statement):
-        ((explained,),) = session.rows(f"EXPLAIN (FORMAT JSON) {statement}")
-        if any(_is_quadratic(node, sizes) for node in _nodes(explained[0]["Plan"])):
-            session.run("SET LOCAL enable_nestloop = off")
-            yield
-            session.run("SET LOCAL enable_nestloop = on")
-            return
-    yield
+MOST_PAIRS = 10_000_000  # that a loop may have to compare: about a second's work
 
 
 def _nodes(node: Node) -> Iterator[Node]:
@@ -314,7 +307,7 @@ def _is_quadratic(node: Node, sizes: Mapping[str, int]) -> bool:
         child = next(child for child in node["Plans"] if child["Parent Relationship"] == side)
         return float(max(max(sizes.get(part.get("Relation Name", ""), 0), part["Plan Rows"]) for part in _nodes(child)))
 
-    return " = " in node.get("Join Filter", "") and most_rows("Outer") * most_rows("Inner") > PAIRS
+    return " = " in node.get("Join Filter", "") and most_rows("Outer") * most_rows("Inner") > MOST_PAIRS
 
 
 # Rows cross between the local DuckDB and the server by COPY, through a CSV file.
@@ -333,19 +326,18 @@ def upload(local: LocalDuckDB, relation: str, types: Types, session: PostgresSes
         with path.open("rb") as file, session.copy(f"COPY {table} FROM STDIN (FORMAT csv)") as copy:
             while block := file.read(BLOCK):
                 if b"\0" in block:
-                    raise _nul(local, relation, types)
+                    raise _nul_error(local, relation, types)
                 copy.write(block)
     finally:
         path.unlink(missing_ok=True)
     return int(rows)
 
 
-def _nul(local: LocalDuckDB, relation: str, types: Types) -> EngineError:
+def _nul_error(local: LocalDuckDB, relation: str, types: Types) -> EngineError:
     texts = [name for name, kind in types.items() if kind == "text"]
     with_nul = sql.listed(f"max({name}) FILTER (contains({name}, chr(0)))" for name in map(sql.quote, texts))
-    name, value = next(
-        cell for cell in zip(texts, local.rows(f"SELECT {with_nul} FROM {relation}")[0], strict=True) if cell[1]
-    )
+    (values,) = local.rows(f"SELECT {with_nul} FROM {relation}")
+    name, value = next(cell for cell in zip(texts, values, strict=True) if cell[1])
     return EngineError(f"PostgreSQL cannot store the NUL character in {name}: {value[:80]!r}.")
 
 

@@ -30,9 +30,13 @@ class DeltaTable:
         return max((int(stem) for stem in commits if stem.isdigit()), default=None)
 
     def checksum(self, version: int | None = None) -> "Checksum | None":
-        return Checksum.read(self.folder, (self.version() or 0) if version is None else version)
+        version = (self.version() or 0) if version is None else version
+        try:
+            return msgspec.json.decode((self.folder / "_delta_log" / f"{version:020}.crc").read_bytes(), type=Checksum)
+        except (OSError, msgspec.DecodeError):
+            return None
 
-    def extent(self) -> tuple[int, int]:
+    def file_count_and_size(self) -> tuple[int, int]:
         """The number and the bytes of the live files."""
         if checksum := self.checksum():
             return checksum.num_files, checksum.table_size_bytes
@@ -53,7 +57,7 @@ class DeltaTable:
         return f"{self}" if version is None else f"{self} VERSION AS OF {version}"
 
     def is_fragmented(self) -> bool:
-        files, size = self.extent()
+        files, size = self.file_count_and_size()
         return files > SPARE_FILES + size // FULL_FILE
 
     def replace(self, table: Table, select: str) -> None:
@@ -102,13 +106,6 @@ class Checksum(msgspec.Struct, rename="camel"):
     metadata: _Metadata
     all_files: list[_File] | None = None
 
-    @classmethod
-    def read(cls, table: Path, version: int) -> "Checksum | None":
-        try:
-            return msgspec.json.decode((table / "_delta_log" / f"{version:020}.crc").read_bytes(), type=cls)
-        except (OSError, msgspec.DecodeError):
-            return None
-
     def plain_files(self, table: Path) -> list[Path] | None:
         """The Parquet files, if they are listed and hold exactly the table's rows."""
         if self.all_files is None or len(self.all_files) != self.num_files or self.metadata.partition_columns:
@@ -127,7 +124,7 @@ class Checksum(msgspec.Struct, rename="camel"):
 
 @dataclass(frozen=True)
 class RowChanges:
-    """The rows of `relation`, marked I, U or D in `_action`, meet the table's rows `by` some columns."""
+    """Rows to insert, update or delete (I, U or D in `_action`). They match the table's on the columns `by`."""
 
     table: Table
     relation: str

@@ -77,8 +77,7 @@ class SparkDialect(TargetDialect):
         return f"""CASE WHEN {self.local_time(at_tomorrows_offset, zone)} = {time} THEN {at_tomorrows_offset}
             ELSE convert_timezone({name}, 'UTC', {time}) END"""
 
-    def days_between(self, first: str, last: str) -> str:
-        return f"explode(sequence({first}, {last}))"
+    days_between = "explode(sequence({}, {}))".format
 
     # Pieces for translating users' SQL
 
@@ -121,6 +120,7 @@ class SparkDialect(TargetDialect):
         return self.cast(f"{self.cast(whole, 'text')} || 'e-{scale}'", f"decimal(38,{scale})")
 
     def _shifted(self, number: str, places: int) -> str:
+        """The number times 10 to the power of `places`, as a whole number."""
         return self.cast(f"{self.cast(number, 'text')} || 'e{places}'", "decimal(38,0)")
 
     def average(self, total: str, scale: int, count: str) -> str:
@@ -147,9 +147,8 @@ class SparkDialect(TargetDialect):
         if not everywhere:
             pattern = rf"\A([\s\S]*?)({pattern})"
             replacement = (1, *(piece + 2 if isinstance(piece, int) else piece for piece in replacement))
-        pieces = (
-            f"${piece}" if isinstance(piece, int) else re.sub(r"[\\$0-9]", r"\\\g<0>", piece) for piece in replacement
-        )
+        special = re.compile(r"[\\$0-9]")
+        pieces = (f"${part}" if isinstance(part, int) else special.sub(r"\\\g<0>", part) for part in replacement)
         return f"regexp_replace({text}, {self.string(pattern)}, {self.string(''.join(pieces))})"
 
     add_time = "timestampadd({2}, {1}, {0})".format
@@ -243,9 +242,8 @@ def with_table_locations(statement: str, resolve: Callable[[str], str | None]) -
         elif keyword in CLAUSES:
             in_from[-1] = False
     ends = [0, *(token.end() for token in matches)]
-    return "".join(
-        statement[end : token.start()] + word for end, token, word in zip(ends, matches, spelled, strict=False)
-    )
+    gaps = (statement[end : token.start()] for end, token in zip(ends, matches, strict=False))
+    return "".join(gap + word for gap, word in zip(gaps, spelled, strict=False))
 
 
 def _name(word: str) -> str:

@@ -11,20 +11,13 @@ from typing import Any
 from filelock import BaseFileLock, FileLock, Timeout
 
 from starvault import sql
-from starvault.engines.base import Engine, Item, Options, Outcome, Result, Row, WorkTable
+from starvault.engines.base import Engine, Item, Options, Outcome, Reader, Result, Row, WorkTable
 from starvault.engines.local import LocalDuckDB
-from starvault.engines.spark import dialect
+from starvault.engines.spark import dialect, work_tables
 from starvault.engines.spark.delta import RowChanges
 from starvault.engines.spark.session import WarehouseSession, as_engine_errors
 from starvault.engines.spark.transaction import Catalog, CommittedWarehouse, Transaction, key_of
-from starvault.engines.spark.work_tables import (
-    OWN_FOLDER,
-    SizedWorkTable,
-    Task,
-    WorkTables,
-    run_on_executors,
-    save_parquet,
-)
+from starvault.engines.spark.work_tables import OWN_FOLDER, SizedWorkTable, WorkTables
 from starvault.errors import Busy, EngineError, StarvaultError
 from starvault.model.table import Columns, Table
 from starvault.model.types import Types
@@ -47,7 +40,7 @@ class SparkEngine(dialect.SparkDialect, Engine):
             held.callback(self.session.close)
             held.callback(self._work_tables.clear)
             if write:
-                self._work_tables.sweep()
+                self._work_tables.remove_abandoned()
                 self._store.recover()
             else:
                 self._store.put_back_vacuumed()
@@ -102,7 +95,7 @@ class SparkEngine(dialect.SparkDialect, Engine):
         return self.session.rows(self._state.resolved(select))
 
     def query(self, select: str) -> Result:
-        """Spark's grammar takes nothing but a query in brackets."""
+        """The statement is put in brackets, within which Spark accepts only a query, so it cannot write."""
         tokens = dialect.tokens(select)
         if tokens and tokens[-1][0] == ";":
             select = select[: tokens.pop().start()]
@@ -131,25 +124,24 @@ class SparkEngine(dialect.SparkDialect, Engine):
     def take(self, relation: str, types: Types) -> str:
         with as_engine_errors():
             folder = self._work_tables.folder()
-            save_parquet(self.local, relation, types, folder / "rows.parquet")
+            work_tables.save_parquet(self.local, relation, types, folder / "rows.parquet")
         return self._work_tables.name(folder, types).name
 
     def values(self, rows: Sequence[Row], types: Types) -> str:
         relation = super().values(rows, types)
-        self._work_tables.known.setdefault(
-            relation, SizedWorkTable(self._state.resolved(relation), len(rows), len(relation))
-        )
+        sized = SizedWorkTable(self._state.resolved(relation), len(rows), len(relation))
+        self._work_tables.known.setdefault(relation, sized)
         return relation
 
     def numbered(self, relation: str, column: str, after: int) -> str:
-        """Rows are dealt to n partitions, and each takes every nth number. A row's id is its partition and place."""
+        """Each of n partitions uses every nth number. Spark's row id holds the partition, and the place in it."""
         self._resolved_relation(relation)  # a large table among its sources scales the session up
         n = self.session.partitions
-        dealt = f"SELECT /*+ REPARTITION({n}) */ * FROM {relation} r"
+        partitioned = f"SELECT /*+ REPARTITION({n}) */ * FROM {relation} r"
         number = f"{after + 1} + (_row_id & {2**33 - 1}) * {n} + shiftright(_row_id, 33)"
         return f"""
             SELECT * EXCEPT (_row_id), {number} AS {sql.quote(column)}
-            FROM (SELECT *, monotonically_increasing_id() AS _row_id FROM ({dealt}))"""
+            FROM (SELECT *, monotonically_increasing_id() AS _row_id FROM ({partitioned}))"""
 
     def call(self, select: str, types: Types, function: Callable[[dict[str, Any]], Row], result: Types) -> str:
         def task(local: LocalDuckDB, rows: Iterator[dict[str, Any]]) -> tuple[str, None]:
@@ -160,12 +152,7 @@ class SparkEngine(dialect.SparkDialect, Engine):
         typed = f"SELECT {dialect.typed(types)} FROM ({select})"
         return self._on_executors(f"SELECT {numbered} FROM ({typed})", task, result)[0]
 
-    def spread(
-        self,
-        function: Callable[[LocalDuckDB, Sequence[Item]], tuple[str, Outcome]],
-        items: Sequence[Item],
-        types: Types,
-    ) -> tuple[str, list[Outcome]]:
+    def spread(self, function: Reader[Item, Outcome], items: Sequence[Item], types: Types) -> tuple[str, list[Outcome]]:
         """If an executor fails, the driver takes over: it may be the only one that sees the files."""
 
         def task(local: LocalDuckDB, rows: Iterator[dict[str, Any]]) -> tuple[str, Outcome]:
@@ -176,10 +163,11 @@ class SparkEngine(dialect.SparkDialect, Engine):
                 return self._on_executors(f"SELECT id FROM range(0, {len(items)}, 1, {len(items)})", task, types)
         return super().spread(function, items, types)
 
-    def _on_executors(self, select: str, task: Task, types: Types) -> tuple[str, list[Any]]:
+    def _on_executors(self, select: str, task: work_tables.Task, types: Types) -> tuple[str, list[Any]]:
         with self.session.running(self._state.resolved(select)) as (frame, entry):
             folder = self._work_tables.folder()
-            results = run_on_executors(frame, task, types, folder, self.options.folder, self.options.memory_limit)
+            project, memory_limit = self.options.folder, self.options.memory_limit
+            results = work_tables.run_on_executors(frame, task, types, folder, project, memory_limit)
             made = self._work_tables.name(folder, types)
             entry.rows, entry.note = made.rows, f"passed through Python, and kept as {made}"
         return made.name, results
@@ -189,8 +177,7 @@ class SparkEngine(dialect.SparkDialect, Engine):
     def insert(self, table: Table, relation: str) -> int:
         with self._writing() as transaction:
             select = f"SELECT {dialect.typed(table.columns)} FROM {relation} s"
-            rows = self._work_tables.known.get(relation)
-            if rows is None:
+            if (rows := self._work_tables.known.get(relation)) is None:
                 rows = self._work_tables.keep(transaction.resolved(select))
             transaction.insert(table, rows)
             return rows.rows
@@ -267,8 +254,7 @@ def _write_lock(folder: Path, timeout: float) -> BaseFileLock:
         lock.acquire(timeout)
     except Timeout:
         who = holder.read_text() if holder.exists() else "another process"
-        raise Busy(
-            f"{folder.parent} is held by {who}. Waited {timeout:g} s. Let it finish, or raise `lock_timeout`."
-        ) from None
+        remedy = "Let it finish, or raise `lock_timeout`."
+        raise Busy(f"{folder.parent} is held by {who}. Waited {timeout:g} s. {remedy}") from None
     holder.write_text(f"starvault on {socket.gethostname()} (PID {os.getpid()})")
     return lock

@@ -27,7 +27,7 @@ from starvault.engines.temporary import TemporaryFolder
 from starvault.errors import EngineError
 
 # What statements mean depends on these, so a model's `conf` cannot change them.
-MEANING = {
+FIXED_SETTINGS = {
     "spark.sql.ansi.enabled": "true",
     "spark.sql.caseSensitive": "false",
     "spark.sql.parser.escapedStringLiterals": "false",
@@ -50,13 +50,13 @@ FOR_FEW_ROWS = {
     "spark.sql.shuffle.partitions": "1",
 }
 # No rows go through pandas, and the deprecated setting is only held at its default.
-HARMLESS = "PySpark does not yet fully support pandas|The SQL config 'spark.sql.parser.escapedStringLiterals'"
+IGNORED_WARNINGS = "PySpark does not yet fully support pandas|The SQL config 'spark.sql.parser.escapedStringLiterals'"
 
 
 @contextmanager
 def as_engine_errors() -> Iterator[None]:
     """Raise Spark's and the file system's failures as `EngineError`s, without plans and stack traces."""
-    warnings.filterwarnings("ignore", HARMLESS)
+    warnings.filterwarnings("ignore", IGNORED_WARNINGS)
     try:
         yield
     except (PySparkException, Py4JError, OSError) as error:
@@ -67,12 +67,10 @@ def as_engine_errors() -> Iterator[None]:
 class WarehouseSession:
     def __init__(self, options: Options) -> None:
         self.remote = os.environ.get("SPARK_REMOTE") or options.spark.remote
-        self._conf = {
-            key: str(value).lower() if isinstance(value, bool) else str(value)
-            for key, value in options.spark.conf.items()
-        }
+        conf = options.spark.conf
+        self._conf = {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in conf.items()}
         self._master = self._conf.pop("spark.master", options.spark.master)
-        self._usual: dict[str, str] = {}
+        self._for_many_rows: dict[str, str] = {}
         self._log = active_log()
 
     @cached_property
@@ -85,16 +83,16 @@ class WarehouseSession:
             for key, value in self._conf.items():
                 with suppress(PySparkException):  # a setting of the context cannot be made in a session
                     spark.conf.set(key, value)
-            self._usual = {key: spark.conf.get(key) or "" for key in FOR_FEW_ROWS}
-            for key, value in (FOR_FEW_ROWS | MEANING).items():
+            self._for_many_rows = {key: spark.conf.get(key) or "" for key in FOR_FEW_ROWS}
+            for key, value in (FOR_FEW_ROWS | FIXED_SETTINGS).items():
                 spark.conf.set(key, value)
         return spark
 
     def scale_up(self) -> None:
         """From now on, plan for many rows."""
         with as_engine_errors():
-            spark, usual, self._usual = self.spark, self._usual, {}
-            for key, value in usual.items():
+            spark, settings, self._for_many_rows = self.spark, self._for_many_rows, {}
+            for key, value in settings.items():
                 spark.conf.set(key, value)
 
     @property
@@ -133,9 +131,8 @@ class WarehouseSession:
                 entry.rows = 0
                 for row in frame.toLocalIterator():
                     entry.rows += 1
-                    yield without_zones(
-                        tuple(cell.astimezone() if cell and n in zoned else cell for n, cell in enumerate(row))
-                    )
+                    cells = (cell.astimezone() if cell and n in zoned else cell for n, cell in enumerate(row))
+                    yield without_zones(tuple(cells))
 
         rows = columns_then_rows()
         return Result(next(rows), rows)
@@ -178,11 +175,12 @@ def _is_local(master: str) -> bool:
 
 def context_settings(master: str, conf: dict[str, str], home: Path) -> dict[str, str]:
     """What a context starts with. `home` takes the files that Spark would leave in the working folder."""
-    chosen = DELTA | QUIET | {"spark.master": master, "spark.app.name": "starvault"}
-    chosen |= {"spark.sql.warehouse.dir": (home / "warehouse").as_uri(), "spark.sql.catalogImplementation": "in-memory"}
+    settings = DELTA | QUIET | {"spark.master": master, "spark.app.name": "starvault"}
+    warehouse = (home / "warehouse").as_uri()
+    settings |= {"spark.sql.warehouse.dir": warehouse, "spark.sql.catalogImplementation": "in-memory"}
     if _is_local(master):
         cores = str(max(2, os.cpu_count() or 2))
-        chosen |= LOOPBACK | {
+        settings |= LOOPBACK | {
             "spark.local.dir": str(home),
             "spark.driver.memory": "4g",
             "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
@@ -195,7 +193,7 @@ def context_settings(master: str, conf: dict[str, str], home: Path) -> dict[str,
     if not any("delta-spark" in value for value in conf.values()):
         ((key, jars),) = _delta_jars().items()
         conf = conf | {key: ",".join(filter(None, [jars, conf.get(key)]))}
-    return chosen | conf
+    return settings | conf
 
 
 def new_session(master: str | None, conf: dict[str, str]) -> SparkSession:
@@ -217,24 +215,24 @@ def _start(master: str, conf: dict[str, str]) -> Any:
     folder = TemporaryFolder()
     atexit.register(lambda: folder.close())  # which keeps the folder until then
     home = folder.path
-    chosen = SparkConf(loadDefaults=False).setAll(list(context_settings(master, conf, home).items()))
+    settings = SparkConf(loadDefaults=False).setAll(list(context_settings(master, conf, home).items()))
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if _is_local(master):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     gateway = SparkContext._gateway
     with (home / "log").open("w+") as log:
         try:
-            gateway = gateway or launch_gateway(chosen, {"stdout": log, "stderr": log})  # type: ignore[no-untyped-call]
+            gateway = gateway or launch_gateway(settings, {"stdout": log, "stderr": log})  # type: ignore[no-untyped-call]
         except PySparkRuntimeError:
             log.seek(0)
-            said = [line.strip() for line in log if line.strip() and not line.startswith("\tat ")]
+            lines = [line.strip() for line in log if line.strip() and not line.startswith("\tat ")]
             raise EngineError(
                 "Spark did not start. It needs Java 17 or later and, the first time, a Maven repository that holds"
-                f" Delta Lake's jars. It said: {' '.join(said[-3:])}"
+                f" Delta Lake's jars. It said: {' '.join(lines[-3:])}"
             ) from None
     SparkContext._ensure_initialized(gateway=gateway)
     # The launcher has already resolved the jars, and left their paths in the defaults.
-    return SparkContext(conf=SparkConf().setAll([pair for pair in chosen.getAll() if "spark.jars" not in pair[0]]))
+    return SparkContext(conf=SparkConf().setAll([pair for pair in settings.getAll() if "spark.jars" not in pair[0]]))
 
 
 # Delta Lake's jars, which PyPI does not carry
@@ -265,7 +263,6 @@ def _fetch_jars(maven: str, pom: str, cache: Path) -> None:
     with tempfile.TemporaryDirectory(dir=cache.parent) as folder:
         Path(folder, "pom.xml").write_text(pom)
         options = ["-DoutputDirectory=jars", "-DincludeScope=runtime", "-DincludeGroupIds=io.delta,io.unitycatalog"]
-        subprocess.run(
-            [maven, "-B", "dependency:copy-dependencies", *options], cwd=folder, capture_output=True, check=True
-        )
+        command = [maven, "-B", "dependency:copy-dependencies", *options]
+        subprocess.run(command, cwd=folder, capture_output=True, check=True)
         Path(folder, "jars").rename(cache)

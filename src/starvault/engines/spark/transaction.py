@@ -1,4 +1,4 @@
-"""A transaction over Delta tables, which have none between them.
+"""A transaction over several Delta tables. Delta itself commits only one table at a time.
 
 A Delta commit costs several jobs, so writes gather in work tables, and each table is written once, at the end.
 Only a change to the rows of a large table is merged into it at once.
@@ -70,7 +70,9 @@ class PendingTable:
         return work_tables.view(files, dict(zip(physical, types.values(), strict=True)), tuple(types)).name
 
     def is_small(self) -> bool:
-        return sum(part.size for part in self.parts) + (self.delta.extent()[1] if self.kept else 0) <= SMALL
+        return (
+            sum(part.size for part in self.parts) + (self.delta.file_count_and_size()[1] if self.kept else 0) <= SMALL
+        )
 
     def store(self) -> None:
         one_file = "/*+ COALESCE(1) */" if sum(part.size for part in self.parts) <= SMALL else ""
@@ -136,14 +138,10 @@ class Transaction:
         if "I" not in change.actions:  # an update may name only some of the table's columns
             change = replace(change, table=pending.table)
         if pending.is_small():
-            pending.parts, pending.kept = (
-                [self._work_tables.keep(change.result(pending.relation(self._work_tables)))],
-                False,
-            )
+            rows = self._work_tables.keep(change.result(pending.relation(self._work_tables)))
+            pending.parts, pending.kept = [rows], False
         else:
-            if (
-                change.relation not in self._work_tables.known
-            ):  # it may read the pending table, which is about to be stored
+            if change.relation not in self._work_tables.known:  # it may read the table, which is about to be stored
                 change = replace(change, relation=self._work_tables.keep(f"SELECT * FROM {change.relation} s").name)
             self._store_now(pending)
             self._store.session.run(change.merge(pending.delta.scan()))
@@ -153,8 +151,8 @@ class Transaction:
         if not self._rehearse:
             self._store.record_undo([pending.table])
         elif pending.delta == self._store.delta(pending.table):
-            apart = self._work_tables.folder()
-            pending.delta = pending.delta.clone(apart) if pending.kept else DeltaTable(apart, pending.delta.session)
+            folder = self._work_tables.folder()
+            pending.delta = pending.delta.clone(folder) if pending.kept else DeltaTable(folder, pending.delta.session)
             pending.new = not pending.kept
         pending.store()
 
@@ -188,10 +186,8 @@ class CommittedWarehouse:
         """The catalog and each table's version as of the last commit, whatever a writer is doing."""
         while True:
             catalog = Catalog.read(self.root)
-            versions = {
-                key: catalog.undo.get(folder_of(table), self.delta(table).version())
-                for key, table in catalog.tables.items()
-            }
+            undo, tables = catalog.undo, catalog.tables.items()
+            versions = {key: undo.get(folder_of(table), self.delta(table).version()) for key, table in tables}
             if Catalog.read(self.root).serial == catalog.serial:
                 return catalog, versions
 
@@ -237,7 +233,7 @@ class CommittedWarehouse:
         """Undo what was written and not committed, and finish what was committed. It may be repeated."""
         catalog = Catalog.read(self.root)
         for table in catalog.tables.values():
-            self._swap(table)
+            self._swap_in_purged(table)
         if catalog.undo:
             self.put_back_vacuumed()
             for folder, version in catalog.undo.items():
@@ -266,9 +262,9 @@ class CommittedWarehouse:
         stored, copy = self.delta(table), DeltaTable(self.work_tables.folder(), self.session)
         copy.replace(table, f"SELECT * FROM {stored.scan()}")
         copy.folder.rename(stored.folder.with_suffix(".purged"))
-        self._swap(table)
+        self._swap_in_purged(table)
 
-    def _swap(self, table: Table) -> None:
+    def _swap_in_purged(self, table: Table) -> None:
         folder = self.delta(table).folder
         if (copy := folder.with_suffix(".purged")).exists():
             old = folder.rename(self.work_tables.folder()) if folder.exists() else None

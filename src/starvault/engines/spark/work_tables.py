@@ -30,6 +30,7 @@ from starvault.model.types import Types, in_duckdb
 
 OWN_FOLDER = "_starvault"  # within the warehouse's folder: all that is not a Delta table
 FEW_ROWS = 10_000
+Schema = StructType | Types
 
 
 class SizedWorkTable(WorkTable, frozen=True):
@@ -62,13 +63,11 @@ class WorkTables:
             entry.rows, entry.note = kept.rows, f"kept as {kept}"
         return kept
 
-    def name(self, folder: Path, schema: StructType | Types, purpose: str = "rows") -> SizedWorkTable:
+    def name(self, folder: Path, schema: Schema, purpose: str = "rows") -> SizedWorkTable:
         """Name the rows in a folder's files."""
         return self.view(sorted(folder.glob("*.parquet")), schema, purpose=purpose)
 
-    def view(
-        self, files: list[Path], schema: StructType | Types, columns: Columns = (), purpose: str = "rows"
-    ) -> SizedWorkTable:
+    def view(self, files: list[Path], schema: Schema, columns: Columns = (), purpose: str = "rows") -> SizedWorkTable:
         """Name the rows in files that never change. `columns` renames the schema's."""
         name = f"_{purpose}_w{next(self._serial)}"
         with as_engine_errors():
@@ -90,7 +89,7 @@ class WorkTables:
             _remove(self._own)
             self._in_use.release()
 
-    def sweep(self) -> None:
+    def remove_abandoned(self) -> None:
         """Remove what killed processes left."""
         for lock in self._all.glob("*.lock"):
             with suppress(Timeout), FileLock(lock, timeout=0):
@@ -126,7 +125,7 @@ def run_on_executors(
     frame: DataFrame, task: Task, types: Types, folder: Path, project: Path, memory_limit: str | None
 ) -> list[Any]:
     """Run the task on each partition. Gives their results in order, or raises the first `StarvaultError`."""
-    packed = _packed(task, project)
+    pickled = _pickled(task, project)
 
     def on_partition(batches: Iterator[Any]) -> Iterator[Any]:
         context = TaskContext.get()
@@ -134,7 +133,7 @@ def run_on_executors(
         rows = (row for batch in batches for row in batch.to_pylist())
         try:
             with closing(LocalDuckDB(memory_limit)) as local:
-                relation, outcome = pickle.loads(packed)(local, rows)
+                relation, outcome = pickle.loads(pickled)(local, rows)
                 save_parquet(local, relation, types, folder / f"{number}.parquet")
         except StarvaultError as error:
             outcome = error
@@ -150,7 +149,7 @@ def run_on_executors(
     return outcomes
 
 
-def _packed(task: Task, project: Path) -> bytes:
+def _pickled(task: Task, project: Path) -> bytes:
     """Executors have starvault and other libraries installed. The modules beside the model travel with the task."""
     own = [module for name, module in list(sys.modules.items()) if _lies_in(project.resolve(), name, module)]
     with _pickling:

@@ -12,7 +12,7 @@ from starvault import sql
 from starvault.engines.dialect import TargetDialect
 from starvault.engines.translation.expressions import ColumnScope, ExpressionTranslator, NamedValue, parse
 from starvault.engines.translation.queries import QueryTranslator
-from starvault.engines.translation.values import Refused, Value, unmovable
+from starvault.engines.translation.values import Refused, Value, unsafe_in_let
 from starvault.errors import ModelError
 from starvault.model.table import Table
 from starvault.model.types import Types, in_duckdb
@@ -31,7 +31,7 @@ def statement(d: TargetDialect, duckdb_sql: str, tables: Mapping[str, Table]) ->
 
 @contextmanager
 def _translating(d: TargetDialect, duckdb_sql: str) -> Iterator[None]:
-    token = unmovable.set(set())
+    token = unsafe_in_let.set(set())
     try:
         yield
     except Refused as refusal:
@@ -42,4 +42,4 @@ def _translating(d: TargetDialect, duckdb_sql: str) -> Iterator[None]:
             " docs/expressions.md lists what every engine computes."
         ) from None
     finally:
-        unmovable.reset(token)
+        unsafe_in_let.reset(token)

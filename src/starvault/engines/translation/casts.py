@@ -37,19 +37,17 @@ def literal(d: TargetDialect, duckdb_sql: str) -> Value:
     return Value(written, typed.type, duckdb_sql)
 
 
-def alike(d: TargetDialect, values: list[Value]) -> list[Value]:
+def to_common_type(d: TargetDialect, values: list[Value]) -> list[Value]:
     """The values in the one type that DuckDB would choose for them."""
     common = common_type(values)
     return [convert(d, value, common) for value in values]
 
 
 def compared(d: TargetDialect, values: list[Value]) -> list[Value]:
-    """As `alike`, but a test of equality also reads a text column as the other side's type."""
+    """As `to_common_type`, but a test of equality also reads a text column as the other side's type."""
     others = [value for value in values if value.type != "VARCHAR" or value.literal]
-    if any(value.type not in ("VARCHAR", NULL) for value in others):
-        common = common_type(others)
-        return [convert(d, value, common) for value in values]
-    return alike(d, values)
+    common = common_type(others if any(value.type not in ("VARCHAR", NULL) for value in others) else values)
+    return [convert(d, value, common) for value in values]
 
 
 def convert(d: TargetDialect, value: Value, target: str) -> Value:
@@ -71,7 +69,7 @@ def _cast(d: TargetDialect, value: Value, target: str, lenient: bool) -> Value:
     if kind == "integer" and target not in _BITS:
         raise Refused(f"the type {target} is not supported")
     if value.literal or value.type == NULL:
-        return literal(d, f"{'TRY_' if lenient else ''}CAST({value.stand_in} AS {target})")
+        return literal(d, f"{'TRY_' if lenient else ''}CAST({value.placeholder} AS {target})")
     if value.type == target:
         return value
     if kind == "text":
@@ -81,7 +79,7 @@ def _cast(d: TargetDialect, value: Value, target: str, lenient: bool) -> Value:
     elif is_exact_number(kind) and value.kind not in ("date", "timestamp"):
         attempt = _to_exact(d, value, target)
     else:
-        return Value(_between(d, value, kind), target)
+        return Value(_plain_cast(d, value, kind), target)
     if lenient or _always_fits(value, target):
         return Value(attempt, target)
     failure = d.fail(f"cannot cast to {kind}: ", d.cast(value, "text"), kind)
@@ -131,7 +129,7 @@ def _from_text(d: TargetDialect, text: Value, target: str) -> str:
             return _parse_float(d, text)
         case "date" | "timestamp":
             return _parse_time(d, text, result.kind)
-    return _within(d, _parse_exact(d, text, result.scale, integer=result.kind == "integer"), target)
+    return _within(d, _parse_exact(d, text, result), target)
 
 
 def _to_text(d: TargetDialect, value: Value) -> str:
@@ -143,7 +141,7 @@ def _to_text(d: TargetDialect, value: Value) -> str:
     return d.cast(value, "text")
 
 
-def _between(d: TargetDialect, value: Value, kind: str) -> str:
+def _plain_cast(d: TargetDialect, value: Value, kind: str) -> str:
     """The casts that cannot fail."""
     if (value.kind in ("date", "timestamp")) != (kind in ("date", "timestamp")):
         raise Refused(f"{value.kind} cannot be cast to {kind}")
@@ -189,11 +187,11 @@ def _parse_boolean(d: TargetDialect, text: object) -> str:
     return f"CASE WHEN {true} THEN TRUE WHEN {false} THEN FALSE END"
 
 
-def _parse_exact(d: TargetDialect, text: object, scale: int, *, integer: bool) -> str:
-    """A decimal of this scale, with as many digits as the engine has."""
-    number = d.parse_decimal(_without_separators(d, text), scale)
-    rare = _spelled_as(d, text, _RARE_INTEGER if integer else _RARE_NUMBER)
-    failure = _rare_spelling(d, text, f"decimal(38,{scale})")
+def _parse_exact(d: TargetDialect, text: object, result: Value) -> str:
+    """A decimal of the result's scale, with as many digits as the engine has."""
+    number = d.parse_decimal(_without_separators(d, text), result.scale)
+    rare = _spelled_as(d, text, _RARE_INTEGER if result.kind == "integer" else _RARE_NUMBER)
+    failure = _rare_spelling(d, text, f"decimal(38,{result.scale})")
     return f"CASE WHEN {_spelled_as(d, text, _NUMBER)} THEN {number} WHEN {rare} THEN {failure} END"
 
 
@@ -239,7 +237,7 @@ def round_half_away(d: TargetDialect, x: object) -> str:
     return f"CASE WHEN abs({x} - {even}) = 0.5 THEN {x} + sign({x}) / 2 ELSE {even} END"
 
 
-def _halves(x: str) -> tuple[str, str]:
+def _split_float(x: str) -> tuple[str, str]:
     """Dekker's split into two floats of 26 bits, whose products are exact."""
     high = f"({x} * 134217729 - ({x} * 134217729 - {x}))"
     return high, f"({x} - {high})"
@@ -251,7 +249,7 @@ def round_float(d: TargetDialect, x: object, places: int) -> str:
     there, back = "*/" if places > 0 else "/*"
     shifted = f"({x} {there} {factor})"
     if places > 0:
-        (a, b), (c, e) = _halves(f"abs({x})"), _halves(factor)
+        (a, b), (c, e) = _split_float(f"abs({x})"), _split_float(factor)
         is_less = f"{a} * {c} - abs({shifted}) + {a} * {e} + {b} * {c} + {b} * {e} < 0"
     else:
         is_less = f"abs({x}) < abs({shifted}) * {factor}"

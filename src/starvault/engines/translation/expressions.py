@@ -12,10 +12,10 @@ from sqlglot.parsers.duckdb import DuckDBParser
 from starvault import sql
 from starvault.engines.dialect import TargetDialect
 from starvault.engines.translation import functions, times
-from starvault.engines.translation.casts import alike, cast, compared, convert, literal
+from starvault.engines.translation.casts import cast, compared, convert, literal, to_common_type
 from starvault.engines.translation.functions import call, typed
 from starvault.engines.translation.text import like
-from starvault.engines.translation.values import NULL, Interval, Refused, Value, named_once, type_of, unmovable
+from starvault.engines.translation.values import NULL, Interval, Refused, Value, named_once, type_of, unsafe_in_let
 
 _WITH_KEYWORDS = ("CAST", "TRY_CAST", "EXTRACT", "POSITION", "SUBSTRING", "TRIM")
 
@@ -33,9 +33,8 @@ def parse(text: str) -> exp.Expr:
     try:
         trees = [tree for tree in _Parser(dialect=dialect).parse(dialect.tokenize(text), text) if tree]
     except ParseError as error:
-        raise Refused(
-            f"the syntax at `{error.errors[0]['highlight'] if error.errors else text}` is not supported"
-        ) from None
+        place = error.errors[0]["highlight"] if error.errors else text
+        raise Refused(f"the syntax at `{place}` is not supported") from None
     except SqlglotError:
         raise Refused("its syntax is not supported") from None
     trees = [tree for tree in trees if not isinstance(tree, exp.Semicolon)]
@@ -68,6 +67,10 @@ class NamedValue:
     def is_called(self, name: str, table: str = "") -> bool:
         return self.name.lower() == name.lower() and (self.table.lower() == table.lower() if table else not self.hidden)
 
+    def moved(self, table: str, reference: str) -> "NamedValue":
+        """The same column as part of another table, where the SQL `reference` reads it."""
+        return NamedValue(table, self.name, Value(reference, self.value.type))
+
 
 @dataclass(frozen=True)
 class ColumnScope:
@@ -82,8 +85,7 @@ class ColumnScope:
         alias = None if table else self.aliases.get(name.lower())
         if alias and name.lower() in self.ungrouped:
             return alias
-        value = next((column.value for column in self.columns if column.is_called(name, table)), alias)
-        if value:
+        if value := next((column.value for column in self.columns if column.is_called(name, table)), alias):
             return value
         if self.outer:
             return self.outer.find(name, table)
@@ -245,7 +247,9 @@ class ExpressionTranslator:
         is_case = isinstance(node, exp.Case)
         branches = node.args["ifs"] if is_case else [node]
         otherwise = node.args.get("default" if is_case else "false") or exp.Null()
-        *results, last = alike(self.d, [self.stored(part) for part in (*(b.args["true"] for b in branches), otherwise)])
+        *results, last = to_common_type(
+            self.d, [self.stored(part) for part in (*(b.args["true"] for b in branches), otherwise)]
+        )
         if last.type == NULL:
             return literal(self.d, "NULL")
 
@@ -256,11 +260,11 @@ class ExpressionTranslator:
         if not (is_case and node.this):
             return chosen([self.condition(branch.this) for branch in branches])
         options = [self.stored(branch.this) for branch in branches]
-        return named_once(
-            self.d,
-            [self.stored(node.this)],
-            lambda subject: chosen(["{} = {}".format(*compared(self.d, [subject, option])) for option in options]),
-        )
+
+        def compared_with(subject: Value) -> Value:
+            return chosen(["{} = {}".format(*compared(self.d, [subject, option])) for option in options])
+
+        return named_once(self.d, [self.stored(node.this)], compared_with)
 
     def _function(self, node: exp.Expr) -> Value:
         over, where = "", None
@@ -281,14 +285,13 @@ class ExpressionTranslator:
             arguments = arguments[0].expressions
         values = [row.stored(argument) for argument in arguments if not isinstance(argument, exp.Star)]
         translate = functions.window if name in functions.WINDOWS else functions.aggregate
-        result = translate(
-            self.d, name, values, functions.Clauses(distinct, order, row.condition(where) if where else "", over)
-        )
+        clauses = functions.Clauses(distinct, order, row.condition(where) if where else "", over)
+        result = translate(self.d, name, values, clauses)
         # In a subquery, a window would see the subquery's one row. So would an aggregate that reads no column.
         columns = [column.value.sql for column in self.scope.columns]
         reads_column = any(column in value.sql for value in values if not value.literal for column in columns)
         if self.d.let_is_subquery and (over or not reads_column):
-            unmovable.get().add(result.sql)
+            unsafe_in_let.get().add(result.sql)
         return result
 
     def _ordering(self, node: exp.Expr) -> str:
@@ -303,9 +306,8 @@ class ExpressionTranslator:
         if frame := node.args.get("spec"):
             require_only(frame, "kind", "start", "start_side", "end", "end_side")
             bounds = [bound for bound in (frame.args["start"], frame.args.get("end")) if isinstance(bound, exp.Expr)]
-            if frame.text("kind").upper() not in (("ROWS",) if bounds else ("ROWS", "RANGE")) or not all(
-                bound.is_int for bound in bounds
-            ):
+            kinds = ("ROWS",) if bounds else ("ROWS", "RANGE")
+            if frame.text("kind").upper() not in kinds or not all(bound.is_int for bound in bounds):
                 raise unsupported(frame)
             clauses.append(frame.sql())
         return f" OVER ({' '.join(clauses)})"

@@ -7,7 +7,7 @@ from itertools import chain, repeat
 from starvault import sql
 from starvault.engines.dialect import TargetDialect
 from starvault.engines.translation import casts, times
-from starvault.engines.translation.casts import alike, compared, convert, literal
+from starvault.engines.translation.casts import compared, convert, literal, to_common_type
 from starvault.engines.translation.values import (
     AS_GIVEN,
     AS_RESULT,
@@ -19,21 +19,21 @@ from starvault.engines.translation.values import (
     evaluate,
     function,
     named_once,
-    renamed,
     result_type,
+    templated,
 )
 from starvault.model.types import digits, is_exact_number
 
 
 def typed(d: TargetDialect, computed: str, duckdb_type: str) -> Value:
-    """Engines choose other sizes and scales than DuckDB does."""
+    """A computed value in DuckDB's type for it. Exact numbers are cast, as engines choose other sizes and scales."""
     value = Value(computed, duckdb_type)
     return Value(d.cast(computed, value.kind), duckdb_type) if is_exact_number(value.kind) else value
 
 
 def call(d: TargetDialect, name: str, arguments: list[Value]) -> Value:
     if name in ("coalesce", "ifnull", "greatest", "least"):
-        values = alike(d, arguments)
+        values = to_common_type(d, arguments)
         if values[0].type == "INTERVAL":
             raise Refused(f"{name}() of intervals is not supported")
         chosen = f"{name.replace('ifnull', 'coalesce')}({sql.listed(map(str, values))})"
@@ -60,10 +60,8 @@ def _call(d: TargetDialect, name: str, arguments: list[Value]) -> Value:
         return literal(d, "NULL")
     function = FUNCTIONS[name]
     takes = (result if wanted == AS_RESULT else wanted for wanted in chain(function.takes, repeat(function.takes[-1])))
-    values = [
-        value if wanted == AS_GIVEN else convert(d, value, wanted)
-        for value, wanted in zip(arguments, takes, strict=False)
-    ]
+    pairs = zip(arguments, takes, strict=False)
+    values = [value if wanted == AS_GIVEN else convert(d, value, wanted) for value, wanted in pairs]
     try:
         inspect.signature(function.translate).bind(d, *values)
     except TypeError:
@@ -88,12 +86,15 @@ def _arithmetic(d: TargetDialect, operator: str, left: Value, right: Value) -> V
         return Value(d.add_days(left, f"{operator}{right}"), result)
     if "DATE" in (left.type, right.type):
         return Value(times.days_between(d, convert(d, right, "DATE"), convert(d, left, "DATE")), result)
-    return typed(d, _number_arithmetic(d, operator, left, right), result)
+    left, right = _operands(d, operator, left, right)
+    if left.scale or right.scale:
+        return typed(d, d.decimal_arithmetic(left.sql, operator, right.sql, [_size(left), _size(right)]), result)
+    return typed(d, f"({left} {operator} {right})", result)
 
 
 # Numbers. A decimal result is cast to the type that DuckDB gives it.
 
-renamed("abs", "abs({})", AS_RESULT)
+templated("abs", "abs({})", AS_RESULT)
 function("isnan", "DOUBLE")(lambda d, number: f"({number} = {d.double('NaN')})")
 function("isinf", "DOUBLE")(lambda d, number: f"(abs({number}) = {d.double('Infinity')})")
 function("isfinite", "DOUBLE")(lambda d, number: f"(abs({number}) < {d.double('Infinity')})")
@@ -102,9 +103,8 @@ function("isfinite", "DOUBLE")(lambda d, number: f"(abs({number}) < {d.double('I
 def _operands(d: TargetDialect, operator: str, *values: Value) -> list[Value]:
     """Exact numbers stay as they are; anything else takes the result's type."""
     result = result_type(operator, values)
-    return [
-        value if result != "DOUBLE" and is_exact_number(value.kind) else convert(d, value, result) for value in values
-    ]
+    is_exact = result != "DOUBLE"
+    return [value if is_exact and is_exact_number(value.kind) else convert(d, value, result) for value in values]
 
 
 def _size(value: Value) -> tuple[int, int]:
@@ -112,13 +112,6 @@ def _size(value: Value) -> tuple[int, int]:
     if size := digits(value.kind):
         return size
     return (len(str(abs(evaluate(value.literal) or 0))) if value.literal else 20), 0
-
-
-def _number_arithmetic(d: TargetDialect, operator: str, left: Value, right: Value) -> str:
-    left, right = _operands(d, operator, left, right)
-    if left.scale or right.scale:
-        return d.decimal_arithmetic(left.sql, operator, right.sql, [_size(left), _size(right)])
-    return f"({left} {operator} {right})"
 
 
 @function("/", "DOUBLE")
@@ -222,15 +215,16 @@ def aggregate(d: TargetDialect, name: str, arguments: list[Value], rows: Clauses
     if name == "count":
         return Value(rows.call("count", arguments[0] if arguments else 1), result)
     value = arguments[0]
-    if name in EXTREMES:
-        return Value(_extreme(d, EXTREMES[name], value, arguments[1], rows), result)
+    if name in EXTREMES:  # DuckDB passes over the rows in which either argument is NULL
+        known = sql.all_of([f"{value} IS NOT NULL", f"{arguments[1]} IS NOT NULL", rows.where or "TRUE"])
+        template = d.arg_max if EXTREMES[name] == "max" else d.arg_min
+        return Value(template(value, arguments[1], known), result)
     if name in ("avg", "mean"):
         if result != "DOUBLE":
             raise Refused(f"{name}() of a {value.kind} is not supported")
         total, count = aggregate(d, "sum", arguments, rows), f"nullif({rows.call('count', value)}, 0)"
-        return Value(
-            f"({total} / {count})" if total.kind == "float" else d.average(total.sql, total.scale, count), result
-        )
+        average = f"({total} / {count})" if total.kind == "float" else d.average(total.sql, total.scale, count)
+        return Value(average, result)
     if name == "sum" and value.kind == "boolean":
         value = convert(d, value, "BIGINT")
     elif name == "sum" and value.scale:  # Spark's sum has only ten more digits than its argument
@@ -248,12 +242,6 @@ def _string_agg(d: TargetDialect, arguments: list[Value], rows: Clauses) -> str:
         raise Refused("string_agg(DISTINCT …) must be ordered by the text that it joins")
     separator = d.string(arguments[1].constant("the separator of string_agg()") if arguments[1:] else ",")
     return d.string_agg(f"{'DISTINCT ' * rows.distinct}{text}", separator, rows.order) + rows.filter
-
-
-def _extreme(d: TargetDialect, end: str, value: Value, by: Value, rows: Clauses) -> str:
-    """DuckDB passes over the rows in which either is NULL."""
-    known = sql.all_of([f"{value} IS NOT NULL", f"{by} IS NOT NULL", rows.where or "TRUE"])
-    return (d.arg_max if end == "max" else d.arg_min)(value, by, known)
 
 
 def window(d: TargetDialect, name: str, arguments: list[Value], rows: Clauses) -> Value:

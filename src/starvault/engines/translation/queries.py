@@ -19,11 +19,12 @@ from starvault.engines.translation.expressions import (
     unsupported,
 )
 from starvault.engines.translation.functions import call
-from starvault.engines.translation.values import Refused, Value, column_names, type_of, unmovable
+from starvault.engines.translation.values import Refused, Value, column_names, type_of, unsafe_in_let
 from starvault.model.table import Table
 from starvault.model.types import in_duckdb
 
-_TAIL = ("with_", "order", "limit", "offset")
+_OUTER = ("with_", "order", "limit", "offset")  # the clauses around a SELECT or a set operation
+Labels = list[str] | None  # for a query's columns, or None for new names
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,12 @@ class QueryTranslator:
         def subquery(node: exp.Expr, outer: ColumnScope) -> tuple[str, list[Value]]:
             query = self._query(node, outer)
             if not self.d.let_is_subquery:
-                unmovable.get().add(query.sql)
+                unsafe_in_let.get().add(query.sql)
             return query.sql, [column.value for column in query.columns]
 
         return ExpressionTranslator(self.d, scope, subquery)
 
-    def _query(self, node: exp.Expr, outer: ColumnScope | None, labels: list[str] | None = None) -> Relation:
+    def _query(self, node: exp.Expr, outer: ColumnScope | None, labels: Labels = None) -> Relation:
         """The query, with its columns under `labels` or new names."""
         if isinstance(node, exp.Subquery):
             require_only(node, "this", "alias")
@@ -100,10 +101,7 @@ class QueryTranslator:
 
     def _aliased(self, query: Relation, name: str) -> Relation:
         alias = f"t{next(self.serial)}"
-        columns = [
-            NamedValue(name, column.name, Value(f"{alias}.{column.value}", column.value.type))
-            for column in query.columns
-        ]
+        columns = [column.moved(name, f"{alias}.{column.value}") for column in query.columns]
         return Relation(f"{query.sql} {alias}", columns)
 
     def _from(self, node: exp.Select, outer: ColumnScope | None) -> Relation:
@@ -154,10 +152,8 @@ class QueryTranslator:
                         yield column, False
                 continue
             value = self._translator(scope).stored(item.unalias())
-            parts = list(item.walk(prune=lambda part: isinstance(part, exp.Query)))
-            is_total = any(
-                is_aggregate(part) or (isinstance(part, exp.Column) and part.name in totals) for part in parts
-            )
+            parts = item.walk(prune=lambda part: isinstance(part, exp.Query))
+            is_total = any(is_aggregate(sub) or (isinstance(sub, exp.Column) and sub.name in totals) for sub in parts)
             if item.alias:
                 scope.aliases[item.alias.lower()] = value
                 totals |= {item.alias} if is_total else set()
@@ -172,14 +168,14 @@ class QueryTranslator:
             for key in group.expressions
         ]
 
-    def _select(self, node: exp.Select, outer: ColumnScope | None, labels: list[str] | None) -> Relation:
-        require_only(node, "expressions", "from_", "joins", "where", "group", "having", "qualify", "distinct", *_TAIL)
+    def _select(self, node: exp.Select, outer: ColumnScope | None, labels: Labels) -> Relation:
+        require_only(node, "expressions", "from_", "joins", "where", "group", "having", "qualify", "distinct", *_OUTER)
         source = self._from(node, outer)
         scope = ColumnScope(source.columns, outer)
         items = list(self._outputs(node, scope))
         keys = self._group_keys(node, items, scope)
         if computed := {key.sql for key in keys} - {column.value.sql for column in source.columns}:
-            unmovable.get().update(computed)  # engines do not recognise a key of GROUP BY there
+            unsafe_in_let.get().update(computed)  # engines do not recognise a key of GROUP BY there
             scope = ColumnScope(source.columns, outer)
             items = list(self._outputs(node, scope))
             keys = self._group_keys(node, items, scope)
@@ -190,21 +186,20 @@ class QueryTranslator:
         if keys or any(is_total for _, is_total in items):
             ungrouped = frozenset(name for name in scope.aliases if scope.find(name) not in keys)
             translator = self._translator(replace(scope, ungrouped=ungrouped))
-        tests = [
-            translator.condition(part.this) for part in (node.args.get("having"), node.args.get("qualify")) if part
-        ]
+        filters = (node.args.get("having"), node.args.get("qualify"))
+        tests = [translator.condition(part.this) for part in filters if part]
         # Spark's HAVING does not see an expression of GROUP BY, but a select list does. Windows come after HAVING.
         if node.args.get("having") and node.find(exp.Window):
             rest += f" HAVING {tests.pop(0)}"
-        return self._finished(node, outputs, rest, translator, labels, tests)
+        return self._finished(node, Relation(rest, outputs), translator, labels, tests)
 
-    def _set_operation(self, node: exp.SetOperation, outer: ColumnScope | None, labels: list[str] | None) -> Relation:
-        require_only(node, "this", "expression", "distinct", *_TAIL)
+    def _set_operation(self, node: exp.SetOperation, outer: ColumnScope | None, labels: Labels) -> Relation:
+        require_only(node, "this", "expression", "distinct", *_OUTER)
         if isinstance(node, exp.Intersect) and isinstance(node.this, exp.Union | exp.Except):
             raise Refused("INTERSECT after UNION or EXCEPT needs brackets")
         sides = [self._query(side, outer) for side in (node.this, node.expression)]
-        pairs = zip(*(side.columns for side in sides), strict=True)
-        types = [type_of(f"{left.value.stand_in} UNION ALL SELECT {right.value.stand_in}") for left, right in pairs]
+        pairs = zip(*([column.value.placeholder for column in side.columns] for side in sides), strict=True)
+        types = [type_of(f"{left} UNION ALL SELECT {right}") for left, right in pairs]
         selects = []
         for side in sides:
             cells = (f"{convert(self.d, column.value, types[n])} AS c{n}" for n, column in enumerate(side.columns))
@@ -213,21 +208,15 @@ class QueryTranslator:
         named = [replace(column, value=Value(f"c{n}", types[n])) for n, column in enumerate(sides[0].columns)]
         whole = self._aliased(Relation(f"({both})", named), "")
         translator = self._translator(ColumnScope(whole.columns, outer))
-        return self._finished(node, whole.columns, f" FROM {whole.sql}", translator, labels, [])
+        return self._finished(node, Relation(f" FROM {whole.sql}", whole.columns), translator, labels, [])
 
     def _finished(
-        self,
-        node: exp.Expr,
-        outputs: list[NamedValue],
-        rest: str,
-        translator: ExpressionTranslator,
-        labels: list[str] | None,
-        tests: list[str],
+        self, node: exp.Expr, body: Relation, translator: ExpressionTranslator, labels: Labels, tests: list[str]
     ) -> Relation:
-        """Add the select list, ORDER BY and LIMIT. Tests, and keys that are not selected, go in a subquery."""
-        cells = [
-            self.d.cast("NULL", "integer") if column.value.sql == "NULL" else column.value.sql for column in outputs
-        ]
+        """Add the select list, ORDER BY and LIMIT to a FROM clause. Tests and unselected keys go in a subquery."""
+        outputs, rest = body.columns, body.sql
+        null = self.d.cast("NULL", "integer")
+        cells = [null if column.value.sql == "NULL" else column.value.sql for column in outputs]
         order, hidden = _order(node, outputs, translator)
         distinct = node.args.get("distinct") if isinstance(node, exp.Select) else None
         if distinct and (hidden or distinct.args.get("on")):
@@ -243,10 +232,7 @@ class QueryTranslator:
                 rest += f" {clause.upper()} {int(translator.value(part.expression).constant(clause.upper()))}"
         labels = labels or [f"c{next(self.serial)}" for _ in outputs]
         listed = sql.listed(f"{cell} AS {label}" for cell, label in zip(cells, labels, strict=True))
-        columns = [
-            NamedValue("", column.name, Value(labels[number], column.value.type))
-            for number, column in enumerate(outputs)
-        ]
+        columns = [column.moved("", label) for column, label in zip(outputs, labels, strict=True)]
         return Relation(f"SELECT {'DISTINCT ' * bool(distinct)}{listed}{rest}", columns)
 
 

@@ -11,25 +11,25 @@ from itertools import permutations
 
 from starvault import sql
 from starvault.engines.dialect import TargetDialect
-from starvault.engines.translation.values import Refused, Value, evaluate, function, renamed
+from starvault.engines.translation.values import Refused, Value, evaluate, function, templated
 
 # What DuckDB trims: Unicode's spaces, but no tab or line end.
 SPACES = " \u00a0\u1680" + "".join(map(chr, range(0x2000, 0x200B))) + "\u202f\u205f\u3000"
 
-renamed("||", "({} || {})", "VARCHAR")
-renamed("length len char_length character_length", "length({})", "VARCHAR")
-renamed("strlen", "octet_length({})", "VARCHAR")
-renamed("md5", "md5({})", "VARCHAR")
-renamed("sha256", "sha256({})", "VARCHAR")
-renamed("replace", "replace({}, {}, {})", "VARCHAR")
-renamed("translate", "translate({}, {}, {})", "VARCHAR")
-renamed("strpos instr position", "strpos({}, {})", "VARCHAR")
-renamed("contains", "contains({}, {})", "VARCHAR")
-renamed("starts_with prefix", "starts_with({}, {})", "VARCHAR")
-renamed("ends_with suffix", "ends_with({}, {})", "VARCHAR")
-renamed("repeat", "repeat({}, CAST({} AS int))", "VARCHAR", "BIGINT")
-renamed("lpad", "lpad({}, CAST({} AS int), {})", "VARCHAR", "BIGINT", "VARCHAR")
-renamed("rpad", "rpad({}, CAST({} AS int), {})", "VARCHAR", "BIGINT", "VARCHAR")
+templated("||", "({} || {})", "VARCHAR")
+templated("length len char_length character_length", "length({})", "VARCHAR")
+templated("strlen", "octet_length({})", "VARCHAR")
+templated("md5", "md5({})", "VARCHAR")
+templated("sha256", "sha256({})", "VARCHAR")
+templated("replace", "replace({}, {}, {})", "VARCHAR")
+templated("translate", "translate({}, {}, {})", "VARCHAR")
+templated("strpos instr position", "strpos({}, {})", "VARCHAR")
+templated("contains", "contains({}, {})", "VARCHAR")
+templated("starts_with prefix", "starts_with({}, {})", "VARCHAR")
+templated("ends_with suffix", "ends_with({}, {})", "VARCHAR")
+templated("repeat", "repeat({}, CAST({} AS int))", "VARCHAR", "BIGINT")
+templated("lpad", "lpad({}, CAST({} AS int), {})", "VARCHAR", "BIGINT", "VARCHAR")
+templated("rpad", "rpad({}, CAST({} AS int), {})", "VARCHAR", "BIGINT", "VARCHAR")
 
 
 @cache
@@ -43,15 +43,15 @@ def _case_map(direction: str) -> tuple[str, str]:
     return before, after
 
 
-def _recased(d: TargetDialect, text: object, direction: str) -> str:
+def _change_case(d: TargetDialect, text: object, direction: str) -> str:
     """Engines' own functions follow a locale, or turn one letter into two. They agree on ASCII."""
     before, after = map(d.string, _case_map(direction))
     plain = f"{direction}({d.by_bytes(text)})"
     return f"CASE WHEN octet_length({text}) = length({text}) THEN {plain} ELSE translate({text}, {before}, {after}) END"
 
 
-function("upper ucase", "VARCHAR")(partial(_recased, direction="upper"))
-function("lower lcase", "VARCHAR")(partial(_recased, direction="lower"))
+function("upper ucase", "VARCHAR")(partial(_change_case, direction="upper"))
+function("lower lcase", "VARCHAR")(partial(_change_case, direction="lower"))
 
 
 def _trim(side: str, d: TargetDialect, text: Value, characters: Value | None = None) -> str:
@@ -72,13 +72,13 @@ def concat(d: TargetDialect, *parts: Value) -> str:
     return concat_ws(d, d.string(""), *parts)
 
 
-def _end(side: str, d: TargetDialect, text: Value, count: Value) -> str:
+def _left_or_right(side: str, d: TargetDialect, text: Value, count: Value) -> str:
     """A negative count leaves out that many characters at the other end."""
     return f"{side}({text}, {d.int32(count if count.sql.isdigit() else d.end_length(text, count))})"
 
 
 for _side in ("left", "right"):
-    function(_side, "VARCHAR", "BIGINT")(partial(_end, _side))
+    function(_side, "VARCHAR", "BIGINT")(partial(_left_or_right, _side))
 
 
 @function("substring substr", "VARCHAR", "BIGINT")
@@ -110,8 +110,8 @@ def like(d: TargetDialect, text: Value, pattern: Value, escape: Value | None, *,
         wanted = d.string(evaluate(f"lower({sql.string(written)})") if any_case else written)
     else:
         wanted = "replace({}, {}, {})".format(pattern, d.string("\\"), d.string("\\\\"))
-        wanted = _recased(d, wanted, "lower") if any_case else wanted
-    return f"({_recased(d, text, 'lower') if any_case else text} LIKE {wanted})"
+        wanted = _change_case(d, wanted, "lower") if any_case else wanted
+    return f"({_change_case(d, text, 'lower') if any_case else text} LIKE {wanted})"
 
 
 def _with_backslashes(pattern: str, escape: str) -> str:
@@ -171,7 +171,7 @@ def _ranges(token: str) -> tuple[Ranges, bool]:
 
 
 @cache
-def _cases() -> list[set[str]]:
+def _case_groups() -> list[set[str]]:
     """The letters that differ only by case. The Turkish dotted and dotless i stand alone."""
     lower, upper = (dict(zip(*_case_map(direction), strict=True)) for direction in ("lower", "upper"))
     families: dict[str, set[str]] = {}
@@ -181,11 +181,11 @@ def _cases() -> list[set[str]]:
     return list(families.values())
 
 
-def _set(token: str, any_case: bool) -> str:
+def _character_class(token: str, any_case: bool) -> str:
     ranges, negated = _ranges(token)
     if any_case:
-        met = (family for family in _cases() if any(low <= letter <= high for letter in family for low, high in ranges))
-        ranges = ranges + sorted((letter, letter) for family in met for letter in family)
+        met = (group for group in _case_groups() if any(low <= char <= high for char in group for low, high in ranges))
+        ranges = ranges + sorted((letter, letter) for group in met for letter in group)
 
     def plain(character: str) -> str:
         return character if character.isalnum() or not character.isascii() else f"\\u{ord(character):04x}"
@@ -200,9 +200,9 @@ def _has_one_match(tokens: list[re.Match[str]]) -> bool:
     It is when only single characters repeat, greedily, and alternatives come first and cannot match at one place.
     """
     texts = [token[0] for token in tokens]
-    for number, token in enumerate(tokens):
-        if token["repeat"] and (texts[number - 1] == ")" or token[0][1:].endswith("?")):
-            return False
+    repeats = ((texts[number - 1], token[0]) for number, token in enumerate(tokens) if token["repeat"])
+    if any(repeated == ")" or repeat[1:].endswith("?") for repeated, repeat in repeats):
+        return False
     if "|" not in texts:
         return True
     shape = "".join("*" if token["repeat"] else token[0][0] if token[0][0] in "()|^$" else "x" for token in tokens)
@@ -234,20 +234,18 @@ def _translated(d: TargetDialect, pattern: Value, options: Value | None, allowed
     pieces = []
     for token in tokens:
         text = token[0]
-        if text.startswith("(?") and text != "(?:":
-            raise Refused(f"{text} in a regular expression is not supported")
-        if token["repeat"] and (text[1:].endswith("+") or any(int(n) > 255 for n in re.findall(r"\d+", text))):
+        bad_repeat = token["repeat"] and (text[1:].endswith("+") or any(int(n) > 255 for n in re.findall(r"\d+", text)))
+        if bad_repeat or (text.startswith("(?") and text != "(?:"):
             raise Refused(f"{text} in a regular expression is not supported")
         as_written = token["repeat"] or text in ("(", "(?:", ")", "|", "^")
-        pieces.append(text if as_written else "$" if text == "$" else _set(text, any_case))
+        pieces.append(text if as_written else "$" if text == "$" else _character_class(text, any_case))
     try:
         compiled = re.compile("".join(pieces))
     except re.error as error:
         raise Refused(f"the regular expression '{written}' is not valid: {error.msg}") from None
     if captures and not _has_one_match(tokens):
-        raise Refused(
-            f"'{written}' has a lazy or repeated group, or alternatives that overlap, and may match another part"
-        )
+        problem = "has a lazy or repeated group, or alternatives that overlap, and may match another part"
+        raise Refused(f"'{written}' {problem}")
     text = "".join(d.regex_end if piece == "$" else piece for piece in pieces)
     return Pattern(text, compiled.groups, compiled.search("") is not None)
 

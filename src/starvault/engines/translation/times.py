@@ -7,16 +7,12 @@ from starvault.engines.dialect import TargetDialect
 from starvault.engines.translation.values import Interval, Refused, Value, evaluate, function
 
 MICROSECONDS = {"hour": 3_600_000_000, "minute": 60_000_000, "second": 1_000_000, "millisecond": 1000, "microsecond": 1}
-UNITS = {
-    "year": ("month", 12),
-    "quarter": ("month", 3),
-    "month": ("month", 1),
-    "week": ("day", 7),
-    "day": ("day", 1),
-} | {unit: ("microsecond", size) for unit, size in MICROSECONDS.items()}
+_MONTHS = {"year": ("month", 12), "quarter": ("month", 3), "month": ("month", 1)}
+_DAYS = {"week": ("day", 7), "day": ("day", 1)}
+UNITS = _MONTHS | _DAYS | {unit: ("microsecond", size) for unit, size in MICROSECONDS.items()}  # as a base unit's count
 _SYNONYMS = {"dayofmonth": "day", "dayofweek": "dow", "weekday": "dow", "dayofyear": "doy", "weekofyear": "week"}
 _FIELDS = {"year", "quarter", "month", "week", "day", "doy", "hour", "minute", "isodow", "isoyear"}
-_PADDED = {
+_STRFTIME_NUMBERS = {
     "Y": ("year", 4),
     "G": ("isoyear", 4),
     "m": ("month", 2),
@@ -66,8 +62,7 @@ def shifted(d: TargetDialect, time: Value, span: Interval) -> str:
 
 
 def days_between(d: TargetDialect, start: object, end: object) -> str:
-    start, end = d.cast(start, "date"), d.cast(end, "date")
-    return d.cast(d.subtract_dates(end, start), "integer")
+    return d.cast(d.subtract_dates(d.cast(end, "date"), d.cast(start, "date")), "integer")
 
 
 function("epoch_us", "TIMESTAMP")(lambda d, time: d.epoch_microseconds(time))
@@ -108,7 +103,7 @@ def date_trunc(d: TargetDialect, unit: Value, time: Value) -> str:
 
 @function("date_diff datediff", "VARCHAR", "TIMESTAMP")
 def date_diff(d: TargetDialect, unit: Value, start: Value, end: Value) -> str:
-    """The boundaries crossed; but weeks are whole sevens of days."""
+    """As in DuckDB: how many of the unit's boundaries lie between, except that weeks count whole spans of 7 days."""
     name = _unit(unit)
     base, size = UNITS[name]
     if base == "day":
@@ -153,7 +148,7 @@ def strftime(d: TargetDialect, time: Value, pattern: Value) -> str:
             "I": (f"({part(d, time, 'hour')} + 11) % 12 + 1", 2),
             "f": (f"{part(d, time, 'microsecond')} % 1000000", 6),
             "g": (f"{part(d, time, 'millisecond')} % 1000", 3),
-        } | {letter: (part(d, time, unit), width) for letter, (unit, width) in _PADDED.items()}
+        } | {letter: (part(d, time, unit), width) for letter, (unit, width) in _STRFTIME_NUMBERS.items()}
         if letter not in derived:
             raise Refused(f"{code} in strftime() is not supported")
         number, width = derived[letter]

@@ -48,7 +48,7 @@ class Value:
         return (digits(self.kind) or (0, 0))[1]
 
     @property
-    def stand_in(self) -> str:
+    def placeholder(self) -> str:
         """DuckDB SQL that binds as this value does."""
         return self.literal or ("NULL" if self.type == NULL else f"(SELECT CAST(NULL AS {self.type}))")
 
@@ -93,11 +93,11 @@ def type_of(duckdb_sql: str) -> str:
 
 
 def result_type(function: str, arguments: Iterable[Value], suffix: str = "") -> str:
-    return type_of(f"{sql.quote(function)}({sql.listed(value.stand_in for value in arguments)}){suffix}")
+    return type_of(f"{sql.quote(function)}({sql.listed(value.placeholder for value in arguments)}){suffix}")
 
 
 def common_type(values: Iterable[Value]) -> str:
-    return type_of(f"coalesce({sql.listed(value.stand_in for value in values)})")
+    return type_of(f"coalesce({sql.listed(value.placeholder for value in values)})")
 
 
 def column_names(select: str, tables: Iterable[Table]) -> list[str]:
@@ -135,8 +135,8 @@ def function(names: str, *takes: str) -> Callable[[Translation], Translation]:
     return allow
 
 
-def renamed(names: str, usual: str, *takes: str) -> None:
-    """Allow a function that needs at most another spelling: the dialect's own for its first name, or the usual."""
+def templated(names: str, usual: str, *takes: str) -> None:
+    """Allow a function that a template translates: the dialect's own for the first of its names, or else `usual`."""
 
     @function(names, *takes)
     def translate(d: TargetDialect, *arguments: Value) -> str:
@@ -148,7 +148,7 @@ def renamed(names: str, usual: str, *takes: str) -> None:
 SHORT = 200  # characters of SQL, up to which repeating an argument is cheaper than naming it
 LONGEST = 2_000_000
 # SQL of the running translation that would mean something else, or be refused, inside the dialect's `let`.
-unmovable: ContextVar[set[str]] = ContextVar("unmovable")
+unsafe_in_let: ContextVar[set[str]] = ContextVar("unsafe_in_let")
 
 
 def named_once(d: TargetDialect, arguments: list[Value], translate: Callable[..., Value]) -> Value:
@@ -171,7 +171,7 @@ def named_once(d: TargetDialect, arguments: list[Value], translate: Callable[...
     result = with_names()
     if names:
         named = {name.sql: arguments[number].sql for number, name in names.items()}
-        can_move = not any(part in text for part in unmovable.get() for text in (result.sql, *named.values()))
+        can_move = not any(part in text for part in unsafe_in_let.get() for text in (result.sql, *named.values()))
         result = Value(d.let(named, result.sql), result.type) if can_move else translate(*arguments)
     if len(result.sql) > LONGEST:
         raise Refused(f"it needs more than {LONGEST:,} characters of SQL. Compute its inner part in a WITH clause")
