@@ -57,11 +57,11 @@ def watched(monkeypatch):
             taken.add("facts on keys of many versions")
 
     def staging(_, own, source, deliveries):
-        if own._ahead.keys() & deliveries:
+        if own._prefetched.keys() & deliveries:
             taken.add("a file read ahead")
 
     monkeypatch.setattr(history, "MANY_VERSIONS", 2)
-    monkeypatch.setattr(reader, "WORTH_A_THREAD", 0)
+    monkeypatch.setattr(reader, "PREFETCH_FROM_BYTES", 0)
     watch(Reader, "stage", staging)
     watch(journal, "rewrite", extension)
     watch(facts, "point_join", points)

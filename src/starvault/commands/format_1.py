@@ -29,7 +29,7 @@ from starvault.model.sources import Control, build_source
 from starvault.model.table import Table
 from starvault.runner.run import Run
 from starvault.sources import classifier, erasures, files
-from starvault.sources.classifier import FUTURE, settle
+from starvault.sources.classifier import FUTURE, set_statuses
 from starvault.sources.reader import Reader, unreadable
 from starvault.storage import archive
 from starvault.storage.as_of import AsOf, in_name
@@ -147,7 +147,7 @@ class Upgrade:
                 file.is_distinct = not file.rows_read and file.status == "loaded"
                 file.parts = min(source.settings.parts or 1, len({file.file_name for file in group}))
             if not any(file.delivery_id in self._kept for file in in_force):
-                settle(source, in_force)
+                set_statuses(source, in_force)
 
     def _vouch(self, paths: Mapping[Delivery, Path]) -> None:
         """A file that a new guard refuses stays in force, with a warning. It is marked `is_vouched` to skip guards."""

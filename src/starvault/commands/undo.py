@@ -8,7 +8,7 @@ from starvault.audit.report import FileOutcome
 from starvault.commands.revisions import revise_history
 from starvault.commands.session import Session
 from starvault.errors import RefusedFile, StarvaultError
-from starvault.sources.classifier import repeat_key, settle
+from starvault.sources.classifier import repeat_key, set_statuses
 from starvault.storage import archive
 from starvault.storage.as_of import AsOf
 
@@ -31,7 +31,7 @@ def undo(session: Session, name: str, as_of: AsOf | None) -> None:
     successors = [other for file in withdrawn for other in _bring_back(file, files)]
     for time in {other.written_as_of for other in (delivery, *successors)}:
         if in_force := [other for other in files if other.written_as_of == time and not other.is_withdrawn]:
-            settle(session.model.sources[delivery.source], in_force)
+            set_statuses(session.model.sources[delivery.source], in_force)
     for file in (other for other in files if other.status != before[other]):
         reason = {"loaded": "it is in force again", "waiting": "its dump now lacks a part"}.get(file.status)
         session.report.files.append(FileOutcome(file.file_name, file.status, file.source, file.as_of, reason))

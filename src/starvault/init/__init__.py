@@ -100,9 +100,8 @@ def _fits(start: str, entries: dict[str, Any]) -> bool:
 
 def _as_guess(entry: object) -> Guess:
     """An entry's value, and its comment on one line."""
-    return (
-        Guess(entry.value, " ".join(repr(entry.note)[1:-1].split())) if isinstance(entry, Guess) else Guess(entry, "")
-    )
+    value, note = entry if isinstance(entry, Guess) else (entry, "")
+    return Guess(value, " ".join(repr(note)[1:-1].split()))
 
 
 def _flow(value: object) -> str:

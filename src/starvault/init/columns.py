@@ -94,9 +94,8 @@ def text_options(samples: dict[InputFile, FileSample]) -> ReadOptions:
     encodings = {sample.encoding: file for file, sample in samples.items() if sample.encoding}
     if len(encodings) > 1:
         (encoding, file), (other, odd_file) = list(encodings.items())[:2]
-        raise RefusedFile(
-            odd_file.name, f"it looks like {other}, but {file.name} is {encoding}. Save both in one encoding."
-        )
+        problem = f"it looks like {other}, but {file.name} is {encoding}."
+        raise RefusedFile(odd_file.name, f"{problem} Save both in one encoding.")
     if header := any(sample.has_header for sample in samples.values()):
         fields = _fields(list(samples.values()))
     else:

@@ -53,11 +53,9 @@ def slug(text: str) -> str:
 def row_noun(source: str) -> str:
     """What one row of a source is: `customers` and `customer_changes` both hold a customer."""
     name = re.sub(r"_(changes?|updates?|deltas?|cdc|feed)$", "", source)
-    for plural, singular in (
-        (r"(?<=[el]l)ves$", "f"),
-        (r"(?<=\w\w)(?<!mov)(?<!ser)ies$", "y"),
-        (r"(?<=ss|sh|ch)es$|(?<=x)es$|(?<=status)es$", ""),
-    ):
+    endings = {r"(?<=[el]l)ves$": "f", r"(?<=\w\w)(?<!mov)(?<!ser)ies$": "y"}
+    endings[r"(?<=ss|sh|ch)es$|(?<=x)es$|(?<=status)es$"] = ""
+    for plural, singular in endings.items():
         if re.search(plural, name):
             return re.sub(plural, singular, name)
     return re.sub(r"(?<=\w[^siu])s$", "", name)

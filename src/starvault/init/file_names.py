@@ -65,10 +65,9 @@ def gather(paths: Sequence[Path], folders: Folders) -> tuple[list[InputFile], li
         raise ModelError("No CSV, Parquet, JSON Lines or xlsx file was found. Name some files, or give --database.")
     resolved = {path: path.parent.resolve() / path.name for path in given}
     home = folders.landing.resolve()
-    files = [
-        InputFile(path, real.relative_to(home).as_posix()) for path, real in resolved.items() if home in real.parents
-    ]
-    outside = {path: folder for path, folder in given.items() if home not in resolved[path].parents}
+    inside = {path: real for path, real in resolved.items() if home in real.parents}
+    files = [InputFile(path, real.relative_to(home).as_posix()) for path, real in inside.items()]
+    outside = {path: folder for path, folder in given.items() if path not in inside}
     files += _landing_names(outside, folders.landing)
     return sorted({file.name: file for file in files}.values(), key=lambda file: file.name), skipped
 

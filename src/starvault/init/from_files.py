@@ -136,10 +136,8 @@ class _SourceRows:
         files = Counter(dump for dump, _ in set(self._files))
         sizes = f"SELECT _dump, count(*) AS n FROM {self} GROUP BY _dump, _content"
         smallest = dict(self.local.rows(f"SELECT _dump, min(n) FROM ({sizes}) GROUP BY _dump"))
-        return any(
-            files[dump + 1] < files[dump] and lost > 10 and 2 * lost > smallest[dump]
-            for dump, (_, lost) in self.losses.items()
-        )
+        losses = {dump: lost for dump, (_, lost) in self.losses.items() if lost > 10}
+        return any(files[dump + 1] < files[dump] and 2 * lost > smallest[dump] for dump, lost in losses.items())
 
     def share_among(self, by: Columns, other: "_SourceRows") -> float:
         """The share of some columns' first values that are keys of another source."""
@@ -250,12 +248,9 @@ def _named_like_key(source: SourceDraft, other: SourceDraft) -> list[Columns]:
         return [other.key] if set(other.key) <= set(source.types) and other.key != source.key else []
     (key,) = other.key
     is_specific = bool(identified(key)) and NameHint.IDENTIFIER.fits(key)  # unlike `id` or `date`
-    return [
-        (name,)
-        for name in source.types
-        if (is_specific and f"_{name}".endswith(f"_{key}"))
-        or (identified(name) == row_noun(other.name) and name not in source.times)
-    ]
+    like_key = {name for name in source.types if is_specific and f"_{name}".endswith(f"_{key}")}
+    like_source = {name for name in source.types if identified(name) == row_noun(other.name)} - set(source.times)
+    return [(name,) for name in source.types if name in like_key | like_source]
 
 
 # The mode: dumps, a change feed or events

@@ -27,6 +27,7 @@ from starvault.errors import RefusedFile
 from starvault.model.derivation import Source
 from starvault.model.read_options import ReadOptions
 from starvault.sources import files
+from starvault.sources.files.file import is_gzipped
 from starvault.sources.reader import Reader, stage_alone
 from starvault.storage import archive
 from starvault.storage.as_of import AsOf, in_name, of_file
@@ -34,7 +35,7 @@ from starvault.storage.landing import Folders, Landed
 
 FUTURE = dt.timedelta(days=2)  # how far ahead of the clock a delivery or a change may be dated
 TERMINATED_BEFORE = 3  # files that must have ended with a line end, for one without it to seem cut short
-TAIL = 8  # bytes
+TAIL_BYTES = 8  # enough to hold a file's last line end
 
 
 class RefusedFiles(RefusedFile):
@@ -68,7 +69,7 @@ class FileContents:
     def __init__(self, landed: Sequence[Landed]) -> None:
         self._unpacked: dict[Landed, Callable[[], tuple[str, bytes]]] = {}
         self.close: Callable[[], None] = lambda: None
-        if packed := [file for file in landed if _is_packed(file.name)]:
+        if packed := [file for file in landed if is_gzipped(file.name)]:
             from concurrent.futures import ThreadPoolExecutor
 
             thread = ThreadPoolExecutor(1)
@@ -85,15 +86,11 @@ class FileContents:
 
 
 def describe_archived(delivery: Delivery, path: Path) -> None:
-    if _is_packed(delivery.file_name):
+    if is_gzipped(delivery.file_name):
         delivery.unpacked_checksum, tail = _checksum_and_tail(path, delivery.file_name, limited=False)
     else:
         tail = _tail(path)
     delivery.is_terminated = _is_terminated(delivery, tail)
-
-
-def _is_packed(name: str) -> bool:
-    return name.lower().endswith(".gz")
 
 
 def _checksum_and_tail(path: Path, name: str, *, limited: bool = True) -> tuple[str, bytes]:
@@ -101,7 +98,7 @@ def _checksum_and_tail(path: Path, name: str, *, limited: bool = True) -> tuple[
     try:
         for chunk in files.unpacked(path, name, limited=limited):
             digest.update(chunk)
-            tail = (tail + chunk[-TAIL:])[-TAIL:]
+            tail = (tail + chunk[-TAIL_BYTES:])[-TAIL_BYTES:]
     except OSError as error:
         raise RefusedFile(name, f"it cannot be read: {error.strerror}. Fix that, and load again.") from None
     return digest.hexdigest(), tail
@@ -109,12 +106,12 @@ def _checksum_and_tail(path: Path, name: str, *, limited: bool = True) -> tuple[
 
 def _tail(path: Path) -> bytes:
     with path.open("rb") as stream:
-        stream.seek(max(0, stream.seek(0, os.SEEK_END) - TAIL))
+        stream.seek(max(0, stream.seek(0, os.SEEK_END) - TAIL_BYTES))
         return stream.read()
 
 
 def _is_terminated(delivery: Delivery, tail: bytes) -> bool | None:
-    """None for a format in which a cut shows anyway."""
+    """Whether a file stops at a line end. None for a format whose reader notices a cut by itself."""
     suffix = delivery.file_name.lower().removesuffix(".gz").rpartition(".")[2]
     if suffix in ("xlsx", "xlsm", "parquet", "pq", "json", "jsonl", "ndjson") or not tail:
         return None
@@ -142,14 +139,14 @@ class ClassifierOptions(NamedTuple):
 
 
 def repeat_key(delivery: Delivery) -> object:
-    """Files of one as-of with equal keys are repeats of each other. A Hive folder says something of a file's rows."""
+    """Files of one as-of with equal keys are repeats. Equal bytes in two Hive folders, as region=north, are not."""
     if delivery.is_distinct:
         return delivery
     folders = PurePosixPath(delivery.file_name).parent.parts
     return delivery.content, tuple(folder for folder in folders if "=" in folder)
 
 
-def settle(source: Source, active: Sequence[Delivery]) -> None:
+def set_statuses(source: Source, active: Sequence[Delivery]) -> None:
     """Give a status to one as-of's `active` files, which are neither replaced nor undone. Of repeats, one counts."""
     originals: dict[object, Delivery] = {}
     by_name = bool(_separated_repeats(source, active))  # there the order of arrival must not decide
@@ -171,7 +168,7 @@ def _separated_repeats(source: Source, active: Iterable[Delivery]) -> list[Deliv
 
 
 def _parts_needed(source: Source, active: Iterable[Delivery]) -> int:
-    """Raising `parts` does not take earlier dumps out of force."""
+    """The fewest `parts` that the source had when these files came, so that raising it undoes no earlier dump."""
     return min((source.settings.parts or 1, *(delivery.parts for delivery in active)))
 
 
@@ -212,7 +209,7 @@ class DeliveryClassifier:
         for file in landed:
             try:
                 file.refuse_if_unusable()
-                if not self._left_behind(file):
+                if not self._awaits_archiving(file):
                     as_of = self._as_of(file)
                     self.written_as_of[file.name] = as_of.time
                     dated[as_of.time].append((file, as_of))
@@ -235,7 +232,7 @@ class DeliveryClassifier:
         return False
 
     def _warn_of_another_format(self, landed: Sequence[Landed]) -> None:
-        """Once, in the first load after it changed."""
+        """Warn of loaded files that a changed `as_of_format` would date otherwise, in the first load after it."""
         loaded, again = list(self._latest.values()), {file.name for file in landed}
         if not loaded or max(loaded, key=lambda old: old.delivery_id).as_of_format == self.source.settings.as_of_format:
             return
@@ -252,20 +249,16 @@ class DeliveryClassifier:
         as_of = of_file(file.name, file.modified_ns, self.source.settings, self.options.as_of)
         first, last = as_of.instant(self.source.settings.timezone), as_of.last_instant(self.source.settings.timezone)
         if first > self.options.now + FUTURE and not self.options.allow_future:
-            raise RefusedFile(
-                file.name,
-                f"it is dated {as_of.time:%Y-%m-%d}, which lies in the future, and would outrank every delivery until"
-                " then. Correct its name, or load with --allow-future.",
-            )
+            problem = f"it is dated {as_of.time:%Y-%m-%d}, which lies in the future"
+            remedy = "Correct its name, or load with --allow-future."
+            raise RefusedFile(file.name, f"{problem}, and would outrank every delivery until then. {remedy}")
         if any(first < time < last for time in self._extracted_at):
-            raise RefusedFile(
-                file.name,
-                "the source was still extracted from its database on that day, so it is not clear which came first."
-                " Put the time of day in its name, as in 2026-01-31T1830.",
-            )
+            problem = "the source was still extracted from its database on that day"
+            remedy = "Put the time of day in its name, as in 2026-01-31T1830."
+            raise RefusedFile(file.name, f"{problem}, so it is not clear which came first. {remedy}")
         return as_of
 
-    def _left_behind(self, file: Landed) -> bool:
+    def _awaits_archiving(self, file: Landed) -> bool:
         """Whether a run committed this file, and ended before it had archived it."""
         delivery = self._latest.get(file.name)
         if not delivery or self.folders.in_archive(delivery.archive_path).stamp():
@@ -274,9 +267,8 @@ class DeliveryClassifier:
         if not (blanked or file.stamp == delivery.archive_stamp) or file.checksum() != delivery.checksum:
             return False
         self.arrivals.append(Arrival(file, self.source.name, delivery.archive_path, delivery))
-        self.outcomes.append(
-            FileOutcome(file.name, "repeat", self.source.name, delivery.as_of, "loaded by an earlier run")
-        )
+        reason = "loaded by an earlier run"
+        self.outcomes.append(FileOutcome(file.name, "repeat", self.source.name, delivery.as_of, reason))
         return True
 
     def _classify_as_of(self, time: dt.datetime, group: Sequence[tuple[Landed, AsOf]], first_id: int) -> None:
@@ -309,7 +301,7 @@ class DeliveryClassifier:
         if kept := next((old for old in active.values() if old not in new), None):  # `timezone` may have changed
             for delivery in new:
                 delivery.as_of, delivery.read_at = kept.as_of, kept.as_of + (delivery.read_at - delivery.as_of)
-        settle(self.source, list(active.values()))
+        set_statuses(self.source, list(active.values()))
         for old in dict.fromkeys(replaced):
             correction = corrections.get(old) or next(iter(new))
             self._by_as_of[old.written_as_of].pop(old.file_name, None)
@@ -318,7 +310,7 @@ class DeliveryClassifier:
             old.status, old.replaced_by = "replaced", correction.delivery_id
             for repeat in (file for file in repeats if file.status == "loaded" and repeat_key(file) == repeat_key(old)):
                 self._refuse_overlap(repeat, correction, new[correction])
-        self._accept(new, again, active.values(), corrections.values())
+        self._accept(new, again, list(active.values()), set(corrections.values()))
 
     def _with_same_identity(self, file: Landed, before: dict[str, Delivery]) -> Delivery | None:
         """The loaded file with this one's identity. It may have been packed otherwise, or dated by a wrong format."""
@@ -330,10 +322,8 @@ class DeliveryClassifier:
         """The delivery that a file merely sends again."""
         settings = self.source.settings
         if earlier:
-            same_bytes = (
-                file.checksum() in (earlier.checksum, earlier.archive_checksum)
-                or self.contents.checksum(file) == earlier.content
-            )
+            is_identical = file.checksum() in (earlier.checksum, earlier.archive_checksum)
+            same_bytes = is_identical or self.contents.checksum(file) == earlier.content
             return earlier if same_bytes and _reads_alike(earlier, self.reading) else None
         if settings.as_of == "modified" and settings.mode == "append" and self.source.key:  # a new copy has a new time
             return None if settings.identical_files else self._by_content.get(self.contents.checksum(file))
@@ -343,16 +333,12 @@ class DeliveryClassifier:
         if not earlier or self.source.mode == "snapshot" or self.options.replace:
             return
         if self.contents.checksum(file) == earlier.content:
-            raise RefusedFile(
-                file.name,
-                "it was loaded before, with other settings for reading it."
-                " To read it with today's, load with --replace. Otherwise remove it.",
-            )
-        raise RefusedFile(
-            file.name,
-            "a file of this name and as-of was loaded, with other contents."
-            " If this one corrects it, load with --replace. If it is a second batch, rename it.",
-        )
+            problem = "it was loaded before, with other settings for reading it."
+            remedy = "To read it with today's, load with --replace. Otherwise remove it."
+            raise RefusedFile(file.name, f"{problem} {remedy}")
+        problem = "a file of this name and as-of was loaded, with other contents."
+        remedy = "If this one corrects it, load with --replace. If it is a second batch, rename it."
+        raise RefusedFile(file.name, f"{problem} {remedy}")
 
     def _delivery(self, file: Landed, as_of: AsOf, number: int) -> Delivery:
         settings = self.source.settings
@@ -388,31 +374,23 @@ class DeliveryClassifier:
         """A repeat comes into force when its original is corrected, unless it may be a copy of the faulty file."""
         path = archive.find(self.folders, repeat)
         if self.source.key and path:
-            pair = [
-                files.File(0, path, repeat.file_name, repeat.settings()),
-                files.File(1, file.path, file.name, self.reading),
-            ]
-            if not _share_a_key(self.source, pair):
+            repeated = files.File(0, path, repeat.file_name, repeat.settings())
+            if not _share_a_key(self.source, [repeated, files.File(1, file.path, file.name, self.reading)]):
                 return
-        raise RefusedFile(
-            correction.file_name,
-            f"the file that it corrects also came as {repeat.file_name}, which would now count beside it."
-            f" If that was only a copy, run `starvault undo {repeat.file_name}`; otherwise land its correction too.",
-        )
+        problem = f"the file that it corrects also came as {repeat.file_name}, which would now count beside it."
+        remedy = f"If that was only a copy, run `starvault undo {repeat.file_name}`; otherwise land its correction too."
+        raise RefusedFile(correction.file_name, f"{problem} {remedy}")
 
     def _accept(
-        self,
-        new: dict[Delivery, Landed],
-        again: dict[Landed, Delivery],
-        active: Iterable[Delivery],
-        corrections: Iterable[Delivery],
+        self, new: dict[Delivery, Landed], again: dict[Landed, Delivery], active: list[Delivery], fixes: set[Delivery]
     ) -> None:
-        name, corrected, active = self.source.name, set(corrections), list(active)
+        """Note the outcome and archive path of each file. `fixes` are the new deliveries that are corrections."""
+        name = self.source.name
         originals = {repeat_key(delivery): delivery for delivery in active if delivery.status != "repeat"}
         for delivery, file in new.items():
             delivery.archive_path = self._free_path(file)
             self.arrivals.append(Arrival(file, name, delivery.archive_path, delivery))
-            outcome = "correction" if delivery in corrected else delivery.status
+            outcome = "correction" if delivery in fixes else delivery.status
             reason = f"as {originals[repeat_key(delivery)].file_name}" if delivery.status == "repeat" else None
             self.outcomes.append(FileOutcome(file.name, outcome, name, delivery.as_of, reason))
         for file, delivery in again.items():
@@ -420,16 +398,12 @@ class DeliveryClassifier:
             self.outcomes.append(FileOutcome(file.name, "repeat", name, delivery.as_of, f"as {delivery.file_name}"))
         self.new |= new
         doubtful = _separated_repeats(self.source, active) if new else []
-        doubtful += [  # two shops may have had the same day
-            delivery
-            for delivery in new
-            if not self.source.key and _folder(delivery) != _folder(originals[repeat_key(delivery)])
-        ]
-        self.warnings += [
-            f"{repeat.file_name} has the bytes of {originals[repeat_key(repeat)].file_name}, and does not count."
-            " If it is a batch of its own, `undo` it, set `identical_files: true` and land it again."
-            for repeat in doubtful
-        ]
+        if not self.source.key:  # equal files in two folders may be two shops with the same sales
+            doubtful += [repeat for repeat in new if _folder(repeat) != _folder(originals[repeat_key(repeat)])]
+        remedy = "If it is a batch of its own, `undo` it, set `identical_files: true` and land it again."
+        for repeat in doubtful:
+            original = originals[repeat_key(repeat)].file_name
+            self.warnings.append(f"{repeat.file_name} has the bytes of {original}, and does not count. {remedy}")
 
     def _free_path(self, file: Landed) -> str:
         time = self.written_as_of[file.name]
@@ -483,7 +457,7 @@ def refusals(
     """Compare the `new` deliveries, which have been read, with the source's others."""
     yield from _cut_short(source, in_force, new)
     yield from _sent_again(source, in_force, new)
-    yield from _spelled_otherwise(reader, in_force, new)
+    yield from _other_formats(reader, in_force, new)
 
 
 def _cut_short(source: Source, in_force: Sequence[Delivery], new: Collection[Delivery]) -> Iterator[RefusedFile]:
@@ -492,11 +466,9 @@ def _cut_short(source: Source, in_force: Sequence[Delivery], new: Collection[Del
     terminated = 0
     for delivery in in_force:
         if delivery in new and delivery.is_terminated is False and terminated >= TERMINATED_BEFORE:
-            yield RefusedFile(
-                delivery.file_name,
-                "it stops without a line end, unlike the files before it, so it was probably cut short."
-                " Deliver it again. If it is whole, give the source `unterminated: true`.",
-            )
+            problem = "it stops without a line end, unlike the files before it, so it was probably cut short."
+            remedy = "Deliver it again. If it is whole, give the source `unterminated: true`."
+            yield RefusedFile(delivery.file_name, f"{problem} {remedy}")
         else:
             terminated = terminated + 1 if delivery.is_terminated else 0
 
@@ -516,17 +488,15 @@ def _sent_again(source: Source, in_force: Sequence[Delivery], new: Collection[De
             )
 
 
-def _spelled_otherwise(
-    reader: Reader, in_force: Sequence[Delivery], new: Collection[Delivery]
-) -> Iterator[RefusedFile]:
+def _other_formats(reader: Reader, in_force: Sequence[Delivery], new: Collection[Delivery]) -> Iterator[RefusedFile]:
     """Each file is compared with the latest earlier one that shows a column's date or number format."""
     shown: dict[str, tuple[str, Delivery]] = {}
     for delivery in in_force:
         own = msgspec.json.decode(delivery.spellings, type=dict[str, str])
         try:
             for column, (spelling, earlier) in ((name, shown[name]) for name in own.keys() & shown.keys()):
-                is_news = delivery in new or earlier in new
-                if spelling != own[column] and is_news and (file := reader.find(delivery)):
+                involves_new = delivery in new or earlier in new
+                if spelling != own[column] and involves_new and (file := reader.find(delivery)):
                     files.refuse_other_spelling(reader.engine.local, file, {column: spelling})
         except RefusedFile as refusal:
             late = RefusedFile(earlier.file_name, f"it spells {column} otherwise than the next file: {refusal}")

@@ -101,7 +101,7 @@ KeyDefinition = tuple[_KeyColumn, ...]  # the columns by which an erased key is 
 
 
 def personal_columns(source: Source) -> tuple[str, ...]:
-    """Those that an erasure blanks. A text that `deleted_when` reads is one, unless it serves as a flag."""
+    """The columns that an erasure blanks. They include text that `deleted_when` reads, unless it is only a flag."""
     needed = {*source.key, source.settings.effective_at, *source.version, source.settings.tenant}
     needed |= {name for name in source.control if source.stored[name] != "text" or _is_flag(source, name)}
     return tuple(name for name in source.stored if name not in needed)
@@ -146,11 +146,10 @@ class Doubt(NamedTuple):
     is_same_upstream: bool
 
     def __str__(self) -> str:
-        return (
-            f"{self.source} {'reads' if self.is_same_upstream else 'may read'} the same people as {self.erased_from},"
-            f" from which keys were erased, but it is not known which of its rows are theirs. audit.erasures lists"
-            f" the keys. Run `starvault erase {self.source} KEY` for each person that it holds."
-        )
+        overlap = f"{self.source} {'reads' if self.is_same_upstream else 'may read'} the same people"
+        problem = f"{overlap} as {self.erased_from}, from which keys were erased"
+        remedy = f"audit.erasures lists the keys. Run `starvault erase {self.source} KEY` for each person that it holds"
+        return f"{problem}, but it is not known which of its rows are theirs. {remedy}."
 
 
 def share(engine: Engine, sources: Mapping[str, Source], erased: Sequence[str]) -> tuple[list[str], list[Doubt]]:
@@ -242,7 +241,7 @@ def recognise(engine: Engine, source: Source, rows: str, *, is_local: bool = Fal
     candidates: list[Row] = []
     for definition, keys in earlier.items():
         erased = local.table_of(keys, {column.name: column.type for column in definition})
-        alike = sql.all_of(f"{_roughly_read(source, column)} = {sql.quote(column.name, 'e')}" for column in definition)
+        alike = sql.all_of(f"{_lenient_cast(source, column)} = {sql.quote(column.name, 'e')}" for column in definition)
         candidates += local.rows(f"SELECT s.* FROM {delivered} s SEMI JOIN {erased} e ON {alike}")
     add(engine, source, (key for key in candidates if None not in key and is_erased(source, earlier, key)))
 
@@ -257,7 +256,7 @@ def is_erased(source: Source, definitions: dict[KeyDefinition, set[Row]], key: R
     return False
 
 
-def _roughly_read(source: Source, column: _KeyColumn) -> str:
+def _lenient_cast(source: Source, column: _KeyColumn) -> str:
     """DuckDB's cast also takes 7.4 for 7, so `is_erased` has the last word."""
     cell = sql.quote(column.name, "s")
     if column.format and column.type in ("date", "timestamp") and source.erased.columns[column.name] == "text":
@@ -304,10 +303,9 @@ def _by_todays_name(source: Source, parts: Sequence[_KeyPart]) -> dict[str, _Key
                 named.setdefault(name, part)
     if not named or len(named) not in (len(parts), len(source.key)):
         former = ", ".join(part.column for part in parts)
-        raise ModelError(
-            f"Keys of {source.name} were erased by {former}, and its new `key` would not find them. Keep {former} in"
-            " the key. If a column was renamed, give its former name as its `header`."
-        )
+        problem = f"Keys of {source.name} were erased by {former}, and its new `key` would not find them."
+        remedy = f"Keep {former} in the key. If a column was renamed, give its former name as its `header`."
+        raise ModelError(f"{problem} {remedy}")
     return named
 
 
@@ -316,10 +314,8 @@ def _converted(source: Source, part: _KeyPart, column: _KeyColumn) -> object:
     try:
         return column._replace(format=form).read(part.value)
     except ValueError:
-        raise ModelError(
-            f"The key {part.column} = {part.value} of {source.name} was erased, and is no value of the type"
-            f" {column.type}. Give {column.name} a type that holds it."
-        ) from None
+        problem = f"The key {part.column} = {part.value} of {source.name} was erased, and is no value of the type"
+        raise ModelError(f"{problem} {column.type}. Give {column.name} a type that holds it.") from None
 
 
 def blanked_cells(source: Source, columns: Iterable[str], alias: str, is_erased: str = "TRUE") -> dict[str, str]:
@@ -335,12 +331,10 @@ def without_erased(engine: Engine, source: Source, deliveries: Sequence[Delivery
     cells = blanked_cells(source, (*source.stored, *LINEAGE, "_is_deletion"), "s", is_erased)
     joins = f"LEFT JOIN {source.erased} e ON {sql.equal(source.key, 's', 'e')}"
     if {*personal_columns(source)} & {*source.control}:  # a blanked row no longer shows whether it met `deleted_when`
-        remembered = [
-            (delivery.delivery_id, row, row in reading.erased_deletions)
-            for delivery in deliveries
-            for reading in [delivery.settings()]
-            for row in reading.erased_rows
-        ]
+        remembered = []
+        for delivery in deliveries:
+            reading = delivery.settings()
+            remembered += [(delivery.delivery_id, row, row in reading.erased_deletions) for row in reading.erased_rows]
         verdicts = engine.values(remembered, LINEAGE | {"_is_deletion": "boolean"})
         joins += f" LEFT JOIN {verdicts} v ON {sql.equal(LINEAGE, 's', 'v')}"
         cells["_is_deletion"] = "coalesce(v._is_deletion, s._is_deletion)"
@@ -411,13 +405,10 @@ class Blanker:
 
     def censored(self, message: str, file: files.File) -> str:
         """A message about a file, without the words of the cells that blanking empties. It may have cut one short."""
-        keep = impersonal_columns(self.source)
-        words = {
-            word
-            for search, keys in self._searches(file)
-            for cell in files.erased_cells(self.local, search, keys, keep)
-            for word in re.findall(r"\w+", f"{cell} {cell!r}")
-        }
+        keep, words = impersonal_columns(self.source), set[str]()
+        for search, keys in self._searches(file):
+            for cell in files.erased_cells(self.local, search, keys, keep):
+                words.update(re.findall(r"\w+", f"{cell} {cell!r}"))
 
         def shown(match: re.Match[str]) -> str:
             is_erased = match[0] in words or (len(match[0]) > 3 and any(word.startswith(match[0]) for word in words))
@@ -469,11 +460,9 @@ class Blanker:
         lenient = files.File(0, file.path, file.name, replace(file.reading, max_rejects=2**62))
         staged = files.stage(self.local, types, [lenient], only=tuple(dict.fromkeys((*key, *columns))))
         erased = self.local.table_of(keys, {name: types[name] for name in key})
-        deletions = dict(
-            self.local.rows(f"""
-                SELECT _row, coalesce({sql.any_of(conditions)}, FALSE) FROM {staged.rows} s
-                WHERE {sql.among(key, "s", erased)}""")
-        )
+        is_deletion = f"coalesce({sql.any_of(conditions)}, FALSE)"
+        select = f"SELECT _row, {is_deletion} FROM {staged.rows} s WHERE {sql.among(key, 's', erased)}"
+        deletions = dict(self.local.rows(select))
         is_todays_key = key == self.source.key and all(types[name] == self.source.stored[name] for name in key)
         return deletions, self._other_possible_keys(staged.rejects, set(keys), delivery) if is_todays_key else set()
 

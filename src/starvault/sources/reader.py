@@ -26,7 +26,7 @@ from starvault.storage.landing import Folders
 
 ERASED = "erased"
 FILES_PER_CONNECTION = 8  # their rows stay in it until it is closed
-WORTH_A_THREAD = 4 * 2**20  # bytes
+PREFETCH_FROM_BYTES = 4 * 2**20  # a smaller file is not worth a thread
 
 
 class Intake(NamedTuple):
@@ -54,20 +54,16 @@ class Reader:
         self.engine, self.folders, self.report, self.landed, self.erased = engine, folders, report, landed, erased
         self.allow_future = self.is_upgrade = False
         self.kept_whole: Collection[Delivery] = ()  # read again for a changed model, which may reject no further row
-        self._ahead: dict[Delivery, Callable[[], Staged]] = {}
+        self._prefetched: dict[Delivery, Callable[[], Staged]] = {}
 
     @contextmanager
     def reading_ahead(self, sources: Sequence[Source]) -> Iterator[None]:
         """While the first source is loaded, stage the large files of the later ones in a thread."""
-        waiting = [
-            [file for file in self.landed if (file.source, file.status) == (source.name, "loaded")]
-            for source in sources
-        ]
-        chosen = [
-            (source, batch[0])
-            for source, batch in [pair for pair in zip(sources, waiting, strict=True) if pair[1]][1:]
-            if source.mode != "snapshot" and len(batch) == 1 and self.landed[batch[0]].stat().st_size > WORTH_A_THREAD
-        ]
+        loaded = [delivery for delivery in self.landed if delivery.status == "loaded"]
+        batches = [(source, [new for new in loaded if new.source == source.name]) for source in sources]
+        later = [(source, batch) for source, batch in batches if batch][1:]
+        single = [(source, batch[0]) for source, batch in later if source.mode != "snapshot" and len(batch) == 1]
+        chosen = [(source, new) for source, new in single if self.landed[new].stat().st_size > PREFETCH_FROM_BYTES]
         if not chosen or self.engine.options.memory_limit:
             yield
             return
@@ -76,7 +72,7 @@ class Reader:
         with ThreadPoolExecutor(1) as thread:
             for source, delivery in chosen:
                 reading = thread.submit(files.stage, self.engine.local, source.stored, [self.file(delivery)])
-                self._ahead[delivery] = reading.result
+                self._prefetched[delivery] = reading.result
             yield
 
     def find(self, delivery: Delivery) -> File | None:
@@ -89,17 +85,15 @@ class Reader:
     def file(self, delivery: Delivery) -> File:
         if file := self.find(delivery):
             return file
-        raise StarvaultError(
-            f"{delivery.file_name} must be read again, but {self.folders.in_archive(delivery.archive_path)} is missing"
-            " or has changed. Put it back as it was delivered."
-        )
+        problem = f"{delivery.file_name} must be read again, but {self.folders.in_archive(delivery.archive_path)}"
+        raise StarvaultError(f"{problem} is missing or has changed. Put it back as it was delivered.")
 
     def stage(self, source: Source, deliveries: Sequence[Delivery]) -> Intake:
         types = _staged_types(source, deliveries)
         if not deliveries:
             return Intake(self.engine.values([], source.stored | LINEAGE | {"_is_deletion": "boolean"}), [])
-        if len(deliveries) == 1 and deliveries[0] in self._ahead:
-            staged = self._ahead[deliveries[0]]()
+        if len(deliveries) == 1 and deliveries[0] in self._prefetched:
+            staged = self._prefetched[deliveries[0]]()
             return self._accept(source, deliveries, self.engine.take(staged.rows, types | LINEAGE), [staged])
         batch = [self.file(delivery) for delivery in deliveries]
         rows, outcomes = self.engine.spread(partial(_stage, types), batch, types | LINEAGE)
@@ -125,7 +119,7 @@ class Reader:
         wanted = sql.among(key, "s", self.engine.fetch(f"SELECT {sql.names(key)} FROM {keys} k", key))
         taken = (types if whole else key) | LINEAGE
         rows = self.engine.take(f"(SELECT {sql.names(taken)} FROM {staged.rows} s WHERE {wanted})", taken)
-        return self._as_history_takes(source, deliveries, rows) if whole else rows
+        return self._for_history(source, deliveries, rows) if whole else rows
 
     def line(self, delivery: Delivery, row: int) -> int | None:
         file = self.find(delivery)
@@ -152,9 +146,9 @@ class Reader:
             more = f" and {len(others)} more" if others else ""
             self.report.notes.append(f"{first}{more}: left out, as the model does not name them: {columns}.")
         self._record(source, by_id, rejects)
-        return Intake(self._as_history_takes(source, deliveries, rows), rejects)
+        return Intake(self._for_history(source, deliveries, rows), rejects)
 
-    def _as_history_takes(self, source: Source, deliveries: Sequence[Delivery], rows: str) -> str:
+    def _for_history(self, source: Source, deliveries: Sequence[Delivery], rows: str) -> str:
         """Mark the deletions, and blank the erased keys."""
         deleted = ["_deleted"] if "_deleted" in _staged_types(source, deliveries) else []
         deleted += [values.expression(self.engine, source.deleted_when)] if source.deleted_when else []
@@ -177,9 +171,8 @@ class Reader:
             staged = before and f"(SELECT * FROM {rows} s WHERE _delivery_id IN ({before}))"
             known = erasures.known_keys(self.engine, source, others, delivery, staged)
             known |= erasures.remembered_keys(source, delivery)
-            yield Reject(
-                reject.delivery_id, reject.line, reject.column, None, ERASED, erased, None, tuple(sorted(known))
-            )
+            other_keys = tuple(sorted(known))
+            yield Reject(reject.delivery_id, reject.line, reject.column, None, ERASED, erased, None, other_keys)
 
     def _record(self, source: Source, by_id: Mapping[int, Delivery], rejects: Sequence[Reject]) -> None:
         engine = self.engine
@@ -197,10 +190,8 @@ class Reader:
         engine.insert(REJECTS, engine.values(rows, REJECTS.columns))
         if new := [reject for reject in rejects if by_id[reject.delivery_id] in self.landed]:
             first = f"{by_id[new[0].delivery_id].file_name}, line {new[0].line}"
-            self.report.warnings.append(
-                f"{source.name}: bad rows went to audit.rejects ({len(new):,}), and count nowhere."
-                f" The first is in {first}."
-            )
+            problem = f"bad rows went to audit.rejects ({len(new):,}), and count nowhere."
+            self.report.warnings.append(f"{source.name}: {problem} The first is in {first}.")
 
     def _refuse_new_rejects(self, by_id: Mapping[int, Delivery], rejects: Sequence[Reject]) -> None:
         """A changed model never removes a row that was loaded."""
@@ -208,19 +199,13 @@ class Reader:
             ids = sql.listed({str(reject.delivery_id) for reject in suspects})
             earlier = set(self.engine.rows(f'SELECT delivery_id, "line" FROM {REJECTS} WHERE delivery_id IN ({ids})'))
             for reject in (reject for reject in suspects if (reject.delivery_id, reject.line) not in earlier):
-                if reject.reason == ERASED_KEY:
-                    self.report.warnings.append(
-                        f"{by_id[reject.delivery_id].file_name}, line {reject.line}: this erased row lacks the cells"
-                        " of the new key, and counts nowhere."
-                    )
-                    continue
-                raise RefusedFile(
-                    by_id[reject.delivery_id].file_name,
-                    f"this row was loaded, but the changed model cannot read its {reject.column or 'cells'}:"
-                    f" `{reject.value or ''}` {reject.reason}. Give the column a type, `format`, `decimal` or `nulls`"
-                    " that fits the archived files.",
-                    reject.line,
-                )
+                name, line = by_id[reject.delivery_id].file_name, reject.line
+                if reject.reason != ERASED_KEY:
+                    problem = f"this row was loaded, but the changed model cannot read its {reject.column or 'cells'}"
+                    remedy = "Give the column a type, `format`, `decimal` or `nulls` that fits the archived files."
+                    raise RefusedFile(name, f"{problem}: `{reject.value or ''}` {reject.reason}. {remedy}", line)
+                warning = "this erased row lacks the cells of the new key, and counts nowhere."
+                self.report.warnings.append(f"{name}, line {line}: {warning}")
 
 
 def unreadable(batch: Sequence[File], memory_limit: str | None) -> list[RefusedFile]:

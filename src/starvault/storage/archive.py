@@ -24,10 +24,8 @@ def locate(folders: Folders, delivery: Delivery) -> Location | None:
     """
     archived = folders.in_archive(delivery.archive_path)
     for file in (archived, folders.in_landing(delivery.file_name), archived.pending):
-        stamp = file.stamp()
-        if stamp and (
-            stamp == delivery.archive_stamp or file.checksum() in (delivery.checksum, delivery.archive_checksum)
-        ):
+        stamp, checksums = file.stamp(), (delivery.checksum, delivery.archive_checksum)
+        if stamp and (stamp == delivery.archive_stamp or file.checksum() in checksums):
             return file
     return None
 

@@ -59,10 +59,11 @@ def _in_utc(time: dt.datetime, zone: str) -> dt.datetime:
         return time
     from zoneinfo import ZoneInfo
 
-    return max(_inside(time.replace(tzinfo=ZoneInfo(zone), fold=fold), False).time for fold in (0, 1))
+    return max(_clamped(time.replace(tzinfo=ZoneInfo(zone), fold=fold), False).time for fold in (0, 1))
 
 
-def _inside(time: dt.datetime, whole_day: bool) -> AsOf:
+def _clamped(time: dt.datetime, whole_day: bool) -> AsOf:
+    """A time as an as-of: in UTC if it has an offset, and within the range that history can hold."""
     utc = time.astimezone(dt.UTC).replace(tzinfo=None) if time.tzinfo else time
     return AsOf(min(max(utc, MIN_TIME), MAX_TIME - dt.timedelta(microseconds=1)), whole_day, time.tzinfo is not None)
 
@@ -70,7 +71,7 @@ def _inside(time: dt.datetime, whole_day: bool) -> AsOf:
 def given(value: str | dt.date) -> AsOf:
     text = value if isinstance(value, str) else value.isoformat()
     try:
-        return _inside(dt.datetime.fromisoformat(text), len(text) <= len("2026-01-31"))
+        return _clamped(dt.datetime.fromisoformat(text), len(text) <= len("2026-01-31"))
     except ValueError:
         raise ModelError(f"The as-of `{text}` is not a time. Write it as 2026-01-31 or 2026-01-31T18:30:00.") from None
 
@@ -81,15 +82,14 @@ def in_name(name: str, source: settings.Source) -> AsOf | None:
     form = source.as_of_format
 
     def dates(text: str) -> set[AsOf]:
-        return _formatted(text, form) if form else _standard(text)
+        return _formatted_dates(text, form) if form else _standard_dates(text)
 
     partitions = {date for folder in path.parts[:-1] if "=" in folder for date in dates(unquote(folder))}
     others = map(dates, (*reversed(path.parts), *([str(path)] if form else [])))
     candidates = partitions or next(filter(None, others), set())
     if len(candidates) > 1:
-        raise RefusedFile(
-            name, "its name holds several dates. Say which is the as-of with the source's `as_of_format`."
-        )
+        problem = "its name holds several dates."
+        raise RefusedFile(name, f"{problem} Say which is the as-of with the source's `as_of_format`.")
     return next(iter(candidates), None)
 
 
@@ -97,33 +97,30 @@ def of_file(name: str, modified_ns: int, source: settings.Source, fallback: AsOf
     if named := in_name(name, source):
         return named
     if source.as_of_format:
-        raise RefusedFile(
-            name, f"its name does not fit the source's `as_of_format`, {source.as_of_format}. Change one of them."
-        )
+        problem = f"its name does not fit the source's `as_of_format`, {source.as_of_format}."
+        raise RefusedFile(name, f"{problem} Change one of them.")
     if fallback:
         return fallback
     if source.as_of == "modified":
-        return _inside(dt.datetime(1970, 1, 1, tzinfo=dt.UTC) + dt.timedelta(microseconds=modified_ns // 1000), False)
+        return _clamped(dt.datetime(1970, 1, 1, tzinfo=dt.UTC) + dt.timedelta(microseconds=modified_ns // 1000), False)
     if source.as_of:
         return given(source.as_of)
-    raise RefusedFile(
-        name,
-        "neither its name nor its folder's holds a date such as 2026-01-31. Load it with --as-of, or give the source"
-        " `as_of_format` for another spelling, or `as_of`: a fixed date, or `modified` for the file's own time.",
-    )
+    problem = "neither its name nor its folder's holds a date such as 2026-01-31."
+    choices = "`as_of_format` for another spelling, or `as_of`: a fixed date, or `modified` for the file's own time"
+    raise RefusedFile(name, f"{problem} Load it with --as-of, or give the source {choices}.")
 
 
-def _standard(text: str) -> set[AsOf]:
+def _standard_dates(text: str) -> set[AsOf]:
     dates = set()
     for match in STANDARD.finditer(text):
         day, clock = "-".join(match.group("year", "month", "day")), match["clock"]
         with suppress(ValueError):
             if clock:
-                dates.add(_inside(dt.datetime.fromisoformat(f"{day}T{_time_of_day(match)}"), False))
+                dates.add(_clamped(dt.datetime.fromisoformat(f"{day}T{_time_of_day(match)}"), False))
                 continue
         if not clock or clock[0] in "-_ ":  # digits that are no time of day number a part
             with suppress(ValueError):
-                dates.add(_inside(dt.datetime.fromisoformat(day), True))
+                dates.add(_clamped(dt.datetime.fromisoformat(day), True))
     return dates
 
 
@@ -139,16 +136,14 @@ def _time_of_day(match: re.Match[str]) -> str:
     return f"{hour:02}{digits[2:6]}.{digits[6:]}{zone}"
 
 
-def _formatted(text: str, form: str) -> set[AsOf]:
+def _formatted_dates(text: str, form: str) -> set[AsOf]:
     """The first date that fits, if any."""
 
     def piece(match: re.Match[str]) -> str:
-        if not match[1]:
-            return re.escape(match[0])
-        return DIRECTIVES.get(match[1], r"\d{1,2}")
+        return DIRECTIVES.get(match[1], r"\d{1,2}") if match[1] else re.escape(match[0])
 
     pattern = re.sub(r"%(.)|[^%]+", piece, form)
     for match in re.finditer(rf"(?<!\d(?=\d)){pattern}(?!(?<=\d)\d)", text, re.IGNORECASE):
         with suppress(ValueError):
-            return {_inside(dt.datetime.strptime(match[0], form), not re.search("%[HI]", form))}
+            return {_clamped(dt.datetime.strptime(match[0], form), not re.search("%[HI]", form))}
     return set()

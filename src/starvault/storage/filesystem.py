@@ -182,7 +182,7 @@ def open_for_writing(files: Collection[Location]) -> set[Location]:
 
 
 def stamp_of(path: Path) -> str:
-    """Size and modification time, or "" if there is no file. While they stay the same, the bytes are taken to."""
+    """Size and modification time, or "" if there is no file. A file with the same stamp counts as unchanged."""
     status = _status(path)
     return f"{status.st_size}:{status.st_mtime_ns}" if status else ""
 

@@ -65,9 +65,8 @@ class Landed:
             try:
                 self._checksum = self._checksum or self.location.checksum()
             except OSError as error:
-                raise RefusedFile(
-                    self.name, f"it cannot be read: {error.strerror}. Fix that, and load again."
-                ) from None
+                problem = f"it cannot be read: {error.strerror}."
+                raise RefusedFile(self.name, f"{problem} Fix that, and load again.") from None
             return self._checksum
 
 
@@ -105,10 +104,8 @@ def scan(folders: Folders, sources: Mapping[str, settings.Source]) -> list[Lande
         return not (is_private or is_passed_over(folder.name) or folder.name == "lost+found")
 
     def fail(error: OSError) -> None:
-        raise StarvaultError(
-            f"{printable(error.filename)} cannot be read: {error.strerror}. Files may be waiting there."
-            " Make it readable, and run again."
-        ) from None
+        problem = f"{printable(error.filename)} cannot be read: {error.strerror}. Files may be waiting there."
+        raise StarvaultError(f"{problem} Make it readable, and run again.") from None
 
     top, files = folders.in_landing(), []
     for location in top.files(fail, is_entered):

@@ -57,9 +57,8 @@ class Comparison:
         return self.engine.fetch(select, types | dict.fromkeys(flags, "boolean"))
 
     def _current(self, columns: Columns, tenant: str | None) -> str:
-        return self._history(
-            columns, f"_op <> 'D' AND _valid_to = {MAX} AND {of_tenant(self.engine, self.source, tenant)}"
-        )
+        is_tenants = of_tenant(self.engine, self.source, tenant)
+        return self._history(columns, f"_op <> 'D' AND _valid_to = {MAX} AND {is_tenants}")
 
     def _keys_read(self) -> str:
         return f"SELECT DISTINCT {sql.names(self.key)} FROM {self.good}"
@@ -154,13 +153,11 @@ class StateComparison(Comparison):
         order = sql.listed(self.source.event_order(versions, time), "_row")
         has_duplicate_keys = self.local.rows(f"SELECT 1 FROM {self.good} GROUP BY {key} HAVING count(*) > 1 LIMIT 1")
         # Of the stored rows with one version and time, the one delivered last has corrected the others.
-        in_force = (
-            f"row_number() OVER (PARTITION BY {sql.listed(key, versions, time)} ORDER BY _as_of DESC, _row DESC) = 1"
-        )
+        same_event = sql.listed(key, versions, time)
+        in_force = f"row_number() OVER (PARTITION BY {same_event} ORDER BY _as_of DESC, _row DESC) = 1"
         # A purge may take a log's last row and leave an older one, which is then no change.
-        was_gone = sql.all_of(
-            ["_is_latest", "_is_deletion", *(f"{part} IS NULL" for part in (*versions, time) if part)]
-        )
+        is_undated = (f"{part} IS NULL" for part in (*versions, time) if part)
+        was_gone = sql.all_of(["_is_latest", "_is_deletion", *is_undated])
         may_be_last = f"{in_force} AND NOT bool_or({was_gone}) OVER (PARTITION BY {key})"
         known = f"""
             WITH n AS (SELECT *, lead(_row) OVER (PARTITION BY {key} ORDER BY {order}) IS NULL AS _is_last

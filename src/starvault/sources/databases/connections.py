@@ -140,12 +140,8 @@ class Connections:
             unchanged |= lost.keys()
         names = [own for own in remembered.columns | current.columns if own in current.columns or own in unchanged]
         columns = current.columns | {own: old for own, old in remembered.columns.items() if own in unchanged}
-        return replace(
-            current,
-            columns={own: columns[own] for own in names},
-            key=current.key if self.follows_losses or source.key else remembered.key,
-            log_keys=remembered.log_keys,
-        )
+        key = current.key if self.follows_losses or source.key else remembered.key
+        return replace(current, columns={own: columns[own] for own in names}, key=key, log_keys=remembered.log_keys)
 
     def reflect(self, name: str, source: settings.Source) -> tuple[Reflected, str]:
         """What the database holds now, and the source's rows as a relation named q."""
@@ -159,10 +155,9 @@ class Connections:
             except MissingTable:
                 if identity not in self._remembered:
                     raise
-                raise SourceError(
-                    f"The database of {name} no longer has the table `{source.table}`, or does not show it to this"
-                    " user. Put it back, or name its successor in `table`."
-                ) from None
+                problem = f"The database of {name} no longer has the table `{source.table}`"
+                remedy = "Put it back, or name its successor in `table`."
+                raise SourceError(f"{problem}, or does not show it to this user. {remedy}") from None
         return self._reflected[identity]
 
     def refuse_losses(self, name: str, source: settings.Source, names: Mapping[str, str]) -> None:
@@ -179,10 +174,8 @@ class Connections:
         key = tuple(names[column] for column in as_tuple(source.key))
         if not declared.key and key != current.key:
             losses.append(f"no longer has the primary key ({', '.join(key)})")
-        remedy = (
-            "Put that right, or follow the change with `starvault plan` and `starvault migrate`,"
-            " once the model no longer needs what was lost."
-        )
+        commands = "`starvault plan` and `starvault migrate`"
+        remedy = f"Put that right, or follow the change with {commands}, once the model no longer needs what was lost."
         if lost_key := [column for column in as_tuple(source.key) if names[column] not in current.columns]:
             before = self._remembered.get(_identity(source), modelled).columns
             gained = next((own for own in (*current.key, *current.columns) if own not in before), "NEW_NAME")
@@ -193,11 +186,9 @@ class Connections:
     def left_out_notes(self, name: str, source: settings.Source) -> list[str]:
         """The columns that are not read, though the model neither lists its columns nor excludes them."""
         is_listed = name in self.declared.sources and self.declared.sources[name].columns
-        return [
-            f"{name}: {column} is left out, as {reason}. To read it, name it in `columns`."
-            for column, reason in self.reflect(name, source)[0].left_out.items()
-            if not is_listed and column not in as_tuple(source.exclude)
-        ]
+        left_out = self.reflect(name, source)[0].left_out
+        columns = [column for column in left_out if not is_listed and column not in as_tuple(source.exclude)]
+        return [f"{name}: {own} is left out, as {left_out[own]}. To read it, name it in `columns`." for own in columns]
 
     def is_log(self, source: settings.Source, key: tuple[str, ...]) -> bool:
         return key in self.in_use[_identity(source)].log_keys
@@ -240,10 +231,8 @@ def _identity(source: settings.Source) -> str:
 
 
 def _rename_remedy(old: str, new: str) -> str:
-    return (
-        "If the database has renamed it, keep the name that history knows: list the source's `columns`,"
-        f" with `{old}: {{header: {new}}}` among them."
-    )
+    how = f"list the source's `columns`, with `{old}: {{header: {new}}}` among them"
+    return f"If the database has renamed it, keep the name that history knows: {how}."
 
 
 def _lost_columns(earlier: Reflected, current: Reflected) -> dict[str, str]:

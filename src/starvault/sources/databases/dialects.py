@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,6 +15,9 @@ from starvault.model.types import Types
 from starvault.sources.databases.database import BATCH, BINARY, UNSIGNED, Database, column_of_type, decimal_type, sa
 from starvault.sources.databases.schema import DatabaseColumn
 
+TEXT, INTEGER, FLOAT, DATE, TIMESTAMP = map(DatabaseColumn, ("text", "integer", "float", "date", "timestamp"))
+INSTANT = DatabaseColumn("timestamp", is_instant=True)
+
 
 def connect(name: str, address: str, folder: Path) -> Database:
     """Begin a read. A SQLite file's path starts at `folder`. No message quotes the address."""
@@ -22,21 +26,14 @@ def connect(name: str, address: str, folder: Path) -> Database:
         if "@" in f"{url.host}{url.database if url.host else ''}":
             raise ValueError(name)
     except (sa.exc.ArgumentError, ValueError):
-        raise ModelError(
-            f"The connection `{name}` is not a SQLAlchemy URL, such as postgresql://user@host/database."
-            " In a password, write @ as %40."
-        ) from None
+        problem = f"The connection `{name}` is not a SQLAlchemy URL, such as postgresql://user@host/database."
+        raise ModelError(f"{problem} In a password, write @ as %40.") from None
     if url.get_backend_name() in ("postgres", "postgresql"):
         url = url.set(drivername="postgresql+psycopg")
     elif url.drivername in ("mysql", "mariadb"):
         url = url.set(drivername=f"{url.drivername}+pymysql")
-    kinds = {
-        "sqlite": SQLiteSource,
-        "postgresql": PostgresSource,
-        "mysql": MySQLSource,
-        "mariadb": MySQLSource,
-        "oracle": OracleSource,
-    }
+    kinds: dict[str, type[Database]] = {"sqlite": SQLiteSource, "postgresql": PostgresSource, "oracle": OracleSource}
+    kinds |= dict.fromkeys(("mysql", "mariadb"), MySQLSource)
     try:
         return kinds.get(url.get_backend_name(), Database)(name, url, folder)
     except (ImportError, sa.exc.NoSuchModuleError) as error:
@@ -50,10 +47,8 @@ class SQLiteSource(Database):
         path = (folder / (url.database or "").removeprefix("file:")).absolute()
         if not path.is_file():
             raise SourceError(f"The connection `{self.name}` cannot be reached: there is no {path}. Check its URL.")
-        address = f"{path.as_uri()}?mode=ro"
-        return sa.create_engine(
-            "sqlite://", creator=lambda: sqlite3.connect(address, uri=True, timeout=30), poolclass=sa.NullPool
-        )
+        open_file = partial(sqlite3.connect, f"{path.as_uri()}?mode=ro", uri=True, timeout=30)
+        return sa.create_engine("sqlite://", creator=lambda: open_file(), poolclass=sa.NullPool)
 
     def _begin(self) -> None:
         self.rows("BEGIN")
@@ -72,24 +67,17 @@ class SQLiteSource(Database):
             return known
         guessed = super().describe(relation)
         for name in (column["name"] for column in declared if isinstance(column["type"], sa.Numeric)):
-            if not self.rows(
-                f"SELECT 1 FROM (SELECT {self.quote(name)} AS c FROM {relation} LIMIT {BATCH}) WHERE c >= ''"
-            ):
+            sample = f"SELECT {self.quote(name)} AS c FROM {relation} LIMIT {BATCH}"
+            if not self.rows(f"SELECT 1 FROM ({sample}) WHERE c >= ''"):
                 guessed[name] = DatabaseColumn(decimal_type(None, None), is_guess=True)  # it holds no text
         return guessed | known
 
 
 # PostgreSQL, by type OID.
 NUMERIC = 1700
-POSTGRES_TYPES = dict.fromkeys((20, 21, 23), DatabaseColumn("integer")) | dict.fromkeys(
-    (700, 701), DatabaseColumn("float")
-)
+POSTGRES_TYPES = dict.fromkeys((20, 21, 23), INTEGER) | {700: FLOAT, 701: FLOAT}
 POSTGRES_TYPES |= {16: DatabaseColumn("boolean"), 17: BINARY, 790: DatabaseColumn("decimal(19,2)", needs_cast=True)}
-POSTGRES_TYPES |= {
-    1082: DatabaseColumn("date"),
-    1114: DatabaseColumn("timestamp"),
-    1184: DatabaseColumn("timestamp", is_instant=True),
-}
+POSTGRES_TYPES |= {1082: DATE, 1114: TIMESTAMP, 1184: INSTANT}
 
 LOCKED_TABLES = """
     SELECT relation FROM pg_locks
@@ -145,16 +133,12 @@ class PostgresSource(Database):
         self.rows(f"SET LOCAL row_security = {'on' if row_security else 'off'}")
         yield
         for (table,) in self.rows(REWRITTEN):
-            raise SourceError(
-                f"The connection `{self.name}` could not be read: {table} was truncated or rewritten meanwhile."
-                " Run again."
-            )
+            problem = f"{table} was truncated or rewritten meanwhile."
+            raise SourceError(f"The connection `{self.name}` could not be read: {problem} Run again.")
 
     def describe(self, relation: str) -> dict[str, DatabaseColumn]:
         return {
-            name: DatabaseColumn(decimal_type(precision, scale))
-            if code == NUMERIC
-            else POSTGRES_TYPES.get(code, DatabaseColumn("text"))
+            name: DatabaseColumn(decimal_type(precision, scale)) if code == NUMERIC else POSTGRES_TYPES.get(code, TEXT)
             for name, code, _, _, precision, scale, *_ in self._description(relation)
         }
 
@@ -205,16 +189,9 @@ class PostgresSource(Database):
 
 # MySQL, by the protocol's type codes.
 BIGINT, DECIMALS, TEXT_OR_BINARY = 8, (0, 246), (15, *range(249, 255))
-MYSQL_TYPES = dict.fromkeys((1, 2, 3, 8, 9), DatabaseColumn("integer")) | {
-    4: DatabaseColumn("float", is_single=True),
-    5: DatabaseColumn("float"),
-}
+MYSQL_TYPES = dict.fromkeys((1, 2, 3, 8, 9), INTEGER) | {4: DatabaseColumn("float", is_single=True), 5: FLOAT}
 MYSQL_TYPES |= dict.fromkeys((13, 16), DatabaseColumn("integer", needs_cast=True))
-MYSQL_TYPES |= {
-    7: DatabaseColumn("timestamp", is_instant=True),
-    10: DatabaseColumn("date"),
-    12: DatabaseColumn("timestamp"),
-}
+MYSQL_TYPES |= {7: INSTANT, 10: DATE, 12: TIMESTAMP}
 MYSQL_TYPES |= dict.fromkeys((242, 255), BINARY)  # vectors and spatial values
 
 # Whatever the server's defaults are, they must not drop, cut short or respell what is read.
@@ -252,20 +229,14 @@ class MySQLSource(Database):
         yield
         for _, code, message in self.rows("SHOW WARNINGS", limit=65535):
             if code in INCOMPLETE:
-                raise SourceError(
-                    f"The connection `{self.name}` gave an incomplete result: {message.rstrip('.')}."
-                    " Raise that limit on the server."
-                )
+                problem = f"The connection `{self.name}` gave an incomplete result: {message.rstrip('.')}."
+                raise SourceError(f"{problem} Raise that limit on the server.")
 
     def describe(self, relation: str) -> dict[str, DatabaseColumn]:
         """The description hides whether a string is binary and whether a BIGINT is unsigned, so both are probed."""
         columns, strings, bigints = {}, [], []
         for name, code, _, _, _, scale, *_ in self._description(relation):
-            columns[name] = (
-                DatabaseColumn(decimal_type(38, scale))
-                if code in DECIMALS
-                else MYSQL_TYPES.get(code, DatabaseColumn("text"))
-            )
+            columns[name] = DatabaseColumn(decimal_type(38, scale)) if code in DECIMALS else MYSQL_TYPES.get(code, TEXT)
             strings += [name] if code in TEXT_OR_BINARY else []
             bigints += [name] if code == BIGINT else []
         if strings:
@@ -309,7 +280,7 @@ class OracleSource(Database):
         columns = super().describe(relation)
         for name, (_, kind, *_) in zip(list(columns), self._description(relation), strict=True):
             if kind.name in ("DB_TYPE_TIMESTAMP_TZ", "DB_TYPE_TIMESTAMP_LTZ"):
-                columns[name] = DatabaseColumn("timestamp", is_instant=True)
+                columns[name] = INSTANT
         return columns
 
     def cell(self, value: str, column: DatabaseColumn) -> str:

@@ -126,9 +126,8 @@ class Extraction:
 
     def has_tenant(self, marks: Watermarks) -> bool:
         """Whether the table or history has a row of the tenant."""
-        in_history = (
-            f"SELECT 1 FROM {self.source.table} WHERE {of_tenant(self.engine, self.source, self.tenant)} LIMIT 1"
-        )
+        is_tenants = of_tenant(self.engine, self.source, self.tenant)
+        in_history = f"SELECT 1 FROM {self.source.table} WHERE {is_tenants} LIMIT 1"
         return bool(marks.get(self.source.name, self.tenant).row_count or self.engine.rows(in_history))
 
     def _digest_of_deliveries(self) -> str:
@@ -188,9 +187,8 @@ class Extraction:
             column = sql.quote(settings.tenant or "")
             other = f"SELECT {column} FROM {read.rows} WHERE {column} <> {sql.string(self.tenant)} LIMIT 1"
             for (spelling,) in self.local.rows(other):
-                raise RefusedFile(
-                    source.name, f"the database spells the tenant `{spelling}`. Give --tenant exactly so."
-                )
+                problem = f"the database spells the tenant `{spelling}`."
+                raise RefusedFile(source.name, f"{problem} Give --tenant exactly so.")
         # A primary key may repeat too: an ORM class can claim one, and PostgreSQL's spares inheriting tables.
         repeated = f"SELECT 1 FROM {read.rows} GROUP BY _key_hash HAVING count(*) > 1 LIMIT 1"
         if not source.key or (table.has_exact_key and not self.local.rows(repeated)):
@@ -204,20 +202,17 @@ class Extraction:
             self._refuse_shared_keys(duplicates)
         order = [*version_order(source), sql.names(time)] if source.mode == "changes" and not table.is_unique else []
         if key := self._first_key(duplicates, "_row_hash", order):
-            raise RefusedFile(
-                source.name,
-                f"the key {key} has rows that differ, and nothing orders them."
-                " Widen the `key`, or use `mode: changes` with a `version` that tells them apart.",
-            )
+            problem = f"the key {key} has rows that differ, and nothing orders them."
+            remedy = "Widen the `key`, or use `mode: changes` with a `version` that tells them apart."
+            raise RefusedFile(source.name, f"{problem} {remedy}")
         if self._first_key(duplicates, "_row_hash"):
             self.connections.note_log(settings, table.key)
 
     def _duplicate_keys(self, rows: str, others: Columns) -> str:
         """The rows whose typed key stands more than once. Refuses keys that differ until they are typed."""
         key, columns = self.source.key, tuple(dict.fromkeys((*self.source.key, *others)))
-        raw = temp_table(
-            self.local, f"SELECT {sql.names(columns)}, _row_hash, row_number() OVER () AS _row FROM {rows}"
-        )
+        numbered = f"SELECT {sql.names(columns)}, _row_hash, row_number() OVER () AS _row FROM {rows}"
+        raw = temp_table(self.local, numbered)
         typed = typed_rows(self.local, raw, self._options, columns)
         repeated = f"(SELECT {sql.names(key)} FROM {typed} GROUP BY ALL HAVING count(*) > 1)"
         select = f"""
@@ -228,11 +223,9 @@ class Extraction:
             SELECT min(_raw_key), max(_raw_key) FROM {duplicates}
             GROUP BY {sql.names(key)} HAVING count(DISTINCT _raw_key) > 1 ORDER BY ALL LIMIT 1"""):
             first, second = (self._describe([f"`{part or ''}`" for part in raw_key]) for raw_key in raw_keys)
-            raise RefusedFile(
-                self.source.name,
-                f"the keys {first} and {second} are equal once they are trimmed and typed."
-                " Correct one of them, give the `key` a type that tells them apart, or leave one out with `query`.",
-            )
+            problem = f"the keys {first} and {second} are equal once they are trimmed and typed."
+            remedy = "Correct one of them, give the `key` a type that tells them apart, or leave one out with `query`."
+            raise RefusedFile(self.source.name, f"{problem} {remedy}")
         return duplicates
 
     def _refuse_shared_keys(self, duplicates: str) -> None:
@@ -282,47 +275,38 @@ class Extraction:
 
     def _deliver_states(self, comparison: StateComparison) -> None:
         if self._is_log and (removed := comparison.count_removed_states()):
-            self._warn(
-                f"{removed:,} dated rows have left the database, and history keeps their states."
-                " To correct a state, update its row and leave its date. If old rows get purged, set `purged: true`."
-            )
+            remedy = "To correct a state, update its row and leave its date. If old rows get purged, set `purged: true`"
+            self._warn(f"{removed:,} dated rows have left the database, and history keeps their states. {remedy}.")
         gone = self._deleted_keys(comparison)
         if gone or comparison.count(comparison.delivered):
-            self._deliver_rows(
-                (comparison.select_dump if self._mode == "snapshot" else comparison.select_changes)(gone)
-            )
+            select = comparison.select_dump if self._mode == "snapshot" else comparison.select_changes
+            self._deliver_rows(select(gone))
 
     def _deleted_keys(self, comparison: Comparison) -> str | None:
         source, purged = self.source, self.source.settings.purged
         if purged or not (count := comparison.count_gone()):
             return None
+        gone = f"{count:,} keys are gone from the database"
         if purged is None and self._is_log:
-            self.context.report.notes.append(
-                f"{source.name}: {count:,} keys are gone from the database. It is a log, so they count as purged."
-                " To delete them, set `purged: false`."
-            )
+            note = f"{gone}. It is a log, so they count as purged. To delete them, set `purged: false`."
+            self.context.report.notes.append(f"{source.name}: {note}")
         elif purged is None and self._may_be_log:
-            self._warn(
-                f"{count:,} keys are gone from the database, and count as"
-                f" {'purged, so they stay' if self._is_purged else 'deleted'}. Nothing says whether a key has only"
-                " one row. Set `purged: true` if this is a log that gets purged, and else `purged: false`."
-            )
+            outcome = "purged, so they stay" if self._is_purged else "deleted"
+            remedy = "Set `purged: true` if this is a log that gets purged, and else `purged: false`."
+            self._warn(f"{gone}, and count as {outcome}. Nothing says whether a key has only one row. {remedy}")
         if self._is_purged:
             return None
         before, is_empty = comparison.count(comparison.current_keys), not comparison.read.total[0]
         if not self.context.allow_deletes and source.is_mass_deletion(before, count, is_empty=is_empty):
-            raise RefusedFile(
-                source.name,
-                f"{count:,} of its {before:,} keys are gone from the database, more than `max_deletes`"
-                f" ({source.settings.max_deletes:g}) allows. If they were meant to go, load with --allow-deletes.",
-            )
+            problem = f"{count:,} of its {before:,} keys are gone from the database"
+            limit = f"more than `max_deletes` ({source.settings.max_deletes:g}) allows"
+            remedy = "If they were meant to go, load with --allow-deletes."
+            raise RefusedFile(source.name, f"{problem}, {limit}. {remedy}")
         if self.tenant is not None:
             gone_everywhere = comparison.absent_from(self._all_tenants.read(only=source.key))
             if moved := count - comparison.count(gone_everywhere):
-                self._warn(
-                    f"{moved:,} keys have moved to another tenant, and count as deleted until its next load."
-                    " To record such a move as one change, load without --tenant."
-                )
+                problem = f"{moved:,} keys have moved to another tenant, and count as deleted until its next load."
+                self._warn(f"{problem} To record such a move as one change, load without --tenant.")
         return comparison.gone
 
     # `append`
@@ -333,10 +317,8 @@ class Extraction:
         if comparison.count(comparison.delivered):
             self._deliver_rows(comparison.select_changes())
         if not key and unexplained > 0:
-            self._warn(
-                f"{unexplained:,} new rows equal events that were purged, and are not loaded."
-                " Declare a `key`, or read a column that tells events apart."
-            )
+            problem = f"{unexplained:,} new rows equal events that were purged, and are not loaded."
+            self._warn(f"{problem} Declare a `key`, or read a column that tells events apart.")
         if not key and self._is_purged:
             return 0
         if comparison.read.touched and (changed_before or (unexplained > 0 if key else unexplained < 0)):

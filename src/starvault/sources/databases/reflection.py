@@ -10,12 +10,7 @@ from starvault.errors import ModelError
 from starvault.model import settings
 from starvault.model.document import YamlPath
 from starvault.model.functions import Modules
-from starvault.sources.databases.database import (
-    Database,
-    column_of_type,
-    sa,
-    stored_name,
-)
+from starvault.sources.databases.database import Database, column_of_type, sa, stored_name
 from starvault.sources.databases.dialects import connect
 from starvault.sources.databases.schema import DatabaseColumn, ForeignKey, Reflected, looks_secret, subquery
 
@@ -76,11 +71,8 @@ def _unique(inspector: sa.Inspector, table: str, schema: str | None) -> tuple[tu
         indexes = inspector.get_indexes(table, schema, include_auto_indexes=True)
     except NotImplementedError:
         return ()
-    return tuple(
-        tuple("".join(name or "") for name in index["column_names"])
-        for index in indexes
-        if index["unique"] and not any(option.endswith("_where") for option in index.get("dialect_options", {}))
-    )
+    whole = (index for index in indexes if not any(key.endswith("_where") for key in index.get("dialect_options", {})))
+    return tuple(tuple("".join(name or "") for name in index["column_names"]) for index in whole if index["unique"])
 
 
 def _typed(database: Database, declared: dict[str, Any], relation: str) -> dict[str, DatabaseColumn]:
@@ -120,16 +112,11 @@ def _mapped(database: Database, mapper: Any) -> tuple[Reflected, str]:
         cells = [getattr(mapper.class_, attribute.key).label(attribute.key) for attribute in mapper.column_attrs]
         named = type(database.dialect)(paramstyle="named")  # type: ignore[call-arg]  # or each % is doubled
         relation = f"({sa.select(*cells).compile(dialect=named, compile_kwargs={'literal_binds': True})}) q"
-        relationships = {
-            link.key: ForeignKey(
-                by=names(mapper, [own for own, _ in link.local_remote_pairs]),
-                table=_table_of(link.mapper),
-                to=names(link.mapper, [other for _, other in link.local_remote_pairs]),
-                one=not link.uselist,
-            )
-            for link in mapper.relationships
-            if _is_plain(link)
-        }
+        relationships = {}
+        for link in filter(_is_plain, mapper.relationships):
+            by = names(mapper, [own for own, _ in link.local_remote_pairs])
+            to = names(link.mapper, [other for _, other in link.local_remote_pairs])
+            relationships[link.key] = ForeignKey(by, _table_of(link.mapper), to, one=not link.uselist)
         columns = _typed(database, {str(cell.name): cell.type for cell in cells}, relation)
         for attribute in mapper.column_attrs:
             if looks_secret(getattr(attribute.columns[0], "name", None) or ""):
@@ -140,10 +127,9 @@ def _mapped(database: Database, mapper: Any) -> tuple[Reflected, str]:
 
 
 def _table_of(mapper: Any) -> str:
-    """A class that shares its parent's table has only some of its rows."""
-    return str(
-        mapper.class_.__name__ if mapper.single else getattr(mapper.local_table, "fullname", mapper.class_.__name__)
-    )
+    """The name of a class's table. One that shares its parent's table has only some rows, and goes by its own name."""
+    class_name = mapper.class_.__name__
+    return str(class_name if mapper.single else getattr(mapper.local_table, "fullname", class_name))
 
 
 def _is_plain(link: Any) -> bool:

@@ -185,10 +185,8 @@ class _Relationships:
 
         def rewritten(data: Any) -> Any:
             if isinstance(data, dict):
-                return {
-                    name: value if name in ("description", "python", "default") else rewritten(value)
-                    for name, value in data.items()
-                }
+                verbatim = ("description", "python", "default")
+                return {name: value if name in verbatim else rewritten(value) for name, value in data.items()}
             if isinstance(data, list):
                 return list(map(rewritten, data))
             return STRING_OR_PATH.sub(follow, data) if isinstance(data, str) else data

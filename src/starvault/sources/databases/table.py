@@ -64,12 +64,9 @@ class SourceTable:
     @property
     def has_exact_key(self) -> bool:
         """Whether keys that differ in the database must differ in history. SQLite's types are too loose for that."""
-        return bool(self._row_hash) and all(
-            types.is_exact_number(self._columns[name].type)
-            and self._columns[name].type == self._fields[name].type
-            and self._fields[name].default is None
-            for name in self.source.key
-        )
+        key = [(self._columns[name].type, self._fields[name]) for name in self.source.key]
+        is_exact = all(types.is_exact_number(kind) and kind == own.type and own.default is None for kind, own in key)
+        return bool(self._row_hash) and is_exact
 
     def hashes(self, columns: Iterable[str]) -> list[str]:
         """The SQL of a row's two hashes: the database's own if it can hash, and else the local DuckDB's."""
@@ -94,7 +91,7 @@ class SourceTable:
         if total == before:
             return None
         stored = f"SELECT {sql.names(HASHES)} FROM {FINGERPRINTS} f WHERE watermark_id = {mark.watermark_id}"
-        if not whole and (is_past := self._past(mark)):
+        if not whole and (is_past := self._past_watermark(mark)):
             rows = self.read(is_past)
             touched = f"(SELECT DISTINCT _key_hash FROM {rows})"
             is_touched = sql.among(["_key_hash"], "f", engine.take(touched, {"_key_hash": "integer"}))
@@ -151,7 +148,7 @@ class SourceTable:
         ((count, checksum),) = self.local.rows(f"SELECT count(*), sum(_row_hash) FROM {rows}")
         return count, Decimal(checksum or 0)
 
-    def _past(self, mark: Watermark) -> str | None:
+    def _past_watermark(self, mark: Watermark) -> str | None:
         """A condition that only rows past the watermark meet.
 
         No database orders text as versions are ordered, so rows with a later text are left to step 3.

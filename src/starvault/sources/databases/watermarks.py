@@ -17,14 +17,9 @@ from starvault.model.table import Table
 from starvault.model.types import coerce
 
 HASHES = {"_key_hash": "integer", "_row_hash": "integer"}
-WATERMARKS = Table(
-    "audit",
-    "watermarks",
-    {"watermark_id": "integer"}
-    | dict.fromkeys(("source", "tenant", "column_name", "value", "basis"), "text")
-    | {"row_count": "integer", "checksum": "decimal(38,0)"},
-    ("watermark_id",),
-)
+_COLUMNS = {"watermark_id": "integer"} | dict.fromkeys(("source", "tenant", "column_name", "value", "basis"), "text")
+_COLUMNS |= {"row_count": "integer", "checksum": "decimal(38,0)"}
+WATERMARKS = Table("audit", "watermarks", _COLUMNS, ("watermark_id",))
 FINGERPRINTS = Table("audit", "fingerprints", {"watermark_id": "integer"} | HASHES, indexes=(("_key_hash",),))
 
 

@@ -104,11 +104,8 @@ def _difference(types: Types, new: CsvTable, old: CsvTable, pairs: str) -> Stage
             coalesce(max(_row), 0)
         FROM {pairs}""")
     # A repeated line is matched twice, and a quoted line break gives the base more lines than rows.
-    if (
-        matched + gone != old_rows
-        or matched + added != rows
-        or max(added, gone) > MAX_CHANGED * max(rows, matched + gone)
-    ):
+    is_one_row_a_line = matched + gone == old_rows and matched + added == rows
+    if not is_one_row_a_line or max(added, gone) > MAX_CHANGED * max(rows, matched + gone):
         return None
     added_lines, _ = db.table(f"FROM {pairs} WHERE line IS NOT NULL AND _row IS NOT NULL ORDER BY _row")
     if db.rows(f"SELECT count(DISTINCT line) FROM {added_lines}") != [(added,)]:
@@ -122,16 +119,13 @@ def _difference(types: Types, new: CsvTable, old: CsvTable, pairs: str) -> Stage
         return None
     key = {column: types[column] for column in new.options.key}
     gone_keys, count = db.table(_parsed(old, key, f"{pairs} WHERE _row IS NULL"), keep=True)
-    if count != gone or totals.deliveries_with_labels(new, types, new.staged_rows(types, values)):
+    staged = Staged(new.staged_rows(types, values), {delivery_id: rows}, plain_rows={delivery_id: rows})
+    if count != gone or totals.deliveries_with_labels(new, types, staged.rows):
         return None
-    return Staged(
-        new.staged_rows(types, values),
-        counts={delivery_id: rows},
-        ignored={delivery_id: names} if (names := new.ignored()) else {},
-        gone=f"(SELECT {sql.aliased(old.in_types(key))} FROM {gone_keys})",
-        plain_rows={delivery_id: rows},
-        spellings={delivery_id: points} if (points := _decimal_points(types, new, old.file, values)) else {},
-    )
+    staged.ignored = {delivery_id: names} if (names := new.ignored()) else {}
+    staged.gone = f"(SELECT {sql.aliased(old.in_types(key))} FROM {gone_keys})"
+    staged.spellings = {delivery_id: points} if (points := _decimal_points(types, new, old.file, values)) else {}
+    return staged
 
 
 def _parsed(table: CsvTable, types: Types, lines: str) -> str:

@@ -234,10 +234,8 @@ class CsvTable(FileTable):
             return ""
         last, hints = self.header_hint
         exact = sql.all_of(f"c{at} = {sql.string(name)}" for at, name in enumerate(self.names))
-        near = sql.all_of(
-            is_among(f"lower(trim(c{at}, '{table.LABEL_PADDING}'))", self.labels.values())
-            for at in islice(self.labels, 3)
-        )
+        labels = (f"lower(trim(c{at}, '{table.LABEL_PADDING}'))" for at in islice(self.labels, 3))
+        near = sql.all_of(is_among(label, self.labels.values()) for label in labels)
         return f"""WHEN {is_among(f"lower(c{last})", sorted(hints))}
             THEN CASE WHEN {exact} THEN false WHEN {near} THEN error('header') ELSE true END"""
 

@@ -13,7 +13,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from msgspec import structs
 from msgspec.structs import replace
 
 from starvault import sql
@@ -99,11 +98,11 @@ def pinned(local: LocalDuckDB, file: File, keys: Keys) -> ReadOptions:
         for column, detections in reader.detections.items():
             for format, *_ in detections.values():
                 if format and format.setting:
-                    fields[column] = structs.replace(fields[column], **{reader.parsers[column].setting: format.setting})
+                    fields[column] = replace(fields[column], **{reader.parsers[column].setting: format.setting})
         blanked = _kept_cells(_reader(reader.first, file.reading.key), keys, ())
         bad = db.rows(f"SELECT _record, _row FROM ({reader.typed(reader.rows)}) WHERE _bad IS NOT NULL")
     bad_rows = {*file.reading.bad_rows, *(row for record, row in bad if record in blanked)}
-    return structs.replace(file.reading, fields=fields, bad_rows=tuple(sorted(bad_rows)))
+    return replace(file.reading, fields=fields, bad_rows=tuple(sorted(bad_rows)))
 
 
 def _open(db: StagingConnection, file: File) -> FileTable:
@@ -112,10 +111,8 @@ def _open(db: StagingConnection, file: File) -> FileTable:
         return open_table(db, file)
     except RefusedFile:
         key, fields = file.reading.key, file.reading.fields
-        lenient = {
-            name: field if name in key else structs.replace(field, optional=True) for name, field in fields.items()
-        }
-        return open_table(db, replace(file, reading=structs.replace(file.reading, fields=lenient)))
+        optional = {name: replace(field, optional=True) for name, field in fields.items() if name not in key}
+        return open_table(db, replace(file, reading=replace(file.reading, fields=fields | optional)))
 
 
 def _reader(table: FileTable, columns: Collection[str]) -> ValidatingReader:

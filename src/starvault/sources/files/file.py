@@ -21,9 +21,8 @@ CHUNK_BYTES = 2**20
 MAX_ROW_LENGTH = 16 * 2**20  # characters in a row of CSV or JSON Lines
 MAX_UNPACKED_BYTES = 2**28  # a gzip file may always unpack to this much
 MAX_UNPACKED_RATIO = 200  # and beyond that, to this many times its own size
-ROW_TOO_LONG = (
-    f"a row is longer than the limit of {MAX_ROW_LENGTH // 2**20} MiB. Look for a quote that is never closed."
-)
+_ROW_LIMIT = f"{MAX_ROW_LENGTH // 2**20} MiB"
+ROW_TOO_LONG = f"a row is longer than the limit of {_ROW_LIMIT}. Look for a quote that is never closed."
 
 
 class File(Struct, frozen=True):
@@ -83,11 +82,9 @@ def unpacked(path: Path, name: str, *, limited: bool = True) -> Iterator[bytes]:
             while chunk := stream.read(CHUNK_BYTES):
                 size += len(chunk)
                 if limited and size > MAX_UNPACKED_BYTES and size > MAX_UNPACKED_RATIO * raw.tell():
-                    raise RefusedFile(
-                        name,
-                        f"it unpacks to more than {MAX_UNPACKED_BYTES // 2**20} MiB, and to more than the limit of "
-                        f"{MAX_UNPACKED_RATIO} times its size. If it is sound, deliver it unpacked.",
-                    )
+                    limits = f"{MAX_UNPACKED_BYTES // 2**20} MiB, and to more than the limit of {MAX_UNPACKED_RATIO}"
+                    problem = f"it unpacks to more than {limits} times its size."
+                    raise RefusedFile(name, f"{problem} If it is sound, deliver it unpacked.")
                 yield chunk
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise RefusedFile(name, f"it is not a whole gzip file ({error}). Deliver it again.") from None
@@ -116,10 +113,8 @@ def read_lines(file: File, path: Path, errors: str = "strict") -> Generator[str,
     except UnicodeDecodeError:
         with closing(read_lines(file, path, "replace")) as replaced:
             first = next((number for number, line in enumerate(replaced, 1) if "\ufffd" in line), None)
-        raise file.refused(
-            f"the text is not {file.reading.encoding}. Set the source's `encoding`, for example to cp1252 or utf-16.",
-            first,
-        ) from None
+        problem = f"the text is not {file.reading.encoding}."
+        raise file.refused(f"{problem} Set the source's `encoding`, for example to cp1252 or utf-16.", first) from None
 
 
 def refuse_mislabelled_utf8(file: File, path: Path) -> None:
@@ -136,10 +131,8 @@ def refuse_mislabelled_utf8(file: File, path: Path) -> None:
         return
     by_chance = 8 if len("é".encode().decode(name, "replace")) == 1 else 0  # a few Chinese characters may be valid
     if extra_bytes > by_chance:
-        raise file.refused(
-            f"the text is UTF-8, but the source's `encoding` is {file.reading.encoding}. "
-            "Remove that setting, or save the file in that encoding."
-        )
+        problem = f"the text is UTF-8, but the source's `encoding` is {file.reading.encoding}."
+        raise file.refused(f"{problem} Remove that setting, or save the file in that encoding.")
 
 
 def line_end(line: str) -> str:

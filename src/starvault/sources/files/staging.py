@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-from msgspec import structs
 from msgspec.structs import replace
 
 from starvault import sql
@@ -58,19 +57,18 @@ def refuse_other_spelling(local: LocalDuckDB, file: File, earlier: Mapping[str, 
                 continue
             if setting not in [format.setting for format in parser.formats()]:  # the column has been retyped
                 continue
-            fields = file.reading.fields | {column: structs.replace(parser.field, **{parser.setting: setting})}
-            as_before = open_table(db, replace(file, reading=structs.replace(file.reading, fields=fields)))
+            fields = file.reading.fields | {column: replace(parser.field, **{parser.setting: setting})}
+            as_before = open_table(db, replace(file, reading=replace(file.reading, fields=fields)))
             now, old = (ValidatingReader([version], {column: parser.kind}) for version in (table, as_before))
             for record, text in db.rows(f"""
                 SELECT _record, {table.cell(column)} FROM {now.records}
                 JOIN ({now.typed(now.rows)}) now USING (_record) JOIN ({old.typed(old.rows)}) old USING (_record)
                 WHERE now._bad IS NULL AND now.v0 <> old.v0 ORDER BY _record LIMIT 1"""):
-                raise file.refused(
-                    f"{column} {quoted(table.as_written(text))} can be read two ways: with the `{parser.setting}` "
-                    f'"{setting}" of another delivery, or as this file\'s other values are written. '
-                    f"Correct the file, or set the column's `{parser.setting}`.",
-                    table.line(record),
-                )
+                problem = f"{column} {quoted(table.as_written(text))} can be read two ways"
+                one_way = f'with the `{parser.setting}` "{setting}" of another delivery'
+                ways = f"{one_way}, or as this file's other values are written"
+                remedy = f"Correct the file, or set the column's `{parser.setting}`."
+                raise file.refused(f"{problem}: {ways}. {remedy}", table.line(record))
 
 
 def line_of(local: LocalDuckDB, file: File, row: int) -> int:
@@ -122,8 +120,11 @@ def _stage_with_checks(tables: Sequence[FileTable], types: Types) -> Staged:
 def _stage_batch(tables: Sequence[FileTable], types: Types) -> Staged:
     first, options = tables[0], tables[0].options
     if not options.skips_rows and not options.bad_rows and (scan := first.scan(tables)):
-        with suppress(ReadError):
-            return _fast_pass(tables, types, scan)
+        with suppress(ReadError):  # the fast pass
+            ids = [table.file.delivery_id for table in tables]
+            values, sizes = first.db.numbered(plain_values(first, types, scan), ids, "_row", keep=True)
+            counts, points = dict(zip(ids, sizes, strict=True)), points_in(first, types, values)
+            return Staged(first.staged_rows(types, values), counts, plain_rows=counts, spellings=points)
     try:
         reader = ValidatingReader(tables, types)
         staged = reader.stage()
@@ -133,13 +134,6 @@ def _stage_batch(tables: Sequence[FileTable], types: Types) -> Staged:
         raise first.file.refused(f"it cannot be read with the source's settings: {error}") from None
     first.db.drop_temporary()
     return staged
-
-
-def _fast_pass(tables: Sequence[FileTable], types: Types, scan: str) -> Staged:
-    first, ids = tables[0], [table.file.delivery_id for table in tables]
-    values, sizes = first.db.numbered(plain_values(first, types, scan), ids, "_row", keep=True)
-    counts, points = dict(zip(ids, sizes, strict=True)), points_in(first, types, values)
-    return Staged(first.staged_rows(types, values), counts, plain_rows=counts, spellings=points)
 
 
 def plain_values(table: FileTable, types: Types, scan: str) -> str:

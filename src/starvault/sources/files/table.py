@@ -191,9 +191,8 @@ class FileTable(ABC):
         if sorted(again) != sorted(self.labels.values()):
             return False
         if again != list(self.labels.values()):
-            raise self.file.refused(
-                "the header comes again, in another order. Deliver the two tables as two files.", line
-            )
+            problem = "the header comes again, in another order."
+            raise self.file.refused(f"{problem} Deliver the two tables as two files.", line)
         return True
 
     # SQL over the cells

@@ -68,12 +68,9 @@ def deliveries_with_labels(table: FileTable, types: Types, rows: str) -> set[int
 
 def refuse_totals(table: FileTable, types: Types) -> None:
     for record, column in find_totals(table, types)[:1]:
-        raise UndeclaredTotal(
-            table.file.name,
-            f"the row is a total: its {column} is the sum of other rows. Set the source's `skip_when` or "
-            '`trailer` to leave it out, or `skip_when: "false"` to load it.',
-            table.line(record),
-        ) from None
+        problem = f"the row is a total: its {column} is the sum of other rows."
+        remedy = 'Set the source\'s `skip_when` or `trailer` to leave it out, or `skip_when: "false"` to load it.'
+        raise UndeclaredTotal(table.file.name, f"{problem} {remedy}", table.line(record)) from None
 
 
 def find_totals(table: FileTable, types: Types) -> list[tuple[int, str]]:

@@ -64,7 +64,11 @@ class ValidatingReader:
         self.names = self.first.value_names(types)
         self.parsers = {column: self.first.parser(column) for column in self.names}
         self.records = self._records(sorted({*self.first.positions.values(), *extra}))
-        self.rows = self._data_rows()
+        self.rows = f"(SELECT *, _record AS _row FROM {self.records})"  # the data rows: not skipped, nor the trailer
+        if self.options.skips_rows:
+            self.rows, _ = self.db.table(f"""
+                SELECT *, row_number() OVER (PARTITION BY _delivery_id ORDER BY _record) AS _row
+                FROM {self.records} WHERE {self.first.is_data()}""")
 
     def _records(self, positions: list[int]) -> str:
         """A table of `_delivery_id`, `_record`, `_fault` (what is wrong with a row as a whole) and some cells."""
@@ -86,14 +90,6 @@ class ValidatingReader:
             SELECT CAST(cells[1] AS BIGINT) AS _delivery_id, CAST(cells[2] AS BIGINT) AS _record,
                 {sql.listed("cells[3] AS _fault", cells)}
             FROM {self.db.from_python(rows())}""")[0]
-
-    def _data_rows(self) -> str:
-        """The records that are neither skipped nor the trailer, with their `_row`."""
-        if not self.options.skips_rows:
-            return f"(SELECT *, _record AS _row FROM {self.records})"
-        return self.db.table(f"""
-            SELECT *, row_number() OVER (PARTITION BY _delivery_id ORDER BY _record) AS _row
-            FROM {self.records} WHERE {self.first.is_data()}""")[0]
 
     def stage(self) -> Staged:
         """The good rows and the rejects. A file with more bad rows than `max_rejects` is refused."""
@@ -177,11 +173,8 @@ class ValidatingReader:
 
     def _key_was_erased(self) -> str:
         """The condition that an erasure blanked a column which has since become part of the key."""
-        erased = sql.any_of(
-            f"(_delivery_id = {delivery_id} AND _row IN {list(rows)})"
-            for delivery_id, table in self.tables.items()
-            if (rows := table.options.erased_rows)
-        )
+        rows = {delivery_id: list(table.options.erased_rows) for delivery_id, table in self.tables.items()}
+        erased = sql.any_of(f"(_delivery_id = {number} AND _row IN {rows[number]})" for number in rows if rows[number])
         parts = (name for column, name in self.names.items() if column in self.options.key)
         return f"({erased} AND _bad <> {_WHOLE_ROW} AND {sql.any_of(f'{name} IS NULL' for name in parts)})"
 
@@ -218,10 +211,8 @@ class ValidatingReader:
         if not key or not set(key) <= set(self.names):
             return {}
         texts = {f"t{at}": self.parsers[column].text(f"cells[{at + 4}]") for at, column in enumerate(key)}
-        values = (
-            f"CAST({self._value_or_default(column, text)} AS {in_duckdb(self.types[column])})"
-            for column, text in zip(key, texts, strict=True)
-        )
+        kinds = {column: in_duckdb(self.types[column]) for column in key}
+        values = (f"CAST({self._value_or_default(c, text)} AS {kinds[c]})" for c, text in zip(key, texts, strict=True))
         shifted: dict[int, list[ShiftedKey]] = {}
         for (record, is_from_end, positions), *parts in self.db.rows(f"""
             SELECT cells[1:3], {sql.listed(values)}
@@ -319,10 +310,9 @@ def _refuse_ambiguous(table: FileTable, column: str, detection: Detection) -> No
         raise _too_many_rejects(file, Reject(file.delivery_id, table.line(record), column, text, reason, None), 1)
     doubts = []
     if rival and disputed:
-        doubts.append(
-            f"{column} {quoted(disputed.text)} can be read two ways: like {format.example}, "
-            f'or like {rival.example}. Set its `{parser.setting}` to "{format.setting}" or "{rival.setting}".'
-        )
+        ways = f"like {format.example}, or like {rival.example}"
+        remedy = f'Set its `{parser.setting}` to "{format.setting}" or "{rival.setting}".'
+        doubts.append(f"{column} {quoted(disputed.text)} can be read two ways: {ways}. {remedy}")
     if lacks_century:
         doubts.append(f"{column} has two-digit years. Set its `years_from` to the first year they can mean, like 1930.")
     raise file.refused(" ".join(doubts), table.line(disputed.record) if disputed else None)

@@ -116,9 +116,8 @@ class ColumnParser:
         # The declared format covers the clock time too.
         offset = "0" if re.search("%[zZ]|Z$", self.declared) else _NO_OFFSET
         time = _exact_time(_strptime(text, [self.declared], self.field.years_from), offset, self.kind, self._zone)
-        return (
-            f"coalesce({time}, {_day_with_clock(text, _iso_day, self.kind, self._zone)})" if self.typed_dates else time
-        )
+        iso = _day_with_clock(text, _iso_day, self.kind, self._zone)
+        return f"coalesce({time}, {iso})" if self.typed_dates else time
 
 
 def is_number(kind: str) -> bool:
@@ -151,12 +150,10 @@ _MAY_BE_THOUSANDS = r"[^\d.]*[1-9]\d{0,2}\.\d{3}[^\d.,]*"  # as 1.234
 
 def number_formats(decimal: str | None, point_is_decimal: bool) -> list[ValueFormat]:
     """The formats with a decimal point and with a decimal comma, or the one that `decimal` names."""
-
-    def read(mark: str) -> Callable[[str], str]:
-        return partial(_read_number, mark=mark, point_is_decimal=point_is_decimal and not decimal)
-
-    point = ValueFormat("1,234.50", read("."), ".", to_plain=str)
-    comma = ValueFormat("1.234,50", read(","), ",", to_plain=lambda t: f"replace(replace({t}, '.', '?'), ',', '.')")
+    read = partial(_read_number, point_is_decimal=point_is_decimal and not decimal)
+    comma_to_point = "replace(replace({}, '.', '?'), ',', '.')".format
+    point = ValueFormat("1,234.50", partial(read, mark="."), ".", to_plain=str)
+    comma = ValueFormat("1.234,50", partial(read, mark=","), ",", to_plain=comma_to_point)
     return [format for format in (point, comma) if decimal in (None, format.setting)]
 
 
@@ -210,11 +207,8 @@ def _without_exponent(number: str) -> str:
     parts = rf"regexp_extract({number}, '(-?)(\d*)\.?(\d*)[eE](.*)', ['sign', 'whole', 'part', 'power'])"
     zeros = "repeat('0', abs(CAST(e.power AS INTEGER)))"
     point = "length(e.whole) + CAST(e.power AS INTEGER) + abs(CAST(e.power AS INTEGER))"
-    moved = let(
-        "padded",
-        f"{zeros} || e.whole || e.part || {zeros}",
-        f"e.sign || '0' || ltrim(left(padded, {point}), '0') || '.' || substr(padded, {point} + 1)",
-    )
+    with_point = f"e.sign || '0' || ltrim(left(padded, {point}), '0') || '.' || substr(padded, {point} + 1)"
+    moved = let("padded", f"{zeros} || e.whole || e.part || {zeros}", with_point)
     return f"CASE WHEN contains(lower({number}), 'e') THEN {let('e', parts, moved)} ELSE {number} END"
 
 
@@ -259,9 +253,8 @@ def _day_formats(format: str | None, years_from: int | None, typed_dates: bool) 
     def numeric(format: str) -> ValueFormat:
         example = "2026-1-31" if format in _ISO else _EXAMPLE.strftime(format)
         read = partial(_numeric_day, format=format, years_from=years_from)
-        return ValueFormat(
-            example, read, None if format.startswith("%Y") else format, "%y" in format, _to_plain(format)
-        )
+        setting = None if format.startswith("%Y") else format
+        return ValueFormat(example, read, setting, "%y" in format, _to_plain(format))
 
     return [
         ValueFormat("2026-01-31", _iso_day, to_plain=str),

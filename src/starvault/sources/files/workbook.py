@@ -48,7 +48,7 @@ class WorkbookTable(FileTable):
     def __init__(self, db: StagingConnection, file: File, path: Path) -> None:
         super().__init__(db, file, path)
         self._package = _Package(db, file, path)
-        self._own = self._choose(self._eligible())  # the sheet that holds the table
+        self._own = self._table_sheet(self._candidate_sheets())  # the sheet that holds the table
         self.sheet, self._cells = self._own.name, self._package.load(self._own)
         header = self._header()
         self._header_line = header.line
@@ -57,7 +57,7 @@ class WorkbookTable(FileTable):
         else:
             self.names, self.positions = header.names, {name: at for at, name in enumerate(header.names) if name}
 
-    def _eligible(self) -> list[_Sheet]:
+    def _candidate_sheets(self) -> list[_Sheet]:
         """The sheet that the source's `sheet` names, or else the visible ones."""
         wanted, sheets = self.options.sheet, self._package.sheets
         if wanted is None:
@@ -69,7 +69,7 @@ class WorkbookTable(FileTable):
             raise self.file.refused(f"it has no `sheet` {wanted!r}; it has {', '.join(repr(s.name) for s in sheets)}.")
         return [sheet for sheet in named[:1] if sheet.part]
 
-    def _choose(self, sheets: list[_Sheet]) -> _Sheet:
+    def _table_sheet(self, sheets: list[_Sheet]) -> _Sheet:
         """The one sheet that holds the columns; or, if none are declared, the largest."""
         if not sheets:
             raise table.empty_file(self.file)
@@ -78,7 +78,7 @@ class WorkbookTable(FileTable):
         if not self.options.fields:
             return max(sheets, key=lambda sheet: len(re.findall(rb"</(?:\w+:)?c>", self._package.xml(sheet))))
         tried, fitting = [], []
-        tops = self._package.load_as(sheets, lambda sheet: _packed_top(self._package.xml(sheet)))
+        tops = self._package.load_as(sheets, lambda sheet: _first_rows(self._package.xml(sheet)))
         for top, sheet in zip(tops, sheets, strict=True):
             tried += (head := _head(top))
             if self.options.header:
@@ -325,10 +325,8 @@ class _Package:
 
     def load(self, sheet: _Sheet) -> CalamineSheet:
         if _is_too_large(xml := self.xml(sheet)):
-            raise self._file.refused(
-                f"the sheet {sheet.name!r} spans more cells than the limit of {MAX_SHEET_CELLS:,}. "
-                "Clear stray cells far from the table, or save it as CSV."
-            )
+            problem = f"the sheet {sheet.name!r} spans more cells than the limit of {MAX_SHEET_CELLS:,}."
+            raise self._file.refused(f"{problem} Clear stray cells far from the table, or save it as CSV.")
         if b"<f" in xml or b":f" in xml:
             xml = _FORMULA.sub(self._uncomputed_as_text, xml)
         (loaded,) = self.load_as([sheet], lambda _: xml, merges=b"mergeCell" in xml)
@@ -414,8 +412,8 @@ def _is_too_large(xml: bytes) -> bool:
     return rows * columns > MAX_SHEET_CELLS
 
 
-def _packed_top(xml: bytes) -> bytes:
-    """A sheet's first rows, with their cells moved to the left, so that one far away costs nothing."""
+def _first_rows(xml: bytes) -> bytes:
+    """The XML of a sheet's first rows, with cells moved to the left, so that a distant cell needs no memory."""
     for count, row in enumerate(_ROW.finditer(xml), 1):
         if int(row[1] or count) > table.MAX_TITLE_LINES:
             xml = xml[: row.start()] + xml[xml.rindex(b"</", 0, xml.rindex(b"sheetData>")) :]
