@@ -63,3 +63,8 @@ def test_names_and_literals_of_any_form_are_kept(local):
     assert local.rows('SELECT escaped, joined, dollars FROM mart."fact_order line-2"') == ["Joe's  bar a  b it's  (so"]
     assert_sql_gives_stored_rows(local.warehouse.model_file, local.address)
     assert local.warehouse.sql("dim_customer") == local.warehouse.sql("dim_customer")
+
+
+def test_before_the_first_load_it_is_shown_on_any_engine(folder):
+    assert "with_real_keys AS (" in folder.warehouse.sql("fact_sale")
+    assert folder.warehouse.status().runs == []

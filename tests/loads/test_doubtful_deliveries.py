@@ -83,10 +83,11 @@ def test_part_9_comes_before_part_10(folder):
     assert folder.rows(TOTAL) == ["10"]
 
 
-def test_a_packed_file_corrects_the_plain_one(local):
+@pytest.mark.parametrize("suffix", ["gz", "GZ"])
+def test_a_packed_file_corrects_the_plain_one(local, suffix):
     model(local, EVENTS)
     local.load({"s_2026-01-05.csv": rows("1,10", "2,20")})
-    local.load({"s_2026-01-05.csv.gz": gzip.compress(rows("1,10", "2,21").encode())}, replace=True)
+    local.load({f"s_2026-01-05.csv.{suffix}": gzip.compress(rows("1,10", "2,21").encode())}, replace=True)
     assert local.rows(TOTAL) == ["31"]
 
 

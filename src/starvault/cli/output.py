@@ -41,7 +41,8 @@ def printable(text: str) -> str:
 def as_json(value: object) -> str:
     import msgspec
 
-    return msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode(value).decode()
+    text = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode(value).decode()
+    return CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def cell(value: object) -> str:

@@ -51,7 +51,9 @@ def finish(session: Session) -> None:
         return
     outcome = Report(command="erase", run_id=0, started_at=checks.now())
     try:
-        _erase(Session(session.project, session.engine, outcome, session.progress, ()), dict.fromkeys(pending))
+        again = Session(session.project, session.engine, outcome, session.progress, ())
+        # A warehouse that was restored from nothing never held the old values.
+        _erase(again, dict.fromkeys(pending), purge=session.state.exists)
     except (StarvaultError, OSError) as error:
         outcome.warnings.append(f"Erased values of {', '.join(pending)} may be left: {error}")
     session.report.warnings += [warning for warning in outcome.warnings if warning not in session.report.warnings]
@@ -66,7 +68,7 @@ def _pending(session: Session, state: State) -> list[str]:
     ]
 
 
-def _erase(session: Session, new_keys: Mapping[str, Row | None]) -> None:
+def _erase(session: Session, new_keys: Mapping[str, Row | None], *, purge: bool = True) -> None:
     """A source without a new key has all of its keys erased again. The run counts as failed until its last step."""
     engine, outcome, sources = session.engine, session.report, session.sources
     kept = {name: names for name, names in erasures.kept_columns(session.state).items() if name in session.erased}
@@ -96,7 +98,8 @@ def _erase(session: Session, new_keys: Mapping[str, Row | None]) -> None:
         if files.publish():
             kept[name] = list(impersonal_columns(sources[name]))
     try:
-        _purge(session)
+        if purge:
+            _purge(session)
     except (EngineError, OSError) as error:
         raise EngineError(f"{error}\n{UNFINISHED}") from None
     outcome.status = "ok"

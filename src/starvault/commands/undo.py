@@ -3,7 +3,7 @@
 from pathlib import PurePath
 
 from starvault.audit import deliveries
-from starvault.audit.deliveries import Delivery
+from starvault.audit.deliveries import Delivery, without_gz
 from starvault.audit.report import FileOutcome
 from starvault.commands.revisions import revise_history
 from starvault.commands.session import Session
@@ -62,9 +62,9 @@ def _bring_back(correction: Delivery, files: list[Delivery]) -> list[Delivery]:
     in_force = {other.file_name: other for other in same_time if not other.is_withdrawn}
     replaced = [other for other in files if other.status == "replaced" and other.replaced_by == correction.delivery_id]
     same_run = [file for file in same_time if file.run_id == correction.run_id]
-    together = {file.delivery_id: file.file_name.removesuffix(".gz") for file in same_run}
+    together = {file.delivery_id: without_gz(file.file_name) for file in same_run}
     is_second_version = any(
-        old.file_name.removesuffix(".gz") != together[old.replaced_by] for old in files if old.replaced_by in together
+        without_gz(old.file_name) != together[old.replaced_by] for old in files if old.replaced_by in together
     )
     sibling = next((other for other in in_force.values() if other.run_id == correction.run_id), None)
     for old in replaced:

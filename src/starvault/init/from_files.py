@@ -81,7 +81,7 @@ def _checksum_and_ending(file: InputFile) -> tuple[str, bool | None]:
     for last in unpacked(file.path, file.name):
         digest.update(last)
     is_delimited = not re.search(r"(?i)\.(parquet|pq|xls.|jsonl?|ndjson)(\.gz)?$", file.name)
-    return digest.hexdigest(), last.rstrip(b"\0").endswith((b"\n", b"\r")) if is_delimited else None
+    return digest.hexdigest(), last.rstrip(b"\0\x1a").endswith((b"\n", b"\r")) if is_delimited else None
 
 
 class _SourceRows:

@@ -20,7 +20,7 @@ import msgspec
 from msgspec.structs import replace
 
 from starvault import sql
-from starvault.audit.deliveries import Delivery, encoded
+from starvault.audit.deliveries import Delivery, encoded, without_gz
 from starvault.audit.report import FileOutcome
 from starvault.engines.local import LocalDuckDB
 from starvault.errors import RefusedFile
@@ -314,9 +314,9 @@ class DeliveryClassifier:
 
     def _with_same_identity(self, file: Landed, before: dict[str, Delivery]) -> Delivery | None:
         """The loaded file with this one's identity. It may have been packed otherwise, or dated by a wrong format."""
-        plain, latest = file.name.removesuffix(".gz"), self._latest.get(file.name)
+        plain, latest = without_gz(file.name), self._latest.get(file.name)
         misdated = latest if latest and self._is_misdated(latest) else None
-        return before.get(file.name) or before.get(plain) or before.get(f"{plain}.gz") or misdated
+        return next(filter(None, map(before.get, (file.name, plain, f"{plain}.gz", f"{plain}.GZ"))), misdated)
 
     def _same_delivery(self, file: Landed, earlier: Delivery | None) -> Delivery | None:
         """The delivery that a file merely sends again."""

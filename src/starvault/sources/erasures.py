@@ -477,7 +477,8 @@ class Blanker:
         if not table:
             return set()
         known = known_keys(engine, source, cells - keys, delivery)
-        if personal := [(*key, delivery.as_of) for key in sorted(cells - keys - known)]:
+        of_others = {key for reject in rejects if keys.isdisjoint(reject.possible_keys) for key in reject.possible_keys}
+        if personal := [(*key, delivery.as_of) for key in sorted(cells - keys - known - of_others)]:
             engine.delete(table, engine.values(personal, table.columns), table.key)
         return known
 

@@ -165,7 +165,7 @@ class Dates(Calendar):
         days = run.keep("needed_days", f"SELECT * FROM {keys.rows_in(self._days(run), ('date',))} d")
         units = {"year": "year", "quarter": "quarter", "month": "month", "day": "day", "weekday": "isodow"}
         units |= {"iso_year": "isoyear", "iso_week": "week"}
-        parts = {name: engine.date_part(unit, 'd."date"') for name, unit in units.items()}
+        parts = {name: engine.cast(engine.date_part(unit, 'd."date"'), "integer") for name, unit in units.items()}
         holidays = f'LEFT JOIN {self._holidays(run, days)} h ON h."date" = d."date"' if self.declared.holidays else ""
         select = sql.listed('d."date"', sql.aliased(parts), "h.holiday_name" if holidays else "")
         months, weekdays = _names(self.locale)

@@ -28,7 +28,7 @@ class SparkEngine(dialect.SparkDialect, Engine):
     def __init__(self, options: Options, *, write: bool) -> None:
         super().__init__(options, write=write)
         if not write and not (self.root / OWN_FOLDER).exists():
-            raise EngineError(f"There is no warehouse at {self.root} yet. Run `starvault load` first.")
+            raise NoWarehouse(f"There is no warehouse at {self.root} yet. Run `starvault load` first.")
         self.session = WarehouseSession(options)
         self._work_tables = WorkTables(self.root, self.session)
         self._store = CommittedWarehouse(self.root, self.session, self._work_tables)
@@ -244,7 +244,8 @@ class SparkEngine(dialect.SparkDialect, Engine):
             for key in stored.keys() & set(map(key_of, tables)):
                 self._store.purge(stored[key])
             self._work_tables.clear()
-        return [] if self.session.is_local else ["the cluster's shuffle files and caches, until Spark cleans them up"]
+        left = "The cluster's shuffle files and caches keep the old values until Spark cleans them up."
+        return [] if self.session.is_local else [left]
 
 
 def _write_lock(folder: Path, timeout: float) -> BaseFileLock:
