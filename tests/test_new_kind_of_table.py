@@ -13,10 +13,8 @@ from support.folder import STAR, customers
 import starvault
 
 MODULE = '''
-from starvault.model.table import Table
-from starvault.runner import lineage
-from starvault.runner.graph import Node
-from starvault.runner.keys import KeySet
+from starvault.model import Table
+from starvault.runner import KeySet, Node, lineage
 from starvault.sql import Query
 
 

@@ -10,10 +10,8 @@ from msgspec.structs import astuple
 
 from starvault import sql
 from starvault.engines import Engine
-from starvault.model.derivation import Source
-from starvault.model.read_options import ReadOptions
+from starvault.model import ReadOptions, Source, Table
 from starvault.model.sources import Control, with_rules
-from starvault.model.table import Table
 
 _NUMBER = re.compile(r"[0-9]+")
 

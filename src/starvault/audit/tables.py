@@ -2,7 +2,7 @@
 
 from starvault.audit.deliveries import DELIVERIES as DELIVERIES
 from starvault.audit.deliveries import REPEATS as REPEATS
-from starvault.model.table import Table
+from starvault.model import Table
 
 AMOUNT = "decimal(28,10)"
 

@@ -10,9 +10,8 @@ from starvault.audit.tables import BEGUN
 from starvault.commands import hooks
 from starvault.commands.project import Project
 from starvault.errors import CheckFailed, ModelError, StarvaultError
-from starvault.model import settings
-from starvault.model.document import YamlPath
-from starvault.runner.run import Run
+from starvault.model import YamlPath, settings
+from starvault.runner import Run
 
 
 def run_declared(run: Run, project: Project) -> None:

@@ -22,9 +22,9 @@ from starvault.commands.session import Session
 from starvault.engines import Engine, Row
 from starvault.errors import EngineError, ModelError, StarvaultError
 from starvault.history import Revision
-from starvault.model.derivation import Source
+from starvault.model import Source
 from starvault.model.types import coerce
-from starvault.runner.run import Run
+from starvault.runner import Run
 from starvault.sources import erasures
 from starvault.sources.erasures import Blanker, impersonal_columns, personal_columns
 from starvault.sources.reader import ERASED, business_key

@@ -10,9 +10,9 @@ from starvault.commands import checks
 from starvault.commands.session import Session
 from starvault.errors import CheckFailed, ModelError, RefusedFile, SourceError
 from starvault.history import Revision
-from starvault.model.derivation import Source
+from starvault.model import Source
 from starvault.model.types import coerce
-from starvault.runner.run import Run
+from starvault.runner import Run
 from starvault.runner.values import version_order
 from starvault.sources.databases.extraction import Context, Extraction
 from starvault.sources.databases.watermarks import Watermarks

@@ -21,13 +21,10 @@ from starvault.audit.deliveries import Delivery, encoded
 from starvault.commands.table_states import TableState, TableStates, control_of
 from starvault.engines import Engine
 from starvault.errors import RefusedFile
-from starvault.model import settings
-from starvault.model.derivation import Source
-from starvault.model.document import YamlPath
+from starvault.model import Source, Table, YamlPath, settings
 from starvault.model.expressions import canonical
 from starvault.model.sources import Control, build_source
-from starvault.model.table import Table
-from starvault.runner.run import Run
+from starvault.runner import Run
 from starvault.sources import classifier, erasures, files
 from starvault.sources.classifier import FUTURE, set_statuses
 from starvault.sources.reader import Reader, unreadable

@@ -6,7 +6,7 @@ from starvault.commands import checks
 from starvault.commands.revisions import revise_history
 from starvault.commands.session import Session
 from starvault.errors import ModelError, StarvaultError
-from starvault.runner.run import Run
+from starvault.runner import Run
 from starvault.tables.dimensions import Dimension
 from starvault.tables.facts import Fact
 

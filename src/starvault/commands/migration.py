@@ -15,11 +15,10 @@ from starvault.commands import renaming, table_states
 from starvault.commands.project import Project
 from starvault.commands.table_states import TableState, TableStates, retired_source, source_columns
 from starvault.errors import ModelError
-from starvault.model import types
+from starvault.model import Columns, Table, types
 from starvault.model.derivation import Zones
 from starvault.model.sources import MIXED, side_tables
-from starvault.model.table import Columns, Table
-from starvault.runner.run import Run
+from starvault.runner import Run
 from starvault.tables.inferred import resolve_all
 
 LAYOUT = "its layout has changed"

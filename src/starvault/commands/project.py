@@ -12,11 +12,10 @@ from starvault.engines import Dialect, Engine, Options, connect, dialect_for
 from starvault.engines.addresses import engine_of, local_path
 from starvault.engines.sql_log import logging_to
 from starvault.errors import NoWarehouse, StarvaultError
-from starvault.model import settings
-from starvault.model.document import YamlPath, read_settings
+from starvault.model import Types, YamlPath, settings
+from starvault.model.document import read_settings
 from starvault.model.functions import Modules
-from starvault.model.types import Types
-from starvault.runner.graph import Model
+from starvault.runner import Model
 from starvault.storage.landing import Folders
 from starvault.tables import build_model
 

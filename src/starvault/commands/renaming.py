@@ -9,10 +9,9 @@ from msgspec.structs import replace
 from starvault import sql
 from starvault.audit import tables
 from starvault.commands.table_states import TableState, TableStates
-from starvault.model.document import YamlPath
+from starvault.model import Columns, Table, YamlPath
 from starvault.model.settings import Settings
-from starvault.model.table import Columns, Table
-from starvault.runner.run import Run
+from starvault.runner import Run
 
 PREFIXES = {"sources": "history.", "dimensions": "mart.dim_", "facts": "mart.fact_"}
 

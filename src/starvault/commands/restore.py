@@ -7,7 +7,7 @@ from starvault.commands.ledger import sources_of
 from starvault.commands.revisions import revise_history
 from starvault.commands.session import Session
 from starvault.errors import StarvaultError
-from starvault.runner.run import Run
+from starvault.runner import Run
 from starvault.sources import erasures
 
 

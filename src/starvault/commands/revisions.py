@@ -8,10 +8,9 @@ from starvault import history, sql
 from starvault.audit.deliveries import Delivery, encoded, in_force
 from starvault.commands.session import Session
 from starvault.history import Revision
-from starvault.model.derivation import Source
-from starvault.model.read_options import ReadOptions
+from starvault.model import ReadOptions, Source
 from starvault.model.sources import side_tables
-from starvault.runner.run import Run
+from starvault.runner import Run
 from starvault.sources.reader import Reader
 
 

@@ -22,9 +22,9 @@ from starvault.commands.project import Project
 from starvault.commands.table_states import TableStates, retired_source
 from starvault.engines import Engine
 from starvault.errors import EngineError, ModelError, RefusedFile, StarvaultError, masked
-from starvault.model.derivation import Source
-from starvault.runner import values
-from starvault.runner.run import Progress, Run, TableFailed
+from starvault.model import Source
+from starvault.runner import Run, values
+from starvault.runner.run import Progress, TableFailed
 from starvault.sources import erasures
 from starvault.sources.reader import Reader
 

@@ -8,13 +8,10 @@ from msgspec import Struct
 
 from starvault.audit.state import State
 from starvault.derivation import given_to_functions
-from starvault.model import settings
-from starvault.model.derivation import Definition, Source
-from starvault.model.document import YamlPath
+from starvault.model import Source, Table, Types, YamlPath, settings
+from starvault.model.derivation import Definition
 from starvault.model.sources import BY_MODE, JOURNAL, MIXED, Control, build_source, side_tables
-from starvault.model.table import Table
-from starvault.model.types import Types
-from starvault.runner.graph import Model
+from starvault.runner import Model
 
 
 class TableState(Struct, frozen=True, omit_defaults=True):

@@ -8,9 +8,9 @@ from starvault.commands.migrate import upgrade
 from starvault.commands.session import Session
 from starvault.errors import CheckFailed
 from starvault.history import Revision
-from starvault.model.derivation import Source
+from starvault.model import Source
 from starvault.model.sources import is_mixed, side_tables
-from starvault.runner.run import Run
+from starvault.runner import Run
 from starvault.sql import MAX
 
 

@@ -12,14 +12,11 @@ from starvault import sql
 from starvault.derivation.lookups import Joiner, states
 from starvault.engines import Row
 from starvault.errors import StarvaultError
-from starvault.model.derivation import Derivation, Expression, Function, Lookup, Origin, Total, Value
+from starvault.model import Columns, Derivation, Origin, Table, Types, Value
+from starvault.model.derivation import Expression, Function, Lookup, Total
 from starvault.model.expressions import owner
-from starvault.model.table import Columns, Table
-from starvault.model.types import Types, coerce
-from starvault.runner import values
-from starvault.runner.graph import Node
-from starvault.runner.keys import KeySet
-from starvault.runner.run import Run
+from starvault.model.types import coerce
+from starvault.runner import KeySet, Node, Run, values
 from starvault.sql import Query
 
 

@@ -7,15 +7,13 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from starvault import sql
-from starvault.model import settings, types
-from starvault.model.derivation import Definition, Derivation, Expression, Function, Lookup, Origin, Value
-from starvault.model.document import YamlPath
+from starvault.model import Columns, Derivation, Origin, Table, Types, Value, YamlPath, settings, types
+from starvault.model.derivation import Definition, Expression, Function, Lookup
 from starvault.model.expressions import Namespace, column, meaning, owner
 from starvault.model.settings import as_tuple
 from starvault.model.sources import declared_type, typed_default
-from starvault.model.table import Columns, Table, check_names, columns_of, layout
-from starvault.model.types import Types
-from starvault.runner.graph import Model
+from starvault.model.table import check_names, columns_of, layout
+from starvault.runner import Model
 
 V = TypeVar("V", bound=settings.Value)
 

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from starvault import sql
 from starvault.derivation.totals import LAST_HOLDS, Totals
 from starvault.errors import StarvaultError
-from starvault.model.derivation import Lookup, Origin, Total
+from starvault.model import Columns, Origin, Types
+from starvault.model.derivation import Lookup, Total
 from starvault.model.expressions import owner
-from starvault.model.table import Columns
-from starvault.model.types import Types
-from starvault.runner import values
-from starvault.runner.run import Run
+from starvault.runner import Run, values
 from starvault.sql import Query, quote
 from starvault.sql.intervals import KeyWindow, gapless, last_of, point_join, split_at_bounds
 

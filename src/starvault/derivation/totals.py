@@ -8,12 +8,10 @@ and a number lies in one block of each size. Children are totalled by block, and
 from collections.abc import Sequence
 
 from starvault import sql
+from starvault.model import Columns, Types
 from starvault.model.derivation import Total
 from starvault.model.expressions import owner
-from starvault.model.table import Columns
-from starvault.model.types import Types
-from starvault.runner import values
-from starvault.runner.run import Run
+from starvault.runner import Run, values
 from starvault.sql import Query, quote
 from starvault.sql.intervals import covered
 

@@ -17,8 +17,8 @@ from starvault.docs import FORMULA, written_together
 from starvault.docs.mapping import Line, Mapping
 from starvault.engines import Engine
 from starvault.errors import EngineError, ModelError, NoWarehouse, StarvaultError, suggestion
-from starvault.model.table import Table
-from starvault.model.types import Types, in_duckdb
+from starvault.model import Table, Types
+from starvault.model.types import in_duckdb
 from starvault.tables.views import bound_views
 
 

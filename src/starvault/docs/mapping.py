@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from starvault.runner.graph import Model
+from starvault.runner import Model
 from starvault.runner.lineage import COPIED, ColumnRule, Input, Lineage
 
 LAYERS = ("staging", "history", "vault", "mart")

@@ -14,7 +14,7 @@ from starvault.docs import diagrams
 from starvault.docs.diagrams import Diagram
 from starvault.docs.mapping import Mapping
 from starvault.engines import Engine
-from starvault.model.table import Table
+from starvault.model import Table
 from starvault.runner.lineage import Lineage
 
 Record = dict[str, Any]

@@ -10,8 +10,7 @@ from starvault.commands.migration import Migration
 from starvault.commands.project import Project
 from starvault.engines import Engine
 from starvault.errors import ModelError, NoWarehouse, suggestion
-from starvault.runner.graph import Model, Node
-from starvault.runner.run import Run
+from starvault.runner import Model, Node, Run
 from starvault.sql.query import formatted, render
 
 

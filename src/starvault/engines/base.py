@@ -20,9 +20,8 @@ from starvault.engines.dialect import Dialect
 from starvault.engines.local import LocalDuckDB
 from starvault.engines.sql_log import active_log
 from starvault.errors import EngineError
+from starvault.model import Columns, Table, Types
 from starvault.model.settings import Spark
-from starvault.model.table import Columns, Table
-from starvault.model.types import Types
 from starvault.sql.query import inlined, plain_name
 
 Row = tuple[Any, ...]

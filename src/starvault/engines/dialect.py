@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from starvault import sql
-from starvault.model.table import Table
-from starvault.model.types import Types
+from starvault.model import Table, Types
 
 Template = Callable[..., str]  # the `format` method of a piece of SQL
 

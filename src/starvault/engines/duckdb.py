@@ -16,8 +16,8 @@ from starvault.engines.base import DatabaseEngine, Options, Result, Row, WorkTab
 from starvault.engines.dialect import Dialect
 from starvault.engines.local import failure
 from starvault.errors import Busy, EngineError, NoWarehouse
-from starvault.model.table import Columns, Table
-from starvault.model.types import Types, digits, in_duckdb
+from starvault.model import Columns, Table, Types
+from starvault.model.types import digits, in_duckdb
 from starvault.sql.query import inlined
 
 # The oldest storage format that has all we need, so that the DuckDB inside a BI tool can open the file.

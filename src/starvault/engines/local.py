@@ -11,8 +11,9 @@ from starvault import sql
 from starvault.engines.sql_log import SqlLog, active_log
 from starvault.engines.temporary import TemporaryFolder
 from starvault.errors import EngineError
+from starvault.model import Types
 from starvault.model.expressions import empty_duckdb
-from starvault.model.types import Types, in_duckdb
+from starvault.model.types import in_duckdb
 
 
 def failure(error: duckdb.Error) -> EngineError:

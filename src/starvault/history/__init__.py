@@ -19,10 +19,9 @@ from starvault import sql
 from starvault.audit.deliveries import Delivery, encoded
 from starvault.history import append, changes, journal, snapshot
 from starvault.history.journal import Revision
-from starvault.model.derivation import Source
+from starvault.model import Source
 from starvault.model.sources import is_mixed, side_tables
-from starvault.runner.keys import KeySet
-from starvault.runner.run import Run
+from starvault.runner import KeySet, Run
 from starvault.sources.erasures import personal_columns
 from starvault.sources.reader import Reader
 from starvault.sql.intervals import KeyWindow

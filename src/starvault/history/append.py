@@ -7,11 +7,9 @@ from starvault.audit.deliveries import Delivery
 from starvault.engines import WorkTable
 from starvault.history import journal
 from starvault.history.journal import Revision
-from starvault.model.derivation import Source
+from starvault.model import Source
 from starvault.model.sources import side_tables
-from starvault.runner import values
-from starvault.runner.keys import Delta, KeySet
-from starvault.runner.run import Run
+from starvault.runner import Delta, KeySet, Run, values
 from starvault.runner.writing import insert
 from starvault.sources.reader import Reader
 from starvault.sql import MAX

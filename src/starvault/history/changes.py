@@ -9,9 +9,7 @@ from starvault import sql
 from starvault.errors import RefusedFile
 from starvault.history import journal
 from starvault.history.journal import DELIVERY_ORDER, Revision
-from starvault.runner import values
-from starvault.runner.keys import KeySet
-from starvault.runner.run import Run
+from starvault.runner import KeySet, Run, values
 from starvault.sources.classifier import FUTURE, refuse_all
 from starvault.sources.reader import Reader
 from starvault.sql import MAX, MIN, quote

@@ -10,8 +10,9 @@ from starvault.audit.deliveries import Delivery
 from starvault.engines import Engine, WorkTable
 from starvault.errors import RefusedFile
 from starvault.history.journal import Revision
-from starvault.model.derivation import FEW_DELETES, Source
-from starvault.runner.run import Run
+from starvault.model import Source
+from starvault.model.derivation import FEW_DELETES
+from starvault.runner import Run
 from starvault.sources.classifier import IncompleteDump, SecondVersion, refuse_all
 from starvault.sources.reader import Reader
 

@@ -9,13 +9,9 @@ from starvault import sql
 from starvault.audit.deliveries import Delivery
 from starvault.engines import Engine, WorkTable
 from starvault.errors import RefusedFile
-from starvault.model.derivation import Source
+from starvault.model import Columns, Source
 from starvault.model.sources import is_mixed
-from starvault.model.table import Columns
-from starvault.runner import values
-from starvault.runner.graph import Match
-from starvault.runner.keys import Delta, KeySet
-from starvault.runner.run import Run
+from starvault.runner import Delta, KeySet, Match, Run, values
 from starvault.runner.writing import insert, sync
 from starvault.sources.classifier import refuse_all
 from starvault.sources.erasures import blanked_cells

@@ -17,8 +17,7 @@ from starvault.engines import WorkTable
 from starvault.history import dumps, journal
 from starvault.history.dumps import DumpSeries, at_any
 from starvault.history.journal import DELIVERY_ORDER, Revision
-from starvault.runner.keys import KeySet
-from starvault.runner.run import Run
+from starvault.runner import KeySet, Run
 from starvault.sources.reader import Intake, Reader
 from starvault.sql import MAX, MIN, Query, quote
 from starvault.sql.intervals import KeyWindow

@@ -14,8 +14,8 @@ from starvault.engines.local import LocalDuckDB
 from starvault.errors import RefusedFile
 from starvault.init.draft import Entry, Guess, NameHint, one_or_list, slug, unused_name
 from starvault.init.file_names import InputFile
-from starvault.model.read_options import Field, ReadOptions
-from starvault.model.types import Types
+from starvault.model import ReadOptions, Types
+from starvault.model.read_options import Field
 from starvault.sources.files import File, Staged, stage, unpacked
 from starvault.sources.files.connection import StagingConnection
 from starvault.sources.files.staging import open_table

@@ -8,8 +8,9 @@ from enum import Enum
 from itertools import count
 from typing import Any, NamedTuple
 
-from starvault.model.table import INTERVAL, Columns
-from starvault.model.types import Types, digits
+from starvault.model import Columns, Types
+from starvault.model.table import INTERVAL
+from starvault.model.types import digits
 from starvault.tables.dimensions import FLAGS
 from starvault.tables.roles import CALENDARS
 

@@ -17,7 +17,7 @@ from starvault.init import draft, file_names
 from starvault.init.columns import FileSample, TypeFinder, sample_file, text_options
 from starvault.init.draft import Entry, Guess, KeyReference, NameHint, SourceDraft, identified, one_or_list, row_noun
 from starvault.init.file_names import AsOfTimes, InputFile
-from starvault.model.table import Columns
+from starvault.model import Columns
 from starvault.model.types import widens
 from starvault.sources.files import unpacked
 from starvault.storage.landing import matches

@@ -6,11 +6,14 @@ write the difference. The keys that changed are where the next tables start.
 
 from starvault import sql
 from starvault.errors import StarvaultError
-from starvault.model.table import Columns
+from starvault.model import Columns
 from starvault.runner import writing
-from starvault.runner.graph import Node
-from starvault.runner.keys import KeySet
+from starvault.runner.graph import Match, Model, Node
+from starvault.runner.keys import Delta, KeySet
 from starvault.runner.run import Run
+from starvault.runner.writing import Changes
+
+__all__ = ["Changes", "Delta", "KeySet", "Match", "Model", "Node", "Run", "derive"]
 
 
 def derive(run: Run) -> None:

@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from starvault import sql
 from starvault.engines import WorkTable
-from starvault.model.derivation import Definition, Derivation, Source, Zones
-from starvault.model.document import YamlPath
+from starvault.model import Columns, Derivation, ReadOptions, Source, Table, YamlPath
+from starvault.model.derivation import Definition, Zones
 from starvault.model.functions import Modules
-from starvault.model.read_options import ReadOptions
 from starvault.model.settings import Settings
-from starvault.model.table import Columns, Table
 from starvault.model.types import is_exact_number
 from starvault.runner.keys import KeySet
 from starvault.runner.lineage import STANDARD, ColumnRule, Lineage, derived, notes_of

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from starvault import sql
 from starvault.engines import WorkTable
-from starvault.model.derivation import Origin
-from starvault.model.table import Columns
+from starvault.model import Columns, Origin
 
 Relation = str | WorkTable  # anything that can stand after FROM
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from starvault.model.derivation import Derivation, Expression, Lookup, Value
+from starvault.model import Derivation, Table, Value
+from starvault.model.derivation import Expression, Lookup
 from starvault.model.expressions import owner
-from starvault.model.table import Table
 
 COPIED = "Copied"
 

@@ -12,7 +12,7 @@ from starvault.audit import checks
 from starvault.audit.report import Report, Step
 from starvault.engines import Engine
 from starvault.errors import CheckFailed, EngineError
-from starvault.model.table import Columns, Table
+from starvault.model import Columns, Table
 from starvault.runner.graph import Model, Node
 from starvault.runner.keys import KeySet
 from starvault.sql import Query

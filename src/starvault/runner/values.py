@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from starvault import sql
 from starvault.engines import Engine
-from starvault.model.derivation import Expression, Source, Value, Zones
-from starvault.model.types import Types
+from starvault.model import Source, Types, Value
+from starvault.model.derivation import Expression, Zones
 
 GHOST = "0" * 32
 VERSION_RUN = 40  # letters and digits in a row, in a text version

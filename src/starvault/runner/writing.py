@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from starvault import sql
 from starvault.engines import Engine, WorkTable
-from starvault.model.table import Columns, Table
+from starvault.model import Columns, Table
 from starvault.runner.graph import Match
 from starvault.runner.run import Run
 from starvault.sql import Query, quote

@@ -24,8 +24,7 @@ from starvault.audit.deliveries import Delivery, encoded, without_gz
 from starvault.audit.report import FileOutcome
 from starvault.engines.local import LocalDuckDB
 from starvault.errors import RefusedFile
-from starvault.model.derivation import Source
-from starvault.model.read_options import ReadOptions
+from starvault.model import ReadOptions, Source
 from starvault.sources import files
 from starvault.sources.files.file import is_gzipped
 from starvault.sources.reader import Reader, stage_alone

@@ -20,9 +20,8 @@ from starvault.audit.state import State
 from starvault.audit.tables import ERASURES
 from starvault.engines import Engine, Row
 from starvault.errors import ModelError
-from starvault.model import settings
-from starvault.model.derivation import Source
-from starvault.model.read_options import Field, ReadOptions
+from starvault.model import ReadOptions, Source, settings
+from starvault.model.read_options import Field
 from starvault.model.settings import as_tuple
 from starvault.model.sources import LINEAGE, side_tables
 from starvault.model.types import coerce, in_duckdb

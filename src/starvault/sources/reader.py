@@ -15,9 +15,8 @@ from starvault.audit.tables import REJECTS
 from starvault.engines import Engine
 from starvault.engines.local import LocalDuckDB
 from starvault.errors import RefusedFile, StarvaultError
-from starvault.model.derivation import Source
+from starvault.model import Source, Types
 from starvault.model.sources import LINEAGE
-from starvault.model.types import Types
 from starvault.runner import values
 from starvault.sources import erasures, files
 from starvault.sources.files import ERASED_KEY, File, Reject, Staged

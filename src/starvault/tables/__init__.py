@@ -8,14 +8,12 @@ from collections.abc import Iterator, Mapping
 from importlib import import_module
 from importlib.util import find_spec
 
-from starvault.model import settings
-from starvault.model.document import YamlPath
+from starvault.model import Types, YamlPath, settings
 from starvault.model.functions import Modules
 from starvault.model.settings import Settings
 from starvault.model.sources import build_reading, build_source, check_zone
 from starvault.model.table import check_names
-from starvault.model.types import Types
-from starvault.runner.graph import Model
+from starvault.runner import Model
 
 
 def build_model(declared: Settings, top: YamlPath, modules: Modules, kept: Mapping[str, Types] | None = None) -> Model:

@@ -4,17 +4,13 @@ from collections.abc import Iterable, Iterator
 
 from starvault import sql
 from starvault.derivation.builder import phrase
-from starvault.model import settings
+from starvault.model import Table, YamlPath, settings
 from starvault.model.derivation import Expression
-from starvault.model.document import YamlPath
 from starvault.model.expressions import Namespace, meaning, owner
 from starvault.model.settings import as_tuple
-from starvault.model.table import Table, check_names, layout, mart_table
-from starvault.runner import values
-from starvault.runner.graph import Model, Node
-from starvault.runner.keys import KeySet
+from starvault.model.table import check_names, layout, mart_table
+from starvault.runner import KeySet, Model, Node, Run, values
 from starvault.runner.lineage import ColumnRule, Input, Lineage
-from starvault.runner.run import Run
 from starvault.sql import Query, quote
 from starvault.tables.facts import Fact
 

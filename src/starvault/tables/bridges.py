@@ -6,15 +6,11 @@ from starvault import sql
 from starvault.derivation import derive, origin_states
 from starvault.derivation.builder import Builder, copied, phrase, types_of
 from starvault.derivation.lookups import Joiner
-from starvault.model import settings
-from starvault.model.derivation import Derivation, Lookup, Origin
-from starvault.model.document import YamlPath
-from starvault.model.table import INTERVAL, Table, layout, mart_table
-from starvault.runner import lineage
-from starvault.runner.graph import Model, Node
-from starvault.runner.keys import Delta, KeySet
+from starvault.model import Derivation, Origin, Table, YamlPath, settings
+from starvault.model.derivation import Lookup
+from starvault.model.table import INTERVAL, layout, mart_table
+from starvault.runner import Delta, KeySet, Model, Node, Run, lineage
 from starvault.runner.lineage import Lineage
-from starvault.runner.run import Run
 from starvault.sql import MIN, Query, quote
 from starvault.sql.intervals import KeyWindow, covered, merged, split_at_bounds
 from starvault.tables.dimensions import Dimension

@@ -7,16 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from starvault import sql
 from starvault.derivation import derive
 from starvault.derivation.builder import Builder, spelled_out, types_of
-from starvault.model import settings
-from starvault.model.derivation import Derivation, Origin
-from starvault.model.document import YamlPath
-from starvault.model.table import Table, layout
-from starvault.model.types import Types
-from starvault.runner import lineage, values
-from starvault.runner.graph import FixedRow, Match, Model, Node
-from starvault.runner.keys import KeySet
+from starvault.model import Derivation, Origin, Table, Types, YamlPath, settings
+from starvault.model.table import layout
+from starvault.runner import KeySet, Match, Model, Node, Run, lineage, values
+from starvault.runner.graph import FixedRow
 from starvault.runner.lineage import ColumnRule, Lineage
-from starvault.runner.run import Run
 from starvault.sql import MAX, MIN, Query, quote
 from starvault.tables.roles import UNKNOWN
 

@@ -11,18 +11,13 @@ from starvault import sql
 from starvault.derivation import affected_keys, derive, origin_states
 from starvault.derivation.builder import Builder, copied, phrase, spelled_out
 from starvault.engines import Engine, WorkTable
-from starvault.model import settings
-from starvault.model.derivation import Derivation, Expression, Lookup, Origin
-from starvault.model.document import YamlPath
+from starvault.model import Columns, Derivation, Origin, Table, Types, YamlPath, settings
+from starvault.model.derivation import Expression, Lookup
 from starvault.model.expressions import owner
-from starvault.model.table import INTERVAL, Columns, Table, layout, mart_table
-from starvault.model.types import Types
-from starvault.runner import lineage, values, writing
-from starvault.runner.graph import FixedRow, Match, Model, Node
-from starvault.runner.keys import Delta, KeySet
+from starvault.model.table import INTERVAL, layout, mart_table
+from starvault.runner import Changes, Delta, KeySet, Match, Model, Node, Run, lineage, values, writing
+from starvault.runner.graph import FixedRow
 from starvault.runner.lineage import COPIED, ColumnRule, Input, Lineage
-from starvault.runner.run import Run
-from starvault.runner.writing import Changes
 from starvault.sql import MAX, MIN, Query, quote
 from starvault.sql.intervals import KeyWindow, last_of, merged
 from starvault.tables.inferred import InferredLog, InferredRows, UnusedInferredRows

@@ -13,18 +13,12 @@ from starvault import sql
 from starvault.audit.tables import DELIVERIES
 from starvault.derivation import affected_keys, derive
 from starvault.derivation.builder import Builder, copied, phrase, spelled_out, types_of
-from starvault.model import settings
-from starvault.model.derivation import Derivation
-from starvault.model.document import YamlPath
+from starvault.model import Columns, Derivation, Table, YamlPath, settings
 from starvault.model.settings import as_tuple
-from starvault.model.table import Columns, Table, columns_of, layout, mart_table
+from starvault.model.table import columns_of, layout, mart_table
 from starvault.model.types import is_exact_number
-from starvault.runner import lineage, values
-from starvault.runner.graph import Match, Model, Node
-from starvault.runner.keys import KeySet
+from starvault.runner import Changes, KeySet, Match, Model, Node, Run, lineage, values
 from starvault.runner.lineage import Lineage
-from starvault.runner.run import Run
-from starvault.runner.writing import Changes
 from starvault.sql import MAX, Query, quote
 from starvault.sql.intervals import KeyWindow, last_of, point_join
 from starvault.tables.dimensions import Dimension

@@ -13,20 +13,15 @@ from starvault import sql
 from starvault.derivation.builder import Builder, phrase, summaries
 from starvault.derivation.lookups import states
 from starvault.engines import WorkTable
-from starvault.model import settings
-from starvault.model.derivation import Expression, Origin, Source, Value
-from starvault.model.document import YamlPath
+from starvault.model import Columns, Origin, Source, Table, Types, Value, YamlPath, settings
+from starvault.model.derivation import Expression
 from starvault.model.expressions import meaning
 from starvault.model.settings import as_tuple
-from starvault.model.table import Columns, Table, check_names, layout
-from starvault.model.types import Types
-from starvault.runner import values, writing
-from starvault.runner.graph import FixedRow, Match, Model, Node
-from starvault.runner.keys import Delta, KeySet
+from starvault.model.table import check_names, layout
+from starvault.runner import Changes, Delta, KeySet, Match, Model, Node, Run, values, writing
+from starvault.runner.graph import FixedRow
 from starvault.runner.lineage import ColumnRule, Lineage, parts_of, spelled
-from starvault.runner.run import Run
 from starvault.runner.values import GHOST
-from starvault.runner.writing import Changes
 from starvault.sql import MAX, MIN, Query, quote
 from starvault.sql.intervals import KeyWindow, covered
 

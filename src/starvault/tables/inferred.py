@@ -13,11 +13,7 @@ from typing import TYPE_CHECKING
 from starvault import sql
 from starvault.audit.tables import INFERRED
 from starvault.engines import WorkTable
-from starvault.runner import values, writing
-from starvault.runner.graph import Match, Node
-from starvault.runner.keys import Delta, KeySet
-from starvault.runner.run import Run
-from starvault.runner.writing import Changes
+from starvault.runner import Changes, Delta, KeySet, Match, Node, Run, values, writing
 from starvault.sql import MAX, MIN, Query, quote
 from starvault.sql.intervals import gaps, with_neighbours
 from starvault.tables.roles import Role

@@ -7,16 +7,10 @@ from starvault import sql
 from starvault.derivation import origin_keys
 from starvault.derivation.builder import Builder, summaries
 from starvault.engines import WorkTable
-from starvault.model import settings
-from starvault.model.derivation import Value
-from starvault.model.document import YamlPath
-from starvault.model.table import INTERVAL, Columns, Table, check_names, columns_of, layout
-from starvault.runner import lineage, values
-from starvault.runner.graph import Match, Model, Node
-from starvault.runner.keys import Delta, KeySet
+from starvault.model import Columns, Table, Value, YamlPath, settings
+from starvault.model.table import INTERVAL, check_names, columns_of, layout
+from starvault.runner import Changes, Delta, KeySet, Match, Model, Node, Run, lineage, values
 from starvault.runner.lineage import ColumnRule, Input, Lineage
-from starvault.runner.run import Run
-from starvault.runner.writing import Changes
 from starvault.sql import MAX, Query, quote
 from starvault.sql.intervals import covered
 from starvault.tables.hubs import FIRST_SEEN, LOADED, Hub, HubOrLink, KeySource, vault_table

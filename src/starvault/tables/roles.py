@@ -10,13 +10,11 @@ from msgspec.structs import replace
 
 from starvault import sql
 from starvault.derivation.builder import Builder, phrase, summaries
-from starvault.model import settings
-from starvault.model.derivation import Derivation, Lookup, Origin, Value
-from starvault.model.document import YamlPath
+from starvault.model import Columns, Derivation, Origin, Value, YamlPath, settings
+from starvault.model.derivation import Lookup
 from starvault.model.settings import as_tuple
-from starvault.model.table import Columns, check_names
-from starvault.runner import lineage
-from starvault.runner.graph import Model
+from starvault.model.table import check_names
+from starvault.runner import Model, lineage
 from starvault.runner.lineage import ColumnRule
 
 if TYPE_CHECKING:

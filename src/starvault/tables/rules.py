@@ -5,16 +5,11 @@ from collections.abc import Iterable, Iterator
 from starvault import sql
 from starvault.derivation import affected_keys, derive, origin_states
 from starvault.derivation.builder import Builder, spelled_out, types_of
-from starvault.model import settings
-from starvault.model.document import YamlPath
+from starvault.model import Table, YamlPath, settings
 from starvault.model.expressions import Namespace, meaning
-from starvault.model.table import Table, check_names, layout
-from starvault.runner import lineage, values
-from starvault.runner.graph import Model, Node
-from starvault.runner.keys import KeySet
+from starvault.model.table import check_names, layout
+from starvault.runner import Changes, KeySet, Model, Node, Run, lineage, values
 from starvault.runner.lineage import Lineage
-from starvault.runner.run import Run
-from starvault.runner.writing import Changes
 from starvault.sql import Query
 from starvault.sql.intervals import KeyWindow
 from starvault.tables.hubs import vault_table

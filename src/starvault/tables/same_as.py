@@ -5,16 +5,9 @@ from collections.abc import Iterable, Iterator
 from starvault import sql
 from starvault.derivation import derive, origin_states
 from starvault.derivation.builder import Builder, summary, types_of
-from starvault.model import settings
-from starvault.model.derivation import Derivation, Origin
-from starvault.model.document import YamlPath
-from starvault.model.table import Table
-from starvault.runner import lineage
-from starvault.runner.graph import Match, Model, Node
-from starvault.runner.keys import Delta, KeySet
+from starvault.model import Derivation, Origin, Table, YamlPath, settings
+from starvault.runner import Changes, Delta, KeySet, Match, Model, Node, Run, lineage
 from starvault.runner.lineage import ColumnRule, Lineage
-from starvault.runner.run import Run
-from starvault.runner.writing import Changes
 from starvault.sql import MAX, Query, quote
 from starvault.tables.hubs import Hub, vault_table
 from starvault.tables.satellites import Versioned

@@ -5,16 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from starvault import sql
 from starvault.derivation import derive, origin_keys, origin_states
 from starvault.derivation.builder import Builder, copied, phrase, summaries, types_of
-from starvault.model import settings
-from starvault.model.derivation import Derivation, Origin
-from starvault.model.document import YamlPath
-from starvault.model.table import INTERVAL, Columns, Table, columns_of, layout
-from starvault.runner import values
-from starvault.runner.graph import Match, Model, Node
-from starvault.runner.keys import Delta, KeySet
+from starvault.model import Columns, Derivation, Origin, Table, YamlPath, settings
+from starvault.model.table import INTERVAL, columns_of, layout
+from starvault.runner import Changes, Delta, KeySet, Match, Model, Node, Run, values
 from starvault.runner.lineage import ColumnRule, Lineage
-from starvault.runner.run import Run
-from starvault.runner.writing import Changes
 from starvault.sql import Query, quote
 from starvault.sql.intervals import KeyWindow, merged
 from starvault.tables.hubs import LOADED, Hub, load_stamps, vault_table

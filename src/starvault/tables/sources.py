@@ -3,16 +3,11 @@
 from collections.abc import Iterable, Iterator
 
 from starvault import sql
-from starvault.model import settings
-from starvault.model.derivation import Source
-from starvault.model.document import YamlPath
+from starvault.model import Source, Table, YamlPath, settings
 from starvault.model.read_options import Field
 from starvault.model.settings import as_tuple
-from starvault.model.table import Table
-from starvault.runner.graph import Model, Node
-from starvault.runner.keys import KeySet
+from starvault.runner import KeySet, Model, Node, Run
 from starvault.runner.lineage import ColumnRule, Lineage, fixed
-from starvault.runner.run import Run
 
 GRAIN = {
     "snapshot": "One row for each change from dump to dump.",

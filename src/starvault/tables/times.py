@@ -2,11 +2,8 @@
 
 from collections.abc import Iterator
 
-from starvault.model import settings
-from starvault.model.document import YamlPath
-from starvault.runner.graph import Model, Node
-from starvault.runner.keys import KeySet
-from starvault.runner.run import Run
+from starvault.model import YamlPath, settings
+from starvault.runner import KeySet, Model, Node, Run
 from starvault.sql import Query, quote
 from starvault.tables.dates import Calendar
 

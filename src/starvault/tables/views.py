@@ -8,14 +8,11 @@ from starvault import sql
 from starvault.audit import tables as audit
 from starvault.engines.local import LocalDuckDB
 from starvault.errors import EngineError
-from starvault.model.document import YamlPath
+from starvault.model import Table, YamlPath
 from starvault.model.expressions import canonical
-from starvault.model.table import Table
 from starvault.model.types import from_duckdb, in_duckdb
-from starvault.runner.graph import Model, Node
-from starvault.runner.keys import KeySet
+from starvault.runner import KeySet, Model, Node, Run
 from starvault.runner.lineage import ColumnRule, Lineage
-from starvault.runner.run import Run
 
 
 def build(model: Model, entries: dict[str, str], place: YamlPath) -> Iterator[Node]:

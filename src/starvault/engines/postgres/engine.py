@@ -9,8 +9,7 @@ from starvault.engines.base import DatabaseEngine, Options, Result, Row, WorkTab
 from starvault.engines.postgres.dialect import PostgresDialect, name_hash, stored_name, truncated
 from starvault.engines.postgres.session import SETTINGS, NameTaken, PostgresSession, download, upload
 from starvault.errors import EngineError
-from starvault.model.table import Columns, Table
-from starvault.model.types import Types
+from starvault.model import Columns, Table, Types
 from starvault.sql.query import inlined
 
 

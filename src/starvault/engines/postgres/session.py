@@ -19,7 +19,8 @@ from starvault.engines.local import LocalDuckDB
 from starvault.engines.postgres.dialect import with_stored_names
 from starvault.engines.sql_log import LogEntry, active_log
 from starvault.errors import Busy, EngineError, ModelError
-from starvault.model.types import Types, in_duckdb
+from starvault.model import Types
+from starvault.model.types import in_duckdb
 
 LOCK = (0x73746172, 0x7661756C)  # "star", "vaul"; advisory locks are per database
 

@@ -9,7 +9,7 @@ import msgspec
 from starvault import sql
 from starvault.engines.spark.dialect import delta_table, quote, typed
 from starvault.engines.spark.session import WarehouseSession
-from starvault.model.table import Columns, Table
+from starvault.model import Columns, Table
 
 PROPERTIES = {"delta.columnMapping.mode": "name", "delta.enableDeletionVectors": "true"}
 FULL_FILE = 32 << 20

@@ -9,8 +9,8 @@ from typing import ClassVar
 
 from starvault import sql
 from starvault.engines.dialect import TargetDialect
-from starvault.model.table import Table
-from starvault.model.types import Types, digits
+from starvault.model import Table, Types
+from starvault.model.types import digits
 
 SCHEMAS = ("history", "vault", "mart", "audit")
 TYPES = {"text": "STRING", "integer": "BIGINT", "float": "DOUBLE", "timestamp": "TIMESTAMP_NTZ"}

@@ -19,8 +19,7 @@ from starvault.engines.spark.session import WarehouseSession, as_engine_errors
 from starvault.engines.spark.transaction import Catalog, CommittedWarehouse, Transaction, key_of
 from starvault.engines.spark.work_tables import OWN_FOLDER, SizedWorkTable, WorkTables
 from starvault.errors import Busy, EngineError, NoWarehouse, StarvaultError
-from starvault.model.table import Columns, Table
-from starvault.model.types import Types
+from starvault.model import Columns, Table, Types
 from starvault.sql.query import plain_name, render
 
 

@@ -23,7 +23,7 @@ from starvault.engines.spark.dialect import folder_of
 from starvault.engines.spark.session import WarehouseSession
 from starvault.engines.spark.work_tables import OWN_FOLDER, SizedWorkTable, WorkTables
 from starvault.errors import EngineError
-from starvault.model.table import Table
+from starvault.model import Table
 from starvault.sql.query import render
 
 SMALL = 4 << 20  # up to these bytes, writing a table anew is quicker than a MERGE

@@ -25,8 +25,8 @@ from starvault.engines.local import LocalDuckDB
 from starvault.engines.spark import dialect
 from starvault.engines.spark.session import WarehouseSession, as_engine_errors
 from starvault.errors import EngineError, StarvaultError
-from starvault.model.table import Columns
-from starvault.model.types import Types, in_duckdb
+from starvault.model import Columns, Types
+from starvault.model.types import in_duckdb
 
 OWN_FOLDER = "_starvault"  # within the warehouse's folder: all that is not a Delta table
 FEW_ROWS = 10_000

@@ -14,8 +14,8 @@ from starvault.engines.translation.expressions import ColumnScope, ExpressionTra
 from starvault.engines.translation.queries import QueryTranslator
 from starvault.engines.translation.values import Refused, Value, unsafe_in_let
 from starvault.errors import ModelError
-from starvault.model.table import Table
-from starvault.model.types import Types, in_duckdb
+from starvault.model import Table, Types
+from starvault.model.types import in_duckdb
 
 
 def expression(d: TargetDialect, duckdb_sql: str, types: Types) -> str:

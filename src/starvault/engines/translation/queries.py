@@ -20,7 +20,7 @@ from starvault.engines.translation.expressions import (
 )
 from starvault.engines.translation.functions import call
 from starvault.engines.translation.values import Refused, Value, column_names, type_of, unsafe_in_let
-from starvault.model.table import Table
+from starvault.model import Table
 from starvault.model.types import in_duckdb
 
 _OUTER = ("with_", "order", "limit", "offset")  # the clauses around a SELECT or a set operation

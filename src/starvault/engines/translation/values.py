@@ -14,8 +14,8 @@ import duckdb
 
 from starvault import sql
 from starvault.engines.dialect import TargetDialect
+from starvault.model import Table
 from starvault.model.expressions import empty_duckdb
-from starvault.model.table import Table
 from starvault.model.types import digits, from_duckdb, in_duckdb
 
 NULL = '"NULL"'

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from starvault import sql
 from starvault.audit.deliveries import Delivery
-from starvault.model.read_options import Field, ReadOptions
+from starvault.model import Columns, ReadOptions
+from starvault.model.read_options import Field
 from starvault.model.settings import as_tuple
-from starvault.model.table import Columns
 from starvault.runner.values import version_order
 from starvault.sources.databases.table import RowsRead, SourceTable, full_field, missing_columns, temp_table, typed_rows
 from starvault.sources.databases.watermarks import of_tenant

@@ -17,10 +17,8 @@ from starvault.audit.state import State
 from starvault.audit.tables import DELIVERIES
 from starvault.engines import Row
 from starvault.errors import ModelError, SourceError
-from starvault.model import settings
-from starvault.model.document import YamlPath
+from starvault.model import ReadOptions, YamlPath, settings
 from starvault.model.functions import Modules
-from starvault.model.read_options import ReadOptions
 from starvault.model.settings import Settings, as_tuple
 from starvault.model.types import holds
 from starvault.sources.databases.schema import Reflected, completed, subquery

@@ -16,7 +16,8 @@ from starvault.audit.checks import now
 from starvault.engines import Row
 from starvault.engines.local import LocalDuckDB
 from starvault.errors import ModelError, SourceError
-from starvault.model.types import Types, digits
+from starvault.model import Types
+from starvault.model.types import digits
 from starvault.sources.databases.schema import DatabaseColumn
 
 try:

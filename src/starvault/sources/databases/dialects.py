@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from starvault import sql
 from starvault.engines.local import LocalDuckDB
 from starvault.errors import ModelError, SourceError
-from starvault.model.types import Types
+from starvault.model import Types
 from starvault.sources.databases.database import BATCH, BINARY, UNSIGNED, Database, column_of_type, decimal_type, sa
 from starvault.sources.databases.schema import DatabaseColumn
 

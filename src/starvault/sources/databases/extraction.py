@@ -18,10 +18,9 @@ from starvault.audit.deliveries import Delivery, encoded
 from starvault.audit.report import Report
 from starvault.engines import Engine
 from starvault.errors import RefusedFile
-from starvault.model.derivation import Source
-from starvault.model.read_options import Field, ReadOptions
+from starvault.model import Columns, ReadOptions, Source
+from starvault.model.read_options import Field
 from starvault.model.settings import as_tuple
-from starvault.model.table import Columns
 from starvault.runner.values import version_order
 from starvault.sources.databases.comparison import Comparison, EventComparison, StateComparison
 from starvault.sources.databases.connections import Connections

@@ -7,8 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from starvault.errors import ModelError
-from starvault.model import settings
-from starvault.model.document import YamlPath
+from starvault.model import YamlPath, settings
 from starvault.model.functions import Modules
 from starvault.sources.databases.database import Database, column_of_type, sa, stored_name
 from starvault.sources.databases.dialects import connect

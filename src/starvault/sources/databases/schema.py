@@ -13,8 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from starvault import sql
-from starvault.model import settings
-from starvault.model.document import YamlPath
+from starvault.model import YamlPath, settings
 from starvault.model.settings import Settings, as_tuple
 from starvault.model.table import columns_of
 from starvault.model.types import is_exact_number

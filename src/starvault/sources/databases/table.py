@@ -21,10 +21,8 @@ from msgspec.structs import replace
 from starvault import sql
 from starvault.engines import Engine
 from starvault.engines.local import LocalDuckDB
-from starvault.model import types
-from starvault.model.derivation import Source
-from starvault.model.read_options import Field, ReadOptions
-from starvault.model.table import Columns
+from starvault.model import Columns, ReadOptions, Source, types
+from starvault.model.read_options import Field
 from starvault.sources import files
 from starvault.sources.databases.connections import Connections
 from starvault.sources.databases.watermarks import FINGERPRINTS, HASHES, Watermark

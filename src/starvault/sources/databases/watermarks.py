@@ -11,9 +11,8 @@ import msgspec
 from starvault import sql
 from starvault.audit.state import State
 from starvault.engines import Engine
-from starvault.model.derivation import Source
+from starvault.model import Source, Table
 from starvault.model.settings import as_tuple
-from starvault.model.table import Table
 from starvault.model.types import coerce
 
 HASHES = {"_key_hash": "integer", "_row_hash": "integer"}

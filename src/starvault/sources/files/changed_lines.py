@@ -11,7 +11,7 @@ from pathlib import Path
 from starvault import sql
 from starvault.engines.local import LocalDuckDB
 from starvault.errors import RefusedFile
-from starvault.model.types import Types
+from starvault.model import Types
 from starvault.sources.files import totals
 from starvault.sources.files.connection import ReadError, StagingConnection, exact_paths
 from starvault.sources.files.delimited import CsvTable

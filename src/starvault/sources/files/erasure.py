@@ -18,8 +18,7 @@ from msgspec.structs import replace
 from starvault import sql
 from starvault.engines.local import LocalDuckDB
 from starvault.errors import RefusedFile
-from starvault.model.read_options import ReadOptions
-from starvault.model.table import Columns
+from starvault.model import Columns, ReadOptions
 from starvault.model.types import in_duckdb
 from starvault.sources.files.connection import ReadError, StagingConnection
 from starvault.sources.files.file import File, is_gzipped

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from starvault.errors import RefusedFile
-from starvault.model.read_options import ReadOptions
+from starvault.model import ReadOptions
 
 BOM = "\ufeff"
 CHUNK_BYTES = 2**20

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from starvault import sql
 from starvault.engines.local import LocalDuckDB
 from starvault.errors import RefusedFile
-from starvault.model.table import Columns
-from starvault.model.types import Types, in_duckdb
+from starvault.model import Columns, Types
+from starvault.model.types import in_duckdb
 from starvault.sources.files import totals
 from starvault.sources.files.connection import ReadError, StagingConnection
 from starvault.sources.files.delimited import CsvTable

@@ -17,7 +17,8 @@ from typing import NamedTuple, Self
 
 from starvault import sql
 from starvault.errors import RefusedFile
-from starvault.model.types import Types, in_duckdb
+from starvault.model import Types
+from starvault.model.types import in_duckdb
 from starvault.sources.files.connection import StagingConnection
 from starvault.sources.files.file import BOM, File, read_lines, refuse_mislabelled_utf8
 from starvault.sources.files.values import ColumnParser, is_number

@@ -12,9 +12,8 @@ from decimal import Decimal
 
 from starvault import sql
 from starvault.errors import RefusedFile
-from starvault.model.read_options import ReadOptions
+from starvault.model import ReadOptions, Types
 from starvault.model.settings import Trailer
-from starvault.model.types import Types
 from starvault.sources.files.table import FileTable
 from starvault.sources.files.validation import ValidatingReader
 from starvault.sources.files.values import SPACES, is_number, let, matches, number_formats

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 from starvault import sql
 from starvault.errors import RefusedFile
-from starvault.model.types import Types, in_duckdb
+from starvault.model import Types
+from starvault.model.types import in_duckdb
 from starvault.sources.files.connection import ReadError, StagingConnection
 from starvault.sources.files.file import File, Reject, Staged
 from starvault.sources.files.table import UNCOMPUTED, FileTable

@@ -13,7 +13,8 @@ from functools import partial
 from typing import NamedTuple
 
 from starvault import sql
-from starvault.model.read_options import Field, ReadOptions
+from starvault.model import ReadOptions
+from starvault.model.read_options import Field
 from starvault.model.types import digits, in_duckdb
 
 SPACES = sql.string(" \t\r\n\u00a0\u202f")
