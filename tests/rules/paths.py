@@ -2,6 +2,7 @@
 
 from starvault import history
 from starvault.history import journal
+from starvault.history.changes import Feed
 from starvault.history.snapshot import Snapshots
 from starvault.sources import reader
 from starvault.sources.reader import Reader
@@ -16,6 +17,7 @@ FOR_SOURCES = {
     "timelines that were only extended",
     "facts on keys of many versions",
     "a file read ahead",
+    "a feed whose times all differ",
 }
 FOR_VAULTS = {"a hub grown from its stored rows", "a link grown from its stored rows"}
 RARE = {"a dump whose changed lines repeat a key"}
@@ -60,6 +62,11 @@ def watched(monkeypatch):
         if own._prefetched.keys() & deliveries:
             taken.add("a file read ahead")
 
+    def distinct_times(_, feed, events):
+        if feed.times_differ:
+            taken.add("a feed whose times all differ")
+
+    watch(Feed, "without_duplicates", distinct_times)
     monkeypatch.setattr(history, "MANY_VERSIONS", 2)
     monkeypatch.setattr(reader, "PREFETCH_FROM_BYTES", 0)
     watch(Reader, "stage", staging)

@@ -55,6 +55,7 @@ class Feed:
         self.columns = sql.names([*self.source.stored, "_delivery_id", "_row", "_as_of"])
         self.versions = [f"_version_{number}" for number in range(len(self.source.version))]
         self.is_extracted = bool(self.settings.connection)
+        self.times_differ = False  # each key's events are in order of distinct times, so none is a duplicate or stale
         self.placed_by: list[str] = []  # columns that later steps add to the events, and that lead the order
         self.by_version = sql.listed(self.source.event_order(self.versions, None))
         if self.is_extracted:  # a later extraction saw a later state, whatever its version says
@@ -79,6 +80,10 @@ class Feed:
             is_duplicate = f"_follows_late_row AND NOT {self._window().changed(compared)}"
         elif self.versions:
             is_duplicate = f"row_number() OVER (PARTITION BY {sql.names(compared)} ORDER BY {DELIVERY_ORDER}) > 1"
+        elif not journal.duplicate_keys(self.engine, events, (*self.key, "_effective")):
+            self.times_differ = True
+            self._warn_of_lost_deletions(events)
+            return events
         else:
             time = quote(str(self.settings.effective_at))
             is_duplicate = f"{time} IS NOT NULL AND NOT {self._window().changed(compared)}"
@@ -95,7 +100,7 @@ class Feed:
             events = self._in_lives(events)
         if self.versions and self.settings.business_dates:
             events = self._corrections_placed(events)
-        if has_deletions and not self.settings.business_dates:
+        if has_deletions:
             self._warn_of_lost_deletions(events)
         return events
 
@@ -179,6 +184,8 @@ class Feed:
 
     def _warn_of_lost_deletions(self, events: str) -> None:
         """A deletion that was delivered last, but whose missing or repeated time or version sorts it earlier."""
+        if self.settings.business_dates or not self.source.deleted_when:
+            return
         window, by_delivery, key = self._window(), KeyWindow(self.key, DELIVERY_ORDER), sql.names(self.key)
         new = journal.brought_by(self.engine, self.revision.new(self.run))
         suspect = [f"{window.previous('_row')} IS NULL"]
@@ -208,7 +215,7 @@ class Feed:
         kept = sql.listed(self.columns, "_is_deletion, _part", self.versions)
         last = f"(SELECT j.*, _op = 'D' AS _is_deletion FROM {self.revision.last_before(stored)} j)"
         held_until = "_valid_from" if self.settings.business_dates else f"greatest(_valid_from, {after})"
-        self.order = f"_as_of > {after}, {self.order}"
+        self.order, self.times_differ = f"_as_of > {after}, {self.order}", False
         return f"""(
             SELECT {sql.listed(kept, "_effective", self.placed_by)} FROM {events} e
             UNION ALL
@@ -218,7 +225,7 @@ class Feed:
         """Events as journal rows. One starts at its own time, and never before its predecessor."""
         window = self._window(single=single)
         started = f"(SELECT e.*, _effective AS _start FROM {events} e)"
-        if self.settings.effective_at and not self.settings.business_dates and not single:
+        if self.settings.effective_at and not (self.settings.business_dates or single or self.times_differ):
             started = self._with_stale_events_redated(events)
         return f"""(
             SELECT {self.columns},
