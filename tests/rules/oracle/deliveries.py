@@ -91,7 +91,7 @@ class Ledger(NamedTuple):
         for batch, own in groupby(sorted(landed, key=batch_of), batch_of):
             ledger = ledger.loading_batch(batch, sorted(own, key=lambda file: (len(file.name), file.name)), replace)
         future = [one.file for one in ledger.records if one.number >= self.count and ledger.is_in_the_future(one)]
-        future += [file for file in ledger.waiting if file.as_of.year > FUTURE.year]
+        future += [file for file in landed if file.as_of.year > FUTURE.year]
         if future and not allow_future:
             raise Refused("a date in the future", future[0].name)
         return ledger.noting("a date in the future that was allowed", future).checked()
