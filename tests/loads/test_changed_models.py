@@ -226,3 +226,13 @@ def test_loaded_files_keep_their_time_zone_for_dates_too(folder, fresh):
 def test_a_column_that_comes_to_refer_to_a_key_is_named_as_trimmed(star):
     star.amend("facts: {home: {source: customers, dimensions: {customer: city}}}")
     assert "history.customers: column city is now trimmed, as it refers to a key" in star.load().model_changes
+
+
+def test_a_key_follows_its_values_when_a_new_attribute_and_a_correction_come_together(folder):
+    folder.load(
+        {"customers_2026-01-01.csv": customers("1,Ana,Rome"), "customers_2026-01-02.csv": customers("1,Ana,Rome")}
+    )
+    keys = folder.rows(KEYS)
+    folder.amend("dimensions: {customer: {attributes: {loud: {from: upper(name), scd: 2}}}}")
+    folder.load({"customers_2026-01-01.csv": customers("1,Ana,Oslo")})
+    assert set(keys) < set(folder.rows(KEYS))

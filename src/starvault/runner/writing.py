@@ -149,9 +149,11 @@ def overlaps(
 
     Both relations are timelines, and old rows have their surrogate `_key`. A pair has the new row's `_new_from`, the
     old row's `_old_from` and `_key`, and `_is_same` if they agree in the `same` columns.
+    `_is_compatible` passes over those that the old row has no value for, as when a column was added.
     """
+    contradicts = sql.any_of(f"({quote(name, 'o')} IS NOT NULL AND {sql.differ([name], 'n', 'o')})" for name in same)
     pair = f"""{sql.names(key, "n")}, n._valid_from AS _new_from, o._valid_from AS _old_from, o._key,
-               NOT {sql.differ(same, "n", "o")} AS _is_same"""
+               NOT {sql.differ(same, "n", "o")} AS _is_same, NOT {contradicts} AS _is_compatible"""
     new_starts, old_starts = (f"(SELECT r.*, _valid_from AS _at FROM {rows} r)" for rows in (new, old))
     return engine.work(
         "pairs",

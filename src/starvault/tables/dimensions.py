@@ -202,7 +202,7 @@ class Dimension(Node):
                    FROM {changes.marked("D")} c)"""
         is_long = self.has_long_history(run)
         pairs = writing.overlaps(run.engine, new, old, self.key, self.versioned, long_history=is_long)
-        preferences = ("_is_same", "TRUE") if run.is_outdated(self) else ("_is_same",)
+        preferences = ("_is_same", "_is_compatible", "TRUE") if run.is_outdated(self) else ("_is_same",)
         return writing.match_one_to_one(run.engine, pairs, self.key, "valid_from", preferences)
 
     def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
