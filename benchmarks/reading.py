@@ -2,8 +2,9 @@
 
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from starvault import sql
 from starvault.engines.local import LocalDuckDB
