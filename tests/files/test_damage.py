@@ -89,7 +89,7 @@ def test_a_column_keeps_its_spelling(read):
     with pytest.raises(RefusedFile, match=r"03/04/2026.*`format`"):
         check(["01/31/2026", "03/04/2026"], "date", "%d/%m/%Y")
     check(["2,5", "1.234,5", "7"], "decimal(9,3)", ".")
-    check(["2,5", "1.234"], "decimal(9,3)", ".", is_vouched=True)
+    check(["2,5", "1.234"], "decimal(9,3)", ".", is_trusted=True)
     files.refuse_other_spelling(read.local, read.file('{"v": 1.234}', {"v": "float"}, "a.jsonl"), {"v": ","})
 
 
@@ -235,7 +235,7 @@ def test_a_parquet_page_with_a_wrong_checksum(read):
     assert read.numbered(read.stage(file)) == [("sound", 1)]
     damaged = file.path.read_bytes().replace(b"sound", b"wound")
     assert "checksum" in read.refusal(damaged, {"v": "text"}, "a.parquet")
-    assert read.rows(damaged, {"v": "text"}, "a.parquet", is_vouched=True) == [("wound",)]
+    assert read.rows(damaged, {"v": "text"}, "a.parquet", is_trusted=True) == [("wound",)]
 
 
 def test_a_binary_column_is_named(read):
@@ -259,11 +259,11 @@ def test_a_misnamed_file_is_told_what_it_is(read, settings):
 
 def test_a_vouched_file_reads_as_it_was_loaded(read):
     content = "name,n\nZoë,1E+12\nSubtotal,1E+12\n"
-    rows = read.rows(content, {"name": "text", "n": "integer"}, encoding="cp1252", is_vouched=True)
+    rows = read.rows(content, {"name": "text", "n": "integer"}, encoding="cp1252", is_trusted=True)
     assert rows == [("ZoÃ«", 10**12), ("Subtotal", 10**12)]
-    assert read.rows("a,b\na,b\nb,a\n", {"a": "text"}, is_vouched=True) == [("a",), ("b",)]
+    assert read.rows("a,b\na,b\nb,a\n", {"a": "text"}, is_trusted=True) == [("a",), ("b",)]
     book = read.formatted((123, "00000"), ("=1+1", "0"))
-    assert read.rows(book, {"v": "text"}, "a.xlsx", is_vouched=True) == [("123",), ("0",)]
+    assert read.rows(book, {"v": "text"}, "a.xlsx", is_trusted=True) == [("123",), ("0",)]
 
 
 def test_a_value_that_equals_its_columns_name_is_no_header(read):

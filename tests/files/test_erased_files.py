@@ -64,7 +64,7 @@ def test_a_file_without_the_key_is_not_copied(read):
 
 def test_the_pinned_reading_outlasts_the_value_that_settled_a_spelling(read):
     file = read.file("id,name,day\n1,Ana,03/04/2026\n2,Bo,31/01/2026\n", COLUMNS, key=("id",))
-    copy = replace(blanked(read, file, keep=("id",)), reading=files.pinned(read.local, file, [(2,)]))
+    copy = replace(blanked(read, file, keep=("id",)), reading=files.options_for_copy(read.local, file, [(2,)]))
     assert read.numbered(read.stage(copy)) == [(1, "Ana", date(2026, 4, 3), 1), (2, None, None, 2)]
 
 

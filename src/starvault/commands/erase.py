@@ -78,9 +78,9 @@ def _erase(session: Session, new_keys: Mapping[str, Row | None], *, purge: bool 
         for name, key in new_keys.items():
             if key:
                 _register(session, sources[name], key)
-        changed, doubts = _share(session)
+        changed, overlaps = _share(session)
         outcome.warnings += [
-            str(doubt) for doubt in doubts if doubt.is_same_upstream and new_keys.get(doubt.erased_from)
+            str(overlap) for overlap in overlaps if overlap.is_same_upstream and new_keys.get(overlap.erased_from)
         ]
         new_keys = dict.fromkeys(changed) | dict(new_keys)
         kept = {name: names for name, names in kept.items() if name not in new_keys}
@@ -420,22 +420,22 @@ def keeping_erased(session: Session) -> Iterator[None]:
         yield
         return
     engine, kept = session.engine, erasures.kept_columns(session.state)
-    changed, doubts = _share(session)
+    changed, overlaps = _share(session)
     session.state.save({erasures.KEPT_COLUMNS: {name: kept[name] for name in kept if name not in changed}})
     yield
-    for doubt in doubts:
-        first = f'SELECT min(run_id) FROM {tables.DELIVERIES} WHERE "source" = {engine.literal(doubt.source)}'
+    for overlap in overlaps:
+        first = f'SELECT min(run_id) FROM {tables.DELIVERIES} WHERE "source" = {engine.literal(overlap.source)}'
         if engine.value(first) == session.report.run_id:
-            session.report.warnings.append(str(doubt))
+            session.report.warnings.append(str(overlap))
     for source in (session.model.sources[name] for name in session.erased if name in session.model.sources):
         for column in erasures.no_longer_blanked(engine, source):
             _check_control_column(session, source, column)
 
 
-def _share(session: Session) -> tuple[list[str], list[erasures.Doubt]]:
-    changed, doubts = erasures.share(session.engine, session.model.sources, session.erased)
+def _share(session: Session) -> tuple[list[str], list[erasures.PossibleOverlap]]:
+    changed, overlaps = erasures.share(session.engine, session.model.sources, session.erased)
     session.erased = sorted({*session.erased, *changed})
-    return changed, doubts
+    return changed, overlaps
 
 
 def _check_control_column(session: Session, source: Source, column: str) -> None:

@@ -124,7 +124,7 @@ class Upgrade:
         paths = {file: path for file in kept if (path := archive.find(self.folders, file))}
         loaded = [file for file in of_source if file.status == "loaded"]
         self._kept |= {file.delivery_id for file in loaded if file not in paths}
-        self._vouch({file: paths[file] for file in loaded if file in paths})
+        self._mark_trusted({file: paths[file] for file in loaded if file in paths})
         for file, path in paths.items():
             if not file.is_extraction and file.delivery_id not in self._kept:
                 classifier.describe_archived(file, path)
@@ -146,8 +146,8 @@ class Upgrade:
             if not any(file.delivery_id in self._kept for file in in_force):
                 set_statuses(source, in_force)
 
-    def _vouch(self, paths: Mapping[Delivery, Path]) -> None:
-        """A file that a new guard refuses stays in force, with a warning. It is marked `is_vouched` to skip guards."""
+    def _mark_trusted(self, paths: Mapping[Delivery, Path]) -> None:
+        """A file that a new guard refuses stays in force, with a warning. It is marked `is_trusted` to skip guards."""
         limit = self.engine.options.memory_limit
         by_name = {file.archive_path: file for file in paths}
 
@@ -158,7 +158,7 @@ class Upgrade:
         for refusal in refused(list(paths)):
             file = by_name[refusal.file_name]
             reading = file.reading
-            file.reading = encoded(replace(file.settings(), is_vouched=True))
+            file.reading = encoded(replace(file.settings(), is_trusted=True))
             if refused([file]):
                 file.reading = reading
                 self._kept.add(file.delivery_id)

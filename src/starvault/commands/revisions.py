@@ -66,7 +66,7 @@ def _revise(
     if source.name in migration.rejudged and not is_first:
         keys = f"SELECT DISTINCT {sql.names(source.origin.key)} FROM {source.table}"
         revision = revision._replace(revisited=run.engine.work("keys", keys).name)
-    reader.kept_whole = set() if upgrade else set(again)
+    reader.must_keep_rows = set() if upgrade else set(again)
     history.revise(run, reader, revision)
     if upgrade:
         upgrade.warn(run, reader, source, loaded)

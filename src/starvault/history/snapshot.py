@@ -18,7 +18,7 @@ from starvault.history import dumps, journal
 from starvault.history.dumps import DumpSeries, at_any
 from starvault.history.journal import DELIVERY_ORDER, Revision
 from starvault.runner import KeySet, Run
-from starvault.sources.reader import Intake, Reader
+from starvault.sources.reader import Reader, StagedRows
 from starvault.sql import MAX, MIN, Query, quote
 from starvault.sql.intervals import KeyWindow
 
@@ -76,9 +76,9 @@ class Snapshots:
     def read_whole(self) -> str:
         """The observations in which each dump to read differs from the one before it."""
         engine, source, to_read = self.engine, self.source, self.revision.to_read
-        intake = self.reader.stage(source, to_read)
-        staged = self.without_duplicates(journal.with_as_of(engine, intake.rows, to_read))
-        self.note_rejects(intake, staged)
+        delivered = self.reader.stage(source, to_read)
+        staged = self.without_duplicates(journal.with_as_of(engine, delivered.rows, to_read))
+        self.note_rejects(delivered, staged)
         if source.deleted_when:  # a whole extraction of what is now a change feed
             staged = f"(SELECT * FROM {staged} s WHERE NOT _is_deletion)"
         if (len(self.series.dumps) == 1 and not self.revision.after) or not to_read:
@@ -124,13 +124,13 @@ class Snapshots:
         if previous is None or previous not in self.series.at or len(base := self.series.at[previous].parts) > 1:
             return None
         notes = len(self.run.report.notes)
-        intake = self.reader.difference(source, to_read[0], base[0])
-        if not intake:
+        delivered = self.reader.difference(source, to_read[0], base[0])
+        if not delivered:
             return None
-        gone = str(intake.gone)
-        self.note_rejects(intake, intake.rows)
+        gone = str(delivered.gone)
+        self.note_rejects(delivered, delivered.rows)
         old = self.of_unknown_values(f"{gone} p", engine.literal(to_read[0].as_of))
-        new = journal.with_as_of(engine, intake.rows, to_read)
+        new = journal.with_as_of(engine, delivered.rows, to_read)
         observations = engine.work("observations", f"SELECT * FROM {self.differences(new, f'({old})')} o")
         changes, keys, stored = self.with_stored(observations.name)
         # A key stands twice if two new lines have it, or a new line and an unchanged one.
@@ -161,13 +161,15 @@ class Snapshots:
         later = f"(SELECT _delivery_id, _row FROM {copies} WHERE _copy > 1)"
         return f"(SELECT * FROM {staged} s WHERE NOT {sql.among(('_delivery_id', '_row'), 's', later)})"
 
-    def note_rejects(self, intake: Intake, staged: str) -> None:
+    def note_rejects(self, delivered: StagedRows, staged: str) -> None:
         """Keep the keys that each dump rejected and has no good row for."""
         engine, rejected_keys = self.engine, self.source.side_table
         if earlier := {(delivery.as_of,) for delivery in self.revision.superseded(self.run)}:
             engine.delete(rejected_keys, engine.values(sorted(earlier), {"_as_of": "timestamp"}), ("_as_of",))
         times = {delivery.delivery_id: delivery.as_of for delivery in self.revision.to_read}
-        if rejected := {(*key, times[reject.delivery_id]) for reject in intake.rejects for key in reject.possible_keys}:
+        if rejected := {
+            (*key, times[reject.delivery_id]) for reject in delivered.rejects for key in reject.possible_keys
+        }:
             listed = engine.values(sorted(rejected), rejected_keys.columns)
             has_good_row = sql.among(rejected_keys.key, "r", staged)
             engine.insert(rejected_keys, f"(SELECT * FROM {listed} r WHERE NOT {has_good_row})")

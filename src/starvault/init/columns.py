@@ -174,11 +174,11 @@ class TypeFinder:
             except UndeclaredTotal:
                 self._skip_totals(fields)
                 return self.typed()
-            misfits = {(r.column, r.value) for r in staged.rejects if r.column and fields[r.column].type != "text"}
-            if not misfits:
+            mismatches = {(r.column, r.value) for r in staged.rejects if r.column and fields[r.column].type != "text"}
+            if not mismatches:
                 break
-            for name in {name for name, _ in misfits}:
-                samples[name] |= {value for column, value in misfits if column == name and value}
+            for name in {name for name, _ in mismatches}:
+                samples[name] |= {value for column, value in mismatches if column == name and value}
                 fields[name] = self._guess(name, samples[name] if attempt < MAX_ATTEMPTS else set())
         for reject in staged.rejects:
             if reject.reason == UNCOMPUTED_FORMULA:  # a whole column may have no values
@@ -324,8 +324,8 @@ def _as_boolean(db: StagingConnection, texts: str) -> Field | None:
 def _as_time(db: StagingConnection, texts: str) -> Field | None:
     if not _all(db, texts, matches("text", r"(?s).*\d.*[-./ ].*\d\d.*|.*\d[A-Za-z]+\d.*")):
         return None
-    format, misfits, *_ = detect_formats(db, _parser(Field(type="timestamp", years_from=YEARS_FROM)), texts)[0]
-    if misfits or not format or _all(db, texts, matches("text", r"\d{4}-\d{3}")):  # 2026-001 is more often a code
+    format, mismatches, *_ = detect_formats(db, _parser(Field(type="timestamp", years_from=YEARS_FROM)), texts)[0]
+    if mismatches or not format or _all(db, texts, matches("text", r"\d{4}-\d{3}")):  # 2026-001 is more often a code
         return None
     kind = "date" if _all(db, texts, r"NOT regexp_matches(text, ':|\dT\d')") else "timestamp"
     field = Field(type=kind, format=format.setting, years_from=YEARS_FROM if format.short_year else None)
@@ -335,8 +335,8 @@ def _as_time(db: StagingConnection, texts: str) -> Field | None:
 def _as_number(db: StagingConnection, texts: str) -> Field | None:
     if not _all(db, texts, f"regexp_matches(text, '\\d') AND NOT {matches('text', _CODE)}"):
         return None
-    format, misfits, rival, *_ = detect_formats(db, _parser(Field(type="float")), texts)[0]
-    if misfits or not format:
+    format, mismatches, alternative, *_ = detect_formats(db, _parser(Field(type="float")), texts)[0]
+    if mismatches or not format:
         return None
     ((whole, scale, scientific),) = db.rows(rf"""
         SELECT max(length(regexp_extract(number, '\d+'))), max(length(split_part(number, '.', 2))),
@@ -348,5 +348,5 @@ def _as_number(db: StagingConnection, texts: str) -> Field | None:
         kind = "float"
     else:
         kind = f"decimal({18 if whole + scale <= 16 else 38},{max(scale, 2)})" if scale else "integer"
-    field = Field(type=kind, decimal=format.setting if rival or format.setting == "," else None)
+    field = Field(type=kind, decimal=format.setting if alternative or format.setting == "," else None)
     return field if _holds(db, texts, field, format) else None

@@ -32,7 +32,7 @@ class ReadOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     skip_when: str | None = None
     trailer: Trailer | None = None
     timezone: str = "UTC"
-    is_vouched: bool = False  # an older release loaded it, or starvault wrote it, so it is not checked for damage
+    is_trusted: bool = False  # an older release loaded it, or starvault wrote it, so it is not checked for damage
     bad_rows: tuple[int, ...] = ()  # by `_row`: they stay rejected, though an erasure blanked what was wrong with them
     erased_rows: tuple[int, ...] = ()  # by `_row`: an erasure blanked them
     erased_deletions: tuple[int, ...] = ()  # those of them that met `deleted_when` before that

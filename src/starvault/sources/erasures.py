@@ -137,7 +137,7 @@ def _record(engine: Engine, source: Source, erasures: set[_Erasure]) -> bool:
     return bool(new)
 
 
-class Doubt(NamedTuple):
+class PossibleOverlap(NamedTuple):
     """A source that may hold people who were erased from another, but in which their keys cannot be told."""
 
     source: str
@@ -151,13 +151,15 @@ class Doubt(NamedTuple):
         return f"{problem}, but it is not known which of its rows are theirs. {remedy}."
 
 
-def share(engine: Engine, sources: Mapping[str, Source], erased: Sequence[str]) -> tuple[list[str], list[Doubt]]:
+def share(
+    engine: Engine, sources: Mapping[str, Source], erased: Sequence[str]
+) -> tuple[list[str], list[PossibleOverlap]]:
     """Erase each erased key in the other sources that read the same table or files.
 
     Gives the sources that got further erased keys, and those of which it cannot be known.
     """
     inherited: dict[str, set[_Erasure]] = {}
-    doubts: set[Doubt] = set()
+    overlaps: set[PossibleOverlap] = set()
     upstreams = {name: _Upstream.of(source) for name, source in sources.items()}
     for name in erased:
         for erasure in _recorded(engine, name):
@@ -169,11 +171,11 @@ def share(engine: Engine, sources: Mapping[str, Source], erased: Sequence[str]) 
                 if key and is_same:
                     inherited.setdefault(other, set()).add(replace(erasure, key=key))
                 elif key or may_overlap:
-                    doubts.add(Doubt(other, name, is_same))
+                    overlaps.add(PossibleOverlap(other, name, is_same))
     changed = [name for name in sorted(inherited) if _record(engine, sources[name], inherited[name])]
     for name in changed:
         resolve(engine, sources[name])
-    return changed, sorted(doubts)
+    return changed, sorted(overlaps)
 
 
 def _key_in(source: Source, erasure: _Erasure) -> tuple[_KeyPart, ...] | None:
@@ -435,19 +437,21 @@ class Blanker:
         if trailer := reading.trailer:
             reading = replace(reading, trailer=replace(trailer, sums={}))  # they no longer hold
         rows = {row: row in reading.erased_deletions for row in reading.erased_rows}
-        pinned, rejected_keys = reading, set(reading.rejected_keys)
+        options, rejected_keys = reading, set(reading.rejected_keys)
         for file, keys in self._searches(replace(original, reading=reading)):
             is_deletion, other_keys = self._read_rows(file, keys, delivery)
             rows = is_deletion | rows
             rejected_keys |= {tuple(str(coerce(part, "text")) for part in key) for key in other_keys}
             if not delivery.is_plain:
-                settled = files.pinned(self.local, file, keys)
+                settled = files.options_for_copy(self.local, file, keys)
                 alike = {own: field for own, field in reading.fields.items() if file.reading.fields[own] == field}
-                fields = pinned.fields | {own: settled.fields[own] for own in alike}
-                pinned = replace(pinned, fields=fields, bad_rows=tuple(sorted({*pinned.bad_rows, *settled.bad_rows})))
+                fields = options.fields | {own: settled.fields[own] for own in alike}
+                options = replace(
+                    options, fields=fields, bad_rows=tuple(sorted({*options.bad_rows, *settled.bad_rows}))
+                )
         deletions = tuple(sorted(row for row, is_deletion in rows.items() if is_deletion))
-        pinned = replace(pinned, erased_rows=tuple(sorted(rows)), erased_deletions=deletions)
-        return replace(pinned, rejected_keys=tuple(sorted(rejected_keys)))
+        options = replace(options, erased_rows=tuple(sorted(rows)), erased_deletions=deletions)
+        return replace(options, rejected_keys=tuple(sorted(rejected_keys)))
 
     def _read_rows(self, file: files.File, keys: Sequence[Row], delivery: Delivery) -> tuple[dict[int, bool], set[Row]]:
         """For each `_row` of the keys, whether it is a deletion; and the other keys that their ragged rows may have."""

@@ -28,7 +28,7 @@ FILES_PER_CONNECTION = 8  # their rows stay in it until it is closed
 PREFETCH_FROM_BYTES = 4 * 2**20  # a smaller file is not worth a thread
 
 
-class Intake(NamedTuple):
+class StagedRows(NamedTuple):
     rows: str  # the source's columns, `_delivery_id`, `_row` and `_is_deletion`
     rejects: list[Reject]
     gone: str | None = None  # if `rows` holds only a dump's new lines: the keys of the lines that vanished
@@ -52,7 +52,9 @@ class Reader:
     ) -> None:
         self.engine, self.folders, self.report, self.landed, self.erased = engine, folders, report, landed, erased
         self.allow_future = self.is_upgrade = False
-        self.kept_whole: Collection[Delivery] = ()  # read again for a changed model, which may reject no further row
+        self.must_keep_rows: Collection[
+            Delivery
+        ] = ()  # read again for a changed model, which may reject no further row
         self._prefetched: dict[Delivery, Callable[[], Staged]] = {}
 
     @contextmanager
@@ -87,10 +89,10 @@ class Reader:
         problem = f"{delivery.file_name} must be read again, but {self.folders.in_archive(delivery.archive_path)}"
         raise StarvaultError(f"{problem} is missing or has changed. Put it back as it was delivered.")
 
-    def stage(self, source: Source, deliveries: Sequence[Delivery]) -> Intake:
+    def stage(self, source: Source, deliveries: Sequence[Delivery]) -> StagedRows:
         types = _staged_types(source, deliveries)
         if not deliveries:
-            return Intake(self.engine.values([], source.stored | LINEAGE | {"_is_deletion": "boolean"}), [])
+            return StagedRows(self.engine.values([], source.stored | LINEAGE | {"_is_deletion": "boolean"}), [])
         if len(deliveries) == 1 and deliveries[0] in self._prefetched:
             staged = self._prefetched[deliveries[0]]()
             return self._accept(source, deliveries, self.engine.take(staged.rows, types | LINEAGE), [staged])
@@ -98,7 +100,7 @@ class Reader:
         rows, outcomes = self.engine.spread(partial(_stage, types), batch, types | LINEAGE)
         return self._accept(source, deliveries, rows, outcomes)
 
-    def difference(self, source: Source, delivery: Delivery, base: Delivery) -> Intake | None:
+    def difference(self, source: Source, delivery: Delivery, base: Delivery) -> StagedRows | None:
         """Only the lines in which a dump differs from the one before, if that provably gives the same result."""
         if base.rows_rejected or base.rows_repeated or not base.is_plain or not (earlier := self.find(base)):
             return None
@@ -124,7 +126,9 @@ class Reader:
         file = self.find(delivery)
         return files.line_of(self.engine.local, file, row) if file else None
 
-    def _accept(self, source: Source, deliveries: Sequence[Delivery], rows: str, outcomes: Sequence[Staged]) -> Intake:
+    def _accept(
+        self, source: Source, deliveries: Sequence[Delivery], rows: str, outcomes: Sequence[Staged]
+    ) -> StagedRows:
         by_id = {delivery.delivery_id: delivery for delivery in deliveries}
         rejects = [reject for staged in outcomes for reject in staged.rejects]
         if rejects and source.name in self.erased:
@@ -145,7 +149,7 @@ class Reader:
             more = f" and {len(others)} more" if others else ""
             self.report.notes.append(f"{first}{more}: left out, as the model does not name them: {columns}.")
         self._record(source, by_id, rejects)
-        return Intake(self._for_history(source, deliveries, rows), rejects)
+        return StagedRows(self._for_history(source, deliveries, rows), rejects)
 
     def _for_history(self, source: Source, deliveries: Sequence[Delivery], rows: str) -> str:
         """Mark the deletions, and blank the erased keys."""
@@ -194,7 +198,7 @@ class Reader:
 
     def _refuse_new_rejects(self, by_id: Mapping[int, Delivery], rejects: Sequence[Reject]) -> None:
         """A changed model never removes a row that was loaded."""
-        if suspects := [reject for reject in rejects if by_id[reject.delivery_id] in self.kept_whole]:
+        if suspects := [reject for reject in rejects if by_id[reject.delivery_id] in self.must_keep_rows]:
             ids = sql.listed({str(reject.delivery_id) for reject in suspects})
             earlier = set(self.engine.rows(f'SELECT delivery_id, "line" FROM {REJECTS} WHERE delivery_id IN ({ids})'))
             for reject in (reject for reject in suspects if (reject.delivery_id, reject.line) not in earlier):

@@ -70,7 +70,7 @@ class Extraction:
         # A database cuts no file short and adds no row of totals, so the file is vouched for.
         fields = {name: replace(field, headers=(), optional=False) for name, field in declared.fields.items()}
         fields["_deleted"] = Field(type="boolean", optional=True)
-        self._options = replace(declared, fields=fields, header=True, is_vouched=True)
+        self._options = replace(declared, fields=fields, header=True, is_trusted=True)
 
     def prepare(self) -> None:
         """Before the database's snapshot is taken."""

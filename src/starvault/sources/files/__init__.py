@@ -13,7 +13,7 @@ from starvault.sources.files.changed_lines import stage_difference as stage_diff
 from starvault.sources.files.connection import exact_paths as exact_paths
 from starvault.sources.files.erasure import blank as blank
 from starvault.sources.files.erasure import erased_cells as erased_cells
-from starvault.sources.files.erasure import pinned as pinned
+from starvault.sources.files.erasure import options_for_copy as options_for_copy
 from starvault.sources.files.erasure import remains as remains
 from starvault.sources.files.file import File as File
 from starvault.sources.files.file import Reject as Reject

@@ -168,9 +168,9 @@ class CsvTable(FileTable):
         if not fits or most == 1:
             return max(dialects, key=lambda dialect: "".join(head).count(dialect.separator) * (most > 1)), most
         best, width = max(fits, key=lambda fit: (fit[1] > 1, fits[fit], fit[1]))
-        for rival in dialects:
-            if width > 1 and rival is not best and fits[rival, width] == fits[best, width]:
-                problem = f"both {best.separator!r} and {rival.separator!r} could separate the cells."
+        for alternative in dialects:
+            if width > 1 and alternative is not best and fits[alternative, width] == fits[best, width]:
+                problem = f"both {best.separator!r} and {alternative.separator!r} could separate the cells."
                 raise self.file.refused(f"{problem} Set the source's `separator`.")
         return best, width
 

@@ -46,7 +46,7 @@ def blank(
 
     Skipped rows and rows of other sheets that mention the person are emptied, unless another source, with one of the
     options in `others`, reads them. `values` are the person's values as known from elsewhere.
-    Read the copy with the options from `pinned`.
+    Read the copy with the options from `options_for_copy`.
     """
     with StagingConnection(local) as db:
         table, copy = _open(db, file), db.fresh_path()
@@ -86,7 +86,7 @@ def erased_cells(local: LocalDuckDB, file: File, keys: Keys, keep: Columns) -> s
         return {table.as_written(cell) for row, stay in rows for at, cell in enumerate(row) if cell and at not in stay}
 
 
-def pinned(local: LocalDuckDB, file: File, keys: Keys) -> ReadOptions:
+def options_for_copy(local: LocalDuckDB, file: File, keys: Keys) -> ReadOptions:
     """The options with which a blanked copy reads as the file does.
 
     The erased values may have settled a column's `format` or `decimal`, or made a row bad, so these are spelled out.

@@ -48,7 +48,7 @@ def stage(local: LocalDuckDB, types: Types, files: Sequence[File], only: Columns
 
 def refuse_other_spelling(local: LocalDuckDB, file: File, earlier: Mapping[str, str]) -> None:
     """Refuse a file if a cell would have another value in the `decimal` or `format` of an earlier delivery."""
-    if file.reading.is_vouched:
+    if file.reading.is_trusted:
         return
     with StagingConnection(local) as db:
         table = open_table(db, file)
@@ -100,7 +100,7 @@ def _batches(tables: Iterable[FileTable]) -> Iterator[list[FileTable]]:
 def _stage_with_checks(tables: Sequence[FileTable], types: Types) -> Staged:
     """Stage tables, unless they show signs of damage or hold totals. A total is often a bad row too: name the total."""
     for table in tables:
-        if not table.options.is_vouched:
+        if not table.options.is_trusted:
             table.verify()
     try:
         staged = _stage_batch(tables, types)
@@ -180,10 +180,10 @@ def open_table(db: StagingConnection, file: File) -> FileTable:
     try:
         if is_gzipped(file.name):
             with (path := db.fresh_path()).open("wb") as copy:
-                copy.writelines(unpacked(file.path, file.name, limited=not file.reading.is_vouched))
+                copy.writelines(unpacked(file.path, file.name, limited=not file.reading.is_trusted))
         if not path.stat().st_size:
             raise empty_file(file)
-        if not (file.reading.header and file.reading.fields) and not file.reading.is_vouched:
+        if not (file.reading.header and file.reading.fields) and not file.reading.is_trusted:
             _refuse_other_format(file, path, format)  # no missing header would give it away
         try:
             return format(db, file, path)

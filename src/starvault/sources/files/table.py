@@ -169,7 +169,7 @@ class FileTable(ABC):
     @cached_property
     def labels(self) -> dict[int, str]:
         """The header's names by position, trimmed and in lower case, for comparing rows with."""
-        return {} if self.options.is_vouched else {at: _label(n) for at, n in enumerate(self.names) if n.strip()}
+        return {} if self.options.is_trusted else {at: _label(n) for at, n in enumerate(self.names) if n.strip()}
 
     @cached_property
     def header_hint(self) -> tuple[int, set[str]]:

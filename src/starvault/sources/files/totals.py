@@ -31,7 +31,7 @@ class UndeclaredTotal(RefusedFile):
 
 def _may_hold_totals(options: ReadOptions) -> bool:
     kinds = (field.type for column, field in options.fields.items() if column not in options.key)
-    return not options.skips_rows and not options.is_vouched and any(map(is_number, kinds))
+    return not options.skips_rows and not options.is_trusted and any(map(is_number, kinds))
 
 
 def deliveries_with_labels(table: FileTable, types: Types, rows: str) -> set[int]:

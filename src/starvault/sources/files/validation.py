@@ -49,8 +49,8 @@ class Detection(NamedTuple):
     """What a column's values in one file say of its format."""
 
     format: ValueFormat | None  # None if no value fits any
-    misfits: list[ValueGroup]  # in the file's order
-    rival: ValueFormat | None = None  # a second format that is not ruled out
+    mismatches: list[ValueGroup]  # in the file's order
+    alternative: ValueFormat | None = None  # a second format that is not ruled out
     disputed: ValueGroup | None = None  # values that the two read differently
     is_certain: bool = False  # no other format reads all the values alike
 
@@ -286,14 +286,14 @@ def detect_formats(db: StagingConnection, parser: ColumnParser, texts: str) -> d
 def _choose_format(formats: list[ValueFormat], groups: list[ValueGroup]) -> Detection:
     best = max(range(len(formats)), key=lambda index: sum(group.rows for group in groups if group.fits[index]))
     good = [group for group in groups if group.fits[best]]
-    misfits = [group for group in groups if not group.fits[best]]
-    for index, rival in enumerate(formats):
+    mismatches = [group for group in groups if not group.fits[best]]
+    for index, alternative in enumerate(formats):
         disputed = next((group for group in good if group.meanings[index] not in (None, group.meanings[best])), None)
-        fits_a_misfit = any(group.meanings[index] and not group.meanings[best] for group in misfits)
-        if disputed and (fits_a_misfit or all(group.fits[index] for group in good)):
-            return Detection(formats[best], misfits, rival, disputed)
+        fits_a_mismatch = any(group.meanings[index] and not group.meanings[best] for group in mismatches)
+        if disputed and (fits_a_mismatch or all(group.fits[index] for group in good)):
+            return Detection(formats[best], mismatches, alternative, disputed)
     alike = [all(group.meanings[index] == group.meanings[best] for group in good) for index in range(len(formats))]
-    return Detection(formats[best] if good else None, misfits, is_certain=sum(alike) == 1)
+    return Detection(formats[best] if good else None, mismatches, is_certain=sum(alike) == 1)
 
 
 # Messages
@@ -301,18 +301,18 @@ def _choose_format(formats: list[ValueFormat], groups: list[ValueGroup]) -> Dete
 
 def _refuse_ambiguous(table: FileTable, column: str, detection: Detection) -> None:
     """Refuse a column that cannot be read without a setting. If bad values refuse the file anyway, name those."""
-    parser, file, (format, misfits, rival, disputed, _) = table.parser(column), table.file, detection
+    parser, file, (format, mismatches, alternative, disputed, _) = table.parser(column), table.file, detection
     lacks_century = format and format.short_year and parser.field.years_from is None
-    if not format or not (lacks_century or rival):
+    if not format or not (lacks_century or alternative):
         return
-    if sum(misfit.rows for misfit in misfits) > file.reading.max_rejects:
-        record, text = misfits[0].record, table.as_written(misfits[0].text)
+    if sum(mismatch.rows for mismatch in mismatches) > file.reading.max_rejects:
+        record, text = mismatches[0].record, table.as_written(mismatches[0].text)
         reason = _why_bad(parser, text, detection, record)
         raise _too_many_rejects(file, Reject(file.delivery_id, table.line(record), column, text, reason, None), 1)
     doubts = []
-    if rival and disputed:
-        ways = f"like {format.example}, or like {rival.example}"
-        remedy = f'Set its `{parser.setting}` to "{format.setting}" or "{rival.setting}".'
+    if alternative and disputed:
+        ways = f"like {format.example}, or like {alternative.example}"
+        remedy = f'Set its `{parser.setting}` to "{format.setting}" or "{alternative.setting}".'
         doubts.append(f"{column} {quoted(disputed.text)} can be read two ways: {ways}. {remedy}")
     if lacks_century:
         doubts.append(f"{column} has two-digit years. Set its `years_from` to the first year they can mean, like 1930.")
@@ -338,7 +338,7 @@ def _why_bad(parser: ColumnParser, text: str, detection: Detection | None, recor
         return f'is not exactly {kind} with the `{parser.setting}` "{parser.declared}"'
     if detection and detection.format:
         reason = f"is not exactly {kind} written like {detection.format.example}, as the column is"
-        if any(misfit.record == record and any(misfit.fits) for misfit in detection.misfits):
+        if any(mismatch.record == record and any(mismatch.fits) for mismatch in detection.mismatches):
             return f"{reason}; a column has one spelling, which its `{parser.setting}` can name"
         return reason if parser.is_time else f"is not exactly {kind}"
     return f"is not exactly {kind}" if is_number(parser.kind) else f"is not {kind} in a known spelling; see `format`"

@@ -109,7 +109,7 @@ class ColumnParser:
     def _parse(self, text: str, format: ValueFormat) -> str:
         if not self.is_time:
             number = format.read(text)
-            if self.is_whole and not self.options.is_vouched:
+            if self.is_whole and not self.options.is_trusted:
                 number = let("whole", number, f"CASE WHEN NOT {_has_lost_digits('whole')} THEN whole END")
             return _exact_number(number, self.kind)
         if not self.declared or not re.search("%-?[HIMSXTc]", self.declared):

@@ -128,7 +128,7 @@ class WorkbookTable(FileTable):
         floats = {position for column, position in self.positions.items() if fields[column].type == "float"}
         texts = [position for column, position in self.positions.items() if fields[column].type == "text"]
         for line, values, cells in self._values_and_cells():
-            for position in () if self.options.is_vouched else texts:
+            for position in () if self.options.is_trusted else texts:
                 if type(value := values[position]) in (float, int):
                     cells[position] = _displayed(float(value), number_formats().get((line, position)))
             if _NO_RESULT in "".join(cells):
@@ -155,7 +155,7 @@ class WorkbookTable(FileTable):
         if sheet == self._own:
             parsers = {position: self.parser(column) for column, position in self.positions.items()}
             codes = {at for at, p in parsers.items() if p.kind == "text" or p.is_key or p.field.trim}
-            return _rows(self._cells) if self.options.is_vouched else _unmerged_rows(self._cells, codes)
+            return _rows(self._cells) if self.options.is_trusted else _unmerged_rows(self._cells, codes)
         is_readable = sheet.part and not _is_too_large(self._package.xml(sheet))
         return _unmerged_rows(self._package.load(sheet), ()) if is_readable else iter(())
 
@@ -350,14 +350,14 @@ class _Package:
 
     def _uncomputed_as_text(self, match: re.Match[bytes]) -> bytes:
         """A formula's cell. One that was never computed becomes text, or calamine would read it as empty or 0."""
-        is_vouched, is_text = self._file.reading.is_vouched, b't="str"' in match["cell"]
+        is_trusted, is_text = self._file.reading.is_trusted, b't="str"' in match["cell"]
         if match["zero"]:
-            is_computed = is_vouched or not self._asks_to_be_computed
+            is_computed = is_trusted or not self._asks_to_be_computed
         else:
-            is_computed = is_text and (is_vouched or bool(match["result"]))
+            is_computed = is_text and (is_trusted or bool(match["result"]))
         if is_computed:
             return match[0]
-        cell, mark = re.sub(rb' t="\w+"', b"", match["cell"]), b"" if is_vouched else _NO_RESULT.encode()
+        cell, mark = re.sub(rb' t="\w+"', b"", match["cell"]), b"" if is_trusted else _NO_RESULT.encode()
         return b'<c%s t="str"><v>=%s%s</v></c>' % (cell, match["formula"], mark)
 
     @cached_property
