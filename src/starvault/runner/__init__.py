@@ -8,7 +8,7 @@ from starvault import sql
 from starvault.errors import StarvaultError
 from starvault.model import Columns
 from starvault.runner import writing
-from starvault.runner.graph import Match, Model, Node
+from starvault.runner.graph import FixedRow, Match, Model, Node
 from starvault.runner.keys import Delta, KeySet
 from starvault.runner.run import Run
 from starvault.runner.writing import Changes
@@ -50,7 +50,8 @@ def _update(run: Run, node: Node, keys: KeySet) -> None:
             run.unstored_rows[node].append(keys._replace(delta=keys.delta._replace(rows=rows)))
             step.read += rows.rows
     else:
-        with run.step(node.table):
+        # A step on a table ends by building its indexes. After one fixed row that would be too soon.
+        with run.step(node.table.label if isinstance(node, FixedRow) else node.table):
             wanted, match = node.rows(run, keys), node.match(run, keys)
             changes = writing.sync(run, node.table, wanted, match, lambda changes: node.reused_keys(run, changes))
             node.written(run, keys, changes)
