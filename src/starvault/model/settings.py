@@ -1,6 +1,6 @@
 """The shape of starvault.yml, as users write it. The JSON Schema is generated from these classes."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -72,6 +72,7 @@ class Source(Described, frozen=True, kw_only=True):
     as_of_format: str | None = None
     parts: Annotated[int, Meta(ge=1)] | None = None
     ready_when: str | None = None
+    expect: Literal["daily", "weekdays", "weekly", "monthly"] | None = None
     identical_files: bool = False
     unterminated: bool = False
     max_rejects: Count = 0
@@ -187,6 +188,7 @@ class Fact(Stored, frozen=True, kw_only=True):
     ] = "latest"
     milestones: dict[str, str | bool] = {}
     on_delete: Literal["remove", "keep"] = "remove"
+    closed_before: str | None = None
     where: str | None = None
     lookups: dict[str, Lookup] = {}
     dimensions: dict[str, str | list[str] | Role | None] = {}
@@ -339,7 +341,17 @@ class Check(Described, frozen=True, kw_only=True):
 class Spark(Section, frozen=True, kw_only=True):
     master: str | None = None
     remote: str | None = None
+    catalog: str | None = None
     conf: dict[str, Scalar] = {}
+
+
+class Schemas(Section, frozen=True, kw_only=True):
+    """Other names for the warehouse's schemas."""
+
+    history: str | None = None
+    vault: str | None = None
+    mart: str | None = None
+    audit: str | None = None
 
 
 class Target(Section, frozen=True, kw_only=True):
@@ -348,6 +360,8 @@ class Target(Section, frozen=True, kw_only=True):
     warehouse: str | None = None
     landing: str | None = None
     archive: str | None = None
+    connections: dict[str, str] = {}
+    schemas: Schemas = Schemas()
 
 
 class Hook(Section, frozen=True, kw_only=True):
@@ -357,12 +371,26 @@ class Hook(Section, frozen=True, kw_only=True):
     python: str | None = None
 
 
+class Export(Section, frozen=True, kw_only=True):
+    """The Iceberg copies that are brought up to date after every load."""
+
+    format: Literal["iceberg"] = "iceberg"
+    catalog: str
+    tables: Names = []
+
+
 class Settings(Described, frozen=True, kw_only=True):
     """A starvault model."""
 
+    include: Names = []
     warehouse: str = "warehouse.duckdb"
+    schemas: Schemas = Schemas()
     landing: str = "landing"
     archive: str = "archive"
+    storage: dict[str, Any] = {}
+    keep_landed: bool = False
+    keep_reported: str | None = None
+    export: Export | None = None
     targets: dict[str, str | Target] = {}
     lock_timeout: Annotated[float, Meta(ge=0)] = 60
     memory_limit: str | None = None
