@@ -21,7 +21,7 @@ NOT_PATHS = [
     "md:shop?motherduck_token=S3CRET",
     ":memory:",
     "s3:/bucket",
-    "s3://bucket/lake",
+    "nosuchstore://bucket/lake",
     "delta:s3://bucket/lake",
     "delta:dbfs:/lake",
     "delta:",
