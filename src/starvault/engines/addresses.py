@@ -7,6 +7,7 @@ from pathlib import Path
 from starvault.errors import ModelError
 
 _DRIVE = re.compile(r"^([\\/]{2}\?[\\/])?[A-Za-z]:(?=[\\/])")
+_S3A = re.compile(r"s3a://[\w.-]+(/(?!\.\.?(/|$))[\w.=+-]+( +[\w.=+-]+)*)*/?")
 _KEYWORDS = "host|hostaddr|port|dbname|database|user|password|passfile|service|sslmode|server|driver|dsn|data source"
 # What a text is when it matches. No message quotes the text, which may hold a password.
 _NOT_PATHS = {
@@ -19,7 +20,7 @@ _NOT_PATHS = {
 }
 FOLDERS = "Give the path of a local or mounted folder."
 FILES = "Give the path of a local file."
-WAREHOUSES = "Give the path of a DuckDB file, postgresql://USER@HOST/DATABASE, or delta: and the path of a folder."
+WAREHOUSES = "Give the path of a DuckDB file, postgresql://USER@HOST/DATABASE, delta:FOLDER or delta:s3a://BUCKET/PATH."
 
 
 def local_path(address: str | os.PathLike[str], what: str, remedy: str = FOLDERS) -> Path:
@@ -40,7 +41,8 @@ def engine_of(address: str, what: str = "The warehouse") -> str:
     if address.startswith(("postgresql://", "postgres://")):
         return "postgres"
     if address.startswith("delta:"):
-        local_path(address.removeprefix("delta:"), what, "After delta:, give a folder that every executor has mounted.")
+        if not _S3A.fullmatch(place := address.removeprefix("delta:")):
+            local_path(place, what, "After delta:, give s3a://BUCKET/PATH or a folder that every executor has mounted.")
         return "spark"
     local_path(address, what, WAREHOUSES)
     return "duckdb"
