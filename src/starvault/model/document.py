@@ -1,11 +1,12 @@
-"""Reads starvault.yml into settings, and turns a place in it into an error with a line."""
+"""Reads starvault.yml and the files that it includes into settings, and gives each place in them its line."""
 
+import glob
 import os
 import re
 import types
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from itertools import islice
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -13,7 +14,7 @@ import msgspec
 import yaml
 
 from starvault.errors import EngineError, ModelError, SourceError, suggestion
-from starvault.model.settings import Settings
+from starvault.model.settings import Settings, Vault, as_tuple
 
 T = TypeVar("T")
 PathStep = str | int
@@ -22,13 +23,19 @@ MAX_NODES = 500_000  # aliases can make a small file stand for an enormous one
 
 
 class YamlPath:
-    """A path of settings in the model file."""
+    """A path of settings in the model. Errors call its file `name`, by default the file's own."""
 
-    def __init__(self, file: Path, root: yaml.Node | None, path: tuple[PathStep, ...] = ()) -> None:
-        self.file, self.root, self.path = file, root, path
+    def __init__(self, file: Path, root: yaml.Node | None, name: str = "") -> None:
+        self.file, self.root, self.name = file, root, name or file.name
+        self.path: tuple[PathStep, ...] = ()
+        self.elsewhere: dict[tuple[PathStep, ...], YamlPath] = {}  # what an included file or a target gives, by path
 
     def __truediv__(self, step: PathStep) -> "YamlPath":
-        return YamlPath(self.file, self.root, (*self.path, step))
+        path = (*self.path, step)
+        base = self.elsewhere.get(path, self)
+        place = YamlPath(base.file, base.root, base.name)
+        place.path, place.elsewhere = path if base is self else base.path, self.elsewhere
+        return place
 
     def line(self) -> int:
         node, line = self.root, 0
@@ -41,9 +48,12 @@ class YamlPath:
                         line, node = item.start_mark.line, item
         return line + 1
 
+    def where(self) -> str:
+        return f"{self.name}, line {self.line()}"
+
     def error(self, message: str) -> ModelError:
         setting = ".".join(map(str, self.path))
-        return ModelError(f"{self.file.name}, line {self.line()}{f', {setting}' if setting else ''}: {message}")
+        return ModelError(f"{self.where()}{f', {setting}' if setting else ''}: {message}")
 
     def unknown(self, what: str, name: str, known: Iterable[str]) -> ModelError:
         hint = suggestion(name, known) or f"The model declares no {what} here."
@@ -76,24 +86,79 @@ class YamlPath:
 
 
 def read_settings(file: Path) -> tuple[Settings, YamlPath]:
+    """The model, with the files that it includes. The place finds each setting in the file that gives it."""
+    if not file.exists():
+        raise ModelError(f"There is no model at {file}. Name one with --model, or draft one with `starvault init`.")
+    settings, data, top = _read(file, file.name)
+    if not settings.include:
+        return settings, top
+    for name in _included(settings, top):
+        part, more, place = _read(file.parent / name, name)
+        if part.include:
+            raise (place / "include").error(f"only the main file includes others. List them in {file.name}.")
+        _merge(data, more, Settings, top, place)
+    return msgspec.convert(data, Settings), top
+
+
+def stamp_of(settings: Settings, top: YamlPath) -> str:
+    """It changes when one of the model's files does, or when one comes or goes."""
+    stamps = []
+    with suppress(ModelError, OSError):  # reading the model says what is wrong
+        for name in chain([top.file.name], _included(settings, top)):
+            status = (top.file.parent / name).stat()
+            stamps.append(f"{name}:{status.st_size}:{status.st_mtime_ns}")
+    return " ".join(stamps)
+
+
+def _included(settings: Settings, top: YamlPath) -> Iterator[str]:
+    """The files that `include` names, each once: by pattern, and then by name."""
+    folder, main, seen = top.file.parent, top.file.resolve(), set()
+    place = top / "include"
+    for pattern in as_tuple(settings.include):
+        # Unlike Path.glob, this takes absolute patterns, and passes over hidden files such as an editor's.
+        matches = glob.glob(place.expand(pattern, allow_empty=False), root_dir=folder, recursive=True)  # noqa: PTH207
+        paths = {Path(name).as_posix(): (folder / name).resolve() for name in matches}
+        files = sorted((name, path) for name, path in paths.items() if path != main and not path.is_dir())
+        if not files:
+            raise (place / pattern).error(f"no file matches it, seen from {folder}. Correct it, or remove it.")
+        for name, path in files:
+            if path not in seen:
+                seen.add(path)
+                yield name
+
+
+def _merge(merged: dict[str, Any], more: dict[str, Any], section: Any, into: YamlPath, place: YamlPath) -> None:
+    """Add what an included file has at `place`. Sections merge by name, and all else may stand only once."""
+    shapes = {field.encode_name: field.type for field in msgspec.structs.fields(section)} if section else {}
+    earlier = {name.casefold(): name for name in merged}
+    for name, value in more.items():
+        twin, shape = earlier.get(name.casefold()), shapes.get(name)
+        if twin is None:
+            merged[name], into.elsewhere[(*place.path, name)] = value, place / name
+        elif shape is Vault or get_origin(shape) is dict:
+            _merge(merged[name], value, Vault if shape is Vault else None, into / name, place / name)
+        else:
+            raise (place / name).error(f"it is also defined in {(into / twin).where()}. Remove or rename one.")
+
+
+def _read(file: Path, name: str) -> tuple[Settings, dict[str, Any], YamlPath]:
+    """One file, as settings and as plain data."""
     try:
         root = yaml.compose(file.read_bytes(), yaml.CSafeLoader)
-    except FileNotFoundError:
-        raise ModelError(
-            f"There is no model at {file}. Name one with --model, or draft one with `starvault init`."
-        ) from None
+    except OSError as error:
+        raise ModelError(f"{file} cannot be read: {error.strerror}. Fix that, and run again.") from None
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<byte string>",', "at").split())
-        raise ModelError(f"{file.name} is not valid YAML: {problem}") from None
-    top = YamlPath(file, root)
+        raise ModelError(f"{name} is not valid YAML: {problem}") from None
+    top = YamlPath(file, root, name)
     try:
-        data = _plain(root, top, iter(range(MAX_NODES))) if root else {}
+        data = _plain(root, top, iter(range(MAX_NODES))) if root else None
     except (RecursionError, StopIteration):
         raise top.error(f"it holds itself, or more than {MAX_NODES:,} values. Use fewer aliases.") from None
+    if isinstance(data, dict | None):  # a section whose entries are all commented out is as good as none
+        data = {section: value for section, value in (data or {}).items() if value is not None}
     try:
-        # A section whose entries are all commented out is as good as none.
-        data = {name: value for name, value in data.items() if value is not None} if isinstance(data, dict) else data
-        return msgspec.convert(data, Settings), top
+        return msgspec.convert(data, Settings), data, top
     except msgspec.ValidationError:
         raise first_mistake(data, Settings, top) from None
 
