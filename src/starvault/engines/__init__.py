@@ -5,6 +5,7 @@ from pathlib import Path
 from starvault.engines.addresses import engine_of
 from starvault.engines.base import Engine, Options, Result, Row, WorkTable
 from starvault.engines.dialect import Dialect
+from starvault.engines.schemas import SchemaNames
 from starvault.errors import ModelError
 
 __all__ = ["Dialect", "Engine", "Options", "Result", "Row", "WorkTable", "connect", "dialect_for"]
@@ -29,11 +30,11 @@ def connect(options: Options, *, write: bool) -> Engine:
     return DuckDBEngine(options, write=write)
 
 
-def dialect_for(address: str, folder: Path = Path()) -> Dialect:
+def dialect_for(address: str, folder: Path = Path(), schemas: SchemaNames | None = None) -> Dialect:
     """The SQL dialect of the warehouse at an address. It needs neither a connection nor the engine's libraries."""
     from starvault.engines.duckdb import DuckDBDialect
     from starvault.engines.postgres.dialect import PostgresDialect
     from starvault.engines.spark.dialect import SparkDialect
 
     dialects: dict[str, type[Dialect]] = {"duckdb": DuckDBDialect, "postgres": PostgresDialect, "spark": SparkDialect}
-    return dialects[engine_of(address)](address, folder)
+    return dialects[engine_of(address)](address, folder, schemas or SchemaNames())

@@ -18,6 +18,7 @@ from starvault import sql
 from starvault.engines import temporary
 from starvault.engines.dialect import Dialect
 from starvault.engines.local import LocalDuckDB
+from starvault.engines.schemas import SchemaNames
 from starvault.engines.sql_log import active_log
 from starvault.errors import EngineError
 from starvault.model import Columns, Table, Types
@@ -36,6 +37,8 @@ class Options(Struct, frozen=True):
     lock_timeout: float = 60
     memory_limit: str | None = None
     spark: Spark = Spark()
+    storage: dict[str, Any] = {}  # fsspec's options, for a warehouse on S3
+    schemas: SchemaNames = SchemaNames()
 
 
 class WorkTable(Struct, frozen=True):
@@ -76,7 +79,7 @@ def without_zones(row: Row) -> Row:
 def name_taken(table: Table) -> EngineError:
     return EngineError(
         f"{table.label} already exists, and this warehouse did not make it. It was left as it is."
-        " Rename it or move it to another schema, or give starvault another `warehouse`."
+        " Rename it or move it to another schema, or give this project other `schemas` or another `warehouse`."
     )
 
 
@@ -87,10 +90,11 @@ class Engine(Dialect):
     """
 
     def __init__(self, options: Options, *, write: bool) -> None:
-        super().__init__(options.address, options.folder)
+        super().__init__(options.address, options.folder, options.schemas)
         self.options = options
         self.write = write
         self.log = active_log()
+        self.warnings: list[str] = []  # of what failed after a commit, which it could not take back
         self._serial = count(1)
 
     @cached_property

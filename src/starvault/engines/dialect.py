@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from starvault import sql
+from starvault.engines.schemas import SchemaNames
 from starvault.model import Table, Types
 
 Template = Callable[..., str]  # the `format` method of a piece of SQL
@@ -22,14 +23,18 @@ class Dialect(ABC):
     title: ClassVar[str]
     date_units: ClassVar[Mapping[str, str]] = {}  # the engine's names for parts of a date, where DuckDB's differ
     backslash_escapes: ClassVar[bool] = False  # within strings
+    reserved_schemas: ClassVar[tuple[str, ...]] = ()  # names that mean something else before a table's
 
-    def __init__(self, address: str, folder: Path) -> None:
+    def __init__(self, address: str, folder: Path, schemas: SchemaNames) -> None:
         """A relative address starts at `folder`."""
-        self._address, self._folder = address, folder
+        self._address, self._folder, self.schemas = address, folder, schemas
+
+    def with_real_schemas(self, statement: str) -> str:
+        return self.schemas.mapped(statement, backslash_escapes=self.backslash_escapes)
 
     def for_console(self, select: str, view_query: Callable[[str], str | None]) -> str:
         """A rendered query as the engine's own console takes it. `view_query` defines a view, by its label."""
-        return select
+        return self.with_real_schemas(select)
 
     @abstractmethod
     def type_name(self, kind: str) -> str: ...

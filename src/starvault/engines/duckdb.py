@@ -40,6 +40,7 @@ class DuckDBDialect(Dialect):
     """Users write DuckDB's SQL, so nothing is translated."""
 
     title = "DuckDB"
+    reserved_schemas = ("warehouse", "purged", "memory", "system", "temp")  # the attached databases
 
     def type_name(self, kind: str) -> str:
         return in_duckdb(kind)
@@ -120,9 +121,10 @@ class DuckDBEngine(DuckDBDialect, DatabaseEngine):
         self.rows("ROLLBACK")
 
     def rows(self, select: str) -> list[Row]:
-        return self.local.rows(inlined(select))
+        return self.local.rows(self.with_real_schemas(inlined(select)))
 
     def query(self, select: str) -> Result:
+        select = self.with_real_schemas(select)
         try:
             statements = self.local.db.extract_statements(select)
             kinds = [statement.type for statement in statements]
@@ -136,6 +138,7 @@ class DuckDBEngine(DuckDBDialect, DatabaseEngine):
         return Result(columns, map(without_zones, self.local.stream(select)))
 
     def arrow(self, select: str) -> Any:
+        select = self.with_real_schemas(select)
         names = self.query(select).names  # which refuses anything but a query
         try:
             with self.log.recording(self.title, select):
@@ -145,7 +148,7 @@ class DuckDBEngine(DuckDBDialect, DatabaseEngine):
             raise failure(error) from None
 
     def fetch(self, select: str, types: Types) -> str:
-        return f"(SELECT {sql.names(types)} FROM ({inlined(select)}))"
+        return f"(SELECT {sql.names(types)} FROM ({self.with_real_schemas(inlined(select))}))"
 
     def work(self, purpose: str, select: str) -> WorkTable:
         name = self.fresh_name(purpose)
@@ -160,6 +163,7 @@ class DuckDBEngine(DuckDBDialect, DatabaseEngine):
         return int(self.value(statement) or 0)
 
     def exists(self, table: Table) -> bool:
+        table = self.schemas.stored(table)
         select = f"""
                 SELECT 1 FROM duckdb_tables() WHERE database_name = 'warehouse'
                 AND schema_name = {sql.string(table.schema)} AND table_name = {sql.string(table.name)}"""
@@ -173,6 +177,7 @@ class DuckDBEngine(DuckDBDialect, DatabaseEngine):
         self._create(table, f"CREATE TABLE {table} ({columns})")
 
     def _create(self, table: Table, statement: str) -> None:
+        table = self.schemas.stored(table)
         try:
             self.rows(f"CREATE SCHEMA IF NOT EXISTS {table.schema}; {statement}")
         except EngineError as error:

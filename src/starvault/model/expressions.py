@@ -60,6 +60,13 @@ def _aggregates() -> set[str]:
 
 
 @cache
+def is_keyword(word: str) -> bool:
+    """Whether SQL takes the word as a name only in quotes."""
+    reserved = "keyword_category IN ('reserved', 'type_function')"
+    return bool(_rows(f"SELECT 1 FROM duckdb_keywords() WHERE keyword_name = {string(word)} AND {reserved}"))
+
+
+@cache
 def canonical(sql: str) -> str:
     """One spelling for an expression or a query, whatever its letter case, spaces, comments, quotes and brackets.
 

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from starvault import sql
 from starvault.audit import tables as audit
 from starvault.engines.local import LocalDuckDB
+from starvault.engines.schemas import SCHEMAS
 from starvault.errors import EngineError, ModelError
 from starvault.model import Table, YamlPath
 from starvault.model.expressions import canonical
@@ -87,7 +88,7 @@ def columns_of_query(query: str, tables: Iterable[Table]) -> list[tuple[str, str
 @contextmanager
 def _empty(tables: Iterable[Table]) -> Iterator[LocalDuckDB]:
     with closing(LocalDuckDB()) as local:
-        local.rows("".join(f"CREATE SCHEMA {schema}; " for schema in ("history", "vault", "mart", "audit")))
+        local.rows("".join(f"CREATE SCHEMA {schema}; " for schema in SCHEMAS))
         for table in tables:
             columns = sql.listed(f"{sql.quote(name)} {in_duckdb(kind)}" for name, kind in table.columns.items())
             local.rows(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")

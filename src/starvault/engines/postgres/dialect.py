@@ -17,7 +17,7 @@ class PostgresDialect(TargetDialect):
     title = "PostgreSQL"
 
     def for_console(self, select: str, view_query: Callable[[str], str | None]) -> str:
-        return with_stored_names(select, {})
+        return with_stored_names(self.with_real_schemas(select), {})
 
     def type_name(self, kind: str) -> str:
         return TYPES.get(kind, kind)

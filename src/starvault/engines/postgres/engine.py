@@ -16,7 +16,7 @@ from starvault.sql.query import inlined
 class PostgresEngine(PostgresDialect, DatabaseEngine):
     def __init__(self, options: Options, *, write: bool) -> None:
         super().__init__(options, write=write)
-        self.session = PostgresSession(options, write=write)
+        self.session = PostgresSession(options, self.with_real_schemas, write=write)
         self._unindexed: dict[str, Table] = {}  # an index is built faster after the rows are in
         self._sizes: dict[str, int] = {}  # of work tables
 
@@ -122,6 +122,7 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
             self.tune(table, 0)
 
     def exists(self, table: Table) -> bool:
+        table = self.schemas.stored(table)
         return bool(self.rows(f"SELECT 1 FROM pg_class WHERE relkind IN ('r', 'p') AND oid = {_oid(table)}"))
 
     def create(self, table: Table) -> None:
@@ -132,6 +133,7 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
         self._index_later(table)
 
     def _create(self, table: Table, statement: str) -> None:
+        table = self.schemas.stored(table)
         # IF NOT EXISTS would need the right to create schemas even where an administrator has made them.
         if not self.session.rows(f"SELECT 1 FROM pg_namespace WHERE nspname = {sql.string(table.schema)}"):
             self.session.run(f"CREATE SCHEMA {sql.quote(table.schema)}")
@@ -141,7 +143,7 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
             raise name_taken(table) from None
 
     def alter(self, table: Table, *, drop: Columns, add: Columns, widen: Columns) -> None:
-        _drop_stale_indexes(self.session, table)
+        _drop_stale_indexes(self.session, self.schemas.stored(table))
         changes = sql.listed(
             (f"DROP {sql.quote(name)}" for name in drop),
             (f"ADD {sql.quote(name)} {self._stored_as(table.columns[name])}" for name in add),
@@ -157,7 +159,9 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
         self._unindexed.pop(table.label, None)
 
     def tune(self, table: Table, changed: int) -> None:
-        if new := self._unindexed.pop(table.label, None):
+        new, table = self._unindexed.pop(table.label, None), self.schemas.stored(table)
+        if new:
+            new = self.schemas.stored(new)
             built = _existing_indexes(self.session, new)
             for name, statement in _indexes(new).items():
                 if name not in built:
@@ -172,7 +176,7 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
         known = _known_roles(self.session)
         if missing := [role for role in roles if role not in known]:
             raise EngineError(f"PostgreSQL has no role {missing[0]}. Create it, or take it out of `readers`.")
-        schema, own = tables[0].schema, {stored_name(table.name) for table in tables}
+        schema, own = self.schemas.real(tables[0].schema), {stored_name(table.name) for table in tables}
         for role in roles:
             _grant_usage(self.session, schema, role)
             if closed := own - _readable(self.session, schema, role).keys():
@@ -185,6 +189,7 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
 
     def revoke_schema(self, schema: str, roles: Sequence[str], kept: Sequence[Table]) -> list[str]:
         """What this session's role cannot have granted stays."""
+        schema = self.schemas.real(schema)
         own, closed = {stored_name(table.name) for table in kept}, set()
         for role in _known_roles(self.session).intersection(roles):
             default_privileges = f"ALTER DEFAULT PRIVILEGES IN SCHEMA {schema}"
@@ -203,7 +208,7 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
                 f"Open transactions ({sql.listed(holders)}) keep old rows in the tables' files."
                 " Run the command again when they have ended."
             )
-        for table in tables:
+        for table in map(self.schemas.stored, tables):
             self.session.run(f"VACUUM FULL {table}")
             _analyze(self.session, table)
         owns_database = "SELECT 1 FROM pg_database WHERE datname = current_database() AND pg_has_role(datdba, 'USAGE')"

@@ -4,7 +4,8 @@ import os
 import re
 import secrets
 import socket
-from collections.abc import Generator, Iterator, Mapping
+import zlib
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -93,7 +94,8 @@ class NameTaken(EngineError):
 
 
 class PostgresSession:
-    def __init__(self, options: Options, *, write: bool) -> None:
+    def __init__(self, options: Options, with_real_schemas: Callable[[str], str], *, write: bool) -> None:
+        self._with_real_schemas = with_real_schemas
         self._log = active_log()
         self._timeout = options.lock_timeout
         self._token = secrets.token_hex(8)
@@ -107,7 +109,7 @@ class PostgresSession:
         try:
             self._prepare(write)
             if write:
-                self._lock()
+                self._lock(options.schemas.real("audit"))
         except BaseException:
             self._db.close()
             raise
@@ -131,14 +133,16 @@ class PostgresSession:
             with self._as_engine_errors(), suppress(psycopg.errors.InvalidParameterValue):
                 self._execute(f"SET {name} = '{value}'")
 
-    def _lock(self) -> None:
+    def _lock(self, audit: str) -> None:
+        """A warehouse is known by its audit schema, so others in the database have locks of their own."""
+        lock = LOCK if audit == "audit" else (LOCK[0], zlib.crc32(audit.encode()) >> 1)
         try:
-            self.run(f"SELECT pg_advisory_lock{LOCK}")
+            self.run(f"SELECT pg_advisory_lock{lock}")
         except Busy:
             holder = self.rows(f"""
                 SELECT a.pid, a.usename, coalesce(host(a.client_addr), 'not shown'), a.application_name
                 FROM pg_locks l JOIN pg_stat_activity a ON a.pid = l.pid AND a.datid = l.database
-                WHERE l.locktype = 'advisory' AND l.granted AND (l.classid, l.objid) = {LOCK}
+                WHERE l.locktype = 'advisory' AND l.granted AND (l.classid, l.objid) = {lock}
                 AND a.datname = current_database()""")
             who = "pid {}, user {}, host {}, application {!r}".format(*holder[0]) if holder else "it has just ended"
             raise Busy(
@@ -198,7 +202,7 @@ class PostgresSession:
         """Around a statement: gives it as the server must get it, and its entry in the SQL log."""
         if "\0" in statement:  # libpq would cut the statement there
             raise EngineError("PostgreSQL cannot store text that holds a NUL character.")
-        statement = with_stored_names(statement, self._originals)
+        statement = with_stored_names(self._with_real_schemas(statement), self._originals)
         with self._log.recording("PostgreSQL", statement) as entry:
             yield statement.encode(), entry
 

@@ -57,13 +57,17 @@ class Connections:
             if source.purged and source.mode == "snapshot":
                 raise (place / "purged").error("a key that a dump lacks is deleted. Use `mode: changes` or `append`.")
 
+    def address(self, name: str) -> str:
+        """With its variables read. It may hold a password."""
+        return (self.top / "connections" / name).expand(self.declared.connections[name])
+
     def database(self, name: str) -> "Database":
         from starvault.sources.databases.dialects import connect
 
         if name in self._unreachable:
             raise self._unreachable[name]
         if name not in self._open:
-            address = (self.top / "connections" / name).expand(self.declared.connections[name])
+            address = self.address(name)
             try:
                 self._open[name] = connect(name, address, self.folder)
             except SourceError as error:
