@@ -11,15 +11,15 @@ import yaml
 from starvault import sql
 from starvault.audit.state import State
 from starvault.commands.ledger import Ledger
+from starvault.commands.mart import chosen, fetched, shown_columns, stored_mart
 from starvault.commands.project import Project
-from starvault.commands.table_states import TableStates, stored_tables
+from starvault.commands.table_states import stored_tables
 from starvault.docs import FORMULA, written_together
 from starvault.docs.mapping import Line, Mapping
 from starvault.engines import Engine
-from starvault.errors import EngineError, ModelError, NoWarehouse, StarvaultError, suggestion
+from starvault.errors import EngineError, ModelError, StarvaultError
 from starvault.model import Table, Types
 from starvault.model.types import in_duckdb
-from starvault.tables.views import bound_views
 
 
 class Exported(msgspec.Struct):
@@ -33,16 +33,14 @@ def export(project: Project, folder: Path, form: str, names: Sequence[str], *, v
         _write_sources(project, folder, names)
         return [Exported(folder / FILE)]
     if form not in ("parquet", "csv"):
-        raise ModelError(f"There is no format `{form}`. Choose parquet, csv or dbt.")
+        raise ModelError(f"There is no format `{form}`. Choose parquet, csv, dbt or iceberg.")
     ledger = Ledger(project.folders.archive)  # first, for a load may end meanwhile
     with project.open(write=False) as engine, engine.transaction():
-        if not (stored := stored_tables(state := State(engine))):
-            raise NoWarehouse("The warehouse holds no tables yet. Run `starvault load` first.")
+        exported, mart = [], stored_mart(stored_tables(state := State(engine)))
         if missed := ledger.missed_by(state):
             raise StarvaultError(missed)
-        exported, mart = [], _mart(stored)
         with written_together(folder) as path_of:
-            for table in map(mart.__getitem__, _chosen(names, list(mart))):
+            for table in map(mart.__getitem__, chosen(names, list(mart), engine.schemas.real("mart"))):
                 name = f"{table.name}.{form}"
                 try:
                     rows = _write(engine, table, path_of(name), form, verbatim)
@@ -52,28 +50,17 @@ def export(project: Project, folder: Path, form: str, names: Sequence[str], *, v
     return exported
 
 
-def _mart(stored: TableStates) -> dict[str, Table]:
-    """The tables as they are stored, whatever the model asks for by now."""
-    tables = [entry.table for entry in stored.values() if entry.kind != "view"]
-    queries = {entry.table.name: entry.definition["sql"] for entry in stored.values() if entry.kind == "view"}
-    tables += bound_views(queries, tables).values()
-    return {table.name: table for table in tables if table.schema == "mart"}
-
-
 def _write(engine: Engine, table: Table, path: Path, form: str, verbatim: bool) -> int:
-    if not (types := _shown(table.columns)):
-        raise ModelError(f"The view {table.label} has no columns to export. Correct it, or name the other tables.")
-    local, relation = engine.local, engine.fetch(f"SELECT {sql.names(types)} FROM {table}", types)
-    cells = {name: f"CAST({sql.quote(name)} AS {in_duckdb(kind)})" for name, kind in types.items()}
+    types = shown_columns(table)
+    cells = {name: sql.quote(name) for name in types}
     options = "FORMAT parquet"
     if form == "csv":
         cells = cells if verbatim else _safe_for_spreadsheets(engine, cells, types)
         texts = [name for name, kind in zip(cells, types.values(), strict=True) if kind == "text"]
         options = f"FORMAT csv, HEADER{f', FORCE_QUOTE ({sql.names(texts)})' if texts else ''}"
-    select = f"SELECT {sql.aliased(cells)} FROM {relation}"
-    ((rows,),) = local.rows(f"COPY ({select}) TO {sql.string(path.absolute())} ({options})")
-    if relation.isidentifier():  # a copy from another engine
-        local.rows(f"DROP TABLE {relation}")
+    with fetched(engine, table, types) as relation:
+        select = f"SELECT {sql.aliased(cells)} FROM {relation}"
+        ((rows,),) = engine.local.rows(f"COPY ({select}) TO {sql.string(path.absolute())} ({options})")
     return int(rows)
 
 
@@ -99,6 +86,7 @@ def _write_sources(project: Project, folder: Path, names: Sequence[str]) -> None
     file, mapping = folder / FILE, Mapping(project.model({}))
     if file.is_file() and not file.read_bytes().startswith(MARK.strip().encode()):
         raise StarvaultError(f"{file} exists, and starvault did not write it. Name another folder with --out.")
+    schema = project.dialect.schemas.real("mart")
     mart = {entry.table.name: entry for entry in mapping.entries.values() if entry.table.schema == "mart"}
     tables = [
         {
@@ -107,9 +95,9 @@ def _write_sources(project: Project, folder: Path, names: Sequence[str]) -> None
             "quoting": {"identifier": True},
             "columns": list(map(_column, mapping.lines[mart[name].table.label])),
         }
-        for name in _chosen(names, list(mart))
+        for name in chosen(names, list(mart), schema)
     ]
-    source = {"name": "starvault", "schema": "mart", "description": _literal(project.settings.description)}
+    source = {"name": "starvault", "schema": schema, "description": _literal(project.settings.description)}
     text = yaml.safe_dump({"version": 2, "sources": [source | {"tables": tables}]}, sort_keys=False, allow_unicode=True)
     with written_together(folder) as path_of:
         path_of(FILE).write_text(MARK + text, encoding="utf-8")
@@ -127,17 +115,3 @@ def _column(line: Line) -> dict[str, Any]:
 def _literal(text: str) -> str:
     """dbt renders its files with Jinja, and a description must stay text."""
     return re.sub(r"\{[{%#]", lambda match: f"{{{{ '{match[0]}' }}}}", text)
-
-
-def _shown(columns: Types) -> Types:
-    """Without the columns that starvault keeps for itself."""
-    return {name: kind for name, kind in columns.items() if not name.startswith("_")}
-
-
-def _chosen(names: Sequence[str], known: list[str]) -> list[str]:
-    wanted = [name.removeprefix("mart.") for name in names]
-    for name in wanted:
-        if name not in known:
-            hint = suggestion(name, known) or "Add a dimension or a fact to the model."
-            raise ModelError(f"The mart has no table `{name}`. {hint}")
-    return list(dict.fromkeys(wanted)) or known
