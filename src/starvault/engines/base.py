@@ -5,12 +5,12 @@ A relation is SQL that may stand after FROM: a table's name, a `sql.Query`, or a
 
 import datetime as dt
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -52,6 +52,15 @@ class WorkTable(Struct, frozen=True):
 
     def __bool__(self) -> bool:
         return self.rows > 0
+
+
+class ForeignKey(NamedTuple):
+    """A column of one of the mart's tables that holds the key of another."""
+
+    table: str
+    column: str
+    target: str
+    target_column: str
 
 
 class Result(Struct, frozen=True, dict=True):
@@ -267,6 +276,15 @@ class Engine(Dialect):
     def tidy(self) -> None:
         """In a transaction, now and then: do the upkeep that would cost too much in every one."""
 
+    def comment(self, table: Table, texts: Mapping[str, str]) -> None:
+        """Set the comments of columns, and under the empty name that of the table. An empty text removes one."""
+
+    def declaring(
+        self, keys: Sequence[ForeignKey], tables: Collection[str], warnings: list[str]
+    ) -> AbstractContextManager[None]:
+        """Around a transaction: after it these are the foreign keys of the mart's `tables`, if the engine has any."""
+        return nullcontext()
+
     def grant_select(self, tables: Sequence[Table], roles: Sequence[str], revoked: Sequence[str]) -> None:
         """Let `roles`, and no longer `revoked`, read these tables and views of a schema, if the engine has roles."""
 
@@ -316,3 +334,9 @@ class DatabaseEngine(Engine):
 
     def drop(self, table: Table) -> None:
         self._write(f"DROP TABLE {table}")
+
+    def comment(self, table: Table, texts: Mapping[str, str]) -> None:
+        for column, text in texts.items():
+            stored = self.schemas.stored(table)
+            named = f"COLUMN {stored}.{sql.quote(column)}" if column else f"TABLE {stored}"
+            self._write(f"COMMENT ON {named} IS {sql.string(text) if text else 'NULL'}")

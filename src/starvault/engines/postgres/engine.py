@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from starvault import sql
-from starvault.engines.base import DatabaseEngine, Options, Result, Row, WorkTable, name_taken
+from starvault.engines.base import DatabaseEngine, ForeignKey, Options, Result, Row, WorkTable, name_taken
 from starvault.engines.postgres.dialect import PostgresDialect, name_hash, stored_name, truncated
+from starvault.engines.postgres.foreign_keys import ForeignKeys
 from starvault.engines.postgres.session import SETTINGS, NameTaken, PostgresSession, download, upload
 from starvault.errors import EngineError
 from starvault.model import Columns, Table, Types
@@ -17,6 +18,7 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
     def __init__(self, options: Options, *, write: bool) -> None:
         super().__init__(options, write=write)
         self.session = PostgresSession(options, self.with_real_schemas, write=write)
+        self._foreign_keys = ForeignKeys(self.session, self.schemas.real("mart"))
         self._unindexed: dict[str, Table] = {}  # an index is built faster after the rows are in
         self._sizes: dict[str, int] = {}  # of work tables
 
@@ -143,6 +145,8 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
             raise name_taken(table) from None
 
     def alter(self, table: Table, *, drop: Columns, add: Columns, widen: Columns) -> None:
+        if table.schema == "mart":
+            self._foreign_keys.release(table.name, only_checked=True)
         _drop_stale_indexes(self.session, self.schemas.stored(table))
         changes = sql.listed(
             (f"DROP {sql.quote(name)}" for name in drop),
@@ -155,6 +159,8 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
         self._index_later(table)
 
     def drop(self, table: Table) -> None:
+        if table.schema == "mart":
+            self._foreign_keys.release(table.name, only_checked=False)
         super().drop(table)
         self._unindexed.pop(table.label, None)
 
@@ -168,6 +174,11 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
                     self.session.run(statement)
         if new or (changed and _is_stale(self.session, table, changed)):
             _analyze(self.session, table)
+
+    def declaring(
+        self, keys: Sequence[ForeignKey], tables: Collection[str], warnings: list[str]
+    ) -> AbstractContextManager[None]:
+        return self._foreign_keys.declared_after(keys, tables, warnings)
 
     def grant_select(self, tables: Sequence[Table], roles: Sequence[str], revoked: Sequence[str]) -> None:
         """Only what is missing is granted, so that every run can afford the call."""

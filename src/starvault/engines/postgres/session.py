@@ -116,12 +116,12 @@ class PostgresSession:
 
     def _prepare(self, write: bool) -> None:
         info = self._db.info
-        if info.server_version < 150000:
-            raise EngineError(f"PostgreSQL {info.server_version // 10000} is too old. Use version 15 or later.")
+        if self.version < 15:
+            raise EngineError(f"PostgreSQL {self.version} is too old. Use version 15 or later.")
         if (encoding := info.parameter_status("server_encoding")) != "UTF8":
             raise EngineError(f"The database {info.dbname} is encoded as {encoding}. Create it with ENCODING 'UTF8'.")
         settings = SETTINGS | {"lock_timeout": f"{min(max(self._timeout * 1000, 1), 2**31 - 1):.0f}ms"}
-        if info.server_version >= 170000:
+        if self.version >= 17:
             settings["transaction_timeout"] = "0"
         if write:
             settings["starvault.session"] = self._token
@@ -170,6 +170,14 @@ class PostgresSession:
     def in_transaction(self) -> bool:
         self._stop_reading()
         return self._db.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR)
+
+    @property
+    def version(self) -> int:
+        return self._db.info.server_version // 10000
+
+    @property
+    def is_superuser(self) -> bool:
+        return self._db.info.parameter_status("is_superuser") == "on"
 
     @property
     def on_standby(self) -> bool:
