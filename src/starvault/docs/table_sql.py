@@ -21,7 +21,9 @@ def table_sql(project: Project, name: str) -> str:
         model = Migration(project, state).model if (state := State(engine)).exists else None
     model = model or project.model({})
     known = list(model.owners())
-    labels = [label for label in known if name in (label, label.partition(".")[2])]
+    schema, _, table = name.partition(".")
+    spellings = (name, f"{project.dialect.schemas.in_model(schema)}.{table}")
+    labels = [label for label in known if label in spellings or name == label.partition(".")[2]]
     if len(labels) > 1:
         raise ModelError(f"Several tables are named `{name}`. Write {' or '.join(labels)}.")
     if not labels:
