@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from starvault.commands.catalog import description_of
 from starvault.runner import Model
-from starvault.runner.lineage import COPIED, ColumnRule, Input, Lineage
+from starvault.runner.lineage import ColumnRule, Input, Lineage
 
 LAYERS = ("staging", "history", "vault", "mart")
 
@@ -56,16 +57,11 @@ class Mapping:
             entry.table.columns[name],
             _role(entry, name),
             entry.scd.get(name),
-            self._description(own),
+            description_of(self.entries, own),
             [f"{place.table.partition('.')[2]}.{place.column}" for place in sources],
             trace[own].text,
             steps,
         )
-
-    def _description(self, place: Input) -> str:
-        rule = self.entries[place.table].rules.get(place.column, ColumnRule(COPIED))
-        is_copy = len(rule.inputs) == 1 and rule.inputs[0].column == place.column
-        return rule.description or (self._description(rule.inputs[0]) if is_copy else "")
 
 
 def _role(entry: Lineage, name: str) -> str:
