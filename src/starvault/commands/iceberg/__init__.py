@@ -76,7 +76,7 @@ def after_run(project: Project, engine: Engine, ledger: Ledger, report: Report) 
 
 @contextmanager
 def _exporter(engine: Engine, copies: Copies, catalog: str) -> Iterator["Exporter"]:
-    with explained(f"The Iceberg catalog `{catalog}` cannot be opened"):
+    with explained(f"The catalog `{catalog}` cannot be opened as .pyiceberg.yaml or PYICEBERG_CATALOG__… describe it"):
         from starvault.commands.iceberg.exporter import Exporter  # PyIceberg reads its settings as it is imported
 
         exporter = Exporter(engine, copies, catalog)
