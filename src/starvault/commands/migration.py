@@ -14,12 +14,14 @@ from starvault.audit.state import FORMAT_VERSION, State
 from starvault.audit.tables import DELIVERIES
 from starvault.commands import renaming, table_states
 from starvault.commands.project import Project
+from starvault.commands.reported_tables import follow_model
 from starvault.commands.table_states import TableState, TableStates, retired_source, source_columns
 from starvault.engines import Engine
 from starvault.errors import ModelError
 from starvault.model import Columns, Table, types
 from starvault.model.derivation import Zones
 from starvault.model.sources import MIXED, side_tables
+from starvault.reported.log import serial_of
 from starvault.runner import Run
 from starvault.tables.inferred import resolve_all
 
@@ -179,6 +181,8 @@ class Migration:
         if self.is_pending:
             self._create_views(run, self._kept_views())
             state.save({"shapes": self.wanted})
+        if self.is_pending or not run.undo_log.reported.first_run:
+            follow_model(run)
         readers, earlier = self.model.settings.readers, state.get("readers", list[str], [])
         mart = [entry.table for entry in self.wanted.values() if entry.table.schema == "mart"]
         if self.is_upgrade and (closed := run.engine.revoke_schema("mart", earlier, mart)):
@@ -199,6 +203,7 @@ class Migration:
         run.has_new_model = True
         redefines_all = self.renames or self.is_upgrade
         run.redefined |= set(self.wanted) if redefines_all else {f"history.{name}" for name in self.revised}
+        renamed_keys = {f"{new}_key": f"{old}_key" for section, old, new in self.renames if section == "dimensions"}
         for label in self.stored | self.wanted:
             old, new = self.stored.get(label), self.wanted.get(label)
             if old == new:
@@ -206,7 +211,7 @@ class Migration:
             run.redefined.add(label)
             old, new = (None if entry and entry.is_view else entry for entry in (old, new))
             if old and new:
-                _reshape(run, old, new)
+                _reshape(run, old, new, renamed_keys)
             elif old:
                 _drop(run, old.table)
             elif new:
@@ -235,13 +240,14 @@ def _create(run: Run, table: Table) -> None:
 
 
 def _drop(run: Run, table: Table) -> None:
+    run.undo_log.dropping(table)
     run.engine.drop(table)
     if table.label.startswith("mart.dim_"):
         resolve_all(run, table.name.removeprefix("dim_"))
 
 
-def _reshape(run: Run, old: TableState, new: TableState) -> None:
-    """A table whose rows can no longer be identified starts anew."""
+def _reshape(run: Run, old: TableState, new: TableState, renamed_keys: dict[str, str]) -> None:
+    """A table whose rows can no longer be identified starts anew. `renamed_keys` go from new names to old ones."""
     before, after = old.table.columns, new.table.columns
     lost = tuple(name for name, kind in before.items() if name not in after or not types.holds(kind, after[name]))
     added = tuple(name for name in after if name not in before or name in lost)
@@ -255,14 +261,31 @@ def _reshape(run: Run, old: TableState, new: TableState) -> None:
         _drop(run, old.table)
         _create(run, new.table)
     else:
-        _alter(run, old.table, new.table, lost, added)
+        renamed = {name: was for name, was in renamed_keys.items() if name in added and was in lost and was not in after}
+        _alter_undo_log(run, old.table, new.table, lost, added, renamed)
+        _alter(run, old.table, new.table, lost, added, renamed)
 
 
-def _alter(run: Run, old: Table, new: Table, lost: Columns, added: Columns) -> None:
+def _alter_undo_log(run: Run, old: Table, new: Table, lost: Columns, added: Columns, renamed: dict[str, str]) -> None:
+    """Old states get today's columns. If a new type cannot hold their values, they keep a log of their own."""
+    if not (log := run.undo_log.reported.live(old.label)):
+        return
+    if set(lost) & set(added) or serial_of(old) != serial_of(new):
+        run.undo_log.dropping(old)
+        return
+    stored, log.table = log.stored, new
+    if log.is_created:
+        _alter(run, stored, log.stored, lost, added, renamed)
+    log.added |= {name: run.id for name in added if name not in renamed}
+    for name, was in renamed.items():
+        log.rename_column(run.id, was, name)
+
+
+def _alter(run: Run, old: Table, new: Table, lost: Columns, added: Columns, renamed: dict[str, str]) -> None:
     """Engines widen numbers in place. Any other new type takes a copy of the table."""
     retyped = tuple(name for name, kind in new.columns.items() if name not in added and kind != old.columns[name])
-    if not all(types.is_exact_number(new.columns[name]) for name in retyped):
-        _copy(run, old, new, added, {})
+    if renamed or not all(types.is_exact_number(new.columns[name]) for name in retyped):
+        _copy(run, old, new, added, {name: sql.quote(was) for name, was in renamed.items()})
     elif old != new:
         run.engine.alter(new, drop=lost, add=added, widen=retyped)
 

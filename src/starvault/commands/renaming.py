@@ -79,18 +79,32 @@ def carry_over(run: Run, stored: TableStates, rename: Rename) -> None:
     for entry in stored.values():
         old, new = entry.table, rename.applied_to(entry).table
         if old != new:
-            cells = sql.aliased(dict(zip(new.columns, map(sql.quote, old.columns), strict=True)))
-            engine.tune(new, engine.recreate(old, new, f"SELECT {cells} FROM {old}"))
+            _move(run, old, new)
             if old.label in run.last_keys:
                 run.last_keys[new.label] = max(run.last_keys[old.label], run.last_keys.get(new.label, 0))
             for name in [name for name in run.last_keys if name.startswith(f"{old.label} reserved above ")]:
                 run.last_keys[new.label + name.removeprefix(old.label)] = run.last_keys.pop(name)
             run.long_histories |= {new.label} if old.label in run.long_histories else set()
+    for log in run.undo_log.reported.logs:
+        old, entries = log.table, log.stored
+        log.table = rename.applied_to(TableState(old, "derived")).table
+        log.former_labels += [old.label] * (log.table != old)
+        for was, name in zip(old.columns, log.table.columns, strict=True):
+            if was != name:
+                log.rename_column(run.id, was, name)
+        if log.is_created and log.stored != entries:
+            _move(run, entries, log.stored)
     if rename.section == "dimensions":
         _relabel(run, tables.INFERRED, "dimension", rename)
     if rename.section == "sources":
+        run.undo_log.reported.rename_source(rename.old, rename.new)
         for table in (tables.DELIVERIES, tables.REPEATS, tables.REJECTS, tables.ERASURES):
             _relabel(run, table, "source", rename)
+
+
+def _move(run: Run, old: Table, new: Table) -> None:
+    cells = sql.aliased(dict(zip(new.columns, map(sql.quote, old.columns), strict=True)))
+    run.engine.tune(new, run.engine.recreate(old, new, f"SELECT {cells} FROM {old}"))
 
 
 def _relabel(run: Run, table: Table, column: str, rename: Rename) -> None:

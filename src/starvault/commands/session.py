@@ -24,12 +24,14 @@ from starvault.commands.table_states import TableStates, retired_source
 from starvault.engines import Engine
 from starvault.errors import EngineError, ModelError, RefusedFile, StarvaultError, masked
 from starvault.model import Source
+from starvault.reported.log import Reported
 from starvault.runner import Run, values
 from starvault.runner.run import Progress, TableFailed
 from starvault.sources import erasures
 from starvault.sources.reader import Reader
 
 if TYPE_CHECKING:
+    from starvault.commands.erase_reported import ErasedKeys
     from starvault.commands.format_1 import Upgrade
 
 TIDY_EVERY = 16  # runs
@@ -42,7 +44,8 @@ class Session:
     ) -> None:
         self.project, self.engine, self.progress, self.folders = project, engine, progress, project.folders
         self.report, self.drop = outcome, drop
-        self.allow_future = False
+        self.allow_future = self.reopen = False
+        self.erased_keys: list[ErasedKeys] = []  # those that the open run erases
         self.failure: TableFailed | None = None  # while the command is repeated to find its column
         self.base_report = Report(command="", run_id=0, started_at=outcome.started_at)  # each attempt starts from it
         self.read_warehouse()
@@ -164,7 +167,7 @@ class Session:
     def run(self, *, rehearse: bool = False) -> Iterator[Run]:
         """Bring the tables to the model's layout, let the caller revise history, and record the run."""
         run = Run(self.engine, self.model, self.report, self.state.get("last_keys", dict[str, int], {}), self.progress)
-        run.failure = self.failure
+        run.failure, run.undo_log.reported, self.erased_keys = self.failure, Reported.of(self.state), []
         run.long_histories = self.state.get("deep", set[str], set())  # the name that format 1 gave them
         run.former_today = self.state.get("today", dt.datetime, run.former_today)
         with self.engine.transaction(rehearse=rehearse):
@@ -172,6 +175,7 @@ class Session:
             yield run
             if run.id % TIDY_EVERY == 0:
                 self.engine.tidy()
+            self._keep_old_states(run)
             self.state.save({"last_keys": run.last_keys, "erased": self.erased, "deep": sorted(run.long_histories)})
             if "today" in vars(run):  # some table depends on it
                 self.state.save({"today": run.today})
@@ -187,6 +191,14 @@ class Session:
                 f"The archive's record could not be written, so `restore` would miss this run: {error.filename}:"
                 f" {error.strerror}. Fix that, and the next load writes it."
             )
+
+    def _keep_old_states(self, run: Run) -> None:
+        reported = run.undo_log.reported
+        if self.model.keep_reported is not None and reported.first_run:
+            from starvault.reported.retention import expire
+
+            expire(self.engine, reported, run.id, self.model.keep_reported, is_thorough=run.id % TIDY_EVERY == 0)
+        reported.save(self.state)
 
     def perform(self, command: Callable[["Session"], None]) -> None:
         """If the engine fails on a derived table, repeat the command to name the column. That publishes nothing."""
@@ -266,6 +278,18 @@ class Session:
         """Carry what changed in history through the vault and the marts."""
         self.migration.finish(run, self.state)
         runner.run_graph(run)
+        if self.report.command != "verify" and any(fact.closed_before for fact in self.model.settings.facts.values()):
+            from starvault.commands import closed_periods
+
+            closed_periods.guard(run, reopen=self.reopen)
+        for keys in self.erased_keys:
+            keys.blank()
+
+    def erase_old_states(self, run: Run, source: Source, keys: str) -> None:
+        """Call it before history is blanked. `update_tables` does the rest."""
+        from starvault.commands.erase_reported import ErasedKeys
+
+        self.erased_keys.append(ErasedKeys(self, run, source, keys))
 
     def record_failure(self, error: BaseException) -> None:
         """If the engine is what failed, there is nowhere to record it."""
@@ -279,7 +303,7 @@ class Session:
 
 @contextmanager
 def session(
-    project: Project, command: str, progress: Progress, *, recorded: bool = True, drop: tuple[str, ...] = ()
+    project: Project, command: str, progress: Progress, *, recorded: bool = True, drop: tuple[str, ...] = (), reopen: bool = False
 ) -> Iterator[Session]:
     """A failure is recorded in audit.runs. The hook hears of it, or of warnings, once the warehouse is free again."""
     outcome = Report(command=command, run_id=0, started_at=checks.now())
@@ -287,6 +311,7 @@ def session(
         project.validate()
         with project.open(write=True) as engine:
             opened = Session(project, engine, outcome, progress, drop)
+            opened.reopen = reopen
             try:
                 yield opened
             except BaseException as error:

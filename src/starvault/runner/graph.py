@@ -10,6 +10,7 @@ from starvault import sql
 from starvault.engines import WorkTable
 from starvault.model import Columns, Derivation, ReadOptions, Source, Table, YamlPath
 from starvault.model.derivation import Definition, Zones
+from starvault.model.durations import UNITS, duration
 from starvault.model.file_names import is_frame
 from starvault.model.functions import Modules
 from starvault.model.reading import for_dumps, for_frames
@@ -122,6 +123,7 @@ class Model:
 
     def __init__(self, settings: Settings, place: YamlPath, modules: Modules, sources: dict[str, Source]) -> None:
         self.settings, self.place, self.modules, self.sources = settings, place, modules, sources
+        self.keep_reported = duration(settings.keep_reported, place / "keep_reported", *UNITS)
         self.unions: dict[str, Source] = {}  # `sources` holds those that have deliveries
         self.nodes: list[Node] = []
         self.earlier_zones: Zones = {}  # by source: each former `timezone`, after the last delivery id that it had

@@ -15,6 +15,7 @@ from starvault.audit.report import Report, Step
 from starvault.engines import Engine, WorkTable
 from starvault.errors import CheckFailed, EngineError
 from starvault.model import Columns, Table
+from starvault.reported.log import LogWriter, Reported
 from starvault.runner.graph import Model, Node
 from starvault.runner.keys import KeySet
 from starvault.sql import Query
@@ -48,6 +49,7 @@ class Run:
         self.engine, self.model, self.report, self.progress = engine, model, report, progress
         self.id = report.run_id
         self.last_keys = last_keys  # by table: the highest surrogate key ever given
+        self.undo_log = LogWriter(engine, Reported(), self.id)
         self.long_histories: set[str] = set()  # journals in which a key has ever had very many versions
         self.former_today = sql.MAX_TIME  # as the last run that needed it saw it. Before that, no state was pending
         # What the command asks for

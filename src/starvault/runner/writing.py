@@ -53,6 +53,12 @@ def sync(
         _note_touched(run, table, KeySet(changes.marked("UD")).rows_in(table, table.key))
         if "I" in written:
             _note_touched(run, table, changes.marked("I"))
+        if "U" in written:
+            run.undo_log.updating(table, changes.marked("U"), changes.columns)
+        if "D" in written:
+            run.undo_log.deleting(table, changes.marked("D"))
+        if "I" in written:
+            run.undo_log.inserting(table, changes.marked("I"))
         run.engine.apply(table, changes.rows, counts, changes.columns + match.refreshed)
         _note_touched(run, table, KeySet(changes.marked("U")).rows_in(table, table.key), if_any_of=changes.columns)
         step = run.step_of(table.label)
@@ -121,6 +127,7 @@ def insert(run: Run, table: Table, wanted: str, *, numbered: bool = False, ordin
         wanted = f"({engine.numbered(f'(SELECT {others} FROM {wanted} w)', key, last)})"
     _show(run, table, f"(SELECT w.*, 'I' AS _action FROM {wanted} w)")
     _note_touched(run, table, wanted)
+    run.undo_log.inserting(table, wanted, is_numbered=numbered)
     count = engine.insert(table, wanted)
     run.step_of(table.label).inserted += count
     if key and count:
@@ -131,6 +138,7 @@ def insert(run: Run, table: Table, wanted: str, *, numbered: bool = False, ordin
 def delete(run: Run, table: Table, keys: str, count: int) -> None:
     _show(run, table, f"(SELECT t.*, 'D' AS _action FROM {table} t WHERE {sql.among(table.key, 't', keys)})")
     _note_touched(run, table, KeySet(keys).rows_in(table, table.key))
+    run.undo_log.deleting(table, keys)
     run.engine.delete(table, keys, table.key)
     run.step_of(table.label).deleted += count
 

@@ -4,6 +4,7 @@
 and `Fact` takes that. So a fact gets its dimension keys in `KeyedFacts.rows`, or failing that in `Fact.rows`.
 """
 
+import datetime as dt
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,7 @@ from starvault.model.expressions import meaning, owner
 from starvault.model.settings import as_tuple
 from starvault.model.sources import coverage_table
 from starvault.model.table import check_names, columns_of, layout, mart_table
-from starvault.model.types import is_exact_number
+from starvault.model.types import coerce, is_exact_number
 from starvault.runner import Changes, KeySet, Match, Model, Node, Run, lineage, values
 from starvault.runner.lineage import Lineage
 from starvault.sql import MAX, Query, quote
@@ -121,6 +122,13 @@ class Fact(Node):
         self.table = mart_table(f"fact_{name}", columns, (*self.key, *as_of), indexes, declared, place)
         self.derivation = replace(builder.build(self.table.name, where), at=computed_at)
         is_day = self.at and known[self.at] == "date"
+        self.zone_of_days = self.zone  # a date stays the day that it says
+        if is_day or (self.grain == "every_dump" and not at) or (computed_at and computed_at.type == "date"):
+            self.zone_of_days = computed_at.zone if computed_at else source.settings.timezone
+        try:
+            self.closed_before: dt.datetime | None = coerce(declared.closed_before, "timestamp")
+        except ValueError:
+            raise (place / "closed_before").error("write the first day that is open, such as 2026-02-01.") from None
         self.definition = builder.definition | {
             "key": phrase(*source.key),
             "at": f"midnight of {self.at} in {source.settings.timezone}" if is_day else self.at or "none",
@@ -281,7 +289,7 @@ class KeyedFacts(Node):
     def _with_input_rows(self, run: Run, keys: KeySet) -> KeySet:
         """Both the keyed rows and the reconciliation read them."""
         with run.step(self.table.label):
-            facts = self._from_history(run, keys)
+            facts = self.from_history(run, keys, self.derivation)
             is_kept = keys.are_stored or any(lookup.many for lookup in self.derivation.lookups.values())
             return keys._replace(input_rows=run.keep("facts", f"SELECT * FROM {facts} r") if is_kept else facts)
 
@@ -303,7 +311,7 @@ class KeyedFacts(Node):
 
         Keys of dates and times of day are not looked up, but computed: see `values.calendar_key`.
         """
-        fact, facts = self.fact, str(keys.input_rows or self._from_history(run, keys))
+        fact, facts = self.fact, str(keys.input_rows or self.from_history(run, keys, self.derivation))
         joins, cells = [], {name: quote(name, "f") for name in self.table.columns}
         for number, role in enumerate(fact.dimensions):
             members, key = KeySet(facts if keys.are_stored else None), f"d{number}._key"
@@ -313,10 +321,11 @@ class KeyedFacts(Node):
             cells |= {by: f"CASE WHEN {key} IS NULL THEN {quote(by, 'f')} END" for by in role.by}
         return Query("with_real_keys", f"SELECT {sql.aliased(cells)} FROM {facts} f {' '.join(joins)}")
 
-    def _from_history(self, run: Run, keys: KeySet) -> str:
-        """The fact's rows, with business keys in place of surrogate ones."""
-        fact, origin = self.fact, self.derivation.origin
-        columns = tuple(dict.fromkeys([*origin.key, *origin.columns, "_delivery_id"]))
+    def from_history(self, run: Run, keys: KeySet, derivation: Derivation) -> str:
+        """The fact's rows, with business keys in place of surrogate ones. `trace` asks for other derived columns."""
+        fact, origin = self.fact, derivation.origin
+        row = [] if derivation is self.derivation else ["_row"]
+        columns = tuple(dict.fromkeys([*origin.key, *origin.columns, "_delivery_id", *row]))
         today = run.horizon(origin.table) if fact.grain == "latest" and fact.source.mode != "append" else None
         if fact.grain == "every_dump":
             states, at = self._in_dumps(run, keys, columns), "_read_at"
@@ -344,11 +353,11 @@ class KeyedFacts(Node):
         added |= (
             {"is_deleted": f"_valid_to <= {today}" if today else f"_valid_to < {MAX}"} if fact.keeps_deleted else {}
         )
-        made = (*self.derivation.values, *added, *(role.column for role in fact.dimensions))
+        made = (*derivation.values, *added, *(role.column for role in fact.dimensions))
         carry = [name for name in timed.columns if name in self.table.columns and name not in made]
-        rows = with_derived_columns(run, self.derivation, keys, timed, carry)
+        rows = with_derived_columns(run, derivation, keys, timed, carry)
         rows = last_of(rows, KeyWindow(origin.key, single=keys.delta.is_single)) if fact.keeps_deleted else rows
-        cells = sql.listed(sql.names([*carry, *self.derivation.values]), sql.aliased(added))
+        cells = sql.listed(sql.names([*carry, *derivation.values]), sql.aliased(added))
         return Query(f"{fact.name}_facts", f"SELECT {cells} FROM {rows} r")
 
     def _at_ends_of_periods(self, run: Run, keys: KeySet, columns: Columns) -> Query:

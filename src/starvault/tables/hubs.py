@@ -4,7 +4,6 @@ A *mention* is a row of history that names a key. Hubs and links both date each 
 """
 
 import datetime as dt
-import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from starvault.errors import StarvaultError
 from starvault.model import Columns, Origin, Source, Table, Types, Value, YamlPath, settings
 from starvault.model.derivation import Expression
 from starvault.model.expressions import meaning
+from starvault.model.durations import duration
 from starvault.model.settings import as_tuple
 from starvault.model.table import check_names, layout
 from starvault.runner import Changes, KeySet, Match, Model, Node, Run, values, writing
@@ -239,14 +239,10 @@ class Hub(HubOrLink):
             self.add_feed(at.pick("source", source, model.readable), by, None, at)
 
     def _absence(self, text: str | None, place: YamlPath) -> dt.timedelta | None:
-        if not text:
-            return None
-        period = re.fullmatch(r"([1-9]\d{0,4}) *(hour|day|week)s?", text)
-        if not period:
-            raise place.error("write a number of hours, days or weeks, such as `365 days`.")
-        if not self.is_numbered:
+        period = duration(text, place, "hour", "day", "week", lowest=1)
+        if period and not self.is_numbered:
             raise place.error("a hash cannot tell two uses of one key apart. Set `keys: sequence` on the vault.")
-        return dt.timedelta(**{f"{period[2]}s": int(period[1])})
+        return period
 
     def add_feed(self, source: Source, by: settings.Names, where: str | None, place: YamlPath) -> tuple[Value, ...]:
         """A source's reference to the hub also feeds it, unless it only filters another. Gives its parts."""

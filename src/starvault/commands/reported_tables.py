@@ -1,0 +1,117 @@
+"""After the model has changed: notes what old states need to know of each table and view of the mart."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from starvault.derivation import given_to_functions
+from starvault.model import Table, Value
+from starvault.model.expressions import owner
+from starvault.reported.log import Log, Read, Selects
+from starvault.runner import Model, Node, Run
+from starvault.sql.query import render
+from starvault.tables.facts import Fact
+from starvault.tables.unions import Union
+
+
+def follow_model(run: Run) -> None:
+    reported, sources = run.undo_log.reported, _Sources(run.model)
+    is_first, reported.first_run = not reported.first_run, reported.first_run or run.id
+    mart = {label: node for label, node in run.model.owners().items() if node.table.schema == "mart"}
+    views = {label: render(run.definition_of(node)) for label, node in mart.items() if node.is_view}
+    for label in (*reported.views, *views):
+        _note(reported.views.setdefault(label, []), run.id, views.get(label))
+    for label, node in mart.items():
+        if node.is_view:
+            continue
+        log = reported.live(label) or run.undo_log.start(node.table, is_new=label in run.created or not is_first)
+        log.table = node.table
+        sources.describe(node, log)
+        if isinstance(node, Fact):
+            log.measures, log.zone = node.measures, node.zone_of_days
+        inputs = [] if node.derivation else list(node.inputs())
+        reads_mart_alone = inputs and all(isinstance(table, Table) and table.schema == "mart" for table in inputs)
+        if reads_mart_alone or log.selects:
+            _note(log.selects, run.id, render(run.definition_of(node)) if reads_mart_alone else None)
+
+
+def _note(selects: Selects, run_id: int, select: str | None) -> None:
+    if not selects or selects[-1][1] != select:
+        selects.append((run_id, select))
+
+
+class _Sources:
+    """Follows columns back to those of the sources, so that `erase` can find their old values under any later model."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.nodes = model, model.owners()
+        self.lineage = cache(lambda label: self.nodes[label].describe())
+        self.reads = cache(self._reads)
+
+    def describe(self, node: Node, log: Log) -> None:
+        label, lineage = node.table.label, self.lineage(node.table.label)
+        log.is_query = lineage.kind == "table"
+        log.business_key, log.joins = lineage.key, log.joins | lineage.joins
+        for column in node.table.columns:
+            if reads := self.reads(label, column) | {*log.inputs.get(column, ())}:
+                log.inputs[column] = sorted(reads)
+        for column in () if log.is_query else lineage.key:
+            log.copied[column] = sorted({*self._copied(label, column), *log.copied.get(column, ())})
+
+    def _reads(self, label: str, column: str) -> frozenset[Read]:
+        if label.removeprefix("history.") in self.model.sources:
+            return frozenset([Read(label.removeprefix("history."), column, is_looked_up=False)])
+        return frozenset(
+            read._replace(is_looked_up=read.is_looked_up or is_looked_up)
+            for table, name, is_looked_up in self._inputs(self.nodes[label], column)
+            if (table, name) != (label, column) and name in self.nodes[table].table.columns
+            for read in self.reads(table, name)
+        )
+
+    def _inputs(self, node: Node, column: str) -> Iterator[tuple[str, str, bool]]:
+        """The columns that one is made from, and whether each comes through a lookup."""
+        label, lineage = node.table.label, self.lineage(node.table.label)
+        if lineage.kind == "table":
+            yield from ((table, name, True) for table in lineage.reads for name in self.nodes[table].table.columns)
+        elif isinstance(node, Fact) and column == "_at":
+            yield label, node.at or "read_at", False
+        elif column == "_attributes":  # a hash of the others
+            yield from ((label, name, False) for name in node.table.columns)
+        elif rule := lineage.rules.get(column):
+            names = [] if node.derivation and column in node.derivation.values else list(rule.inputs)
+            yield from ((table, name, False) for table, name in names)
+            yield from _of_derived_column(node, column)
+
+    def _copied(self, label: str, column: str) -> Iterator[tuple[str, str]]:
+        """The sources' columns of which a business key is a plain copy."""
+        node, parts = self.nodes[label], list[tuple[Table, Value]]()
+        if node.name in self.model.sources and node.table.schema == "history":
+            yield node.name, column
+        elif isinstance(node, Union):
+            parts = [(member.source.table, member.values[column]) for member in node.members if column in member.values]
+        elif label.startswith("vault.hub_"):
+            from starvault.tables.hubs import Hub
+
+            hub = self.model.of(Hub)[node.name]
+            parts = [(feed.source.table, feed.by[hub.business_key.index(column)]) for feed in hub.feeds]
+        elif node.derivation:
+            yield from self._copied(node.derivation.origin.table.label, column)
+        for table, part in parts:
+            if part.expression and part.expression.column:
+                yield from self._copied(table.label, part.expression.column)
+
+
+def _of_derived_column(node: Node, column: str) -> Iterator[tuple[str, str, bool]]:
+    """What it reads, and what the lookups that it reads are found by. A reference reads its parts."""
+    if not (derivation := node.derivation):
+        return
+    roles = [*getattr(node, "dimensions", ()), *getattr(node, "followed", ())]
+    parts = [part for role in roles if role.column == column for part in role.by]
+    names: list[str] = []
+    for value in (derivation.values[name] for name in (column, *parts) if name in derivation.values):
+        names += value.expression.columns if value.expression else given_to_functions(derivation)
+    for name, lookup in reversed(derivation.lookups.items()):
+        if name in map(owner, names):
+            names += [read for part in lookup.by if part.expression for read in part.expression.columns]
+    for name in names:
+        table = derivation.lookups[owner(name)].origin.table if owner(name) else derivation.origin.table
+        yield table.label, name.rpartition(".")[2], bool(owner(name))

@@ -1,0 +1,207 @@
+"""The whole mart as a run published it: which run is meant, and a user's query turned to its tables and views."""
+
+import datetime as dt
+import re
+
+from starvault import sql
+from starvault.audit.state import State
+from starvault.audit.tables import RUNS
+from starvault.engines import Engine
+from starvault.errors import ModelError, NoWarehouse, StarvaultError, suggestion
+from starvault.model import Types
+from starvault.reported.log import Log, Reported, Selects
+from starvault.reported.states import TableHistory
+from starvault.sql import quote
+from starvault.sql.query import render
+from starvault.sql.references import Reference, replaced
+
+When = int | str | dt.date
+# An erasure that was cut short stands as failed, but has published its rows.
+PUBLISHED = "(status = 'ok' OR message LIKE '%The erasure is not finished%')"
+
+
+def as_time(text: str) -> dt.datetime | None:
+    """In UTC. A date stands for its last instant."""
+    try:
+        time = dt.datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    if len(text) <= len("2026-01-31"):
+        return dt.datetime.combine(time, dt.time.max)
+    return time.astimezone(dt.UTC).replace(tzinfo=None) if time.tzinfo else time
+
+
+def select_at(selects: Selects, run_id: int) -> str | None:
+    return next((select for since, select in reversed(selects) if since <= run_id), None)
+
+
+class ReportedMart:
+    """Use it within one transaction. `warnings` gathers what a reader must know of the rows that it gives."""
+
+    def __init__(self, engine: Engine, reported: Reported | None = None) -> None:
+        self.engine, self.warnings = engine, list[str]()
+        if not reported and not (state := State(engine)).exists:
+            raise NoWarehouse("The warehouse holds no tables yet. Run `starvault load` first.")
+        self.reported = reported or Reported.of(state)
+        self._histories: dict[str, tuple[int, TableHistory]] = {}
+        if not self.reported.first_run:
+            raise StarvaultError("This warehouse keeps no old states yet. It does from the next `starvault load` on.")
+
+    # Runs
+
+    def last_run(self, condition: str = "TRUE") -> int | None:
+        last: int | None = self.engine.value(f"SELECT max(run_id) FROM {RUNS} WHERE {PUBLISHED} AND {condition}")
+        return last
+
+    def run_id(self, when: When | None) -> int:
+        """The run that a number, a tag or a time names, or else the latest. Its state must be kept."""
+        text = when.isoformat() if isinstance(when, dt.date) else str(when).strip()
+        if when is None:
+            run_id = self.last_run() or 0
+        elif text in self.reported.tags:
+            return self.reported.tags[text]
+        elif re.fullmatch("[0-9]{1,18}", text):
+            run_id = self._published(int(text))
+        elif time := as_time(text):
+            run_id = self._in_force_at(time)
+        else:
+            hint = suggestion(text, self.reported.tags) or "Name a run with `starvault tag`."
+            raise ModelError(f"`{text}` is no run's number, no tag, and no time such as 2026-01-31T18:30. {hint}")
+        if run_id < self.reported.first_run:
+            raise StarvaultError(
+                f"Run {run_id} is from before this warehouse was upgraded or restored, so what it reported was not"
+                f" kept. The earliest that is kept is run {max(self.reported.first_run, self.reported.kept_from)}."
+            )
+        if not self.is_kept(run_id):
+            raise StarvaultError(
+                f"`keep_reported` has dropped what run {run_id} reported. Tagged runs are kept, and all from run"
+                f" {self.reported.kept_from} on."
+            )
+        return run_id
+
+    def is_kept(self, run_id: int) -> bool:
+        return run_id >= max(self.reported.first_run, self.reported.kept_from) or run_id in self.reported.tags.values()
+
+    def _published(self, run_id: int) -> int:
+        before = self.last_run(f"run_id <= {run_id}")
+        if before == run_id or 0 < run_id < self.reported.first_run:
+            return run_id
+        if self.engine.rows(f"SELECT 1 FROM {RUNS} WHERE run_id = {run_id}"):
+            raise StarvaultError(f"Run {run_id} failed, and published nothing. The mart stayed as run {before} left it.")
+        raise StarvaultError(f"This warehouse has no run {run_id}. `starvault status` lists its runs.")
+
+    def _in_force_at(self, time: dt.datetime) -> int:
+        run_id = self.last_run(f"finished_at <= {self.engine.literal(time)}")
+        later = f"SELECT run_id, command FROM {RUNS} WHERE run_id > {run_id or 0} AND {PUBLISHED} ORDER BY run_id"
+        for following, command in self.engine.rows(f"{later} LIMIT 1"):
+            if command == "restore" and self._follows_lost_runs(following):
+                raise StarvaultError(
+                    f"What was reported at {time:%Y-%m-%d %H:%M:%S} UTC is not known: run {following} restored this"
+                    " warehouse from the archive, and the runs before that are lost. Name a run, or a later time."
+                )
+        if not run_id:
+            raise StarvaultError(f"No run had been published by {time:%Y-%m-%d %H:%M:%S} UTC. Name a later time.")
+        return run_id
+
+    def _follows_lost_runs(self, run_id: int) -> bool:
+        return run_id > 1 and not self.engine.rows(f"SELECT 1 FROM {RUNS} WHERE run_id = {run_id - 1}")
+
+    # Tables
+
+    def history(self, log: Log, after: int) -> TableHistory:
+        if log.name not in self._histories or after < self._histories[log.name][0]:
+            self._histories[log.name] = after, TableHistory(self.engine, log, after)
+        return self._histories[log.name][1]
+
+    def tables(self, run_id: int) -> dict[str, Log]:
+        """By label: those that the run published."""
+        return {log.table.label: log for log in self.reported.logs if log.covers(run_id)}
+
+    def views(self, run_id: int) -> dict[str, str]:
+        selects = {label: select_at(selects, run_id) for label, selects in self.reported.views.items()}
+        return {label: select for label, select in selects.items() if select}
+
+    def columns(self, log: Log) -> Types:
+        """Today's columns, with the types that they had. A table that is gone has its last ones."""
+        today = self.reported.live(log.table.label) or log
+        return {name: log.table.columns.get(name, kind) for name, kind in today.table.columns.items()}
+
+    def had(self, log: Log, run_id: int) -> list[str]:
+        """Those of its columns that the run published."""
+        return [name for name in self.columns(log) if name in log.table.columns and log.added.get(name, 0) <= run_id]
+
+    def rows(self, log: Log, run_id: int, *, old_names: bool = False) -> str:
+        if run_id < log.recomputed_before:
+            select = select_at(log.selects, run_id)
+            rows = f"({self._rewritten(str(select), run_id, log.table.label)}\n)"
+        else:
+            rows = self.history(log, run_id).rows(run_id)
+        had, columns = self.had(log, run_id), self.columns(log)
+        cells = {name: quote(name) if name in had else self.engine.cast("NULL", kind) for name, kind in columns.items()}
+        cells = {log.name_in(run_id, name) if old_names else name: cell for name, cell in cells.items()}
+        return f"(SELECT {sql.aliased(cells)} FROM {rows} r)"
+
+    def is_unchanged(self, log: Log, after: int, until: int) -> bool:
+        return after >= log.recomputed_before and not self.history(log, after).writes("UIDH", after, until)
+
+    def changed(self, label: str, after: int, until: int) -> tuple[str, str]:
+        """The rows of a table that may differ between two runs, as each of these published them."""
+        first, last = (self.tables(run_id).get(label) for run_id in (after, until))
+        if first and first is last and after >= first.recomputed_before:
+            return self.history(first, after).changed(after, until)
+        before, later = (
+            self.rows(log, run_id) if log else self.engine.values([], self.columns(other))  # type: ignore[arg-type]
+            for log, other, run_id in ((first, last, after), (last, first, until))
+        )
+        return before, later
+
+    # Queries
+
+    def query(self, select: str, run_id: int) -> str:
+        """A query in the engine's SQL, with the run's rows in the place of each table and view of the mart."""
+        return self._rewritten(select, run_id, None)
+
+    def _rewritten(self, select: str, run_id: int, view: str | None) -> str:
+        tables = self.tables(run_id)
+        logs = {former.casefold(): log for log in tables.values() for former in log.former_labels}
+        logs |= {label.casefold(): log for label, log in tables.items()}
+        views = {label.casefold(): text for label, text in self.views(run_id).items()}
+
+        def instead(reference: Reference) -> str | None:
+            schema = self.engine.schemas.in_model(reference.schema)
+            label = f"{schema}.{reference.name}".casefold()
+            if schema != "mart":
+                return self._outside_the_mart(schema, label, view)
+            is_exact = f"mart.{reference.name}" in (*tables, *self.reported.views)
+            alias = quote(reference.name if is_exact else reference.name.lower())
+            if reference.is_qualifier:
+                return alias
+            if label in views:
+                rows = f"({self._rewritten(views[label], run_id, label)}\n)"
+            elif label in logs:
+                self._warn_of_later_columns(logs[label], run_id, select)
+                rows = f"({render(f'SELECT * FROM {self.rows(logs[label], run_id, old_names=bool(view))} r')})"
+            else:
+                known = [name.removeprefix("mart.") for name in (*tables, *views)]
+                raise StarvaultError(f"Run {run_id} published no {label}. {suggestion(reference.name, known)}")
+            return rows if reference.has_alias else f"{rows} AS {alias}"
+
+        escapes = self.engine.backslash_escapes
+        return replaced(select.strip().removesuffix(";"), instead, backslash_escapes=escapes)
+
+    def _outside_the_mart(self, schema: str, label: str, view: str | None) -> None:
+        if view and schema in ("history", "vault", "audit"):
+            raise StarvaultError(
+                f"{view} reads {label}, whose old states are not kept, so it cannot be read as it was reported."
+                " To keep its rows from now on, move it from `views` to `tables`."
+            )
+        if schema in ("history", "vault"):
+            self._warn(f"{label} is read as it is today. Old states are kept of the mart alone.")
+
+    def _warn_of_later_columns(self, log: Log, run_id: int, select: str) -> None:
+        for name in sorted(self.columns(log).keys() - self.had(log, run_id)):
+            if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", select):
+                self._warn(f"{log.table.label} had no `{name}` in run {run_id}, so that column is NULL.")
+
+    def _warn(self, warning: str) -> None:
+        self.warnings += [] if warning in self.warnings else [warning]

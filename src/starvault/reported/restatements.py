@@ -1,0 +1,68 @@
+"""By how much a fact's months differ between two runs."""
+
+import datetime as dt
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from starvault import sql
+from starvault.engines import Engine
+from starvault.model.types import is_exact_number
+from starvault.reported.log import Log
+from starvault.reported.mart import ReportedMart
+from starvault.sql import Query, quote
+
+Cell = Callable[[str], str]  # from a table's alias to a value
+
+
+class Restatement(msgspec.Struct):
+    month: str  # as 2026-01
+    removed: int  # rows. One that changed counts as removed and as added
+    added: int
+    measures: dict[str, Any]  # the change in each one's sum
+
+    def described(self, *, measures: bool = True) -> str:
+        changes = [f"{name} {change:+,}" for name, change in self.measures.items() if measures]
+        return f"{self.month}: {', '.join([f'rows +{self.added:,} -{self.removed:,}', *changes])}"
+
+
+def _is_number(kind: str) -> bool:
+    return is_exact_number(kind) or kind == "float"
+
+
+def comparable(engine: Engine, column: str, *logs: Log) -> list[Cell]:
+    """A column's value under each log. If its type has changed, it is compared as text."""
+    kinds = [log.table.columns[column] for log in logs]
+    if len(set(kinds)) == 1 or all(map(_is_number, kinds)):
+        return [lambda table: quote(column, table)] * len(logs)
+    return [lambda table, kind=kind: engine.text(quote(column, table), kind) for kind in kinds]  # type: ignore[misc]
+
+
+def restatements(mart: ReportedMart, label: str, runs: tuple[int, int], before: dt.datetime) -> list[Restatement]:
+    """Of the rows dated `before` a UTC time. Only the columns that users see, and that both runs had, count."""
+    engine, (first, last) = mart.engine, (mart.tables(run_id).get(label) for run_id in runs)
+    if not (first and last) or (first is last and mart.is_unchanged(first, *runs)):
+        return []
+    common = [name for name in mart.had(last, runs[1]) if name in mart.had(first, runs[0])]
+    compared = {name: comparable(engine, name, first, last) for name in common if name == "_at" or name[0] != "_"}
+    sides = sql.union(
+        f"""SELECT {sql.aliased({name: cells[side]("r") for name, cells in compared.items()})}, {sign} AS _sign
+            FROM {rows} r WHERE _at < {engine.literal(before)}"""
+        for side, (sign, rows) in enumerate(zip((-1, 1), mart.changed(label, *runs), strict=True))
+    )
+    differing = Query(
+        "differing",
+        f"""SELECT {sql.names(compared)}, CAST(sum(_sign) AS int) AS _copies
+            FROM ({sides}) s GROUP BY {sql.names(compared)} HAVING sum(_sign) <> 0""",
+    )
+    local = "_at" if last.zone == "UTC" else engine.local_time("_at", last.zone)
+    summed = [name for name in last.measures if name in compared]
+    summed = [name for name in summed if _is_number(first.table.columns[name]) and _is_number(last.table.columns[name])]
+    totals = ["sum(greatest(-_copies, 0))", "sum(greatest(_copies, 0))"]
+    totals += [f"coalesce(sum({quote(name)} * _copies), 0)" for name in summed]
+    months = f"SELECT extract(year FROM {local}), extract(month FROM {local}), {sql.listed(totals)} FROM {differing} d"
+    return [
+        Restatement(f"{int(year):04}-{int(month):02}", int(removed), int(added), dict(zip(summed, sums, strict=True)))
+        for year, month, removed, added, *sums in engine.rows(f"{months} GROUP BY 1, 2 ORDER BY 1, 2")
+    ]
