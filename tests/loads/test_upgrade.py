@@ -214,3 +214,16 @@ def test_a_backup_of_format_1_is_restored_from_a_later_archive(local, released):
     local.load({"customers_2026-01-02.csv": customers("1,Ana,Rome")})
     backup.warehouse.restore()
     assert backup.everything() == local.everything()
+
+
+def test_other_schemas_do_not_start_a_second_warehouse_beside_it(local, released):
+    local.land({"customers_2026-01-01.csv": customers("1,Ana,Oslo")})
+    released(local)
+    local.amend("{schemas: {mart: a_mart}, sources: {customers: {expect: monthly}}}")
+    with pytest.raises(ModelError, match="has its mart in mart, but this model says a_mart"):
+        local.load()
+    local.amend("schemas: {history: a_history, audit: a_audit}")
+    with pytest.raises(ModelError, match="The archive is that of the warehouse in the schema audit"):
+        local.load()
+    local.amend("schemas: null")
+    assert "overdue: nothing has come for 2026-02 to" in local.warehouse.status().warnings[0]

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from starvault.audit import tables
+from starvault.audit.schemas import refuse_other_schemas
 from starvault.engines import Engine
 from starvault.engines.base import name_taken
 from starvault.errors import StarvaultError
@@ -29,6 +30,7 @@ class State:
                 f"The warehouse has format {self.format_version}, but this starvault knows {FORMAT_VERSION}."
                 " Upgrade starvault."
             )
+        refuse_other_schemas(self)
 
     @property
     def exists(self) -> bool:
@@ -40,6 +42,8 @@ class State:
             for table in tables.ALL:
                 self.engine.create(table)
             self.save({"format_version": FORMAT_VERSION})
+        if self.engine.schemas.renamed or "schemas" in self._stored:
+            self.save({"schemas": self.engine.schemas.renamed})
 
     def next_ids(self) -> tuple[int, int]:
         """The next run's and the next delivery's."""

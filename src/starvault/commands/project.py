@@ -7,14 +7,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from starvault.audit.schemas import refuse_other_archive
 from starvault.audit.state import State
 from starvault.engines import Dialect, Engine, Options, connect, dialect_for
 from starvault.engines.addresses import engine_of, local_path
+from starvault.engines.schemas import SchemaNames, checked_names
 from starvault.engines.sql_log import logging_to
 from starvault.errors import NoWarehouse, StarvaultError
 from starvault.model import Types, YamlPath, settings
 from starvault.model.document import read_settings
 from starvault.model.functions import Modules
+from starvault.model.targets import with_target
 from starvault.runner import Model
 from starvault.storage.landing import Folders
 from starvault.tables import build_model
@@ -28,7 +31,8 @@ class Project:
         self, file: Path, target: str | None = None, address: str | None = None, log_sql: Path | None = None
     ) -> None:
         self.folder = file.absolute().parent
-        self.settings, self.place = read_settings(file)
+        declared, self.place = read_settings(file)
+        self.settings = with_target(declared, self.place, target)
         self.modules = Modules(self.folder)
         self.lock_timeout = self.settings.lock_timeout
         self._target, self._address, self._log_sql = target, address, log_sql
@@ -64,7 +68,14 @@ class Project:
     @property
     def dialect(self) -> Dialect:
         """That of the warehouse, which is not opened."""
-        return dialect_for(self._warehouse(), self.folder)
+        return dialect_for(self._warehouse(), self.folder, self.schemas)
+
+    @cached_property
+    def schemas(self) -> SchemaNames:
+        if self.settings.schemas == settings.Schemas():
+            return SchemaNames()
+        reserved = dialect_for(self._warehouse()).reserved_schemas
+        return checked_names(self.settings.schemas, self.place / "schemas", reserved)
 
     @cached_property
     def folders(self) -> Folders:
@@ -110,9 +121,13 @@ class Project:
         master, remote = (text and place.expand(text) for text in (given.spark.master, given.spark.remote))
         conf = {name: place.expand(text) if isinstance(text, str) else text for name, text in given.spark.conf.items()}
         spark = settings.Spark(master=master, remote=remote, conf=conf)
-        options = Options(address, self.folder, self.lock_timeout, given.memory_limit, spark)
+        options = Options(address, self.folder, self.lock_timeout, given.memory_limit, spark, schemas=self.schemas)
         try:
             with logging_to(self._log_sql), closing(connect(options, write=write)) as engine:
+                if self.schemas.renamed:
+                    state = State(engine)  # which refuses other schemas than the warehouse has
+                    if write:
+                        refuse_other_archive(state, lambda path: self.folders.in_archive(path).exists())
                 if self.has_databases:
                     self.connections.read_stored_layouts(State(engine))
                 yield engine

@@ -84,7 +84,7 @@ class Session:
             raise StarvaultError(
                 f"The archive {self.folders.archive} has deliveries or erasures that this warehouse lacks. If the"
                 " warehouse is new or comes from a backup, run `starvault restore`. If it is another one, give it an"
-                " `archive` of its own."
+                " `archive` of its own. If you changed `schemas`, change it back."
             )
         project, records = self.project, self.ledger.sources()
         entries = ledger.table_states_of(records)
