@@ -2,13 +2,23 @@
 
 from typing import TYPE_CHECKING
 
-from starvault.errors import Busy, CheckFailed, EngineError, ModelError, RefusedFile, StarvaultError
+from starvault.errors import Busy, CheckFailed, EngineError, ModelError, RefusedFile, StarvaultError, StarvaultWarning
 
 if TYPE_CHECKING:
     from starvault.audit.report import Report
     from starvault.warehouse import Warehouse
 
-__all__ = ["Busy", "CheckFailed", "EngineError", "ModelError", "RefusedFile", "Report", "StarvaultError", "Warehouse"]
+__all__ = [
+    "Busy",
+    "CheckFailed",
+    "EngineError",
+    "ModelError",
+    "RefusedFile",
+    "Report",
+    "StarvaultError",
+    "StarvaultWarning",
+    "Warehouse",
+]
 
 
 def __getattr__(name: str) -> object:

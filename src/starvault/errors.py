@@ -72,3 +72,7 @@ class Busy(EngineError):
 
 class NoWarehouse(EngineError):
     """There is nothing to read yet."""
+
+
+class StarvaultWarning(UserWarning):
+    """What the reader of a query's rows must know of them. Commands that give a report put their warnings there."""

@@ -3,6 +3,7 @@
 import datetime as dt
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
@@ -17,15 +18,17 @@ from starvault.commands.migrate import migrate, rebuild, upgrade
 from starvault.commands.project import Project
 from starvault.commands.session import Session, session
 from starvault.commands.undo import undo
-from starvault.engines import Result
+from starvault.engines import Engine, Result
 from starvault.engines.addresses import FILES, local_path
-from starvault.errors import StarvaultError
+from starvault.errors import StarvaultError, StarvaultWarning
 from starvault.storage.as_of import given
 
 if TYPE_CHECKING:
     import pyarrow
 
+    from starvault.commands.diff import Diff
     from starvault.commands.status import Status
+    from starvault.commands.trace import Traced
     from starvault.docs.docs import Docs
     from starvault.docs.export import Exported
     from starvault.init import Draft
@@ -34,6 +37,7 @@ Location = str | os.PathLike[str]
 Time = str | dt.date | None
 Number = str | int | float | Decimal | None
 Tenant = str | int | None
+When = int | str | dt.date  # a run's number, a tag or a time
 
 
 class Warehouse:
@@ -96,10 +100,11 @@ class Warehouse:
         allow_future: bool = False,
         keep_going: bool = False,
         tenant: Tenant = None,
+        reopen: bool = False,
     ) -> Report:
         """Load all that is waiting, as one transaction. With `keep_going`, see the report's `refused`."""
         request = Request(replace=replace, allow_deletes=allow_deletes, allow_future=allow_future)
-        return self._load("load", request._replace(keep_going=keep_going), as_of, tenant)
+        return self._load("load", request._replace(keep_going=keep_going), as_of, tenant, reopen)
 
     def plan(
         self,
@@ -110,16 +115,17 @@ class Warehouse:
         allow_future: bool = False,
         rows: int = 0,
         tenant: Tenant = None,
+        reopen: bool = False,
     ) -> Report:
         """What `migrate` and `load` would change, with up to `rows` changed rows of each table. Changes nothing."""
         request = Request(replace=replace, allow_deletes=allow_deletes, allow_future=allow_future)
-        return self._load("plan", request._replace(rehearse=True, row_limit=rows), as_of, tenant)
+        return self._load("plan", request._replace(rehearse=True, row_limit=rows), as_of, tenant, reopen)
 
-    def _load(self, command: str, request: Request, as_of: Time, tenant: Tenant) -> Report:
+    def _load(self, command: str, request: Request, as_of: Time, tenant: Tenant, reopen: bool) -> Report:
         tenant = None if tenant is None else str(tenant)
         request = request._replace(as_of=given(as_of) if as_of else None, tenant=tenant)
         action = partial(load, request=request)
-        return self._run(command, lambda opened: opened.perform(action), recorded=not request.rehearse)
+        return self._run(command, lambda opened: opened.perform(action), recorded=not request.rehearse, reopen=reopen)
 
     def watch(
         self, stop: threading.Event | None = None, *, settle: float = 2.0, every: float = 60.0
@@ -132,21 +138,54 @@ class Warehouse:
 
         return watch(self._project, stop or threading.Event(), settle, every, self._progress)
 
-    def query(self, sql: str) -> list[dict[str, Any]]:
-        """The rows of a query in the engine's own SQL. It cannot write."""
-        with self.stream(sql) as result:
+    def query(self, sql: str, *, as_reported: When | None = None) -> list[dict[str, Any]]:
+        """The rows of a query in the engine's own SQL, from the mart as it is or `as_reported`. It cannot write."""
+        with self.stream(sql, as_reported=as_reported) as result:
             return [dict(zip(result.names, row, strict=True)) for row in result.rows]
 
-    def arrow(self, sql: str) -> "pyarrow.Table":
+    def arrow(self, sql: str, *, as_reported: When | None = None) -> "pyarrow.Table":
         """As `query`, as an Arrow table."""
-        with self._project().open(write=False) as engine:
-            return engine.arrow(sql)
+        with self._reading(sql, as_reported) as (engine, select):
+            return engine.arrow(select)
 
     @contextmanager
-    def stream(self, sql: str) -> Iterator[Result]:
+    def stream(self, sql: str, *, as_reported: When | None = None) -> Iterator[Result]:
         """As `query`, for many rows: gives the column names, and an iterator of tuples."""
+        with self._reading(sql, as_reported) as (engine, select):
+            yield engine.query(select)
+
+    @contextmanager
+    def _reading(self, sql: str, as_reported: When | None) -> Iterator[tuple[Engine, str]]:
         with self._project().open(write=False) as engine:
-            yield engine.query(sql)
+            if as_reported is None:
+                yield engine, sql
+                return
+            from starvault.reported.mart import ReportedMart
+
+            with engine.transaction():
+                mart = ReportedMart(engine)
+                select = mart.query(sql, mart.run_id(as_reported))
+                for warning in mart.warnings:
+                    warnings.warn(warning, StarvaultWarning, stacklevel=1)
+                yield engine, select
+
+    def tag(self, name: str, *, run: int | None = None, remove: bool = False) -> int:
+        """Name a run, by default the latest, or `remove` the name. Gives the run's number."""
+        from starvault.commands.tags import tag
+
+        return tag(self._project(), name, run, remove=remove)
+
+    def diff(self, start: When, end: When | None = None, *, query: str | None = None, rows: int = 10) -> "Diff":
+        """What came between two runs, with up to `rows` changed rows of each table, or those of a `query`."""
+        from starvault.commands.diff import diff
+
+        return diff(self._project(), start, end, query, rows)
+
+    def trace(self, table: str, *key: object) -> "list[Traced]":
+        """A member's or a fact's rows, each with the files, lines and runs that caused it."""
+        from starvault.commands.trace import trace
+
+        return trace(self._project(), table, key)
 
     def sql(self, table: str) -> str:
         """The SELECT that defines a table, as the engine's own console takes it. It needs no loaded warehouse."""
@@ -154,9 +193,10 @@ class Warehouse:
 
         return table_sql(self._project(), table)
 
-    def undo(self, file: str, *, as_of: Time = None) -> Report:
+    def undo(self, file: str, *, as_of: Time = None, reopen: bool = False) -> Report:
         """Withdraw a delivery, as if it had never come."""
-        return self._run("undo", upgrade, lambda opened: undo(opened, file, given(as_of) if as_of else None))
+        time = given(as_of) if as_of else None
+        return self._run("undo", upgrade, lambda opened: undo(opened, file, time), reopen=reopen)
 
     def status(self, *, runs: int = 10) -> "Status":
         """Recent runs, and what is waiting."""
@@ -173,25 +213,25 @@ class Warehouse:
 
         return self._run("verify", partial(verify, against_archive=archive, against_source=source), recorded=False)
 
-    def migrate(self, *, drop: Sequence[str] = ()) -> Report:
+    def migrate(self, *, drop: Sequence[str] = (), reopen: bool = False) -> Report:
         """Apply a changed model. `drop` names history to remove: `source` or `source.column`."""
-        return self._run("migrate", lambda opened: opened.perform(migrate), drop=tuple(drop))
+        return self._run("migrate", lambda opened: opened.perform(migrate), drop=tuple(drop), reopen=reopen)
 
-    def rebuild(self) -> Report:
+    def rebuild(self, *, reopen: bool = False) -> Report:
         """Derive the vault and the marts from history again. Surrogate keys are kept."""
-        return self._run("rebuild", upgrade, rebuild)
+        return self._run("rebuild", upgrade, rebuild, reopen=reopen)
 
-    def restore(self) -> Report:
+    def restore(self, *, reopen: bool = False) -> Report:
         """Bring a new or outdated warehouse up to the archive."""
         from starvault.commands.restore import restore
 
-        return self._run("restore", restore)
+        return self._run("restore", restore, reopen=reopen)
 
-    def erase(self, source: str, *key: object) -> Report:
+    def erase(self, source: str, *key: object, reopen: bool = False) -> Report:
         """Blank a key's personal columns for good. The report's warnings and notes list copies out of reach."""
         from starvault.commands.erase import erase
 
-        return self._run("erase", upgrade, lambda opened: erase(opened, source, key))
+        return self._run("erase", upgrade, lambda opened: erase(opened, source, key), reopen=reopen)
 
     def docs(self, folder: Location | None = None, *, values: bool = True) -> "Docs":
         """Write the mapping workbook and the HTML page. Without `values`, the page quotes no delivered value."""

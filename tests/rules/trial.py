@@ -8,6 +8,7 @@ from collections import Counter
 from support.table_sql import assert_sql_gives_stored_rows
 
 from rules import observed
+from rules.copies import Copies
 from rules.invariants import Invariants
 from rules.oracle.old_keys import TOO_EARLY
 from rules.oracle.timelines import Refused
@@ -20,13 +21,14 @@ from starvault.errors import StarvaultError
 class Trial:
     def __init__(self, model, folder, fresh):
         self.state, self.folder, self.landing, self.fresh = State.first(model), folder, folder / "landing", fresh
-        self.move_to(fresh(), Invariants())
+        self.move_to(fresh(), Invariants(), Copies())
         self.is_built, self.backup, self.today = False, None, None
         self.reached = set()  # the rules that the warehouse has been held against
         self.landing.mkdir()
         shutil.copy(MODELS / "functions.py", folder)
 
-    def move_to(self, address, invariants):
+    def move_to(self, address, invariants, copies):
+        self.copies = copies
         self.address, self.warehouse, self.invariants = address, Warehouse(self.folder, address=address), invariants
 
     def play(self, steps, *, verify_each=True):
@@ -37,6 +39,7 @@ class Trial:
                     self.warehouse.verify()
         if self.is_built:
             self.warehouse.verify(archive=True)
+            self.copies.check(self.warehouse, self.address)
             assert_sql_gives_stored_rows(self.warehouse.model_file, self.address)
 
     def applies(self, step):
@@ -63,7 +66,7 @@ class Trial:
         except Refused as refusal:
             self.expect_refusal(step, refusal)
             return
-        self.perform(step)
+        run_id = self.perform(step)
         self.state, self.is_built = state, True
         waiting = sorted(file.name for file in self.landing.iterdir())
         assert waiting == sorted(file.name for file in state.ledger.waiting), f"other files wait: {waiting}"
@@ -76,7 +79,12 @@ class Trial:
         self.invariants.old_keys_are_taken_over(world, before)
         self.reached |= world.reached | state.ledger.reached
         if isinstance(step, Rename):
+            self.copies.follow_rename(step.section, step.name)
             self.reached.add(f"renamed {step.section}")
+        if isinstance(step, Erase | Restore):
+            self.copies.follow_erasure(self.warehouse, self.address, stored)
+        if run_id:
+            self.copies.take(run_id, stored)
         self.note_today(world)
 
     def note_today(self, world):
@@ -110,33 +118,38 @@ class Trial:
         return observed.read(self.warehouse, self.address, tables)
 
     def perform(self, step):
+        """Gives the run, if there was one."""
         match step:
             case Load(files, _, replace, allow_future):
                 self.land(files)
-                self.warehouse.load(replace=replace, allow_future=allow_future, allow_deletes=True)
+                return self.warehouse.load(replace=replace, allow_future=allow_future, allow_deletes=True).run_id
             case Migrate() | Rename():
-                self.warehouse.migrate()
+                return self.warehouse.migrate().run_id
             case Undo(name):
-                self.warehouse.undo(name)
+                return self.warehouse.undo(name).run_id
             case Erase(source, key):
-                self.warehouse.erase(source if source in self.state.model["sources"] else new_name(source), *key)
+                name = source if source in self.state.model["sources"] else new_name(source)
+                return self.warehouse.erase(name, *key).run_id
             case Rebuild():
-                self.warehouse.rebuild()
+                return self.warehouse.rebuild().run_id
             case Backup() if self.address.endswith(".duckdb"):
-                self.backup = shutil.copy(self.address, self.fresh()), copy.deepcopy(self.invariants), self.state
+                known = copy.deepcopy((self.invariants, self.copies))
+                self.backup = shutil.copy(self.address, self.fresh()), known, self.state
             case Restore(from_backup):
                 self.restore(from_backup)
+        return None
 
     def restore(self, from_backup):
         """Every table must come back, with what only starvault reads. A backup must keep its surrogate keys."""
         original = observed.everything(self.warehouse, self.address, self.state.model)
+        self.copies.check(self.warehouse, self.address)
         if from_backup and self.backup:
-            (address, invariants, state), self.backup = self.backup, None
-            self.move_to(address, invariants)
+            (address, known, state), self.backup = self.backup, None
+            self.move_to(address, *known)
             if state.ledger.records != self.state.ledger.records:
                 self.reached.add("restore of an outdated backup")
         else:
-            self.move_to(self.fresh(), Invariants())
+            self.move_to(self.fresh(), Invariants(), Copies())
             self.reached.add("restore into an empty warehouse")
         self.warehouse.restore()
         restored = observed.everything(self.warehouse, self.address, self.state.model)

@@ -5,10 +5,10 @@ import io
 import os
 import sys
 
-from starvault.cli import commands
+from starvault.cli import commands, reported
 from starvault.cli.app import app
 
-__all__ = ["commands", "main"]
+__all__ = ["commands", "main", "reported"]
 
 
 def main() -> None:

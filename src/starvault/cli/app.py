@@ -3,14 +3,15 @@
 import functools
 import os
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import click
 
 from starvault.cli import output
-from starvault.errors import StarvaultError
+from starvault.errors import StarvaultError, StarvaultWarning
 
 Command = Callable[..., int | None]
 
@@ -41,6 +42,23 @@ def _logging(file: str | None) -> AbstractContextManager[None]:
     return logging_to(file)
 
 
+@contextmanager
+def _showing_warnings() -> Iterator[None]:
+    """Those of a command whose output is rows, and so has no place for them."""
+    with warnings.catch_warnings():
+        other = warnings.showwarning
+
+        def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+            if category is StarvaultWarning:
+                output.say(f"Warning: {message}", "yellow", err=True)
+            else:
+                other(message, category, *place, **more)
+
+        warnings.showwarning = show
+        warnings.simplefilter("always", StarvaultWarning)
+        yield
+
+
 def reporting_errors(function: Command) -> Command:
     """Run a command under `--log-sql`. End with its exit status, or with a failure's message and no traceback."""
 
@@ -48,7 +66,10 @@ def reporting_errors(function: Command) -> Command:
     @functools.wraps(function)
     def run(log_sql: str | None, **arguments: Any) -> None:
         try:
-            with _logging(click.get_current_context().find_root().params["log_sql"] if log_sql is None else log_sql):
+            with (
+                _logging(click.get_current_context().find_root().params["log_sql"] if log_sql is None else log_sql),
+                _showing_warnings(),
+            ):
                 sys.exit(function(**arguments) or 0)
         except (click.ClickException, BrokenPipeError):
             raise

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 # Commands that change the warehouse
 
 fail_on_warning = click.option("--fail-on-warning", is_flag=True, help="Exit with 3 after a warning.")
+reopen = click.option("--reopen", is_flag=True, help="Accept changes to a fact's rows before its `closed_before`.")
+changing = options(reopen, fail_on_warning, json_option)
 load_options = options(
     click.option("--as-of", metavar="TIME", help="The as-of of undated files, such as 2026-01-31T18:30."),
     click.option(
@@ -27,8 +29,7 @@ load_options = options(
     click.option("--allow-deletes", is_flag=True, help="Accept a dump that is empty or deletes many keys."),
     click.option("--allow-future", is_flag=True, help="Accept a file or a change that is dated in the future."),
     click.option("--tenant", metavar="VALUE", help="Extract this tenant's rows alone."),
-    fail_on_warning,
-    json_option,
+    changing,
 )
 
 
@@ -73,46 +74,48 @@ def watch(warehouse: "Warehouse", as_json: bool, **arguments: Any) -> None:
 @app.command()
 @click.argument("file")
 @click.option("--as-of", metavar="TIME", help="Which one, if several deliveries have this name.")
-@options(fail_on_warning, json_option)
+@changing
 @on_warehouse
-def undo(warehouse: "Warehouse", file: str, as_of: str | None, as_json: bool, fail_on_warning: bool) -> int:
+def undo(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool, **arguments: Any) -> int:
     """Withdraw a delivery, as if it had never come."""
-    return output.report(warehouse.undo(file, as_of=as_of), as_json, fail_on_warning=fail_on_warning)
+    return output.report(warehouse.undo(**arguments), as_json, fail_on_warning=fail_on_warning)
 
 
 @app.command()
 @click.option("--drop", multiple=True, metavar="SOURCE[.COLUMN]", help="Remove history that the model no longer names.")
-@options(fail_on_warning, json_option)
+@changing
 @on_warehouse
-def migrate(warehouse: "Warehouse", drop: tuple[str, ...], as_json: bool, fail_on_warning: bool) -> int:
+def migrate(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool, **arguments: Any) -> int:
     """Apply a changed model."""
-    return output.report(warehouse.migrate(drop=drop), as_json, fail_on_warning=fail_on_warning)
+    return output.report(warehouse.migrate(**arguments), as_json, fail_on_warning=fail_on_warning)
 
 
 @app.command()
-@json_option
+@changing
 @on_warehouse
-def rebuild(warehouse: "Warehouse", as_json: bool) -> int:
+def rebuild(warehouse: "Warehouse", reopen: bool, as_json: bool, fail_on_warning: bool) -> int:
     """Derive the vault and the marts from history again."""
-    return output.report(warehouse.rebuild(), as_json)
+    return output.report(warehouse.rebuild(reopen=reopen), as_json, fail_on_warning=fail_on_warning)
 
 
 @app.command()
-@options(fail_on_warning, json_option)
+@changing
 @on_warehouse
-def restore(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool) -> int:
+def restore(warehouse: "Warehouse", reopen: bool, as_json: bool, fail_on_warning: bool) -> int:
     """Bring a new or outdated warehouse up to the archive."""
-    return output.report(warehouse.restore(), as_json, fail_on_warning=fail_on_warning)
+    return output.report(warehouse.restore(reopen=reopen), as_json, fail_on_warning=fail_on_warning)
 
 
 @app.command()
 @click.argument("source")
 @click.argument("key", nargs=-1, required=True)
-@options(fail_on_warning, json_option)
+@changing
 @on_warehouse
-def erase(warehouse: "Warehouse", source: str, key: tuple[str, ...], as_json: bool, fail_on_warning: bool) -> int:
+def erase(
+    warehouse: "Warehouse", source: str, key: tuple[str, ...], reopen: bool, as_json: bool, fail_on_warning: bool
+) -> int:
     """Blank a key's values for good. Give one KEY for each part of it."""
-    return output.report(warehouse.erase(source, *key), as_json, fail_on_warning=fail_on_warning)
+    return output.report(warehouse.erase(source, *key, reopen=reopen), as_json, fail_on_warning=fail_on_warning)
 
 
 @app.command()
@@ -137,16 +140,21 @@ def demo(folder: str, as_json: bool) -> None:
 
 # Commands that only read
 
+as_reported = click.option(
+    "--as-reported", metavar="WHEN", help="Read the mart as a run published it: its number, a tag or a time."
+)
+
 
 @app.command()
 @click.argument("sql")
 @click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True)
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 @click.option("--verbatim", is_flag=True, help="In CSV, leave formulas and control characters in text as they are.")
+@as_reported
 @on_warehouse
-def query(warehouse: "Warehouse", sql: str, form: str, as_json: bool, verbatim: bool) -> None:
+def query(warehouse: "Warehouse", sql: str, form: str, as_json: bool, verbatim: bool, as_reported: str | None) -> None:
     """Run a SELECT. It never writes."""
-    with warehouse.stream(sql) as result:
+    with warehouse.stream(sql, as_reported=as_reported) as result:
         if as_json or form == "json":
             separator = "["
             for row in result.rows:
@@ -180,6 +188,7 @@ def status(warehouse: "Warehouse", runs: int, as_json: bool) -> None:
         click.echo(output.as_json(status))
         return
     output.records([run | {"message": (run["message"] or "").partition("\n")[0][:100]} for run in status.runs])
+    output.records([{"tag": name, "run_id": run_id} for name, run_id in status.tags.items()])
     output.records(status.sources)
     headings = {"rows": "inferred rows"}
     output.records([{headings.get(name, name): value for name, value in row.items()} for row in status.inferred])

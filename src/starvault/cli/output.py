@@ -93,7 +93,8 @@ def csv(columns: Sequence[str], rows: Iterable[Sequence[object]], *, verbatim: b
 
 def records(rows: Sequence[Mapping[str, Any]]) -> None:
     if rows:
-        table(list(rows[0]), (list(row.values()) for row in rows))
+        columns = list(dict.fromkeys(name for row in rows for name in row))
+        table(columns, ([row.get(name) for name in columns] for row in rows))
         say("")
 
 

@@ -104,17 +104,21 @@ def _of_table(mart: ReportedMart, label: str, runs: tuple[int, int], limit: int)
     compared = [comparable(engine, name, first, last) for name in shown[1] if name in shown[0]]
     differs = sql.any_of(f"{old('b')} IS DISTINCT FROM {new('a')}" for old, new in compared)
     action = "CASE WHEN b._is_there IS NULL THEN 'I' WHEN a._is_there IS NULL THEN 'D' ELSE 'U' END"
-    cells = {f"{side}{n}": quote(name, side) for side, own in zip("ba", shown, strict=True) for n, name in enumerate(own)}
+    cells = {
+        f"{side}{n}": quote(name, side) for side, own in zip("ba", shown, strict=True) for n, name in enumerate(own)
+    }
     pairs = Query(
         "pairs",
         f"""SELECT {sql.listed(f"{action} AS _action", sql.aliased(cells))}
             FROM {before} b FULL JOIN {after} a ON {is_paired}
             WHERE b._is_there IS NULL OR a._is_there IS NULL OR {differs}""",
     )
-    counts = dict(engine.rows(f"SELECT _action, count(*) FROM {pairs} p GROUP BY _action"))
-    result = TableDiff(label, *(counts.get(action, 0) for action in "IUD"))
+    counts: dict[str, int] = dict(engine.rows(f"SELECT _action, count(*) FROM {pairs} p GROUP BY _action"))
+    result = TableDiff(label, counts.get("I", 0), counts.get("U", 0), counts.get("D", 0))
     order = sql.listed("_action DESC", [name for name in cells if name[1:] in ("0", "1")])
-    for kind, *row in engine.rows(f"SELECT * FROM {pairs} p ORDER BY {order} LIMIT {limit:d}") if counts and limit else ():
+    for kind, *row in (
+        engine.rows(f"SELECT * FROM {pairs} p ORDER BY {order} LIMIT {limit:d}") if counts and limit else ()
+    ):
         old, new = dict(zip(shown[0], row, strict=False)), dict(zip(shown[1], row[len(shown[0]) :], strict=True))
         result.rows.append(ChangedRow(None if kind == "I" else old, None if kind == "D" else new))
     if counts and last.zone:

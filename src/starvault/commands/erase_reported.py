@@ -53,7 +53,9 @@ class ErasedKeys:
     def _unshared(self) -> tuple[set[str], set[str]]:
         """The values that no other key has, and those of them that are no part of another key's either."""
         engine, source = self.engine, self.source
-        texts = (f"SELECT {self._folded(name, source.stored[name])} AS _text FROM {source.table}" for name in self.searched)
+        texts = (
+            f"SELECT {self._folded(name, source.stored[name])} AS _text FROM {source.table}" for name in self.searched
+        )
         others = engine.work("others", f"SELECT DISTINCT _text FROM ({sql.union(texts)}) t")
         values = engine.values([(value,) for value in sorted(self.values)], {"_value": "text"})
         shared = engine.rows(f"""
@@ -98,7 +100,9 @@ class ErasedKeys:
         """Selects of the keys of today's rows and of the entries that meet a condition on `r`."""
         key = sql.names(log.table.key)
         live = [] if log.until else [f"SELECT {key} FROM {log.table} r WHERE {condition}"]
-        return live + [f"SELECT {key} FROM {log.stored} r WHERE _action IN ({actions}) AND {condition}"] * log.is_created
+        return (
+            live + [f"SELECT {key} FROM {log.stored} r WHERE _action IN ({actions}) AND {condition}"] * log.is_created
+        )
 
     def _kept(self, purpose: str, selects: list[str]) -> str | None:
         return self.engine.work(purpose, f"SELECT DISTINCT * FROM ({sql.union(selects)}) s").name if selects else None
@@ -153,13 +157,17 @@ class ErasedKeys:
         changed = self._changed_columns(log) if log.is_query else of_others
         erased = {
             name: sql.any_of(
-                [flags["o"], *[flags["c"]] * (name in changed), self._holds_value(log, name) if name in of_others else "FALSE"]
+                [
+                    flags["o"],
+                    *[flags["c"]] * (name in changed),
+                    self._holds_value(log, name) if name in of_others else "FALSE",
+                ]
             )
             for name in made
         }
         for name in log.business_key if is_named else ():
             erased[name] = f"(e._action = 'D' AND e.is_inferred AND ({is_now} OR {self._holds_value(log, name)}))"
-        cells, nulls = {name: quote(name, "e") for name in log.stored.columns}, {}
+        cells, nulls = {name: quote(name, "e") for name in log.stored.columns}, dict[str, str]()
         is_blanked_later = f"e._action = 'U' AND {is_now}"  # such a cell then shows today's blank
         for name in (name for name in erased if name not in key):
             is_set = f"{cells[name]} IS NOT NULL AND NOT ({is_blanked_later})"
@@ -181,5 +189,7 @@ class ErasedKeys:
         if not (self.is_own_run and log.values):
             return []
         counts = sql.listed(f"count({quote(name)})" for name in log.values)
-        (found,) = self.engine.rows(f"SELECT {counts} FROM {log.stored} WHERE _run_id = {self.run.id} AND _action = 'U'")
+        (found,) = self.engine.rows(
+            f"SELECT {counts} FROM {log.stored} WHERE _run_id = {self.run.id} AND _action = 'U'"
+        )
         return [name for name, count in zip(log.values, found, strict=True) if count]

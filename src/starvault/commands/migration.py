@@ -203,7 +203,6 @@ class Migration:
         run.has_new_model = True
         redefines_all = self.renames or self.is_upgrade
         run.redefined |= set(self.wanted) if redefines_all else {f"history.{name}" for name in self.revised}
-        renamed_keys = {f"{new}_key": f"{old}_key" for section, old, new in self.renames if section == "dimensions"}
         for label in self.stored | self.wanted:
             old, new = self.stored.get(label), self.wanted.get(label)
             if old == new:
@@ -211,7 +210,7 @@ class Migration:
             run.redefined.add(label)
             old, new = (None if entry and entry.is_view else entry for entry in (old, new))
             if old and new:
-                _reshape(run, old, new, renamed_keys)
+                _reshape(run, replace(old, table=renaming.follow_roles(run, old.table, new.table, self.renames)), new)
             elif old:
                 _drop(run, old.table)
             elif new:
@@ -246,8 +245,8 @@ def _drop(run: Run, table: Table) -> None:
         resolve_all(run, table.name.removeprefix("dim_"))
 
 
-def _reshape(run: Run, old: TableState, new: TableState, renamed_keys: dict[str, str]) -> None:
-    """A table whose rows can no longer be identified starts anew. `renamed_keys` go from new names to old ones."""
+def _reshape(run: Run, old: TableState, new: TableState) -> None:
+    """A table whose rows can no longer be identified starts anew."""
     before, after = old.table.columns, new.table.columns
     lost = tuple(name for name, kind in before.items() if name not in after or not types.holds(kind, after[name]))
     added = tuple(name for name in after if name not in before or name in lost)
@@ -261,12 +260,11 @@ def _reshape(run: Run, old: TableState, new: TableState, renamed_keys: dict[str,
         _drop(run, old.table)
         _create(run, new.table)
     else:
-        renamed = {name: was for name, was in renamed_keys.items() if name in added and was in lost and was not in after}
-        _alter_undo_log(run, old.table, new.table, lost, added, renamed)
-        _alter(run, old.table, new.table, lost, added, renamed)
+        _alter_undo_log(run, old.table, new.table, lost, added)
+        _alter(run, old.table, new.table, lost, added)
 
 
-def _alter_undo_log(run: Run, old: Table, new: Table, lost: Columns, added: Columns, renamed: dict[str, str]) -> None:
+def _alter_undo_log(run: Run, old: Table, new: Table, lost: Columns, added: Columns) -> None:
     """Old states get today's columns. If a new type cannot hold their values, they keep a log of their own."""
     if not (log := run.undo_log.reported.live(old.label)):
         return
@@ -275,17 +273,15 @@ def _alter_undo_log(run: Run, old: Table, new: Table, lost: Columns, added: Colu
         return
     stored, log.table = log.stored, new
     if log.is_created:
-        _alter(run, stored, log.stored, lost, added, renamed)
-    log.added |= {name: run.id for name in added if name not in renamed}
-    for name, was in renamed.items():
-        log.rename_column(run.id, was, name)
+        _alter(run, stored, log.stored, lost, added)
+    log.added |= dict.fromkeys(added, run.id)
 
 
-def _alter(run: Run, old: Table, new: Table, lost: Columns, added: Columns, renamed: dict[str, str]) -> None:
+def _alter(run: Run, old: Table, new: Table, lost: Columns, added: Columns) -> None:
     """Engines widen numbers in place. Any other new type takes a copy of the table."""
     retyped = tuple(name for name, kind in new.columns.items() if name not in added and kind != old.columns[name])
-    if renamed or not all(types.is_exact_number(new.columns[name]) for name in retyped):
-        _copy(run, old, new, added, {name: sql.quote(was) for name, was in renamed.items()})
+    if not all(types.is_exact_number(new.columns[name]) for name in retyped):
+        _copy(run, old, new, added, {})
     elif old != new:
         run.engine.alter(new, drop=lost, add=added, widen=retyped)
 

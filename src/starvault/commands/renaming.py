@@ -11,6 +11,7 @@ from starvault.audit import tables
 from starvault.commands.table_states import TableState, TableStates
 from starvault.model import Columns, Table, YamlPath
 from starvault.model.settings import Settings
+from starvault.reported.log import Log
 from starvault.runner import Run
 
 PREFIXES = {"sources": "history.", "dimensions": "mart.dim_", "facts": "mart.fact_"}
@@ -31,21 +32,22 @@ class Rename(NamedTuple):
             return replace(entry, table=dataclasses.replace(table, name=name), source=new, is_retired=False)
         if self.section == "sources" or table.label != PREFIXES[self.section] + old:
             return entry
+        table = _with_columns(table, {f"{old}_key": f"{new}_key"} if self.section == "dimensions" else {})
+        return replace(entry, table=dataclasses.replace(table, name=table.name.removesuffix(old) + new))
 
-        def columns(names: Columns) -> Columns:
-            is_surrogate = self.section == "dimensions"
-            return tuple(f"{new}_key" if is_surrogate and name == f"{old}_key" else name for name in names)
 
-        table = dataclasses.replace(
-            table,
-            name=table.name.removesuffix(old) + new,
-            columns=dict(zip(columns(tuple(table.columns)), table.columns.values(), strict=True)),
-            key=columns(table.key),
-            indexes=tuple(map(columns, table.indexes)),
-            unique=tuple(map(columns, table.unique)),
-            cluster_by=columns(table.cluster_by),
-        )
-        return replace(entry, table=table)
+def _with_columns(table: Table, renamed: dict[str, str]) -> Table:
+    def columns(names: Columns) -> Columns:
+        return tuple(renamed.get(name, name) for name in names)
+
+    return dataclasses.replace(
+        table,
+        columns=dict(zip(columns(tuple(table.columns)), table.columns.values(), strict=True)),
+        key=columns(table.key),
+        indexes=tuple(map(columns, table.indexes)),
+        unique=tuple(map(columns, table.unique)),
+        cluster_by=columns(table.cluster_by),
+    )
 
 
 def pending(stored: TableStates, settings: Settings, top: YamlPath) -> Iterator[Rename]:
@@ -75,7 +77,6 @@ def renamed(stored: TableStates, renames: list[Rename]) -> TableStates:
 
 
 def carry_over(run: Run, stored: TableStates, rename: Rename) -> None:
-    engine = run.engine
     for entry in stored.values():
         old, new = entry.table, rename.applied_to(entry).table
         if old != new:
@@ -86,20 +87,35 @@ def carry_over(run: Run, stored: TableStates, rename: Rename) -> None:
                 run.last_keys[new.label + name.removeprefix(old.label)] = run.last_keys.pop(name)
             run.long_histories |= {new.label} if old.label in run.long_histories else set()
     for log in run.undo_log.reported.logs:
-        old, entries = log.table, log.stored
-        log.table = rename.applied_to(TableState(old, "derived")).table
-        log.former_labels += [old.label] * (log.table != old)
-        for was, name in zip(old.columns, log.table.columns, strict=True):
-            if was != name:
-                log.rename_column(run.id, was, name)
-        if log.is_created and log.stored != entries:
-            _move(run, entries, log.stored)
+        _move_log(run, log, rename.applied_to(TableState(log.table, "derived")).table)
     if rename.section == "dimensions":
         _relabel(run, tables.INFERRED, "dimension", rename)
     if rename.section == "sources":
         run.undo_log.reported.rename_source(rename.old, rename.new)
         for table in (tables.DELIVERIES, tables.REPEATS, tables.REJECTS, tables.ERASURES):
             _relabel(run, table, "source", rename)
+
+
+def follow_roles(run: Run, old: Table, new: Table, renames: list[Rename]) -> Table:
+    """A role that takes its dimension's new name keeps its keys, in old states too. Gives the table as it is then."""
+    gone, added = old.columns.keys() - new.columns, new.columns.keys() - old.columns
+    keys = {f"{was}_key": f"{now}_key" for section, was, now in renames if section == "dimensions"}
+    table = _with_columns(old, {was: now for was, now in keys.items() if was in gone and now in added})
+    if table != old:
+        _move(run, old, table)
+        if log := run.undo_log.reported.live(old.label):
+            _move_log(run, log, table)
+    return table
+
+
+def _move_log(run: Run, log: Log, table: Table) -> None:
+    old, entries, log.table = log.table, log.stored, table
+    log.former_labels += [old.label] * (table.label != old.label)
+    for was, name in zip(old.columns, table.columns, strict=True):
+        if was != name:
+            log.rename_column(run.id, was, name)
+    if log.is_created and log.stored != entries:
+        _move(run, entries, log.stored)
 
 
 def _move(run: Run, old: Table, new: Table) -> None:

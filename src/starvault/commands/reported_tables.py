@@ -17,7 +17,7 @@ def follow_model(run: Run) -> None:
     reported, sources = run.undo_log.reported, _Sources(run.model)
     is_first, reported.first_run = not reported.first_run, reported.first_run or run.id
     mart = {label: node for label, node in run.model.owners().items() if node.table.schema == "mart"}
-    views = {label: render(run.definition_of(node)) for label, node in mart.items() if node.is_view}
+    views = {label: node.definition["sql"] for label, node in mart.items() if node.is_view}
     for label in (*reported.views, *views):
         _note(reported.views.setdefault(label, []), run.id, views.get(label))
     for label, node in mart.items():
@@ -93,7 +93,7 @@ class _Sources:
 
             hub = self.model.of(Hub)[node.name]
             parts = [(feed.source.table, feed.by[hub.business_key.index(column)]) for feed in hub.feeds]
-        elif node.derivation:
+        elif node.derivation and node.derivation.origin.table.label != label:  # a calendar is its own origin
             yield from self._copied(node.derivation.origin.table.label, column)
         for table, part in parts:
             if part.expression and part.expression.column:

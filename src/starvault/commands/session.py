@@ -303,7 +303,13 @@ class Session:
 
 @contextmanager
 def session(
-    project: Project, command: str, progress: Progress, *, recorded: bool = True, drop: tuple[str, ...] = (), reopen: bool = False
+    project: Project,
+    command: str,
+    progress: Progress,
+    *,
+    recorded: bool = True,
+    drop: tuple[str, ...] = (),
+    reopen: bool = False,
 ) -> Iterator[Session]:
     """A failure is recorded in audit.runs. The hook hears of it, or of warnings, once the warehouse is free again."""
     outcome = Report(command=command, run_id=0, started_at=checks.now())

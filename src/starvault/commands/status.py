@@ -14,6 +14,7 @@ from starvault.commands.migration import Migration
 from starvault.commands.project import Project
 from starvault.commands.table_states import stored_tables
 from starvault.errors import NoWarehouse
+from starvault.reported.log import Reported
 from starvault.sources import erasures
 from starvault.storage import landing
 
@@ -23,6 +24,7 @@ class Status(msgspec.Struct):
     runs: list[dict[str, Any]] = []
     sources: list[dict[str, Any]] = []
     inferred: list[dict[str, Any]] = []
+    tags: dict[str, int] = {}  # each with its run
     model_changes: list[str] = []
     warnings: list[str] = []
 
@@ -56,6 +58,7 @@ def _add_warehouse(overview: Status, project: Project, state: State, runs: int) 
         f"An erasure in {name} is not finished. Run `starvault load` to finish it."
         for name in sorted(unfinished & {entry.source for entry in stored.values() if entry.kind == "journal"})
     ]
+    overview.tags = Reported.of(state).tags
     overview.runs = engine.records(list(RUNS.columns), f"{RUNS} ORDER BY run_id DESC LIMIT {runs:d}")
     counts = {"source": '"source"', "deliveries": "count(*)", "latest_as_of": "max(as_of)"}
     overview.sources = engine.records(counts, f"{DELIVERIES} WHERE status = 'loaded' GROUP BY 1 ORDER BY 1")

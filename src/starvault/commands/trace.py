@@ -55,9 +55,8 @@ def trace(project: Project, name: str, parts: Sequence[object]) -> list[Traced]:
         if migration.is_pending:
             raise ModelError("The model has changed. Apply it with `starvault load` or `starvault migrate` first.")
         model, report = migration.model, Report(command="trace", run_id=0, started_at=checks.now())
-        nodes: dict[str, Dimension | Fact] = {
-            node.table.name: node for node in (*model.of(Dimension).values(), *model.of(Fact).values())
-        }
+        targets: list[Dimension | Fact] = [*model.of(Dimension).values(), *model.of(Fact).values()]
+        nodes = {node.table.name: node for node in targets}
         if not (node := nodes.get(name.removeprefix("mart."))):
             raise ModelError(f"`{name}` is no dimension or fact of the model. {suggestion(name, nodes)}")
         run = Run(engine, model, report, {}, lambda table: None)
@@ -103,7 +102,7 @@ def _provenance(derivation: Derivation) -> tuple[Derivation, list[str]]:
     """The same lookups, with each table's delivery and row as the only values. Names the tables: "" is the origin."""
     tables = {"": derivation.origin.table}
     tables |= {name: lookup.origin.table for name, lookup in derivation.lookups.items() if not lookup.many}
-    names, values = [], {}
+    names, values = list[str](), {}
     for name, table in tables.items():
         for columns in (pair for pair in PROVENANCE if pair[0] in table.columns and table.schema != "mart"):
             for part, column in zip(("delivery", "row"), columns, strict=True):
@@ -139,7 +138,7 @@ def _of_member(run: Run, dimension: Dimension, key: Row) -> Iterator[tuple[Recor
     deleted: dict[dt.datetime, _Place] = {}
     if "" in tables:
         deletions = f"SELECT _valid_from, _delivery_id, _row FROM {keys.origin_rows(origin)} j WHERE _op = 'D'"
-        deleted = {time: _Place(*place, "deletion") for time, *place in run.engine.rows(deletions)}
+        deleted = {time: _Place(delivery, row, "deletion") for time, delivery, row in run.engine.rows(deletions)}
     for row in rows:
         if row["is_inferred"]:
             yield row, _needed_by(run, dimension, row[dimension.surrogate])
@@ -147,7 +146,9 @@ def _of_member(run: Run, dimension: Dimension, key: Row) -> Iterator[tuple[Recor
         changes: list[list[_Place]] = []  # for each state within the row: the new places, and then the others
         for before, state in zip([None, *found], found, strict=False):
             if state["_valid_from"] < row["valid_to"] and row["valid_from"] < state["_valid_to"]:
-                changes.append(sorted(_places(state, tables), key=(_places(before, tables) if before else []).__contains__))
+                changes.append(
+                    sorted(_places(state, tables), key=(_places(before, tables) if before else []).__contains__)
+                )
         changes = [places for places in (changes if dimension.versioned else changes[::-1]) if places]
         ends = [deleted[time] for time in sorted(deleted) if row["valid_from"] < time <= row["valid_to"]]
         yield row, [*(place for places in changes for place in places), *ends]

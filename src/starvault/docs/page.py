@@ -15,6 +15,7 @@ from starvault.docs.diagrams import Diagram
 from starvault.docs.mapping import Mapping
 from starvault.engines import Engine
 from starvault.model import Table
+from starvault.reported.restatements import Restatement, restated_by
 from starvault.runner.lineage import Lineage
 
 Record = dict[str, Any]
@@ -102,6 +103,7 @@ class Figures:
     rejects: list[Record] = field(default_factory=list)
     inferred_counts: list[Record] = field(default_factory=list)
     inferred: list[Record] = field(default_factory=list)
+    restated: list[tuple[int, str, Restatement]] = field(default_factory=list)  # with its run and its fact
 
 
 def read_figures(engine: Engine, tables: list[Table], *, values: bool) -> Figures:
@@ -111,6 +113,7 @@ def read_figures(engine: Engine, tables: list[Table], *, values: bool) -> Figure
         counts = (f"SELECT {number} AS place, count(*) AS n FROM {table}" for number, table in enumerate(tables))
         figures.rows = {tables[number].label: rows for number, rows in engine.rows(sql.union(counts))}
     _runs(engine, figures, values)
+    figures.restated = restated_by(engine, [run["run_id"] for run in figures.runs if run["status"] == "ok"])
     latest = {"source": '"source"', "deliveries": "count(*)", "as_of": "max(as_of)"}
     sources = engine.records(latest, f"{DELIVERIES} WHERE status = 'loaded' GROUP BY 1")
     figures.deliveries = {row["source"]: row for row in sources}

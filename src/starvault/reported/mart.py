@@ -8,12 +8,12 @@ from starvault.audit.state import State
 from starvault.audit.tables import RUNS
 from starvault.engines import Engine
 from starvault.errors import ModelError, NoWarehouse, StarvaultError, suggestion
-from starvault.model import Types
+from starvault.model import Table, Types
 from starvault.reported.log import Log, Reported, Selects
 from starvault.reported.states import TableHistory
 from starvault.sql import quote
 from starvault.sql.query import render
-from starvault.sql.references import Reference, replaced
+from starvault.sql.references import Reference, references, replaced
 
 When = int | str | dt.date
 # An erasure that was cut short stands as failed, but has published its rows.
@@ -87,7 +87,9 @@ class ReportedMart:
         if before == run_id or 0 < run_id < self.reported.first_run:
             return run_id
         if self.engine.rows(f"SELECT 1 FROM {RUNS} WHERE run_id = {run_id}"):
-            raise StarvaultError(f"Run {run_id} failed, and published nothing. The mart stayed as run {before} left it.")
+            raise StarvaultError(
+                f"Run {run_id} failed, and published nothing. The mart stayed as run {before} left it."
+            )
         raise StarvaultError(f"This warehouse has no run {run_id}. `starvault status` lists its runs.")
 
     def _in_force_at(self, time: dt.datetime) -> int:
@@ -125,6 +127,15 @@ class ReportedMart:
         """Today's columns, with the types that they had. A table that is gone has its last ones."""
         today = self.reported.live(log.table.label) or log
         return {name: log.table.columns.get(name, kind) for name, kind in today.table.columns.items()}
+
+    def layouts(self, run_id: int, *, old_names: bool = False) -> list[Table]:
+        """The run's tables with their `columns`. Its views know them by their `old_names`."""
+        return [
+            Table("mart", label.removeprefix("mart."), columns)
+            for log in self.tables(run_id).values()
+            for columns in [{log.name_in(run_id, n) if old_names else n: kind for n, kind in self.columns(log).items()}]
+            for label in (log.table.label, *(log.former_labels if old_names else ()))
+        ]
 
     def had(self, log: Log, run_id: int) -> list[str]:
         """Those of its columns that the run published."""
@@ -171,13 +182,14 @@ class ReportedMart:
             schema = self.engine.schemas.in_model(reference.schema)
             label = f"{schema}.{reference.name}".casefold()
             if schema != "mart":
-                return self._outside_the_mart(schema, label, view)
+                self._outside_the_mart(schema, label, view)
+                return None
             is_exact = f"mart.{reference.name}" in (*tables, *self.reported.views)
             alias = quote(reference.name if is_exact else reference.name.lower())
             if reference.is_qualifier:
                 return alias
             if label in views:
-                rows = f"({self._rewritten(views[label], run_id, label)}\n)"
+                rows = f"({self._rewritten(self._view(label, views[label], run_id), run_id, label)}\n)"
             elif label in logs:
                 self._warn_of_later_columns(logs[label], run_id, select)
                 rows = f"({render(f'SELECT * FROM {self.rows(logs[label], run_id, old_names=bool(view))} r')})"
@@ -188,6 +200,12 @@ class ReportedMart:
 
         escapes = self.engine.backslash_escapes
         return replaced(select.strip().removesuffix(";"), instead, backslash_escapes=escapes)
+
+    def _view(self, label: str, query: str, run_id: int) -> str:
+        """Its query in the engine's SQL."""
+        for reference in references(query):
+            self._outside_the_mart(reference.schema.lower(), f"{reference.schema}.{reference.name}", label)
+        return self.engine.statement(query, {table.label: table for table in self.layouts(run_id, old_names=True)})
 
     def _outside_the_mart(self, schema: str, label: str, view: str | None) -> None:
         if view and schema in ("history", "vault", "audit"):

@@ -3,17 +3,23 @@
 import datetime as dt
 from collections.abc import Callable
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import msgspec
 
 from starvault import sql
+from starvault.audit.state import State
+from starvault.audit.tables import DELIVERIES
 from starvault.engines import Engine
 from starvault.model.types import is_exact_number
-from starvault.reported.log import Log
+from starvault.reported.log import Log, Reported
 from starvault.reported.mart import ReportedMart
 from starvault.sql import Query, quote
 
 Cell = Callable[[str], str]  # from a table's alias to a value
+TICK, LAST_YEAR = dt.timedelta(microseconds=1), dt.datetime(9999, 1, 1)
+# The last instant of the latest delivery that was in force after a run.
+TODAY = f"SELECT max(read_at) FROM {DELIVERIES} WHERE run_id <= {{0}} AND coalesce(withdrawn_run_id > {{0}}, TRUE)"
 
 
 class Restatement(msgspec.Struct):
@@ -66,3 +72,20 @@ def restatements(mart: ReportedMart, label: str, runs: tuple[int, int], before: 
         Restatement(f"{int(year):04}-{int(month):02}", int(removed), int(added), dict(zip(summed, sums, strict=True)))
         for year, month, removed, added, *sums in engine.rows(f"{months} GROUP BY 1, 2 ORDER BY 1, 2")
     ]
+
+
+def restated_by(engine: Engine, runs: list[int]) -> list[tuple[int, str, Restatement]]:
+    """What each run changed of rows that were already past, in months that had ended. The runs must be in order."""
+    if not (reported := Reported.of(State(engine))).first_run:
+        return []
+    mart, restated = ReportedMart(engine, reported), []
+    for run_id in (run_id for run_id in runs if mart.is_kept(run_id) and mart.is_kept(run_id - 1)):
+        facts = [log for log in mart.tables(run_id).values() if log.zone]
+        if facts := [log for log in facts if log.since == run_id or not mart.is_unchanged(log, run_id - 1, run_id)]:
+            earlier, later = (engine.value(TODAY.format(number)) or sql.MIN_TIME for number in (run_id - 1, run_id))
+        for log in facts:
+            now = min(max(earlier, later), LAST_YEAR) + TICK
+            month = f"{now.replace(tzinfo=dt.UTC).astimezone(ZoneInfo(log.zone)):%Y-%m}"
+            months = restatements(mart, log.table.label, (run_id - 1, run_id), min(earlier, LAST_YEAR) + TICK)
+            restated += [(run_id, log.table.label, change) for change in months if change.month < month]
+    return restated

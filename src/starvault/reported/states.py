@@ -111,7 +111,7 @@ class TableHistory:
 
     def is_below_marks(self, run_id: int, row: str, undone: str | None = None, until: int | None = None) -> str:
         """Whether a row is older than the later high-water marks. One that follows its first entry does not count."""
-        tests, lowest = [], None
+        tests, lowest = list[str](), None
         for writes in self.writes("H", run_id, until):
             if tests and (lowest is None or (writes.mark is not None and writes.mark >= lowest)):
                 continue

@@ -6,7 +6,7 @@ and `Fact` takes that. So a fact gets its dimension keys in `KeyedFacts.rows`, o
 
 import datetime as dt
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from msgspec.structs import replace
 
@@ -126,7 +126,7 @@ class Fact(Node):
         if is_day or (self.grain == "every_dump" and not at) or (computed_at and computed_at.type == "date"):
             self.zone_of_days = computed_at.zone if computed_at else source.settings.timezone
         try:
-            self.closed_before: dt.datetime | None = coerce(declared.closed_before, "timestamp")
+            self.closed_before = cast(dt.datetime | None, coerce(declared.closed_before, "timestamp"))
         except ValueError:
             raise (place / "closed_before").error("write the first day that is open, such as 2026-02-01.") from None
         self.definition = builder.definition | {

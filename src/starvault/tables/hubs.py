@@ -16,8 +16,8 @@ from starvault.engines import WorkTable
 from starvault.errors import StarvaultError
 from starvault.model import Columns, Origin, Source, Table, Types, Value, YamlPath, settings
 from starvault.model.derivation import Expression
-from starvault.model.expressions import meaning
 from starvault.model.durations import duration
+from starvault.model.expressions import meaning
 from starvault.model.settings import as_tuple
 from starvault.model.table import check_names, layout
 from starvault.runner import Changes, KeySet, Match, Model, Node, Run, values, writing

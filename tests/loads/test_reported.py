@@ -1,0 +1,417 @@
+"""`tag`, `--as-reported`, `diff`, `trace`, `closed_before` and `keep_reported`."""
+
+import datetime as dt
+import json
+import shutil
+import warnings
+from decimal import Decimal
+
+import pytest
+from support.folder import customers, drawn, sales
+
+from starvault import ModelError, StarvaultError, StarvaultWarning
+from starvault.commands import session
+
+JANUARY = {
+    "customers_2026-01-01.csv": customers("1,Ann,Oslo", "2,Bo,Rome"),
+    "sales_2026-01-31.csv": sales("1,1,2026-01-05,10", "2,1,2026-01-25,5", "3,2,2026-01-26,7"),
+}
+LATE = {
+    "customers_2026-01-20.csv": customers("1,Anne,Bergen", "2,Bo,Rome"),
+    "sales_2026-02-03.csv": sales("4,1,2026-01-02,100", "5,2,2026-02-02,1"),
+}
+BY_CITY = "SELECT city, sum(amount) AS total FROM mart.fact_sale JOIN mart.dim_customer USING (customer_key) GROUP BY 1"
+AS_REPORTED, AS_IT_IS = ["Oslo 15.00", "Rome 7.00"], ["Bergen 5.00", "Oslo 110.00", "Rome 8.00"]
+not_on_spark = pytest.mark.only("duckdb", "postgres")
+
+
+def reported(folder, sql, when):
+    return sorted(" ".join(map(drawn, row.values())) for row in folder.warehouse.query(sql, as_reported=when))
+
+
+@pytest.mark.smoke
+def test_a_run_is_read_as_it_was_published(folder):
+    folder.amend("views: {cities: SELECT city FROM mart.dim_customer WHERE is_current}")
+    folder.load(JANUARY)
+    assert folder.warehouse.tag("january") == 1
+    folder.load(LATE)
+    assert (reported(folder, BY_CITY, "january"), reported(folder, BY_CITY, 2)) == (AS_REPORTED, AS_IT_IS)
+    assert reported(folder, "SELECT cities.city FROM mart.cities", 1) == ["Oslo", "Rome"]
+
+
+@not_on_spark
+def test_every_way_to_name_a_table_reads_its_old_state(folder):
+    folder.load(JANUARY)
+    folder.load(LATE)
+    for select in (
+        "SELECT name FROM MART.\"dim_customer\" WHERE id = '1';",
+        "SELECT mart.dim_customer.name FROM mart.dim_customer WHERE dim_customer.id = '1' -- mart.nothing",
+        "WITH dim_customer AS (SELECT '1' AS id) SELECT name FROM mart.dim_customer c JOIN dim_customer USING (id)",
+        "SELECT (SELECT max(name) FROM mart.dim_customer AS c WHERE id = '1') AS name WHERE 'mart.x' <> ''",
+    ):
+        assert reported(folder, select, 1) == ["Ann"]
+    assert folder.warehouse.arrow("SELECT * FROM mart.fact_sale", as_reported=1).num_rows == 3
+    with pytest.raises(StarvaultError, match=r"only reads|syntax error"):
+        folder.warehouse.query("DELETE FROM mart.fact_sale", as_reported=1)
+
+
+def test_a_time_names_the_run_that_was_in_force(local):
+    local.load(JANUARY)
+    between = dt.datetime.now(dt.UTC)
+    with pytest.raises(StarvaultError):
+        local.load({"sales_2026-02-01.csv": "nonsense\n1\n"})
+    (local.landing / "sales_2026-02-01.csv").unlink()
+    local.load(LATE)
+    elsewhere = between.astimezone(dt.timezone(dt.timedelta(hours=9)))
+    assert reported(local, BY_CITY, between) == reported(local, BY_CITY, elsewhere.isoformat()) == AS_REPORTED
+    assert reported(local, BY_CITY, dt.datetime.now(dt.UTC).date()) == AS_IT_IS
+    for when, problem in {
+        "2020-01-01": "No run had been published by 2020-01-01 23:59:59",
+        2: "Run 2 failed, and published nothing. The mart stayed as run 1 left it",
+        9: "has no run 9",
+        "last week": "no run's number, no tag, and no time",
+    }.items():
+        with pytest.raises(StarvaultError, match=problem):
+            local.warehouse.query(BY_CITY, as_reported=when)
+
+
+def test_a_tag_names_one_run_for_good(local):
+    local.load(JANUARY)
+    local.load(LATE)
+    assert local.command("tag", "Q1 close", "--run", "1").output == "Q1 close now names run 1.\n"
+    with pytest.raises(StarvaultError, match="already names run 1"):
+        local.warehouse.tag("Q1 close")
+    for name in ("7", "2026-01-31", "", "a'b"):
+        with pytest.raises(ModelError, match="cannot be a tag"):
+            local.warehouse.tag(name)
+    local.load()
+    assert local.warehouse.status().tags == {"Q1 close": 1}
+    assert "Oslo,15.00" in local.command("query", BY_CITY, "--as-reported", "Q1 close", "--format", "csv").output
+    local.warehouse.tag("Q1 close", remove=True)
+    assert local.warehouse.tag("Q1 close") == 3
+
+
+@not_on_spark
+def test_old_states_outlast_changes_of_the_model(folder):
+    folder.amend("views: {big: SELECT sale_id FROM mart.fact_sale WHERE amount > 6}")
+    folder.amend("aggregates: {all: {fact: sale, measures: {total: sum(amount)}}}")
+    folder.load(JANUARY)
+    folder.load(LATE)
+    folder.amend("""
+        dimensions: {customer: null, client: {renamed_from: customer, source: customers,
+                                              attributes: {city: {scd: 2}, loud: upper(name)}}}
+        facts: {sale: {dimensions: {customer: null, client: id}, measures: {amount: "CAST(amount * 2 AS integer)"}}}
+        views: {big: SELECT sale_id FROM mart.fact_sale WHERE amount > 100, new: SELECT 1 AS one}
+        aggregates: null""")
+    folder.warehouse.migrate()
+    assert folder.rows("SELECT * FROM mart.big") == ["4"]
+    assert reported(folder, "SELECT * FROM mart.big", 1) == ["1", "3"]
+    assert reported(folder, "SELECT total FROM mart.agg_all", 1) == ["22.00"]
+    assert reported(folder, BY_CITY.replace("customer", "client"), 1) == AS_REPORTED
+    with pytest.warns(StarvaultWarning, match="mart.dim_client had no `loud` in run 1, so that column is NULL"):
+        assert reported(folder, "SELECT city, loud FROM mart.dim_client WHERE id = '1'", 1) == ["Oslo -"]
+    with pytest.raises(StarvaultError, match=r"Run 1 published no mart\.new"):
+        reported(folder, "SELECT * FROM mart.new", 1)
+
+
+def test_what_has_no_old_states_never_passes_for_them(local):
+    local.amend("views: {raw: SELECT city FROM history.customers}")
+    local.load(JANUARY)
+    with pytest.raises(StarvaultError, match=r"mart\.raw reads history\.customers.*from `views` to `tables`"):
+        reported(local, "SELECT * FROM mart.raw", 1)
+    result = local.command("query", "SELECT count(*) FROM history.sales", "--as-reported", "1", "--json")
+    assert result.stderr.startswith("Warning: history.sales is read as it is today")
+    assert len(json.loads(result.stdout)) == 1
+
+
+def test_old_states_hold_only_what_changed_and_need_no_archive(local):
+    local.load(JANUARY)
+    local.load(LATE)
+    entries = "SELECT _action, name, city, valid_to FROM audit._reported_dim_customer_1 WHERE _action <> 'H'"
+    assert local.rows(entries) == ["U Ann - MAX"]
+    assert local.rows("SELECT _action, sale_id, amount FROM audit._reported_fact_sale_1") == ["H - -", "U 2 -"]
+    shutil.rmtree(local.path / "archive")
+    assert reported(local, BY_CITY, 1) == AS_REPORTED
+
+
+def test_a_restored_warehouse_does_not_answer_for_the_runs_that_it_missed(local, tmp_path):
+    local.load(JANUARY)
+    backup = local.beside(shutil.copy(local.address, str(tmp_path / "backup.duckdb")))
+    local.load(LATE)
+    time = dt.datetime.now(dt.UTC)
+    empty = local.beside(str(tmp_path / "empty.duckdb"))
+    for other in (backup, empty):
+        run_id = other.warehouse.restore().run_id
+        assert reported(other, BY_CITY, run_id) == AS_IT_IS
+        for when in (2, time):
+            with pytest.raises(StarvaultError, match=r"no run 2|restored"):
+                reported(other, BY_CITY, when)
+    assert reported(backup, BY_CITY, 1) == AS_REPORTED
+
+
+@not_on_spark
+def test_keep_reported_drops_the_states_that_no_tag_needs(folder, monkeypatch):
+    monkeypatch.setattr(session, "TIDY_EVERY", 5)
+    folder.amend("keep_reported: 400 days")
+    for day, name in enumerate(("Ann", "Bea", "Cy", "Di"), 1):
+        folder.load({f"customers_2026-01-0{day}.csv": customers(f"1,{name},Oslo")})
+    name = "SELECT name FROM mart.dim_customer WHERE id = '1'"
+    assert reported(folder, name, 1) == ["Ann"]
+    folder.warehouse.tag("kept", run=2)
+    folder.amend("keep_reported: 0 days")
+    folder.load({"customers_2026-01-05.csv": customers("1,Ed,Oslo")})
+    assert (reported(folder, name, "kept"), reported(folder, name, 5)) == (["Bea"], ["Ed"])
+    assert folder.rows("SELECT name FROM audit._reported_dim_customer_1") == ["Bea"]
+    for ask in (lambda: reported(folder, name, 3), lambda: folder.warehouse.tag("late", run=1)):
+        with pytest.raises(StarvaultError, match=r"`keep_reported` has dropped what run . reported"):
+            ask()
+    folder.amend("keep_reported: a year")
+    with pytest.raises(ModelError, match=r"keep_reported: write a number of .* such as `365 days`"):
+        folder.load()
+
+
+# erase
+
+PERSONAL = """
+    sources:
+      customers: {columns: {boss: text, born: date}}
+      notes: {files: notes*.csv, mode: snapshot, key: n, columns: {n: integer, id: text}}
+    dimensions:
+      customer:
+        lookups: {boss: {source: customers, by: boss}}
+        attributes: {born: {scd: 2}, shout: upper(name), boss_name: boss.name}
+    facts:
+      sale: {lookups: {buyer: {source: customers, by: id}}, attributes: {buyer_city: buyer.city}}
+      note: {source: notes, lookups: {about: {source: customers, by: id}}, attributes: {label: "'to ' || about.name"}}
+    aggregates: {by_name: {fact: sale, by: customer.name, measures: {total: sum(amount)}}}
+    tables:
+      names: {query: "SELECT name, count(*) AS n FROM history.customers WHERE name <> '' GROUP BY name", key: name}
+      towns: {query: "SELECT id, max(city) AS city FROM history.customers GROUP BY id", key: id}
+"""
+
+
+def people(*rows):
+    return "\n".join(["id,name,city,boss,born", *rows, ""])
+
+
+@not_on_spark
+def test_erase_reaches_old_states_and_leaves_everyone_elses(folder, engine_name):
+    folder.amend(PERSONAL)
+    bo, cy = "2,Bo,Rome,1,1990-01-01", "3,Cy,Lyon,,1991-01-01"
+    folder.load({
+        "customers_2026-01-01.csv": people("1,Zelda,Quito,,1961-02-03", bo, cy),
+        "sales_2026-01-31.csv": sales("1,1,2026-01-05,10", "2,1,2026-01-25,5", "3,2,2026-01-26,7"),
+        "notes_2026-01-01.csv": "n,id\n1,1\n2,3\n",
+    })  # fmt: skip
+    folder.load({"customers_2026-01-02.csv": people("1,Zeldah Wrong,Xanten,,1961-02-04", bo, cy)})
+    folder.load({"notes_2026-01-03.csv": "n,id\n1,1\n2,3\n3,1\n"})
+    folder.load({"notes_2026-01-04.csv": "n,id\n2,3\n"})
+    folder.warehouse.undo("customers_2026-01-02.csv")
+    folder.load({"customers_2026-01-10.csv": people("1,Yvonne,Rome,,", "2,Bob,Rome,1,", "3,Cyd,Nice,,")})
+    folder.warehouse.erase("customers", "1")
+
+    tables = ("dim_customer", "fact_sale", "fact_note", "agg_by_name", "names", "towns")
+    logs = folder.rows("SELECT table_name FROM information_schema.tables WHERE table_name LIKE '_reported%'")
+    texts = [
+        row for run in range(1, 8) for table in tables for row in reported(folder, f"SELECT * FROM mart.{table}", run)
+    ]
+    texts += [row for log in logs for row in folder.rows(f"SELECT * FROM audit.{log}")]
+    found = " ".join(texts).lower().encode()
+    found += (folder.path / folder.address).read_bytes().lower() if engine_name == "duckdb" else b""
+    assert not [word for word in (b"zelda", b"quito", b"xanten", b"yvonne", b"1961-02") if word in found]
+    assert reported(folder, "SELECT id, name, city, born, boss_name FROM mart.dim_customer WHERE id > '0'", 1) == [
+        "1 - - - -",
+        "2 Bo Rome 1990-01-01 -",
+        "3 Cy Lyon 1991-01-01 -",
+    ]
+    assert reported(folder, "SELECT amount, buyer_city FROM mart.fact_sale", 2) == ["10.00 -", "5.00 -", "7.00 Rome"]
+    assert reported(folder, "SELECT n, label FROM mart.fact_note", 3) == ["1 -", "2 to Cy", "3 -"]
+    assert reported(folder, "SELECT name, total FROM mart.agg_by_name", 1) == ["- 15.00", "Bo 7.00"]
+    assert reported(folder, "SELECT name FROM mart.names", 2) == ["Bo", "Cy"]
+    assert reported(folder, "SELECT * FROM mart.towns", 1) == ["1 -", "2 Rome", "3 Lyon"]
+
+
+def test_erase_reaches_tables_and_columns_of_earlier_models(local):
+    local.amend("dimensions: {person: {source: customers, scd: 2}, customer: {attributes: {label: name}}}")
+    local.load({"customers_2026-01-01.csv": customers("1,Zelda,Quito", "2,Bo,Rome")})
+    local.amend("dimensions: {person: null, customer: {attributes: {label: id}}}")
+    local.amend("sources: {customers: null}")
+    local.amend("""
+        sources: {clients: {renamed_from: customers, files: customers*.csv, mode: snapshot, key: id,
+                            columns: {id: text, name: text, city: text}}}
+        dimensions: {customer: {source: clients}}""")
+    local.warehouse.migrate()
+    local.warehouse.erase("clients", "1")
+    assert reported(local, "SELECT id, name FROM mart.dim_person WHERE id > '0'", 1) == ["1 -", "2 Bo"]
+    assert reported(local, "SELECT id, label FROM mart.dim_customer WHERE id > '0'", 1) == ["1 -", "2 Bo"]
+    assert b"Zelda" not in (local.path / "warehouse.duckdb").read_bytes()
+
+
+def test_erase_reaches_the_members_that_erased_values_named(local):
+    local.load({"sales_2026-01-31.csv": sales("1,zelda@example.com,2026-01-05,10", "2,bo@example.com,2026-01-06,5")})
+    local.warehouse.erase("sales", 1)
+    assert reported(local, "SELECT sale_id, customer_key = -1, amount FROM mart.fact_sale", 1) == [
+        "1 True -",
+        "2 False 5.00",
+    ]
+    assert reported(local, "SELECT id FROM mart.dim_customer WHERE is_inferred", 1) == ["-", "bo@example.com"]
+    assert b"zelda" not in (local.path / "warehouse.duckdb").read_bytes()
+
+
+def test_an_erasure_reaches_the_old_states_of_a_restored_backup(local, tmp_path):
+    local.amend("facts: {sale: {lookups: {buyer: {source: customers, by: id}}, attributes: {buyer: buyer.name}}}")
+    local.load(JANUARY | {"customers_2026-01-01.csv": customers("1,Zelda,Quito", "2,Bo,Rome")})
+    local.load(LATE)
+    backup = local.beside(shutil.copy(local.address, str(tmp_path / "backup.duckdb")))
+    local.warehouse.erase("customers", "1")
+    backup.warehouse.restore()
+    assert reported(backup, BY_CITY, 1) == ["- 15.00", "Rome 7.00"]
+    assert b"Zelda" not in (tmp_path / "backup.duckdb").read_bytes()
+
+
+# diff and trace
+
+
+@pytest.mark.smoke
+def test_diff_names_the_deliveries_and_what_they_changed(folder):
+    folder.load(JANUARY)
+    folder.load(LATE)
+    diff = folder.warehouse.diff(1, query=BY_CITY)
+    assert [file["file_name"] for file in diff.deliveries] == list(LATE)
+    counts = [(table.table, table.inserted, table.updated, table.deleted) for table in diff.tables]
+    assert counts == [("mart.dim_customer", 1, 1, 0), ("mart.fact_sale", 2, 1, 0)]
+    assert [month.described() for month in diff.tables[1].months] == [
+        "2026-01: rows +2 -1, amount +100.00",
+        "2026-02: rows +1 -0, amount +1.00",
+    ]
+    assert sorted(row["total"] for row in diff.removed) == [7, 15]
+    assert sorted(row["total"] for row in diff.added) == [5, 8, 110]
+
+
+@not_on_spark
+def test_diff_counts_rows_by_how_they_stand_at_its_ends(folder):
+    folder.load(JANUARY)
+    folder.load(LATE)
+    folder.warehouse.undo("sales_2026-02-03.csv")
+    text = folder.command("diff", "1").output
+    assert all(words in text for words in ("undone", "Ann -> Anne", "2026-01: rows +1 -1, amount +0.00"))
+    assert [(table.inserted, table.updated, table.deleted) for table in folder.warehouse.diff(1).tables][1] == (0, 1, 0)
+    (gone,) = folder.warehouse.diff(2, 3, rows=1).tables
+    assert (gone.deleted, gone.rows[0].before["amount"], gone.rows[0].after) == (2, Decimal(100), None)
+    assert json.loads(folder.command("diff", "3", "--json").output)["tables"] == []
+    with pytest.raises(ModelError, match="Run 3 comes after run 1"):
+        folder.warehouse.diff(3, 1)
+
+
+def causes(folder, *key):
+    return [
+        [" ".join(map(drawn, (cause.file, cause.line, cause.run_id, cause.note))).strip() for cause in row.causes]
+        for row in folder.warehouse.trace(*key)
+    ]
+
+
+def test_trace_gives_each_rows_file_line_and_run(folder):
+    folder.amend("""
+        sources: {towns: {files: towns*.csv, mode: snapshot, key: city, columns: {city: text, country: text}}}
+        dimensions:
+          customer: {lookups: {town: {source: towns, by: city}}, attributes: {country: {from: town.country, scd: 2}}}
+        facts: {sale: {lookups: {buyer: {source: customers, by: id}}, attributes: {city: buyer.city}}}""")
+    folder.load(JANUARY | {"towns_2026-01-01.csv": "city,country\nRome,Lazio\n"})
+    folder.load({
+        "towns_2026-01-10.csv": 'city,country\n"New\nYork",US\nRome,Italy\n',
+        "customers_2026-01-30.csv": customers("1,Ann,Oslo"),
+        "sales_2026-02-01.csv": sales("9,7,2026-02-01,1"),
+    })  # fmt: skip
+    assert causes(folder, "dim_customer", 2) == [
+        ["customers_2026-01-01.csv 3 1", "towns_2026-01-01.csv 2 1 lookup town"],
+        [
+            "towns_2026-01-10.csv 4 2 lookup town",
+            "customers_2026-01-01.csv 3 1",
+            "customers_2026-01-30.csv - 2 deletion",
+        ],
+    ]
+    assert causes(folder, "mart.fact_sale", 3) == [
+        ["sales_2026-01-31.csv 4 1", "customers_2026-01-01.csv 3 1 lookup buyer"]
+    ]
+    assert causes(folder, "dim_customer", 7) == [["sales_2026-02-01.csv 2 2 inferred for fact_sale"]]
+
+
+def test_trace_follows_hubs_and_periods(local):
+    local.amend("""
+        vault: {hubs: {person: {key: id, from: {customers: id}}}, satellites: {crm: {hub: person, source: customers}}}
+        dimensions: {person: {hub: person, scd: 2}}
+        facts: {head: {source: customers, grain: every_month, attributes: [city]}}""")
+    local.load(JANUARY | {"customers_2026-02-28.csv": customers("2,Bo,Rome", "1,Ann,Bergen")})
+    lines = ["customers_2026-01-01.csv 2 1", "customers_2026-02-28.csv 3 1"]
+    assert causes(local, "dim_person", 1) == [[f"{line} lookup crm"] for line in lines]
+    assert causes(local, "fact_head", 1) == [[line] for line in lines]
+    assert "customers_2026-02-28.csv" in local.command("trace", "fact_head", "1").output
+    for key, problem in {("dim_person", 9): "no row with id = 9", ("fact_sale", "x"): r"sale_id \(integer\)"}.items():
+        with pytest.raises(StarvaultError, match=problem):
+            local.warehouse.trace(*key)
+
+
+# closed_before
+
+
+@pytest.fixture
+def closed(folder):
+    folder.load(JANUARY)
+    folder.amend("facts: {sale: {closed_before: 2026-02-01}}")
+    return folder
+
+
+@not_on_spark
+def test_no_command_changes_a_closed_period_unasked(closed):
+    assert closed.load({"sales_2026-02-02.csv": sales("8,1,2026-02-01,1")}).warnings == []
+    closed.land(LATE)
+    (warning,) = closed.warehouse.plan().warnings
+    assert warning.startswith("This needs --reopen")
+    named = "customers_2026-01-20.csv, sales_2026-02-03.csv change it:\n  2026-01: rows .2 -1, amount .100.00\n"
+    with pytest.raises(StarvaultError, match=f"mart.fact_sale is closed before 2026-02-01, and {named}.*--reopen"):
+        closed.load()
+    assert closed.rows(BY_CITY) == ["Oslo 16.00", "Rome 7.00"]
+    assert closed.command("load", "--reopen", "--fail-on-warning").exit_code == 3
+    with pytest.raises(StarvaultError, match=r"sales_2026-02-03.csv \(undone\) changes it:\n.*amount -100.00"):
+        closed.warehouse.undo("sales_2026-02-03.csv")
+    with pytest.raises(StarvaultError, match=r"this `erase` changes it:\n  2026-01: rows .0 -1\n"):
+        closed.warehouse.erase("sales", 4)
+    for change in ("{where: amount > 6}", "{grain: every_change}", "{measures: {amount: CAST(amount / 3 AS integer)}}"):
+        model = closed.warehouse.model_file.read_text()
+        closed.amend(f"facts: {{sale: {change}}}")
+        if "grain" in change:  # the same rows in a new layout
+            assert closed.warehouse.plan().warnings == []
+        else:
+            with pytest.raises(StarvaultError, match="this `migrate` changes it"):
+                closed.warehouse.migrate()
+        closed.model(model)
+    assert closed.warehouse.erase("sales", 4, reopen=True).warnings[0].startswith("Reopened")
+
+
+def test_what_leaves_the_closed_rows_as_they_are_is_no_change(local, tmp_path):
+    local.amend("{sources: {sales: {key: null}}, facts: {sale: {closed_before: 2026-02-01}}}")
+    local.load(JANUARY)
+    corrected = sales("9,2,2026-02-01,3", "1,1,2026-01-05,10", "2,1,2026-01-25,5", "3,2,2026-01-26,7")
+    assert local.load({"sales_2026-01-31.csv": corrected}, replace=True).warnings == []
+    local.amend("facts: {sale: {attributes: [sale_id]}}")
+    assert local.load().warnings == local.warehouse.rebuild().warnings == []
+    assert local.beside(str(tmp_path / "new.duckdb")).warehouse.restore().warnings == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "open_", "late"), [("date", "02-01", "01-31"), ("timestamp", "02-01 00:00", "01-31 23:59")]
+)
+def test_a_period_closes_at_the_facts_own_midnight(local, kind, open_, late):
+    local.amend(f"sources: {{sales: {{timezone: Asia/Tokyo, columns: {{sold_at: {kind}}}}}}}")
+    local.amend("facts: {sale: {closed_before: 2026-02-01}}")
+    local.load(JANUARY)
+    assert local.load({"sales_2026-02-02.csv": sales(f"8,1,2026-{open_},1")}).warnings == []
+    with pytest.raises(StarvaultError, match=r"2026-01: rows \+1 -0, amount \+2.00"):
+        local.load({"sales_2026-02-03.csv": sales(f"9,1,2026-{late},2")})
+
+
+def test_a_query_of_old_states_gives_no_needless_warning(local):
+    local.load(JANUARY)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert reported(local, "SELECT count(*) FROM mart.fact_sale, audit.runs", 1) == ["3"]
