@@ -11,7 +11,9 @@ from support.folder import Folder, customers, sales
 
 from starvault import Busy, StarvaultError
 
-KILLS, ROWS = 50, 300
+pytestmark = pytest.mark.stores("local", "s3", "sftp")
+
+KILLS, REMOTE_KILLS, ROWS = 50, 8, 300
 STATE = """SELECT (SELECT count(*) FROM history.customers) AS a, (SELECT count(*) FROM mart.dim_customer) AS b,
                   (SELECT count(*) FROM history.sales) AS c, (SELECT sum(amount) FROM mart.fact_sale) AS d,
                   (SELECT count(*) FROM audit.deliveries) AS e"""
@@ -44,7 +46,7 @@ starvault.Warehouse(progress=lambda table: print("working", flush=True)).load()
 
 
 @pytest.mark.only("duckdb", "postgres")
-def test_a_load_killed_at_any_instant_shows_the_old_state_or_the_new(daily, monkeypatch):
+def test_a_load_killed_at_any_instant_shows_the_old_state_or_the_new(daily, monkeypatch, store):
     monkeypatch.setenv("STARVAULT_WAREHOUSE", daily.address)
 
     def at_work():
@@ -56,10 +58,11 @@ def test_a_load_killed_at_any_instant_shows_the_old_state_or_the_new(daily, monk
     process, started = at_work()
     process.communicate()
     duration, instants, seen = time.monotonic() - started, random.Random(7), set()
-    for number in range(2, KILLS + 2):
+    kills = KILLS if store == "local" else REMOTE_KILLS
+    for number in range(2, kills + 2):
         daily.land(day(number))
         process, _ = at_work()
-        time.sleep(instants.uniform(0, 1.1 * duration))
+        time.sleep((number - 2 + instants.random()) / kills * 1.1 * duration)
         process.kill()
         process.communicate()
         shown = daily.rows(STATE)
@@ -83,12 +86,13 @@ def test_two_loads_at_once_take_turns(daily):
     assert daily.rows("SELECT count(DISTINCT run_id) AS n FROM audit.runs WHERE status = 'ok'") == ["7"]
 
 
+@pytest.mark.stores("local", "sftp")
 def test_files_that_were_committed_but_not_archived_are_not_loaded_again(folder):
     folder.amend("sources: {sales: {key: []}}")
-    (folder.path / "archive").write_text("no folder can be made here")
+    (folder.archive).write_text("no folder can be made here")
     with pytest.raises(StarvaultError, match=r"published, but .* next load"):
         folder.load({"sales.csv": sales("1,1,,5")}, as_of="2026-01-01")
-    (folder.path / "archive").unlink()
+    (folder.archive).unlink()
     folder.load(as_of="2026-01-02")
     assert folder.rows("SELECT _valid_from FROM history.sales") == ["2026-01-01"]
     assert (folder.files("landing"), folder.files("archive")) == ([], ["sales/2026-01-01/sales.csv"])

@@ -6,9 +6,12 @@ from support.folder import VERSIONS, customers, sales
 
 from starvault import RefusedFile, StarvaultError, Warehouse
 
+pytestmark = pytest.mark.stores("local", "s3", "sftp")
+
 ANA = customers("1,Ana,Oslo")
 
 
+@pytest.mark.stores("local", "sftp")
 def test_the_modification_time_dates_a_file_and_a_resent_batch_is_a_repeat(local):
     local.amend("sources: {sales: {as_of: modified}}")
     for second in (86400, 2 * 86400):
@@ -28,7 +31,7 @@ def test_a_file_of_two_sources_is_refused(local):
 def test_the_archive_keeps_every_namesake(local):
     for text in (ANA, ANA, customers("1,Ana,Rome")):
         local.load({"customers_2026-01-01.csv": text})
-    kept = [(local.path / "archive" / name).read_text() for name in local.files("archive")]
+    kept = [(local.archive / name).read_text() for name in local.files("archive")]
     assert kept == [ANA, ANA, customers("1,Ana,Rome")]
     assert local.rows("SELECT delivery_id, status FROM audit.deliveries") == ["1 replaced", "2 loaded"]
 
@@ -43,6 +46,7 @@ def test_a_dump_waits_for_its_parts(local):
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs Linux")  # noqa: PTH112
+@pytest.mark.stores("local")
 def test_a_file_that_is_open_for_writing_waits(local):
     with (local.landing / "sales_2026-01-01.csv").open("w") as file:
         print(sales("1,1,,5"), end="", file=file, flush=True)
@@ -117,13 +121,13 @@ def test_keep_going_sets_a_whole_dump_aside_with_its_reasons(folder):
     assert folder.command("load", "--keep-going").exit_code == 1
     assert folder.rows(VERSIONS) == ["1 Oslo 2026-01-01 MAX", "2 Rome 2026-01-01 MAX"]
     assert folder.files("rejected") == [good, f"{good}.reason.txt", bad, f"{bad}.reason.txt"]
-    assert "line 2" in (folder.path / "rejected" / f"{bad}.reason.txt").read_text()
+    assert "line 2" in (folder.rejected / f"{bad}.reason.txt").read_text()
 
 
 def test_loads_go_on_when_the_archive_was_pruned(folder):
     folder.load({"customers_2026-01-01.csv": ANA, "customers_2026-01-03.csv": ANA})
     for name in folder.files("archive"):
-        (folder.path / "archive" / name).unlink()
+        (folder.archive / name).unlink()
     folder.load({"customers_2026-01-02.csv": customers("1,Ana,Rome")})
     assert folder.rows("SELECT city, _as_of, _row FROM history.customers") == [
         "Oslo 2026-01-01 1",
@@ -137,7 +141,7 @@ def test_loads_go_on_when_the_archive_was_pruned(folder):
 def test_an_edited_archive_file_is_not_taken_for_the_dump_before(local):
     rest = [f"{number},N,Oslo" for number in range(2, 20)]
     local.load({"customers_2026-01-01.csv": customers("1,Ana,Oslo", *rest)})
-    (local.path / "archive" / local.files("archive")[0]).write_text(customers("1,Ana,Rome", *rest))
+    (local.archive / local.files("archive")[0]).write_text(customers("1,Ana,Rome", *rest))
     local.load({"customers_2026-01-02.csv": customers("1,Ana,Rome", *rest)})
     assert local.rows(f"{VERSIONS} AND id = '1'") == ["1 Oslo 2026-01-01 2026-01-02", "1 Rome 2026-01-02 MAX"]
 

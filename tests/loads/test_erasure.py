@@ -5,11 +5,14 @@ import stat
 from contextlib import closing
 
 import duckdb
+import pyarrow.parquet
 import pytest
-from support.folder import SALES, VERSIONS, customers, sales
+from support.folder import SALES, VERSIONS, customers, names_in, sales
 from support.users import as_ordinary_user
 
 from starvault import EngineError, ModelError, RefusedFile
+
+pytestmark = pytest.mark.stores("local", "s3", "sftp")
 
 SECRETS = [b"Wilhelmina", b"Kristiansand", b"Trondheim", b"unreadable", b"fax-4711"]
 MONDAY = {"customers_2026-01-01.csv": customers("1,Wilhelmina,Trondheim", "2,Ben,Rome")}
@@ -31,7 +34,12 @@ def plain(local, monkeypatch):
 
 
 def found_in(top):
-    return {secret for path in top.rglob("*") if path.is_file() for secret in SECRETS if secret in path.read_bytes()}
+    contents = [(top / name).read_bytes() for name in names_in(top)]
+    return {secret for content in contents for secret in SECRETS if secret in content}
+
+
+def found_anywhere(folder):
+    return set().union(*map(found_in, {folder.path, folder.top}))
 
 
 def test_no_byte_of_an_erased_person_is_left(plain):
@@ -53,12 +61,12 @@ def test_no_byte_of_an_erased_person_is_left(plain):
     plain.load(
         {"customers_2026-01-03.csv": customers("1,Wilhelmina,Trondheim", "1,Wilhelmina,Kristiansand")}, keep_going=True
     )
-    assert found_in(plain.path / "archive") == set(SECRETS)
+    assert found_in(plain.archive) == set(SECRETS)
     assert [secret in (plain.path / "warehouse.duckdb").read_bytes() for secret in SECRETS[:4]] == [True] * 4
     assert plain.warehouse.erase("customers", "1").warnings == []
-    assert found_in(plain.path) == set()
+    assert found_anywhere(plain) == set()
     plain.load({"customers_2026-01-04.csv": customers("1,Wilhelmina,Trondheim", "2,Ben,Pisa")})
-    assert found_in(plain.path) == set()
+    assert found_anywhere(plain) == set()
     plain.warehouse.verify(archive=True)
     assert plain.rows("SELECT status, message FROM audit.runs WHERE command = 'erase'") == ["ok -"]
 
@@ -81,9 +89,9 @@ def test_a_file_that_is_refused_later_is_blanked_and_so_is_its_reason(plain):
     with pytest.raises(RefusedFile, match="unreadable"):
         plain.load({"customers_2026-01-02.csv": "id,name,city,age\n1,Wilhelmina,Trondheim,unreadable\n2,Ben,Rome,3\n"})
     plain.load({"customers_undated.csv": customers("1,Wilhelmina,Trondheim")}, keep_going=True)
-    assert found_in(plain.path) == set()
-    assert (plain.path / "rejected/customers_2026-01-02.csv").read_text() == "id,name,city,age\n1,,,\n2,Ben,Rome,3\n"
-    assert "line 2: " in (plain.path / "rejected/customers_2026-01-02.csv.reason.txt").read_text()
+    assert found_anywhere(plain) == set()
+    assert (plain.rejected / "customers_2026-01-02.csv").read_text() == "id,name,city,age\n1,,,\n2,Ben,Rome,3\n"
+    assert "line 2: " in (plain.rejected / "customers_2026-01-02.csv.reason.txt").read_text()
 
 
 def test_a_refused_file_that_cannot_be_searched_is_a_warning(local):
@@ -101,7 +109,7 @@ def test_every_namesake_in_rejected_is_blanked(local):
         local.load({"crm/2026-01-01.csv": customers("1,Wilhelmina,Trondheim", "1,Ana,Oslo")}, keep_going=True)
     local.warehouse.erase("customers", 1)
     assert local.files("rejected") == ["crm/2026-01-01.csv", "v2/crm/2026-01-01.csv"]
-    assert found_in(local.path / "rejected") == set()
+    assert found_in(local.rejected) == set()
 
 
 @pytest.mark.parametrize("erased_first", [True, False])
@@ -113,14 +121,14 @@ def test_a_row_whose_cells_slipped_is_erased(plain, erased_first):
     plain.load({"customers_2026-01-02.csv": "name,city,id\nWilhelmina,Oslo,Trondheim,1\nBen,Rome,2\n"})
     if not erased_first:
         plain.warehouse.erase("customers", 1)
-    assert found_in(plain.path) == set()
+    assert found_anywhere(plain) == set()
     plain.warehouse.verify(archive=True)
 
 
 def test_an_inferred_member_that_an_erased_value_named_is_forgotten(plain):
     plain.load({"sales_2026-01-01.csv": sales("1,Wilhelmina,,5")})
     plain.warehouse.erase("sales", 1)
-    assert found_in(plain.path) == set()
+    assert found_anywhere(plain) == set()
 
 
 @pytest.mark.parametrize(
@@ -148,7 +156,7 @@ def test_a_key_stays_erased_when_it_is_retyped_or_renamed(folder, before, after,
     folder.load({"customers_2026-01-02.csv": text})
     folder.load({"customers_undated.csv": text}, keep_going=True)
     assert folder.rows("SELECT DISTINCT name, city FROM history.customers") == ["- -"]
-    assert found_in(folder.path / "archive") | found_in(folder.path / "rejected") == set()
+    assert found_in(folder.archive) | found_in(folder.rejected) == set()
 
 
 def test_a_text_that_only_rounds_to_an_erased_number_is_another_key(local):
@@ -159,7 +167,7 @@ def test_a_text_that_only_rounds_to_an_erased_number_is_another_key(local):
     local.warehouse.migrate()
     local.load({"customers_2026-01-02.csv": customers("01,Wilhelmina,Oslo", "1.2,Cy,Brno", "2,Ben,Rome", "x,Di,Linz")})
     assert local.rows(NAMES) == ["01 -", "1 -", "1.2 Cy", "2 Ben", "x Di"]
-    assert "1.2,Cy,Brno" in (local.path / "archive/customers/2026-01-02/customers_2026-01-02.csv").read_text()
+    assert "1.2,Cy,Brno" in (local.archive / "customers/2026-01-02/customers_2026-01-02.csv").read_text()
     local.warehouse.verify(archive=True)
 
 
@@ -171,7 +179,7 @@ def test_a_key_stays_erased_when_it_is_widened(local):
     local.warehouse.migrate()
     local.load({"customers_2026-01-02.csv": customers("1,Wilhelmina,Oslo", "1,Wilhelmina,Pisa", "2,Ben,Rome")})
     assert local.rows(NAMES) == ["1 -", "2 Ben"]
-    assert found_in(local.path / "archive") == set()
+    assert found_in(local.archive) == set()
     local.warehouse.verify(archive=True)
 
 
@@ -196,7 +204,7 @@ def test_a_text_that_marks_deletions_is_erased_and_its_verdicts_stay(folder):
     folder.amend("sources: {users: {columns: {age: {type: integer, optional: true}}}}")
     folder.load()
     assert folder.rows(events) == ["D - 2026-01-02", "I - 2026-01-01", "I - 2026-01-03"]
-    assert found_in(folder.path / "archive") == set()
+    assert found_in(folder.archive) == set()
     folder.warehouse.verify(archive=True)
 
 
@@ -214,7 +222,7 @@ def test_a_control_column_that_stays_is_a_warning_and_goes_when_it_is_one_no_lon
     assert "keep the key's `email`" in warning
     plain.model(FEED % "op = 'D'")
     plain.warehouse.migrate()
-    assert found_in(plain.path) == set()
+    assert found_anywhere(plain) == set()
 
 
 def test_a_retired_source_is_named_and_can_be_erased(plain):
@@ -226,7 +234,7 @@ def test_a_retired_source_is_named_and_can_be_erased(plain):
     (warning,) = plain.warehouse.erase("crm", 1).warnings
     assert "starvault erase customers 1" in warning
     assert plain.warehouse.erase("customers", 1).warnings == []
-    assert found_in(plain.path) == set()
+    assert found_anywhere(plain) == set()
 
 
 def test_files_under_a_former_name_are_erased(plain):
@@ -239,13 +247,13 @@ def test_files_under_a_former_name_are_erased(plain):
     """)
     plain.warehouse.migrate()
     assert plain.warehouse.erase("crm", 1).warnings == []
-    assert found_in(plain.path) == set()
+    assert found_anywhere(plain) == set()
 
 
+@pytest.mark.stores("local", "sftp")
 def test_a_rewritten_file_keeps_its_owner_and_mode_and_a_hard_link_is_a_warning(local):
-    (local.landing / "customers_2026-01-01.csv.gz").write_bytes(gzip.compress(customers("1,Wilhelmina,Oslo").encode()))
-    local.load()
-    file = local.path / "archive/customers/2026-01-01/customers_2026-01-01.csv.gz"
+    local.load({"customers_2026-01-01.csv.gz": gzip.compress(customers("1,Wilhelmina,Oslo").encode())})
+    file = local.archive / "customers/2026-01-01/customers_2026-01-01.csv.gz"
     owner = (1234, 4321) if os.geteuid() == 0 else (os.getuid(), os.getgid())
     os.chown(file, *owner)
     file.chmod(0o440)
@@ -257,16 +265,17 @@ def test_a_rewritten_file_keeps_its_owner_and_mode_and_a_hard_link_is_a_warning(
 
 
 @pytest.mark.parametrize("mode", [0, 0o555])
+@pytest.mark.stores("local")
 def test_a_folder_out_of_reach_is_a_warning_until_a_later_command_finishes_the_erasure(local, mode):
     local.load(MONDAY)
-    closed = local.path / "archive/customers/2026-01-01"
+    closed = local.archive / "customers/2026-01-01"
     closed.chmod(mode)
     result = as_ordinary_user(local, "erase", "customers", "1", "--fail-on-warning")
     closed.chmod(0o755)
     assert (result.returncode, str(closed) in result.stdout) == (3, True)
     assert "not finished" in local.warehouse.status().warnings[0]
     assert local.load().warnings == []
-    assert found_in(local.path / "archive") == set()
+    assert found_in(local.archive) == set()
     assert local.warehouse.status().warnings == []
     local.warehouse.verify(archive=True)
 
@@ -281,7 +290,7 @@ def test_an_erasure_whose_last_copy_fails_is_a_failed_run_and_the_next_load_fini
     obstacle.rmdir()
     assert plain.rows("SELECT status FROM audit.runs WHERE command = 'erase'") == ["failed", "failed"]
     assert plain.load().warnings == []
-    assert found_in(plain.path) == set()
+    assert found_anywhere(plain) == set()
 
 
 FILTERED = """
@@ -347,7 +356,9 @@ def shop(folder, **sources):
 
 
 def archived_names(folder):
-    return duckdb.sql(f"SELECT DISTINCT name FROM '{folder.path}/archive/clients/*/*.parquet' ORDER BY 1").fetchall()
+    files = [folder.archive / name for name in folder.files("archive") if name.startswith("clients/")]
+    tables = [pyarrow.parquet.read_table(pyarrow.BufferReader(file.read_bytes())) for file in files]
+    return {name for table in tables for name in table["name"].to_pylist()}
 
 
 @pytest.mark.parametrize("change", ["added", "dropped", "restored", "there already"])
@@ -365,7 +376,7 @@ def test_a_key_is_erased_in_another_source_on_the_same_table(local, change):
     assert [warning.split()[0] for warning in warnings] == ([] if first else ["items"])  # it may be people, renamed
     assert local.rows("SELECT id, name FROM history.clients") == ["1 -", "2 Ben"]
     assert local.rows("SELECT id, name FROM history.items") == ["1 pen"]
-    assert archived_names(local) == [("Ben",), (None,)]
+    assert archived_names(local) == {"Ben", None}
     assert local.load().warnings == []
     local.warehouse.verify(archive=True)
 
@@ -382,7 +393,7 @@ def test_a_key_is_erased_in_a_new_source_on_the_same_files(local):
     local.warehouse.migrate(drop=["customers"])
     assert local.load(MONDAY).warnings == []
     assert local.rows("SELECT n, name FROM history.crm") == ["1 -", "2 Ben"]
-    assert found_in(local.path / "archive") == set()
+    assert found_in(local.archive) == set()
 
 
 @pytest.mark.parametrize("clients", ["table: people, key: n", "query: 'SELECT id AS n, name FROM people', key: n"])
@@ -404,7 +415,7 @@ def test_a_blanked_text_does_not_return_as_a_tenant_until_that_is_accepted(local
     with pytest.raises(ModelError, match=r"clients\.name was blanked"):
         local.load()
     assert local.rows("SELECT id, name FROM history.clients") == ["1 -", "2 Ben"]
-    assert archived_names(local) == [("Ben",), (None,)]
+    assert archived_names(local) == {"Ben", None}
     assert "all erased keys keep it" in local.warehouse.erase("clients", 1).warnings[0]
     assert local.load().warnings == []
 
@@ -419,7 +430,7 @@ def test_a_blanked_column_that_becomes_the_version_returns_only_a_number_and_wit
         local.load({"users_2026-01-02.csv": "id,op,email\n1,U,Wilhelmina\n"})
     (warning,) = local.load({"users_2026-01-02.csv": "id,op,email\n1,U,77\n"}).warnings
     assert "users.email was blanked" in warning
-    assert found_in(local.path / "archive") == set()
+    assert found_in(local.archive) == set()
 
 
 def test_an_erased_ragged_row_spares_a_key_that_came_in_the_same_load(folder, fresh):
@@ -437,7 +448,7 @@ def test_an_erased_ragged_row_spares_a_key_that_came_in_the_same_load(folder, fr
     for each in (folder, restored):
         assert each.rows("SELECT _op FROM history.customers WHERE id = '3'") == ["I"]
         each.warehouse.verify(archive=True)
-    assert found_in(folder.path / "archive") == set()
+    assert found_in(folder.archive) == set()
 
 
 def test_a_late_key_that_an_erased_ragged_row_may_have_had_is_a_warning(folder):

@@ -118,3 +118,15 @@ def test_watch_loads_a_dump_once_the_unfinished_file_that_held_it_back_is_gone(l
             assert [file.outcome for file in next(outcomes).files] == ["waiting", "waiting"]
         unfinished.unlink()
         assert [file.outcome for file in next(outcomes).files] == ["loaded"]
+
+
+def test_watch_rereads_included_files(local):
+    local.amend("include: models/*.yml")
+    (models := local.path / "models").mkdir()
+    (models / "a.yml").write_text("")
+    local.land({"sales_2026-01-01.csv": sales("1,1,,5"), "items_2026-01-01.csv": "id\n4\n"})
+    with closing(local.warehouse.watch(settle=0)) as outcomes:
+        next(outcomes)
+        (models / "b.yml").write_text("sources: {items: {files: items*, mode: append, columns: {id: integer}}}")
+        next(outcomes)
+    assert local.rows("SELECT id FROM history.items") == ["4"]

@@ -6,7 +6,10 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
 
 import yaml
 from click.testing import CliRunner
@@ -61,15 +64,36 @@ def merge(old, new):
     }
 
 
+def names_in(top):
+    """The files at any depth of a local folder or a bucket's."""
+    if isinstance(top, Path):
+        return sorted(path.relative_to(top).as_posix() for path in top.rglob("*") if path.is_file())
+    return sorted(top.names())
+
+
 class Folder:
-    def __init__(self, path, address):
-        self.path, self.address, self.landing = path, address, path / "landing"
-        self.landing.mkdir(parents=True)
+    def __init__(self, path, address, s3=None, sftp=None):
+        """With an `s3` server, its folders lie there. An `sftp` server serves its landing folder."""
+        self.path, self.address, self.places = path, address, {}
+        self.top = s3.path(s3.fresh()) if s3 else path
+        self.landing, self.archive, self.rejected = (self.top / name for name in ("landing", "archive", "rejected"))
+        (path / "landing").mkdir(parents=True)
+        self.times = None  # for landed files
+        if s3:
+            self.places = {"landing": str(self.landing), "archive": str(self.archive), "storage": {"s3": s3.options}}
+        if sftp:
+            self.landing, self.rejected = path / "landing", path / "rejected"
+            storage = self.places.get("storage", {}) | {"sftp": sftp.options}
+            self.places |= {"landing": sftp.url(self.landing), "storage": storage}
+            self.times = count(int(time.time()) - 86400)  # a load waits a second for a file that has just come
         self.warehouse = Warehouse(path, address=address)
         self.model(STAR)
 
     def model(self, text):
-        (self.path / "starvault.yml").write_text(textwrap.dedent(text), encoding="utf-8")
+        text = textwrap.dedent(text)
+        if self.places:
+            text = yaml.safe_dump(self.places | yaml.safe_load(text), sort_keys=False)
+        (self.path / "starvault.yml").write_text(text, encoding="utf-8")
 
     def amend(self, text):
         old = yaml.safe_load((self.path / "starvault.yml").read_text(encoding="utf-8"))
@@ -77,8 +101,11 @@ class Folder:
 
     def land(self, files):
         for name, text in files.items():
-            (self.landing / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.landing / name).write_bytes(text.encode() if isinstance(text, str) else text)
+            if isinstance(file := self.landing / name, Path):
+                file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(text.encode() if isinstance(text, str) else text)
+            if self.times:
+                os.utime(file, (second := next(self.times), second))
 
     def load(self, files=None, **options):
         self.land(files or {})
@@ -90,9 +117,8 @@ class Folder:
 
     def files(self, folder):
         """Without starvault's own records."""
-        top = self.path / folder
-        names = (path.relative_to(top).as_posix() for path in top.rglob("*") if path.is_file())
-        return sorted(name for name in names if not name.startswith("_starvault/"))
+        top = getattr(self, folder) if folder in ("landing", "archive", "rejected") else self.path / folder
+        return [name for name in names_in(top) if not name.startswith("_starvault/")]
 
     def everything(self):
         """The rows of every table outside `audit`, without what tells one warehouse from its equal."""

@@ -20,6 +20,37 @@ def free_ports(count):
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
+class BucketPath:
+    """As much of `pathlib.Path` as tests need."""
+
+    def __init__(self, fs, path):
+        self.fs, self.path = fs, path
+
+    def __truediv__(self, name):
+        return BucketPath(self.fs, f"{self.path}/{name}")
+
+    def __str__(self):
+        return f"s3://{self.path}"
+
+    def names(self):
+        return [name.removeprefix(f"{self.path}/") for name in self.fs.find(f"{self.path}/")]
+
+    def read_bytes(self):
+        return self.fs.cat_file(self.path, max_concurrency=1)
+
+    def read_text(self):
+        return self.read_bytes().decode()
+
+    def write_bytes(self, content):
+        self.fs.pipe_file(self.path, content)
+
+    def write_text(self, text):
+        self.write_bytes(text.encode())
+
+    def unlink(self):
+        self.fs.rm_file(self.path)
+
+
 class Server:
     """`with Server() as s3:` then `s3.fresh()` is the URL of an empty prefix, which `s3.options` opens in fsspec."""
 
@@ -62,7 +93,7 @@ class Server:
         self.folder.cleanup()
 
     def start(self):
-        """Start it, or start it again with the same address and objects."""
+        """Start it, or start it again with the same address and objects. For 15 seconds, writes then wait."""
         top = self.folder.name
         words = [
             *(self.program, "-logtostderr", "server", f"-dir={top}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
@@ -94,6 +125,9 @@ class Server:
         for port in self.ports.values():
             for left in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):  # it has no option for their folder
                 left.unlink()
+
+    def path(self, url):
+        return BucketPath(self.fs, url.removeprefix("s3://"))
 
     def fresh_bucket(self):
         """The name of a new, empty bucket."""

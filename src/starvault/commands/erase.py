@@ -5,6 +5,7 @@ copies of the files. After the commit the copies are published, and the engine d
 short, the next command finishes it. Every load runs within `keeping_erased`, so a changed model brings nobody back.
 """
 
+import errno
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -34,7 +35,7 @@ from starvault.sources.line_indexes import index_folder
 from starvault.sources.reader import ERASED, business_key
 from starvault.storage import archive, landing
 from starvault.storage.filesystem import Location, is_utf8, printable
-from starvault.storage.landing import REASON
+from starvault.storage.landing import REASON, Folders
 from starvault.tables.unions import Union
 
 UNFINISHED = "The erasure is not finished: old values may be left. The next `erase` or `load` finishes it."
@@ -144,6 +145,7 @@ def _erase(
             _purge(session)
     except (EngineError, OSError) as error:
         raise EngineError(f"{error}\n{UNFINISHED}") from None
+    outcome.warnings += _old_versions(session.folders)
     outcome.status = "ok"
     with engine.transaction():
         State(engine).save({erasures.KEPT_COLUMNS: kept})
@@ -159,6 +161,16 @@ def _purge(session: Session) -> None:
     stored = [shape.table for shape in session.migration.wanted.values() if not shape.is_view]
     stored += [table for table in (WATERMARKS, FINGERPRINTS) if session.engine.exists(table)]
     session.report.warnings += session.engine.purge([*stored, tables.REJECTS, tables.RUNS, tables.INFERRED])
+
+
+def _old_versions(folders: Folders) -> list[str]:
+    """Warnings of buckets in which a file that was rewritten or moved may live on."""
+    try:
+        findings = dict.fromkeys(folder.old_versions() for folder in (folders.archive, folders.landing))
+    except OSError as error:
+        return [f"{error.filename} may keep old versions of files, but could not be asked: {error.strerror}."]
+    remedy = "They may hold erased values. Delete those of the archive, the landing folder and rejected/ there."
+    return [f"{finding} {remedy}" for finding in findings if finding]
 
 
 def _typed(source: Source, parts: Sequence[object]) -> Row:
@@ -249,7 +261,7 @@ def _other_holders(session: Session, erased: Source, key: Row) -> list[str]:
     return warnings + [
         f"{folder} holds the files of a dropped source, which were not searched. Delete them if they know the person."
         for folder in sorted(folders, key=str)
-        if folder.exists()
+        if folder.is_folder()
     ]
 
 
@@ -381,14 +393,18 @@ class _FileErasure:
             except OSError as error:
                 self._missed(error, index)
         try:
-            waiting = landing.scan(self.folders, self.session.model.settings.sources)
-        except StarvaultError as error:
+            landed = landing.scan(self.folders, self.session.model.settings.sources)
+            own = [file for file in landed if self.source.name in file.sources and file.stamp]
+            landing.download(own)
+        except (StarvaultError, OSError) as error:
             self.warnings.append(str(error))
             return
+        kept = "`keep_landed` forbids changing it, so remove them by hand."
         self.warnings += [  # the landing folder is not ours to change
-            f"{file.location} still holds the key's values. They are blanked when it is loaded."
-            for file in waiting
-            if self.source.name in file.sources and file.stamp and self._may_hold(file.location, file.name, is_own=True)
+            f"{file.location} still holds the key's values. "
+            + (kept if self.folders.keep_landed else "They are blanked when it is loaded.")
+            for file in own
+            if self._may_hold(file.location, file.name, is_own=True)
         ]
 
     def of_other_sources(self) -> list[Delivery]:
@@ -430,8 +446,8 @@ class _FileErasure:
                 try:
                     if target := file.pending_for:
                         if target.resolved() not in self._copies:
-                            _recover(target, recorded.get(target))
-                    elif file not in foreign and file.stamp():
+                            _recover(self.folders, target, recorded.get(target))
+                    elif file not in foreign and file.listed_stamp():
                         delivery = recorded.get(file)
                         is_intact = delivery and archive.locate(self.folders, delivery) in (file, file.pending)
                         self._blank(file, delivery if is_intact else None)
@@ -442,7 +458,13 @@ class _FileErasure:
         """A file that no source claims any more is only searched: the same key may be another source's."""
         top = self.folders.in_rejected()
         sources = {name: source.settings for name, source in self.session.sources.items()}
-        for file in list(top.files(self._missed)):
+
+        def missed(error: OSError) -> None:
+            """A user who may only read the landing folder has put nothing beside it."""
+            if not (self.folders.keep_landed and error.errno == errno.EACCES and error.filename == str(top)):
+                self._missed(error)
+
+        for file in list(top.files(missed)):
             name = file.name_within(top).removesuffix(REASON)
             names = (name, re.sub(r"^v\d+/", "", name))
             owners = [owner for name in names for owner in file_names.owners(name, sources)]
@@ -453,7 +475,7 @@ class _FileErasure:
                 elif file.name.endswith(REASON):  # it may quote its file, even one that is gone
                     if self.source.name in owners or not owners:
                         file.delete()
-                elif self.source.name in owners and file.stamp():
+                elif self.source.name in owners and file.listed_stamp():
                     self._blank(file, None)
                 elif not owners and self._may_hold(file, name, is_own=False):
                     self.warnings += left_in(file, ["no source's `files` match it, so it was not blanked"])
@@ -484,7 +506,7 @@ class _FileErasure:
     def _may_hold(self, file: Location, name: str, *, is_own: bool) -> bool:
         """A file that cannot be searched is suspect only if it is the source's own."""
         readable = self._blanker.file(file.local(), name)
-        if not is_utf8(readable.path):
+        if not is_utf8(file.address):
             return is_own
         try:
             if copy := self._blanker.blank(readable):
@@ -496,10 +518,11 @@ class _FileErasure:
         return bool(self._blanker.remains(readable))
 
 
-def _recover(file: Location, delivery: Delivery | None) -> None:
+def _recover(folders: Folders, file: Location, delivery: Delivery | None) -> None:
     """A crash left the file's copy pending: publish it if its run was committed, or else remove it."""
-    if delivery and file.stamp() and file.pending.checksum() == delivery.archive_checksum:
-        file.publish(like=file)
+    awaits_archiving = delivery and not file.is_file() and folders.in_landing(delivery.file_name).is_file()
+    if delivery and not awaits_archiving and file.pending.checksum() == delivery.archive_checksum:
+        file.publish(like=file if file.is_file() else None)
     else:
         file.pending.delete()
 

@@ -1,6 +1,6 @@
 """The database sources of one load, from their extractions into history; and `verify --source`."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import count
 
 from starvault import history
@@ -21,11 +21,15 @@ from starvault.sources.databases.watermarks import Watermarks
 class Extractions:
     """Under `--keep-going` a load makes several attempts, each without the sources that were refused before."""
 
-    def __init__(self, session: Session, tenant: str | None) -> None:
+    def __init__(self, session: Session, tenant: str | None, selected: Collection[str]) -> None:
         self.session, self.connections = session, session.project.connections
         self._sources = [source for source in session.model.sources.values() if source.settings.connection]
         self._tenants = {source.name: _tenant_of(source, tenant) for source in self._sources}
         self._refused: dict[str, str] = {}  # the reason, by source
+        self._selected = selected
+        self.connections.refused |= {
+            source.name: source.settings for source in self._sources if source.name not in selected
+        }
         self._current: Source | None = None
         self._extractions: list[Extraction] = []
 
@@ -61,6 +65,7 @@ class Extractions:
         return [
             Extraction(context, source, readings[name], session.deliveries(name), self._tenants[name])
             for name, source in sources.items()
+            if name in self._selected
         ]
 
     def _extract(self, run: Run, marks: Watermarks, connection: str, *, is_last: bool) -> None:
@@ -141,7 +146,7 @@ def _tenant_of(source: Source, tenant: str | None) -> str | None:
 def verify_sources(session: Session, run: Run) -> None:
     """Read every database source whole, and compare history with it."""
     listed = ""
-    for extraction in Extractions(session, None).create(run, 0):
+    for extraction in Extractions(session, None, session.model.sources).create(run, 0):
         extraction.prepare()
         session.project.connections.database(extraction.source.settings.connection or "").take_snapshot()
         for what, rows in extraction.differences().items():

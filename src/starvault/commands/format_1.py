@@ -167,23 +167,23 @@ class Upgrade:
     def _repeats(self, of_source: Sequence[Delivery]) -> Iterator[Delivery]:
         """Format 1 archived a repeat under another name beside its twin, and did not record it."""
         recorded = {self.folders.archive / file.archive_path for file in self.records}
-        originals: defaultdict[Path, dict[str, Delivery]] = defaultdict(dict)
+        originals: defaultdict[Location, dict[str, Delivery]] = defaultdict(dict)
         for file in (file for file in of_source if file.status == "loaded"):
             source, moment = file.archive_path.split("/")[:2]
             originals[self.folders.archive / source / re.sub(r"_v\d+$", "", moment)][file.checksum] = file
         names = {(file.as_of, file.file_name) for file in of_source}
         for folder, by_checksum in originals.items():
-            for path in sorted(path for path in folder.rglob("*") if path not in recorded and path.is_file()):
-                original, name = by_checksum.get(Location(path).checksum()), path.relative_to(folder).as_posix()
+            for path in sorted((path for path in folder.files(lambda error: None) if path not in recorded), key=str):
+                original, name = path.is_file() and by_checksum.get(path.checksum()), path.name_within(folder)
                 if original and (original.as_of, name) not in names and not path.name.startswith("."):
                     yield replace(
                         original,
                         delivery_id=next(self._ids),
                         file_name=name,
                         status="repeat" if original.rows_read else "loaded",
-                        archive_path=path.relative_to(self.folders.archive).as_posix(),
+                        archive_path=path.name_within(self.folders.archive),
                         archive_checksum=original.checksum,
-                        archive_stamp=Location(path).stamp(),
+                        archive_stamp=path.stamp(),
                     )
 
     def _read_name(self, source: Source, file: Delivery) -> None:

@@ -52,8 +52,8 @@ class SourceRecord(msgspec.Struct):
 
 
 class Ledger:
-    def __init__(self, archive_folder: Path) -> None:
-        self.folder = Location(archive_folder) / "_starvault"
+    def __init__(self, archive: Location) -> None:
+        self.folder = archive / "_starvault"
         self.head = self._read(HEAD, Head) if (self.folder / HEAD).stamp() else None
         if self.head and self.head.format_version > FORMAT_VERSION:
             raise StarvaultError(f"The archive has format {self.head.format_version}. Upgrade starvault.")
@@ -118,7 +118,7 @@ class Ledger:
     def _read(self, path: Path, shape: type[T]) -> T:
         file = self.folder / path
         try:
-            return msgspec.json.decode(file.local().read_bytes(), type=shape)
+            return msgspec.json.decode(file.read_bytes(), type=shape)
         except (msgspec.DecodeError, FileNotFoundError) as error:
             raise StarvaultError(
                 f"{file} is damaged: {error}. If the warehouse is up to date, delete {self.folder}, and the next"
@@ -126,14 +126,15 @@ class Ledger:
             ) from None
 
 
-def unrecorded_files(folder: Path, known: Sequence[Delivery]) -> list[Location]:
+def unrecorded_files(archive: Location, known: Sequence[Delivery]) -> list[Location]:
     """The archived files that are neither a delivery nor a copy of one."""
-    archive = Location(folder)
     recorded = {archive / delivery.archive_path for delivery in known}
     checksums = {checksum for delivery in known for checksum in (delivery.checksum, delivery.archive_checksum)}
     sources = {archive / delivery.archive_path.partition("/")[0] for delivery in known}
     files = {file for source in sources for file in source.files(lambda error: None) if not file.name.startswith(".")}
-    return sorted((file for file in files - recorded if file.stamp() and file.checksum() not in checksums), key=str)
+    return sorted(
+        (file for file in files - recorded if file.listed_stamp() and file.checksum() not in checksums), key=str
+    )
 
 
 def table_states_of(records: Mapping[str, SourceRecord]) -> TableStates:

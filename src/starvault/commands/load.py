@@ -5,24 +5,23 @@ without that file. Files leave the landing folder only after the commit.
 """
 
 import datetime as dt
-import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from starvault.audit import deliveries
 from starvault.audit.deliveries import Delivery, in_force
 from starvault.audit.report import FileOutcome
-from starvault.commands import checks
-from starvault.commands.erase import blanker_of, describe_copy, keeping_erased, left_in
+from starvault.commands import checks, expected
+from starvault.commands.archiving import Archiving, StillWritten
+from starvault.commands.erase import keeping_erased
 from starvault.commands.migrate import emptied_by_migration, upgrade
 from starvault.commands.revisions import revise_history
 from starvault.commands.session import Session
-from starvault.errors import ModelError, RefusedFile, SourceError, StarvaultError
+from starvault.errors import ModelError, RefusedFile, SourceError, suggestion
 from starvault.model.file_names import is_feeds_dump, is_frame
 from starvault.model.sources import as_delivered
 from starvault.sources import files
@@ -37,18 +36,16 @@ from starvault.sources.classifier import (
     refusals,
     refuse_all,
 )
-from starvault.sources.erasures import Blanker
 from starvault.sources.reader import Reader, unreadable
 from starvault.storage import landing
+from starvault.storage.archive import FreePaths
 from starvault.storage.as_of import AsOf, dated_folder
-from starvault.storage.filesystem import Location, printable
-from starvault.storage.landing import REASON, Landed
+from starvault.storage.copies import Copies
+from starvault.storage.filesystem import Location
+from starvault.storage.landing import Landed
 
 if TYPE_CHECKING:
     from starvault.commands.extraction import Extractions
-
-
-WITHHELD = "it was refused. The reason is not kept, as it may quote an erased value: load the file again to see it."
 
 
 class Request(NamedTuple):
@@ -63,17 +60,20 @@ class Request(NamedTuple):
     is_ready: Callable[[Landed], bool] = lambda file: True
     tenant: str | None = None
     allow_future: bool = False
+    select: Sequence[str] | None = None  # sources and unions
+    reports_gaps: bool = True  # the deliveries that `expect` misses
 
 
 def load(session: Session, request: Request) -> None:
+    selected = _selected(session, request.select)
     if request.rehearse:  # a plan shows every change of the model, but a load applies only those that lose nothing
         session.base_report.warnings += filter(None, [emptied_by_migration(session)])
     else:
         session.refuse_pending_changes(additions_too=False)
         upgrade(session)
     session.allow_future = request.allow_future
-    arrivals = _Arrivals(session, request)
-    extractions = _extractions(session, request.tenant)
+    arrivals = _Arrivals(session, request, selected)
+    extractions = _extractions(session, request.tenant, selected)
     with closing(arrivals.contents):
         while True:
             try:
@@ -83,16 +83,28 @@ def load(session: Session, request: Request) -> None:
                 if not _can_retry(refusal, arrivals, extractions, request):
                     raise
     if not request.rehearse:
-        archiving.move_files()
+        archiving.move_files(arrivals.copies, arrivals.archived)
         arrivals.remove_markers()
 
 
-def _attempt(
-    session: Session, arrivals: "_Arrivals", extractions: "Extractions | None", request: Request
-) -> "_Archiving":
+def _selected(session: Session, names: Sequence[str] | None) -> set[str]:
+    """The sources to load. A union stands for its members."""
+    declared = session.model.settings.sources
+    if names is None:
+        return set(declared)
+    if not names:
+        raise ModelError("--select names no source. Name some, or load without it.")
+    for name in names:
+        if name not in declared:
+            raise ModelError(f"--select: there is no source `{name}`. {suggestion(name, declared)}")
+    members = [member for name in names for member in declared[name].union]
+    return {*names, *(_selected(session, members) if members else ())}
+
+
+def _attempt(session: Session, arrivals: "_Arrivals", extractions: "Extractions | None", request: Request) -> Archiving:
     """One transaction: files and extractions into history, history into the vault and the mart, and the checks."""
     classified = arrivals.classify()
-    archiving = _Archiving(session, arrivals.accepted, arrivals.refused)
+    archiving = Archiving(session, arrivals.accepted, arrivals.refused)
     with session.run(rehearse=request.rehearse) as run:
         run.allow_deletes, run.row_limit = request.allow_deletes, request.row_limit
         with keeping_erased(session):
@@ -103,6 +115,10 @@ def _attempt(
             deliveries.record(run.engine, list(classified.landed), changed)
             extracted = extractions and extractions.take(run, session.next_delivery_id + len(classified.landed))
         session.update_tables(run)
+        if request.reports_gaps:
+            declared = session.model.settings.sources
+            loaded = {name: declared[name] for name in declared if name in arrivals.selected}
+            run.report.warnings += expected.in_load(run.engine, loaded, run.id)
         if classified.landed or extracted or run.rebuilding:
             checks.run_declared(run, session.project)
         if extractions and not request.rehearse:
@@ -123,7 +139,7 @@ def _can_retry(
     return request.keep_going and isinstance(refusal, RefusedFile) and arrivals.refuse(refusal)
 
 
-def _extractions(session: Session, tenant: str | None) -> "Extractions | None":
+def _extractions(session: Session, tenant: str | None, selected: Collection[str]) -> "Extractions | None":
     sources = session.model.settings.sources.values()
     if tenant is not None and not any(source.connection and source.tenant for source in sources):
         raise ModelError("--tenant needs a database source with a `tenant`. Name the column there, or load without it.")
@@ -131,11 +147,7 @@ def _extractions(session: Session, tenant: str | None) -> "Extractions | None":
         return None
     from starvault.commands.extraction import Extractions
 
-    return Extractions(session, tenant)
-
-
-class _StillWritten(RefusedFile):
-    """Not the file's fault, so it never goes to rejected/."""
+    return Extractions(session, tenant, selected)
 
 
 class _Batch(NamedTuple):
@@ -157,9 +169,10 @@ class _Classified(NamedTuple):
 class _Arrivals:
     """The landed files of one load: which are loaded, which wait, and which are refused."""
 
-    def __init__(self, session: Session, request: Request) -> None:
+    def __init__(self, session: Session, request: Request, selected: set[str]) -> None:
         self.session, self.folders, self.sources = session, session.folders, session.model.sources
-        landed = landing.scan(self.folders, session.model.settings.sources)
+        self.copies, self.selected = Copies(self.folders, session.model.settings.sources), selected
+        landed = self._scan()
         self.skipped: list[FileOutcome] = []
         for file in (file for file in landed if not file.sources):
             self.skipped.append(FileOutcome(file.name, "unmatched", reason="no source's `files` match it"))
@@ -167,7 +180,10 @@ class _Arrivals:
                 warning = f"{file.name} is a link to something that is not there, so files may go unseen."
                 session.base_report.warnings.append(warning)
         self._landed = [file for file in landed if file.sources]
-        ready = self._ready(self._landed, request.is_ready)
+        self.archived = [file for file in self._landed if self.copies.holds(file, compares_bytes=False)]
+        ready = self._ready(self._of_selected_sources(), request.is_ready)
+        landing.download(ready)
+        ready = self._without_archived(ready)
         self.files = {file.name: file for file in ready}
         self.refused: dict[Landed, str] = {}  # these go to rejected/
         self.incomplete: dict[Landed, str] = {}  # these are refused too, but stay in the landing folder
@@ -179,6 +195,59 @@ class _Arrivals:
         self._is_probed = False
         landing.start_checksums(ready)
         self.contents = FileContents(ready)
+
+    def _scan(self) -> list[Landed]:
+        """The landed files. They are listed again after their markers, lest a job that has just ended lack some."""
+        settings = self.session.model.settings.sources
+        landed = landing.scan(self.folders, settings)
+        self.copies.keep_only({file.name for file in landed} if self.session.next_delivery_id > 1 else ())
+        is_kept = partial(self.copies.holds, compares_bytes=False)
+        wanted = {marker for file in landed if not is_kept(file) for marker in self._markers(file)}
+        self._present_markers = {marker for marker in wanted if marker.exists()}
+        return landing.scan(self.folders, settings) if self._present_markers else landed
+
+    def _of_selected_sources(self) -> list[Landed]:
+        """Their files that are not known to be archived."""
+        archived = set(self.archived)
+        waiting = [file for file in self._landed if file not in archived]
+        chosen = [file for file in waiting if self.selected.intersection(file.sources)]
+        for file in chosen:
+            if others := [name for name in file.sources if name not in self.selected]:
+                raise ModelError(
+                    f"{file.name} is loaded for all the sources that read it, or for none."
+                    f" Add {' and '.join(others)} to --select."
+                )
+        if left := len(waiting) - len(chosen):
+            self.session.base_report.notes.append(f"Files of sources that were not selected are waiting: {left:,}.")
+        return chosen
+
+    def _without_archived(self, files: list[Landed]) -> list[Landed]:
+        """Add to `archived` the files that have a new stamp but the bytes that were loaded, and give the others."""
+        archived = {*self.archived, *(file for file in files if self.copies.holds(file, compares_bytes=True))}
+        for file in archived:
+            self.copies.confirm(file)
+        if self.folders.keep_landed:
+            archived |= self._loaded_but_not_recorded([file for file in files if file not in archived])
+        self.archived = [file for file in self._landed if file in archived]
+        if not self.folders.keep_landed:
+            reason = "archived by an earlier run"
+            self.skipped += [FileOutcome(file.name, "repeat", file.sources[0], reason=reason) for file in self.archived]
+        return [file for file in files if file not in archived]
+
+    def _loaded_but_not_recorded(self, files: Sequence[Landed]) -> set[Landed]:
+        """A crash may come before the record of kept files is written, and the record may be lost."""
+        known = self.session.deliveries(*{name for file in files for name in file.sources})
+        latest = {(old.source, old.file_name): old for old in sorted(known, key=lambda old: old.delivery_id)}
+        found = set()
+        for file in (file for file in files if file.stamp):
+            copy, earlier = self.copies.of(file), [latest.get((name, file.name)) for name in file.sources]
+            newer = [old for old in earlier if old and (not copy or old.run_id > copy.run_id)]
+            if newer == earlier and all(old.checksum == file.checksum() for old in newer):
+                first = newer[0]
+                if first.is_withdrawn or self.folders.in_archive(first.archive_path).is_file():
+                    self.copies.add(file, first.archive_path, first.run_id)
+                    found.add(file)
+        return found
 
     def _is_dump(self, file: Landed, name: str) -> bool:
         return self.sources[name].is_dumped or is_feeds_dump(file.name, self.sources[name].settings)
@@ -195,7 +264,7 @@ class _Arrivals:
             file: f"its folder has no {marker.name} yet"
             for file in files
             for marker in self._markers(file)
-            if not marker.exists()
+            if marker not in self._present_markers
         }
         busy = landing.being_written(files) | {file for file in files if not is_ready(file)}
         held = {name: file for file in busy for name in file.sources if self._is_dump(file, name)}
@@ -211,8 +280,12 @@ class _Arrivals:
 
     def remove_markers(self) -> None:
         """Once a folder's files have left, so that the next ones in it wait for a marker of their own."""
-        left = {marker for file in self._landed if file.location.exists() for marker in self._markers(file)}
-        for marker in {marker for file in self.files.values() for marker in self._markers(file)} - left:
+        if self.folders.keep_landed:
+            return
+        used = {marker for file in (*self.files.values(), *self.archived) for marker in self._markers(file)}
+        landed = landing.scan(self.folders, self.session.model.settings.sources) if used else []
+        known = {file.name for file in self._landed}
+        for marker in used - {marker for file in landed if file.name in known for marker in self._markers(file)}:
             marker.delete()
 
     def classify(self) -> _Classified:
@@ -228,15 +301,17 @@ class _Arrivals:
         classified = _Classified(list(known), session.statuses(known), {})
         self.accepted, refused = [], []
         session.clear_report()
-        if not self.folders.in_landing().exists() and any(source.settings.files for source in self.sources.values()):
-            report.notes.append(f"There is no landing folder at {self.folders.landing}. Make it, and put files there.")
+        top, has_files = self.folders.landing, any(source.settings.files for source in self.sources.values())
+        if has_files and top.has_folders and not self._landed and not top.is_folder():
+            report.notes.append(f"There is no landing folder at {top}. Make it, and put files there.")
         report.files = self.skipped + [
             FileOutcome(file.name, "refused", file.sources[0], reason=why) for file, why in left_out.items()
         ]
         reason = "another source that reads it waits for further parts"
         report.files += [FileOutcome(file.name, "waiting", file.sources[0], reason=reason) for file in self._held]
-        request, taken = self._request, {delivery.archive_path for delivery in known}
-        options = ClassifierOptions(report.started_at, taken, {}, request.as_of, request.replace, request.allow_future)
+        request, paths = self._request, FreePaths(self.folders.archive, (old.archive_path for old in known))
+        options = ClassifierOptions(report.started_at, paths, {}, request.as_of, request.replace, request.allow_future)
+        options = options._replace(kept={file.name for file in self.archived})
         for (name, is_dump), of_source in waiting.items():
             classifier = self._classifier(name, is_dump, known, options)
             classifier.classify(of_source, session.next_delivery_id + len(classified.landed))
@@ -294,7 +369,7 @@ class _Arrivals:
     def refuse(self, error: RefusedFile) -> bool:
         """Leave files out of the next attempt. Tells whether there were any."""
         before = len(self.refused) + len(self.incomplete)
-        if any(isinstance(refusal, _StillWritten) for refusal in each_of(error)):
+        if any(isinstance(refusal, StillWritten) for refusal in each_of(error)):
             return False
         self._leave_out(each_of(error))
         if not self._is_probed and self.accepted:  # find all unreadable files now, to spare an attempt for each
@@ -325,89 +400,3 @@ class _Arrivals:
             for group, cause in (refused_dumps[batch] for batch in batches if batch in refused_dumps):
                 if not self._is_left_out(self.files[name]):
                     group[self.files[name]] = f"it is part of one dump with {cause}, which was refused."
-
-
-class _Archiving:
-    """Moves the files of one load to the archive or to rejected/. `refused` gives each refused file's reason."""
-
-    def __init__(self, session: Session, accepted: Sequence[Arrival], refused: Mapping[Landed, str]) -> None:
-        self.session, self.folders, self.report = session, session.folders, session.report
-        self.accepted, self.reasons = accepted, dict(refused)
-        self._blanked: set[Landed] = set()  # accepted files whose blanked copies are pending in the archive
-        self._copies: dict[Landed, Path] = {}  # of refused files: their blanked copies in the temporary folder
-
-    def prepare(self, *, rehearse: bool) -> list[Delivery]:
-        """Take the read files' checksums, and blank erased keys. Gives earlier deliveries that this changes."""
-        session, changed = self.session, []
-        names = {arrival.source for arrival in self.accepted} | {name for file in self.reasons for name in file.sources}
-        blankers = {name: blanker_of(session, name) for name in session.erased if name in names and not rehearse}
-        for file, source, archive_path, delivery in self.accepted:
-            if delivery and not delivery.checksum:
-                delivery.checksum = delivery.archive_checksum = file.checksum()
-            if file.has_changed:
-                raise _StillWritten(file.name, "it changed while it was read. Load again when it is whole.")
-            if blanker := blankers.get(source):
-                target = self.folders.in_archive(archive_path)
-                path = target.pending.local() if file in self._blanked else file.path  # for another source
-                readable = blanker.file(path, file.name, delivery)
-                places = blanker.remains(readable)
-                if blanker.prepare(readable, target, delivery):
-                    self._blanked.add(file)
-                    changed += [delivery] if delivery and delivery.run_id != self.report.run_id else []
-                self.report.warnings += left_in(target, places)
-        for file, _, archive_path, delivery in self.accepted:
-            if delivery and file in self._blanked and len(file.sources) > 1:
-                describe_copy(delivery, self.folders.in_archive(archive_path))
-        for file in self.reasons:
-            for blanker in [blankers[name] for name in file.sources if name in blankers and file.stamp]:
-                self._blank_refused(file, blanker)
-        reasons = {file.name: reason for file, reason in self.reasons.items()}
-        for outcome in self.report.refused:
-            outcome.reason = reasons.get(outcome.file_name, outcome.reason)
-        return changed
-
-    def _blank_refused(self, file: Landed, blanker: Blanker) -> None:
-        """Blank a copy of the file, and its reason. A file of several sources is blanked once for each."""
-        path = blanker.local.scratch / blanker.local.fresh_name("refused")  # DuckDB needs a name in UTF-8
-        readable = blanker.file(path, file.name)
-        try:
-            shutil.copyfile(self._copies.get(file) or file.path, path)
-            self.reasons[file] = blanker.censored(self.reasons[file], readable)
-            if copy := blanker.blank(readable):
-                self._copies[file] = copy
-            places = blanker.remains(readable)
-        except (RefusedFile, OSError):
-            self.reasons[file], places = WITHHELD, ["it cannot be searched for erased keys"]
-        self.report.warnings += left_in(self._place_in_rejected(file), places)
-        path.unlink(missing_ok=True)
-
-    def _place_in_rejected(self, file: Landed) -> Location:
-        names = chain([file.name], (f"v{number}/{file.name}" for number in count(2)))
-        return next(place for place in map(self.folders.in_rejected, names) if not place.exists())
-
-    def move_files(self) -> None:
-        """After the commit. Whatever a failure leaves in the landing folder, the next load recognises."""
-        places = {arrival.file: self.folders.in_archive(arrival.archive_path) for arrival in self.accepted}
-        try:
-            for file in sorted((*places, *self.reasons), key=lambda file: not file.location.is_link()):  # links first
-                with file.lock:
-                    if not file.has_changed:
-                        self._move(file, places.get(file) or self._place_in_rejected(file))
-                    elif file in places:
-                        self.report.warnings.append(f"{file.name} changed after it was loaded, and was not archived.")
-        except OSError as error:
-            raise StarvaultError(
-                f"The load is published, but a file could not leave the landing folder:"
-                f" {printable(error.filename)}: {error.strerror}. Fix that, and the next load moves it."
-            ) from None
-
-    def _move(self, file: Landed, target: Location) -> None:
-        if file in self._copies:
-            target.prepare(self._copies[file])
-        if file in self._copies or file in self._blanked:
-            target.publish(like=file.location)
-            file.location.delete()
-        else:
-            file.location.move_to(target)
-        if file in self.reasons:
-            target.with_name(target.name + REASON).write(f"{file.name}: {self.reasons[file]}\n".encode())

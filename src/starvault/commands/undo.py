@@ -13,6 +13,7 @@ from starvault.model.sources import as_delivered
 from starvault.sources.classifier import repeat_key, set_statuses
 from starvault.storage import archive
 from starvault.storage.as_of import AsOf
+from starvault.storage.landing import Folders
 
 
 def undo(session: Session, name: str, as_of: AsOf | None) -> None:
@@ -53,15 +54,24 @@ def _withdraw(session: Session, delivery: Delivery, known: list[Delivery]) -> li
     repeats = [other for other in same_time if other.status == "repeat" and repeat_key(other) == repeat_key(delivery)]
     withdrawn = [delivery] if delivery.status == "repeat" else [delivery, *repeats]
     for file in withdrawn:
-        left = session.folders.in_landing(file.file_name)
-        if archive.locate(session.folders, file) == left:  # or the next load would take it again
-            left.move_to(session.folders.in_archive(file.archive_path))
+        _finish_archiving(session.folders, file)
         file.status = "undone"
     successors = [other for file in withdrawn for other in _bring_back(file, files, same_time)]
     for time in {other.written_as_of for other in (delivery, *successors)}:
         if in_force := [other for other in files if other.written_as_of == time and not other.is_withdrawn]:
             set_statuses(as_delivered(source, is_dump=is_dump), in_force)
     return successors
+
+
+def _finish_archiving(folders: Folders, delivery: Delivery) -> None:
+    """A crash may have left the file in the landing folder, where the next load would take it again."""
+    left, target = folders.in_landing(delivery.file_name), folders.in_archive(delivery.archive_path)
+    if target.exists() or archive.locate(folders, delivery) != left:
+        return
+    if not folders.keep_landed:
+        left.move_to(target, left.stamp())
+    elif delivery.checksum == delivery.archive_checksum:  # else it holds erased values
+        target.copy_from(left, left.stamp())
 
 
 def _bring_back(correction: Delivery, files: list[Delivery], same_time: list[Delivery]) -> list[Delivery]:

@@ -10,12 +10,13 @@ from starvault.commands.load import Request, load
 from starvault.commands.project import Project
 from starvault.commands.session import session
 from starvault.errors import Busy, StarvaultError
+from starvault.model.document import stamp_of
 from starvault.runner.run import Progress
-from starvault.storage import landing
-from starvault.storage.filesystem import Location
+from starvault.storage import copies, landing
 from starvault.storage.landing import Landed
 
 POLL = 0.25
+SLOW_POLL = 5  # at most, where a look costs requests or covers all the files that were kept
 LOCK_TIMEOUT = 2  # short, so that a stop is prompt; it simply tries again
 LONGEST_PAUSE = 300
 
@@ -29,7 +30,8 @@ class _Settling:
         self.is_calm = True  # at the last look, no file was still arriving
 
     def look(self, project: Project) -> frozenset[tuple[str, str]]:
-        files = [file for file in landing.scan(project.folders, project.settings.sources) if file.sources]
+        landed = copies.waiting(project.folders, project.settings.sources, compares_bytes=False)
+        files = [file for file in landed if file.sources]
         written = landing.being_written(files)
         seen = [(file.name, file.stamp) for file in files if file not in written]
         self._since = {file: self._since.get(file, time.monotonic()) for file in seen}
@@ -51,17 +53,18 @@ def watch(
     """
     project = read_project()
     project.validate()
-    settling, model_stamp = _Settling(settle), Location(project.place.file).stamp()
+    settling, model_stamp = _Settling(settle), stamp_of(project.settings, project.place)
     tried: tuple[frozenset[tuple[str, str]], str] | None = None  # the ready files, and the model's stamp
     pause, due, was_calm = 0.0, float("inf"), True
-    while not stop.wait(POLL):
-        stamp, ready, failure = Location(project.place.file).stamp(), frozenset[tuple[str, str]](), None
+    while not stop.wait(_poll(project, settle)):
+        stamp, ready, failure = stamp_of(project.settings, project.place), frozenset[tuple[str, str]](), None
         try:
             if stamp != model_stamp:
                 project, model_stamp = read_project(), stamp
             ready = settling.look(project)
         except StarvaultError as error:
             failure = error
+            project.stores.close()  # the next look connects again
         if not (ready or project.has_databases or failure):
             tried = None
             continue
@@ -73,7 +76,10 @@ def watch(
             if failure:
                 raise failure
             takes_files = is_news or pause > 0
-            report = _load(read_project(), progress, settling.is_ready if takes_files else lambda file: False)
+            is_ready = settling.is_ready if takes_files else lambda file: False
+            report = _load(
+                read_project(), progress, Request(keep_going=True, is_ready=is_ready, reports_gaps=takes_files)
+            )
             with suppress(StarvaultError):  # the next look reports it
                 tried = (ready & settling.look(project), stamp)
             pause, due = 0, time.monotonic() + (every if project.has_databases else float("inf"))
@@ -85,10 +91,17 @@ def watch(
             yield error
 
 
-def _load(project: Project, progress: Progress, is_ready: Callable[[Landed], bool]) -> Report:
+def _poll(project: Project, settle: float) -> float:
+    with suppress(StarvaultError):  # the look reports it
+        if project.folders.landing.is_remote or project.folders.keep_landed:
+            return min(max(settle, POLL), SLOW_POLL)
+    return POLL
+
+
+def _load(project: Project, progress: Progress, request: Request) -> Report:
     project.lock_timeout = min(project.lock_timeout, LOCK_TIMEOUT)
     with session(project, "load", progress) as opened:
-        opened.perform(lambda session: load(session, Request(keep_going=True, is_ready=is_ready)))
+        opened.perform(lambda session: load(session, request))
     return opened.report
 
 

@@ -15,16 +15,17 @@ from starvault.docs.page import Figures, Member, Record, read_figures, sample_me
 from starvault.docs.table_sql import every_table_sql
 from starvault.docs.workbook import write_workbook
 from starvault.errors import NoWarehouse
+from starvault.storage.filesystem import Location
 
 PAGE, WORKBOOK = "warehouse.html", "mapping.xlsx"
 
 
 class Docs(msgspec.Struct):
-    page: Path
-    workbook: Path
+    page: Path | Location  # the latter for a URL
+    workbook: Path | Location
 
 
-def docs(project: Project, folder: Path, *, values: bool) -> Docs:
+def docs(project: Project, folder: Path | Location, *, values: bool) -> Docs:
     mapping, figures, members, pending = None, Figures(), list[Member](), list[str]()
     with suppress(NoWarehouse), project.open(write=False) as engine, engine.transaction():
         state = State(engine)

@@ -20,15 +20,18 @@ from starvault.engines import Engine
 from starvault.errors import EngineError, ModelError, StarvaultError
 from starvault.model import Table, Types
 from starvault.model.types import in_duckdb
+from starvault.storage.filesystem import Location
 
 
 class Exported(msgspec.Struct):
-    file: Path
+    file: Path | Location  # the latter for a URL
     table: str | None = None
     rows: int | None = None
 
 
-def export(project: Project, folder: Path, form: str, names: Sequence[str], *, verbatim: bool) -> list[Exported]:
+def export(
+    project: Project, folder: Path | Location, form: str, names: Sequence[str], *, verbatim: bool
+) -> list[Exported]:
     if form == "dbt":
         _write_sources(project, folder, names)
         return [Exported(folder / FILE)]
@@ -82,7 +85,7 @@ MARK = "# Written by `starvault export --format dbt`, which replaces this file.\
 SQL_TYPES = {"text": "text", "float": "double precision"}
 
 
-def _write_sources(project: Project, folder: Path, names: Sequence[str]) -> None:
+def _write_sources(project: Project, folder: Path | Location, names: Sequence[str]) -> None:
     file, mapping = folder / FILE, Mapping(project.model({}))
     if file.is_file() and not file.read_bytes().startswith(MARK.strip().encode()):
         raise StarvaultError(f"{file} exists, and starvault did not write it. Name another folder with --out.")

@@ -70,7 +70,7 @@ class FileContents:
     def __init__(self, landed: Sequence[Landed]) -> None:
         self._unpacked: dict[Landed, Callable[[], tuple[str, bytes]]] = {}
         self.close: Callable[[], None] = lambda: None
-        if packed := [file for file in landed if is_packed(file.name)]:
+        if packed := [file for file in landed if is_packed(file.name) and file.stamp]:
             from concurrent.futures import ThreadPoolExecutor
 
             thread = ThreadPoolExecutor(1)
@@ -120,12 +120,13 @@ class ClassifierOptions(NamedTuple):
     """The options of `load` that bear on the waiting files."""
 
     now: dt.datetime
-    taken: set[str]  # paths in the archive
+    free_paths: archive.FreePaths
     paths: dict[Landed, str]  # those given to landed files. A file of several sources is archived once
     as_of: AsOf | None = None
     replace: bool = False
     allow_future: bool = False
     second_versions: Collection[tuple[str, dt.datetime]] = ()  # dumps whose loaded files are all replaced
+    kept: Collection[str] = ()  # the names of the loaded files that `keep_landed` has left in the landing folder
 
 
 def repeat_key(delivery: Delivery) -> object:
@@ -271,7 +272,8 @@ class DeliveryClassifier:
         if not delivery or self.folders.in_archive(delivery.archive_path).stamp():
             return False
         blanked = delivery.archive_checksum != delivery.checksum  # then the stamp is that of the blanked copy
-        if not (blanked or file.stamp == delivery.archive_stamp) or file.checksum() != delivery.checksum:
+        is_same_file = blanked or self.folders.keep_landed or file.stamp == delivery.archive_stamp
+        if not is_same_file or file.checksum() != delivery.checksum:
             return False
         self.arrivals.append(Arrival(file, self.source.name, delivery.archive_path, delivery))
         reason = "loaded by an earlier run"
@@ -280,7 +282,11 @@ class DeliveryClassifier:
 
     def _classify_as_of(self, time: dt.datetime, group: Sequence[tuple[Landed, AsOf]], first_id: int) -> None:
         before, name = dict(self._by_as_of[time]), self.source.name
-        active = {} if (name, time) in self.options.second_versions else dict(before)
+        # A marker says that the landed files are the whole folder, so those that were kept there belong to it.
+        staying = {
+            own: old for own, old in before.items() if self.source.settings.ready_when and own in self.options.kept
+        }
+        active = dict(staying if (name, time) in self.options.second_versions else before)
         new: dict[Delivery, Landed] = {}
         again: dict[Landed, Delivery] = {}
         corrections: dict[Delivery, Delivery] = {}  # by the file that each corrects
@@ -299,8 +305,9 @@ class DeliveryClassifier:
         if len(active) > 1:
             self._mark_distinct(active.values(), new)
             others = [old for old in active.values() if old not in new]
-            if self.source.settings.ready_when:  # the marker says that the landed files are the whole folder
-                self._refuse_rewritten_folder([old for old in others if old not in again.values()], list(new))
+            if self.source.settings.ready_when:
+                present = {*again.values(), *staying.values()}
+                self._refuse_rewritten_folder([old for old in others if old not in present], list(new))
             else:
                 self._refuse_rewritten_folder(others, [file for file in new if file not in corrections.values()])
         count, needed = len(set(map(repeat_key, active.values()))), _parts_needed(self.source, active.values())
@@ -452,10 +459,9 @@ class DeliveryClassifier:
             self.warnings.append(f"{repeat.file_name} has the bytes of {original}, and does not count. {remedy}")
 
     def _free_path(self, file: Landed) -> str:
-        time, taken, paths = self.written_as_of[file.name], self.options.taken, self.options.paths
+        paths = self.options.paths
         if file not in paths:
-            paths[file] = archive.free_path(self.folders.archive, self.source.name, time, file.name, taken)
-            taken.add(paths[file])
+            paths[file] = self.options.free_paths.take(self.source.name, self.written_as_of[file.name], file.name)
         return paths[file]
 
 

@@ -28,7 +28,7 @@ from starvault.model.settings import as_tuple
 from starvault.model.sources import LINEAGE, side_tables
 from starvault.model.types import coerce, in_duckdb
 from starvault.sources import files
-from starvault.storage.filesystem import Location
+from starvault.storage.filesystem import LocalLocation, Location
 
 KEPT_COLUMNS = "kept_by_erasure"
 _WORD = r"'(?:[^']|'')+'"
@@ -425,7 +425,7 @@ class Blanker:
         stamp = target.prepare(copy)
         if delivery:
             delivery.reading, delivery.archive_stamp = reading, stamp
-            delivery.archive_checksum = Location(copy).checksum()
+            delivery.archive_checksum = LocalLocation(copy).checksum()
         copy.unlink()
         return True
 
@@ -520,6 +520,6 @@ class Blanker:
 def blank_extraction(engine: Engine, source: Source, path: Path, delivery: Delivery) -> None:
     """Blank an extraction's file where it lies, and make its delivery describe the result."""
     blanker = Blanker(engine, source, delivery.settings())
-    if blanker.prepare(blanker.file(path, path.name, delivery), Location(path), delivery):
-        Location(path).publish(like=Location(path))
+    if blanker.prepare(blanker.file(path, path.name, delivery), LocalLocation(path), delivery):
+        LocalLocation(path).publish(like=LocalLocation(path))
         delivery.checksum, delivery.archive_stamp = delivery.archive_checksum, ""

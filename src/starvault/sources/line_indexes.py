@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from starvault.audit.deliveries import Delivery
 from starvault.errors import RefusedFile
 from starvault.model import Source
+from starvault.model.file_names import is_packed
 from starvault.sources.files.file import File, is_cut_at_line_feeds
 from starvault.sources.files.staging import format_of
 from starvault.storage.filesystem import Location
@@ -64,16 +65,18 @@ class LineIndexes:
         return self._built[delivery]
 
     def of_base(self, source: Source, delivery: Delivery, file: File) -> "LineIndex | None":
+        """A remote dump is not downloaded for the sake of its index."""
         from starvault.sources.files.line_index import LineIndex
 
         with suppress(OSError):
             if stored := LineIndex.decoded((self._folder / source.name).local(), delivery.archive_checksum):
                 return stored
-        return _Building(file).result()
+        return None if self._folder.is_remote else _Building(file).result()
 
     def keep(self, source: Source, delivery: Delivery, file: File) -> None:
-        self.build(delivery, file)
-        self._to_save[source.name] = delivery
+        if not (self._folder.is_remote and is_packed(file.name)):  # there its lines could not be fetched
+            self.build(delivery, file)
+            self._to_save[source.name] = delivery
 
     def save(self) -> None:
         """After the commit, and before the files move."""

@@ -19,6 +19,7 @@ from starvault.engines.local import LocalDuckDB
 from starvault.errors import RefusedFile, StarvaultError
 from starvault.model import Columns, Source, Types
 from starvault.model.derivation import UNCHANGED, Expression
+from starvault.model.file_names import is_packed
 from starvault.model.sources import LINEAGE
 from starvault.runner import values
 from starvault.sources import erasures, files
@@ -27,6 +28,7 @@ from starvault.sources.files.parquet import ParquetTable
 from starvault.sources.files.staging import format_of
 from starvault.sources.line_indexes import LineIndexes, is_worth_indexing
 from starvault.storage import archive
+from starvault.storage.filesystem import for_each
 from starvault.storage.landing import Folders
 
 ERASED = "erased"
@@ -91,8 +93,9 @@ class Reader:
 
     def find(self, delivery: Delivery) -> File | None:
         path = self.landed.get(delivery) or archive.find(self.folders, delivery)
-        if not path:
-            return None
+        return self._file_at(path, delivery) if path else None
+
+    def _file_at(self, path: Path, delivery: Delivery) -> File:
         outline = msgspec.json.decode(delivery.outline, type=files.Outline | None)
         known = delivery.plain_rows, msgspec.json.decode(delivery.spellings), outline
         return File(delivery.delivery_id, path, delivery.file_name, delivery.settings(), *known, self.folders.project)
@@ -110,22 +113,32 @@ class Reader:
         if len(deliveries) == 1 and deliveries[0] in self._prefetched:
             staged = self._prefetched[deliveries[0]]()
             return self._accept(source, deliveries, self.engine.take(staged.rows, types | LINEAGE), [staged])
-        batch = [self.file(delivery) for delivery in deliveries]
+        is_remote = self.folders.archive.is_remote and not self.landed.keys() >= {*deliveries}
+        batch = for_each(self.file, deliveries, is_remote=is_remote)
         is_one_table = source.mode != "snapshot" or len({delivery.as_of for delivery in deliveries}) == 1
         key = source.key if is_one_table else ()
         rows, outcomes = self.engine.spread(partial(_stage, types, key), batch, types | LINEAGE)
         return self._accept(source, deliveries, rows, outcomes)
 
     def difference(self, source: Source, delivery: Delivery, base: Delivery) -> StagedRows | None:
-        """Only the rows in which a dump differs from the one before, if that provably gives the same result."""
-        if base.rows_repeated or not (earlier := self.find(base)):
+        """Only the rows in which a dump differs from the one before, if that provably gives the same result.
+
+        A remote base is never downloaded. Some of its lines are fetched, and their hashes show that they are its own.
+        """
+        archived = self.folders.in_archive(base.archive_path)
+        if base.rows_repeated or (archived.is_remote and is_packed(base.file_name)):
+            return None
+        if not (earlier := self._file_at(Path(), base) if archived.is_remote else self.find(base)):
             return None
         types, file, staged = _staged_types(source, [delivery]), self.file(delivery), None
         if earlier.outline and is_worth_indexing(file) and (old := self.indexes.of_base(source, base, earlier)):
             from starvault.sources.files.changed_lines import IndexedFile, stage_difference
 
             if new := self.indexes.build(delivery, file).result():
-                staged = stage_difference(self.engine.local, types, IndexedFile(file, new), IndexedFile(earlier, old))
+                indexed = IndexedFile(earlier, old, archived.read_ranges if archived.is_remote else None)
+                staged = stage_difference(self.engine.local, types, IndexedFile(file, new), indexed)
+        elif archived.is_remote:
+            return None
         elif format_of(earlier) is ParquetTable and file.path.stat().st_size >= PARQUET_FROM_BYTES:
             staged = changed_rows.stage_difference(self.engine.local, types, file, earlier)
         if not staged or not staged.gone:

@@ -1,6 +1,7 @@
 """The folders that a model names, and the files that wait in the landing folder, each with the sources it matches."""
 
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,26 +10,32 @@ from typing import NamedTuple
 from starvault.errors import RefusedFile, StarvaultError
 from starvault.model import settings
 from starvault.model.file_names import FRAMES, globs_of, owners
-from starvault.storage.filesystem import Location, is_utf8, open_for_writing, printable
+from starvault.storage.filesystem import LocalLocation, Location, for_each, is_utf8, open_for_writing, printable
 
 REASON = ".reason.txt"  # beside each file in rejected/
+CLOCK_SKEW = 60  # seconds by which a server's clock may be behind ours
 
 
 class Folders(NamedTuple):
-    """The addresses of the model's folders. Their files are reached only through the locations that it gives."""
+    """The model's folders."""
 
-    landing: Path
-    archive: Path
+    landing: Location
+    archive: Location
     project: Path = Path()  # the model's own, where its Python modules lie
+    keep_landed: bool = False
 
     def in_landing(self, name: str = "") -> Location:
-        return Location(self.landing) / name
+        return self.landing / name
 
     def in_archive(self, name: str = "") -> Location:
-        return Location(self.archive) / name
+        return self.archive / name
 
     def in_rejected(self, name: str = "") -> Location:
-        return self.in_landing().with_name("rejected") / name
+        return self.landing.with_name("rejected") / name
+
+    @property
+    def is_remote(self) -> bool:
+        return self.landing.is_remote or self.archive.is_remote
 
 
 class Landed:
@@ -36,14 +43,16 @@ class Landed:
 
     def __init__(self, location: Location, name: str, sources: Sequence[str]) -> None:
         self.location, self.name, self.sources = location, printable(name), sources
-        self.stamp = location.stamp()
+        self.stamp = location.listed_stamp()
         self.is_broken_link = not self.stamp and location.is_link()
         self.lock = threading.Lock()  # held while the file is open: Windows cannot move it then
-        self._checksum = ""
+        self._checksum, self._has_utf8_name = "", is_utf8(location.address)
+        self._path: Path | None = None
 
     @property
     def path(self) -> Path:
-        return self.location.local()
+        self._path = self._path or self.location.local()
+        return self._path
 
     @property
     def has_changed(self) -> bool:
@@ -51,19 +60,21 @@ class Landed:
 
     @property
     def modified_ns(self) -> int:
-        return int(self.stamp.partition(":")[2] or 0)
+        return int(self.stamp.split(":")[1]) if self.stamp else 0
 
     def refuse_if_unusable(self) -> None:
         if self.is_broken_link:
             raise RefusedFile(self.name, "it is a link to something that is not there. Mend the link, or remove it.")
-        if not is_utf8(self.path):
+        if not self._has_utf8_name:
             raise RefusedFile(self.name, "its name, or its folder's, is not UTF-8. Rename it.")
 
     def checksum(self) -> str:
         self.refuse_if_unusable()
         with self.lock:
             try:
-                self._checksum = self._checksum or self.location.checksum()
+                self._checksum = self._checksum or LocalLocation(self.path).checksum()
+            except StarvaultError:  # the store is at fault, not the file
+                raise
             except OSError as error:
                 problem = f"it cannot be read: {error.strerror}."
                 raise RefusedFile(self.name, f"{problem} Fix that, and load again.") from None
@@ -73,6 +84,14 @@ class Landed:
 def being_written(files: Sequence[Landed]) -> set[Landed]:
     locations = open_for_writing([file.location for file in files])
     return {file for file in files if file.location in locations}
+
+
+def download(files: Sequence[Landed]) -> None:
+    """Fetch the remote files. Times on SFTP are whole seconds, so a new file is read only once its second is over."""
+    if remote := [file for file in files if file.location.is_remote and file.stamp]:
+        if max(file.modified_ns for file in remote) > (time.time() - CLOCK_SKEW) * 10**9:
+            time.sleep(remote[0].location.stamp_seconds)
+        for_each(lambda file: file.path, remote, is_remote=True)
 
 
 def start_checksums(files: Sequence[Landed]) -> None:
@@ -99,16 +118,18 @@ def scan(folders: Folders, sources: Mapping[str, settings.Source]) -> list[Lande
 
     def is_entered(folder: Location) -> bool:
         real = folder.resolved()
-        if real.is_within(folders.in_archive().resolved()) or real == folders.in_rejected().resolved():
+        if real.is_within(folders.archive.resolved()) or real == folders.in_rejected().resolved():
             return False
         is_private = folder.name.startswith("_") and folder.name.casefold() not in named
         return not (is_private or is_passed_over(folder.name) or folder.name == "lost+found")
 
     def fail(error: OSError) -> None:
+        if isinstance(error, StarvaultError):
+            raise error
         problem = f"{printable(error.filename)} cannot be read: {error.strerror}. Files may be waiting there."
         raise StarvaultError(f"{problem} Make it readable, and run again.") from None
 
-    top, files = folders.in_landing(), []
+    top, files = folders.landing, []
     for location in top.files(fail, is_entered):
         if not is_passed_over(location.name) and location.name not in markers:
             name = location.name_within(top)

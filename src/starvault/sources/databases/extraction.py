@@ -37,7 +37,7 @@ from starvault.sources.databases.watermarks import Watermark, Watermarks, of_ten
 from starvault.sources.erasures import blank_extraction
 from starvault.sources.files import exact_paths
 from starvault.storage import archive
-from starvault.storage.filesystem import Location
+from starvault.storage.filesystem import LocalLocation
 from starvault.storage.landing import Folders
 
 
@@ -401,7 +401,8 @@ class Extraction:
 
     def _deliver(self, select: str, name: str, as_of: dt.datetime, options: ReadOptions) -> Delivery:
         path = write_parquet(self.local, select)
-        taken, checksum = {old.archive_path for old in self._recorded}, Location(path).checksum()
+        paths = archive.FreePaths(self.context.folders.archive, (old.archive_path for old in self._recorded))
+        checksum = LocalLocation(path).checksum()
         delivery = Delivery(
             delivery_id=next(self.context.delivery_ids),
             source=self.source.name,
@@ -413,7 +414,7 @@ class Extraction:
             is_extraction=True,
             checksum=checksum,
             run_id=self.context.report.run_id,
-            archive_path=archive.free_path(self.context.folders.archive, self.source.name, as_of, name, taken),
+            archive_path=paths.take(self.source.name, as_of, name),
             archive_checksum=checksum,
             reading=encoded(options),
         )

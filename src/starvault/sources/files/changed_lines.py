@@ -8,6 +8,7 @@ refuses an excerpt, nothing is staged, and the caller reads the whole file.
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from starvault.model import Types
 from starvault.sources.files import totals
 from starvault.sources.files.connection import ReadError, StagingConnection
 from starvault.sources.files.file import MAX_CHANGED, File, Outline, Staged, refuse_mislabelled_utf8, with_name
-from starvault.sources.files.line_index import BLANK, Hashes, LineIndex, Lines, is_among, unpaired
+from starvault.sources.files.line_index import BLANK, Hashes, LineIndex, Lines, ReadRanges, is_among, unpaired
 from starvault.sources.files.staging import format_of, open_table, stage_batch, unfilled_columns
 from starvault.sources.files.table import FileTable
 
@@ -30,6 +31,12 @@ HEAD_LINES = 1000  # an excerpt starts as its file does. That gives it the heade
 class IndexedFile(NamedTuple):
     file: File
     lines: LineIndex
+    read_ranges: ReadRanges | None = None  # of a remote file, which has no path
+
+    def copy_lines(self, lines: Lines, target: Path) -> bool:
+        if self.read_ranges:
+            return self.lines.fetch_lines(self.read_ranges, lines, target)
+        return self.lines.copy_lines(self.file, lines, target)
 
 
 class _Excerpt(NamedTuple):
@@ -76,7 +83,7 @@ def stage_difference(local: LocalDuckDB, types: Types, new: IndexedFile, base: I
 def _excerpt(db: StagingConnection, types: Types, of: IndexedFile, wanted: Hashes, changed: Hashes) -> _Excerpt | None:
     """The `wanted` lines, staged. None unless each record is one of them."""
     lines, path = of.lines.lines_with(wanted), db.fresh_path()
-    if not len(lines) or not of.lines.copy_lines(of.file, lines, path):
+    if not len(lines) or not of.copy_lines(lines, path):
         return None
     table = open_table(
         db, replace(of.file, path=path, name=with_name(of.file.name, f"excerpt{format_of(of.file).suffix}"))

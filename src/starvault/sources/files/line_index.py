@@ -4,7 +4,7 @@ NumPy takes as long to import as a small dump takes to read, so only large ones 
 """
 
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -24,6 +24,10 @@ LINE_FEED, CARRIAGE_RETURN = 10, 13
 BLOCK_BYTES = 2**18  # hashed at a time, while they are in the processor's cache
 SEAL_BYTES = 16
 RANGE_BYTES = 2**20  # lines that start within one such range are fetched by one read
+REQUEST_BYTES = 2**15  # one more request to a server costs about as much as downloading these
+MOST_FETCHED = 0.25  # of a remote file. Beyond that, reading the new dump whole is cheaper
+
+ReadRanges = Callable[[Sequence[tuple[int, int]]], list[bytes]]
 
 
 class LineIndex:
@@ -106,10 +110,35 @@ class LineIndex:
                 for skipped in range(done, offset, RANGE_BYTES):
                     stream.read(min(RANGE_BYTES, offset - skipped))
                 data, done = stream.read(int(own_ends[-1]) - offset), int(own_ends[-1])
-                texts += map(data.__getitem__, map(slice, (own_starts - offset).tolist(), (own_ends - offset).tolist()))
+                texts += _cut(data, own_starts, own_ends)
+        return self._write(texts, lines, target)
+
+    def fetch_lines(self, read: ReadRanges, lines: Lines, target: Path) -> bool:
+        """As `copy_lines`, from a remote file. False, without a request, if that would cost too much."""
+        all_ends = np.cumsum(self.lengths, dtype=np.int64)
+        ends = all_ends[lines]
+        starts, texts = ends - self.lengths[lines], list[bytes]()
+        gaps = np.flatnonzero(starts[1:] - ends[:-1] > REQUEST_BYTES) + 1
+        firsts, lasts = starts[np.r_[0, gaps]], ends[np.r_[gaps - 1, -1]]
+        if (lasts - firsts + REQUEST_BYTES).sum() > MOST_FETCHED * all_ends[-1]:
+            return False
+        try:
+            parts = read(list(zip(firsts.tolist(), lasts.tolist(), strict=True)))
+        except OSError:  # the caller can do without the file
+            return False
+        for data, own_starts, own_ends in zip(parts, np.split(starts, gaps), np.split(ends, gaps), strict=True):
+            texts += _cut(data, own_starts, own_ends)
+        return self._write(texts, lines, target)
+
+    def _write(self, texts: list[bytes], lines: Lines, target: Path) -> bool:
         texts[-1] += b"" if texts[-1].endswith(b"\n") else b"\n"
         target.write_bytes(b"".join(texts))
         return np.array_equal(np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(texts)), self.hashes[lines])
+
+
+def _cut(data: bytes, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> Iterable[bytes]:
+    """The lines in a range of a file that begins with the first of them."""
+    return map(data.__getitem__, map(slice, (starts - starts[0]).tolist(), (ends - starts[0]).tolist()))
 
 
 def _has_lone_return(data: NDArray[np.uint8], line_feeds: Lines) -> bool:
