@@ -3,15 +3,23 @@
 import pytest
 
 ENGINES = ("duckdb", "postgres", "spark")
+STORES = ("local", "s3", "sftp")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--stores", default="local", help="comma-separated: " + ", ".join(STORES))
     parser.addoption("--engines", default="duckdb", help="comma-separated: " + ", ".join(ENGINES))
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "only(*engines): run on these engines alone")
+    config.addinivalue_line("markers", "stores(*stores): run with the landing folder in each of these stores")
     config.addinivalue_line("markers", "smoke: part of the subset that CI runs on Spark")
+
+
+def pytest_generate_tests(metafunc):
+    if (stores := metafunc.definition.get_closest_marker("stores")) and "store" in metafunc.fixturenames:
+        metafunc.parametrize("store", stores.args)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -19,6 +27,9 @@ def pytest_collection_modifyitems(config, items):
     chosen = config.getoption("engines").split(",")
 
     def wanted(item):
+        store = getattr(item, "callspec", None) and item.callspec.params.get("store")
+        if (store or "local") not in config.getoption("stores").split(","):
+            return False
         only = item.get_closest_marker("only")
         name = getattr(item, "callspec", None) and item.callspec.params.get("engine_name")
         if name:
@@ -49,6 +60,32 @@ def spark():
         yield server
 
 
+@pytest.fixture(scope="session")
+def s3():
+    from support.s3 import Server
+
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def sftp():
+    from support.sftp import Server
+
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def store():
+    return "local"
+
+
+@pytest.fixture
+def servers(store, request):
+    return {} if store == "local" else {store: request.getfixturevalue(store)}
+
+
 @pytest.fixture
 def fresh(engine_name, request):
     """A function that gives the address of a new, empty warehouse."""
@@ -59,16 +96,16 @@ def fresh(engine_name, request):
 
 
 @pytest.fixture
-def folder(tmp_path, fresh):
+def folder(tmp_path, fresh, servers):
     """A project with a small star, on each engine."""
     from support.folder import Folder
 
-    return Folder(tmp_path, fresh())
+    return Folder(tmp_path, fresh(), **servers)
 
 
 @pytest.fixture
-def local(tmp_path):
+def local(tmp_path, servers):
     """The same on DuckDB alone, for what no engine has a part in."""
     from support.folder import Folder
 
-    return Folder(tmp_path, str(tmp_path / "warehouse.duckdb"))
+    return Folder(tmp_path, str(tmp_path / "warehouse.duckdb"), **servers)

@@ -38,6 +38,7 @@ Time = str | dt.date | None
 Number = str | int | float | Decimal | None
 Tenant = str | int | None
 When = int | str | dt.date  # a run's number, a tag or a time
+Sources = str | Sequence[str] | None
 
 
 class Warehouse:
@@ -75,9 +76,6 @@ class Warehouse:
     def _project(self) -> Project:
         return Project(self.model_file, self.target, self._address, self._log_sql)
 
-    def _folder(self, folder: Location | None, default: str) -> Path:
-        return self.model_file.parent / default if folder is None else local_path(folder, "The folder").absolute()
-
     def _run(self, command: str, *actions: Callable[[Session], object], **options: Any) -> Report:
         """Do a command's actions in turn, with the warehouse open for writing. The options are those of `session`."""
         with session(self._project(), command, self._progress, **options) as opened:
@@ -85,8 +83,8 @@ class Warehouse:
                 action(opened)
         return opened.report
 
-    def deliver(self, source: str, frame: Any, as_of: str | dt.date) -> Path:
-        """Land an Arrow, pandas or Polars frame for the next `load`. Gives the path of its file."""
+    def deliver(self, source: str, frame: Any, as_of: str | dt.date) -> Path | str:
+        """Land an Arrow, pandas or Polars frame for the next `load`. Gives the path or URL of its file."""
         from starvault.commands.frames import deliver
 
         return deliver(self._project(), source, frame, given(as_of))
@@ -100,11 +98,12 @@ class Warehouse:
         allow_future: bool = False,
         keep_going: bool = False,
         tenant: Tenant = None,
+        select: Sources = None,
         reopen: bool = False,
     ) -> Report:
         """Load all that is waiting, as one transaction. With `keep_going`, see the report's `refused`."""
         request = Request(replace=replace, allow_deletes=allow_deletes, allow_future=allow_future)
-        return self._load("load", request._replace(keep_going=keep_going), as_of, tenant, reopen)
+        return self._load("load", request._replace(keep_going=keep_going), as_of, tenant, select, reopen)
 
     def plan(
         self,
@@ -115,15 +114,19 @@ class Warehouse:
         allow_future: bool = False,
         rows: int = 0,
         tenant: Tenant = None,
+        select: Sources = None,
         reopen: bool = False,
     ) -> Report:
         """What `migrate` and `load` would change, with up to `rows` changed rows of each table. Changes nothing."""
         request = Request(replace=replace, allow_deletes=allow_deletes, allow_future=allow_future)
-        return self._load("plan", request._replace(rehearse=True, row_limit=rows), as_of, tenant, reopen)
+        return self._load("plan", request._replace(rehearse=True, row_limit=rows), as_of, tenant, select, reopen)
 
-    def _load(self, command: str, request: Request, as_of: Time, tenant: Tenant, reopen: bool) -> Report:
+    def _load(
+        self, command: str, request: Request, as_of: Time, tenant: Tenant, select: Sources, reopen: bool
+    ) -> Report:
+        names = [select] if isinstance(select, str) else select
         tenant = None if tenant is None else str(tenant)
-        request = request._replace(as_of=given(as_of) if as_of else None, tenant=tenant)
+        request = request._replace(as_of=given(as_of) if as_of else None, tenant=tenant, select=names)
         action = partial(load, request=request)
         return self._run(command, lambda opened: opened.perform(action), recorded=not request.rehearse, reopen=reopen)
 
@@ -237,7 +240,8 @@ class Warehouse:
         """Write the mapping workbook and the HTML page. Without `values`, the page quotes no delivered value."""
         from starvault.docs.docs import docs
 
-        return docs(self._project(), self._folder(folder, "docs"), values=values)
+        project = self._project()
+        return docs(project, project.output(folder, "docs"), values=values)
 
     def export(
         self,
@@ -250,7 +254,8 @@ class Warehouse:
         """Write the mart as `parquet` or `csv` files, or as `dbt` sources. `verbatim` CSV has no formula guard."""
         from starvault.docs.export import export
 
-        return export(self._project(), self._folder(folder, "export"), format, tables, verbatim=verbatim)
+        project = self._project()
+        return export(project, project.output(folder, "export"), format, tables, verbatim=verbatim)
 
     def check_begin(self, job: str, label: str, value: Number) -> None:
         """Note the source value of another tool's job."""

@@ -29,8 +29,18 @@ load_options = options(
     click.option("--allow-deletes", is_flag=True, help="Accept a dump that is empty or deletes many keys."),
     click.option("--allow-future", is_flag=True, help="Accept a file or a change that is dated in the future."),
     click.option("--tenant", metavar="VALUE", help="Extract this tenant's rows alone."),
+    click.option("--select", multiple=True, metavar="SOURCE...", help="Load only these sources."),
+    click.argument("further", nargs=-1, metavar=""),
     changing,
 )
+
+
+def _selection(arguments: dict[str, Any]) -> dict[str, Any]:
+    """In `--select a b`, click gives the option only the first name."""
+    further, select = arguments.pop("further"), arguments.pop("select")
+    if further and not select:
+        raise click.UsageError(f"Got an unexpected argument ({further[0]}). To load only some sources, use --select.")
+    return arguments | {"select": (*select, *further) or None}
 
 
 @app.command()
@@ -39,7 +49,7 @@ load_options = options(
 @on_warehouse
 def load(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool, **arguments: Any) -> int:
     """Load all that is waiting, as one transaction."""
-    return output.report(warehouse.load(**arguments), as_json, fail_on_warning=fail_on_warning)
+    return output.report(warehouse.load(**_selection(arguments)), as_json, fail_on_warning=fail_on_warning)
 
 
 @app.command()
@@ -49,7 +59,7 @@ def load(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool, **argumen
 @on_warehouse
 def plan(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool, rows: bool, limit: int, **arguments: Any) -> int:
     """Show what load or migrate would change, and change nothing."""
-    report = warehouse.plan(rows=limit if rows else 0, **arguments)
+    report = warehouse.plan(rows=limit if rows else 0, **_selection(arguments))
     return output.report(report, as_json, fail_on_warning=fail_on_warning)
 
 
@@ -259,8 +269,8 @@ def end(warehouse: "Warehouse", as_json: bool, fail_on_warning: bool, **argument
 # Commands that write a model, documentation or exports
 
 
-def _shown_path(path: Path) -> str:
-    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+def _shown_path(path: object) -> str:
+    return os.path.relpath(path) if isinstance(path, Path) and path.is_relative_to(Path.cwd()) else str(path)
 
 
 def _given_path(address: str | None, option: str) -> Path | None:
@@ -303,13 +313,15 @@ def init(files: tuple[str, ...], database: str | None, schema: str | None, model
 
 
 @app.command()
-@click.option("--out", "folder", type=click.Path(), help="The folder to write to.  [default: docs, beside the model]")
+@click.option(
+    "--out", "folder", metavar="PATH", help="The folder or URL to write to.  [default: docs, beside the model]"
+)
 @click.option("--no-values", is_flag=True, help="Leave delivered values out: sample members, rejects and messages.")
 @json_option
 @on_warehouse
 def docs(warehouse: "Warehouse", folder: str | None, no_values: bool, as_json: bool) -> None:
     """Write the mapping workbook and the HTML page."""
-    written = warehouse.docs(_given_path(folder, "--out"), values=not no_values)
+    written = warehouse.docs(folder, values=not no_values)
     page, workbook = _shown_path(written.page), _shown_path(written.workbook)
     output.say(output.as_json(written) if as_json else f"Wrote {page} and {workbook}.")
 
@@ -317,13 +329,15 @@ def docs(warehouse: "Warehouse", folder: str | None, no_values: bool, as_json: b
 @app.command()
 @click.argument("tables", nargs=-1)
 @click.option("--format", type=click.Choice(["parquet", "csv", "dbt"]), default="parquet", show_default=True)
-@click.option("--out", "folder", type=click.Path(), help="The folder to write to.  [default: export, beside the model]")
+@click.option(
+    "--out", "folder", metavar="PATH", help="The folder or URL to write to.  [default: export, beside the model]"
+)
 @click.option("--verbatim", is_flag=True, help="In CSV, put no apostrophe before text that looks like a formula.")
 @json_option
 @on_warehouse
 def export(warehouse: "Warehouse", folder: str | None, as_json: bool, **arguments: Any) -> None:
     """Write the mart, or some TABLES of it, as Parquet or CSV files or as dbt sources."""
-    written = warehouse.export(_given_path(folder, "--out"), **arguments)
+    written = warehouse.export(folder, **arguments)
     if as_json:
         click.echo(output.as_json(written))
     else:

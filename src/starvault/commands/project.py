@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from starvault.audit.schemas import refuse_other_archive
 from starvault.audit.state import State
 from starvault.engines import Dialect, Engine, Options, connect, dialect_for
-from starvault.engines.addresses import engine_of, local_path
+from starvault.engines.addresses import engine_of
 from starvault.engines.schemas import SchemaNames, checked_names
 from starvault.engines.sql_log import logging_to
 from starvault.errors import NoWarehouse, StarvaultError
@@ -19,6 +19,8 @@ from starvault.model.document import read_settings
 from starvault.model.functions import Modules
 from starvault.model.targets import with_target
 from starvault.runner import Model
+from starvault.storage.addresses import Stores
+from starvault.storage.filesystem import Location
 from starvault.storage.landing import Folders
 from starvault.tables import build_model
 
@@ -49,10 +51,19 @@ class Project:
             text = f"{self._target}/{getattr(settings.Settings(), setting)}" if text is None else text
         return place.expand(text, allow_empty=False), place
 
-    def _folder(self, setting: str) -> Path:
+    def _folder(self, setting: str) -> Location:
         text, place = self._location(setting)
-        with place.blamed():
-            return Path(os.path.normpath(self.folder / local_path(text, "this")))
+        return self.stores.location(text, self.folder, place)
+
+    def output(self, folder: str | os.PathLike[str] | None, default: str) -> Path | Location:
+        return self.folder / default if folder is None else self.stores.output(folder)
+
+    @cached_property
+    def stores(self) -> Stores:
+        def addresses() -> list[str]:
+            return [self._location(setting)[0] for setting in ("landing", "archive")]
+
+        return Stores(self.settings.storage, self.place / "storage", addresses)
 
     def _warehouse(self) -> str:
         overrides = {"`address`": self._address, "STARVAULT_WAREHOUSE": os.environ.get("STARVAULT_WAREHOUSE")}
@@ -80,9 +91,9 @@ class Project:
     @cached_property
     def folders(self) -> Folders:
         landing, archive = map(self._folder, ("landing", "archive"))
-        if landing.is_relative_to(archive):
+        if landing.is_within(archive):
             raise (self.place / "archive").error("the landing folder lies in the archive. Keep them apart.")
-        return Folders(landing, archive, self.folder)
+        return Folders(landing, archive, self.folder, self.settings.keep_landed)
 
     @cached_property
     def connections(self) -> "Connections":
@@ -136,5 +147,6 @@ class Project:
                 f"{error.filename or address}: {error.strerror or error}. Fix that, and run again."
             ) from None
         finally:
+            self.stores.close()
             if "connections" in vars(self):
                 self.connections.release()

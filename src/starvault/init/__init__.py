@@ -27,6 +27,7 @@ from starvault.init.from_files import draft_from_files
 from starvault.init.star import StarSchema
 from starvault.model.settings import Settings
 from starvault.storage import landing
+from starvault.storage.filesystem import LocalLocation
 from starvault.storage.landing import Folders
 
 HEADING = """\
@@ -65,7 +66,8 @@ def init(file: Path, paths: Sequence[Path], database: str | None, schema: str | 
 
 
 def _from_files(file: Path, paths: Sequence[Path]) -> Draft:
-    folders = Folders(file.parent / Settings().landing, file.parent / Settings().archive)
+    home = LocalLocation(file.parent)
+    folders = Folders(home / Settings().landing, home / Settings().archive)
     given, skipped = gather(paths, folders)
     names = {file.name for file in given}
     waiting = [InputFile(file.path, file.name) for file in landing.scan(folders, {}) if file.name not in names]
@@ -73,7 +75,7 @@ def _from_files(file: Path, paths: Sequence[Path]) -> Draft:
     model = StarSchema(sources).model()
     for name, suggestion in unread.items():
         model["sources"][unused_name(name, model["sources"])] = suggestion
-    copied = copy_to_landing(files, folders.landing)
+    copied = copy_to_landing(files, folders.landing.local())
     draft = _write(file, model)
     for source in sources:
         draft.guesses += [f"sources.{source.name}: {', '.join(by)} refers to {to}" for by, to in source.references]

@@ -18,7 +18,7 @@ from starvault.model import settings
 from starvault.model.file_names import matches, unpacked_name
 from starvault.sources.files.computed import hive_folders
 from starvault.storage import as_of, landing
-from starvault.storage.filesystem import Location
+from starvault.storage.filesystem import LocalLocation
 from starvault.storage.landing import Folders
 
 # A load reads any other name as CSV, so its content decides.
@@ -74,7 +74,7 @@ def gather(paths: Sequence[Path], folders: Folders) -> tuple[list[InputFile], li
                 raise ModelError(f"A load passes over hidden and temporary files such as {path}. Rename it.")
             given[path] = path.parent
             continue
-        for file in landing.scan(Folders(path, folders.archive), {}):
+        for file in landing.scan(Folders(LocalLocation(path), folders.archive), {}):
             if not NO_TABLE.fullmatch(unpacked_name(file.name)):
                 given.setdefault(file.path, path)
             elif file.path.name != SUCCESS:
@@ -87,11 +87,11 @@ def gather(paths: Sequence[Path], folders: Folders) -> tuple[list[InputFile], li
             problem = f"{folder} is a Delta, Hudi or Iceberg table, whose files also hold rows that were replaced."
             raise StarvaultError(f"{problem} Export the table as Parquet, and draft from that.")
     resolved = {path: path.parent.resolve() / path.name for path in given}
-    home = folders.landing.resolve()
+    home = folders.landing.local().resolve()
     inside = {path: real for path, real in resolved.items() if home in real.parents}
     files = [InputFile(path, real.relative_to(home).as_posix()) for path, real in inside.items()]
     outside = {path: folder for path, folder in given.items() if path not in inside}
-    files += _landing_names(outside, folders.landing)
+    files += _landing_names(outside, folders.landing.local())
     return sorted({file.name: file for file in files}.values(), key=lambda file: file.name), skipped
 
 
@@ -139,8 +139,8 @@ def copy_to_landing(files: Sequence[InputFile], home: Path) -> list[str]:
     for file in copied:
         target = home / file.name
         target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(file.path, Location(target).pending.local())
-        Location(target).publish()
+        shutil.copy2(file.path, LocalLocation(target).pending.local())
+        LocalLocation(target).publish()
     return [file.name for file in copied]
 
 
