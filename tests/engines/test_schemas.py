@@ -52,13 +52,26 @@ def test_every_command_works_under_other_names(folder, engine_name):
     assert [file.rows for file in folder.warehouse.export(tables=["totals"])] == [1]
     if engine_name != "spark":
         assert in_console(folder, folder.warehouse.sql("cities")) == [("Oslo", "mart.dim_customer")]
-        assert len(in_console(folder, folder.warehouse.sql("fact_sale"))) == 1
+        assert len(in_console(folder, folder.warehouse.sql("a_mart.fact_sale"))) == 1
         used = "SELECT DISTINCT table_schema FROM information_schema.tables"
         own = [name for name in folder.rows(used) if name not in ("pg_catalog", "information_schema")]
         assert own == ["a_audit", "a_history", "a_mart", "a_vault"]
     folder.warehouse.erase("customers", "1")
     folder.warehouse.verify(archive=True)
     assert folder.rows(SALES) == ["7 -"]
+
+
+@pytest.mark.only("postgres")
+def test_readers_are_granted_the_real_schema(tmp_path, address, role):
+    folder = Folder(tmp_path, address)
+    folder.amend(f"{{schemas: {{mart: a_mart}}, readers: [{role}]}}")
+    folder.load(FIRST)
+    may_read = f"SELECT has_table_privilege('{role}', 'a_mart.fact_sale', 'SELECT')"
+    may_use = f"SELECT has_schema_privilege('{role}', 'a_mart', 'USAGE')"
+    assert folder.rows(f"{may_read} UNION {may_use}") == ["True"]
+    folder.amend("readers: null")
+    folder.load()
+    assert folder.rows(f"{may_read} UNION {may_use}") == ["False"]
 
 
 @not_on_spark

@@ -227,3 +227,12 @@ def test_other_schemas_do_not_start_a_second_warehouse_beside_it(local, released
         local.load()
     local.amend("schemas: null")
     assert "overdue: nothing has come for 2026-02 to" in local.warehouse.status().warnings[0]
+
+
+@pytest.mark.only("postgres")
+def test_an_upgraded_warehouse_gets_its_foreign_keys(folder, released):
+    folder.land({"customers_2026-01-01.csv": customers("1,Ana,Oslo"), "sales_2026-01-02.csv": sales("1,1,,5")})
+    released(folder)
+    folder.load()
+    referenced = "SELECT confrelid::regclass::text FROM pg_constraint WHERE contype = 'f'"
+    assert folder.rows(referenced) == ["mart.dim_customer"]

@@ -20,7 +20,8 @@ def run_declared(run: Run, project: Project) -> None:
     for label, declared in run.model.settings.checks.items():
         place = run.model.place / "checks" / label
         if label not in runnable:
-            run.report.warnings.append(f"The check {label} was not run, as it reads a source that was refused.")
+            said, why = (run.report.warnings, "refused") if run.report.refused else (run.report.notes, "not selected")
+            said.append(f"The check {label} was not run, as it reads a source that was {why}.")
             continue
         with run.step("checks"):
             source = _value(run, project, declared.source, place / "source")

@@ -28,6 +28,7 @@ from starvault.model.derivation import UNCHANGED
 from starvault.model.expressions import Namespace
 from starvault.model.file_names import may_share_files
 from starvault.model.types import coerce
+from starvault.reported.log import Reported
 from starvault.runner import Run
 from starvault.sources import erasures
 from starvault.sources.erasures import Blanker, impersonal_columns, personal_columns
@@ -73,6 +74,7 @@ def finish(session: Session) -> None:
     try:
         if pending := pending | _late_keys_of_unions(session):
             again = Session(session.project, session.engine, outcome, session.progress, ())
+            again.reopen = True  # the erasure itself was accepted
             # A warehouse that was restored from nothing never held the old values.
             _erase(again, pending, purge=session.state.exists)
     except (StarvaultError, OSError) as error:
@@ -160,6 +162,7 @@ def _purge(session: Session) -> None:
 
     stored = [shape.table for shape in session.migration.wanted.values() if not shape.is_view]
     stored += [table for table in (WATERMARKS, FINGERPRINTS) if session.engine.exists(table)]
+    stored += Reported.of(State(session.engine)).stored
     session.report.warnings += session.engine.purge([*stored, tables.REJECTS, tables.RUNS, tables.INFERRED])
 
 
@@ -204,6 +207,7 @@ def _blank_source(
     if new_keys and not _holds(engine, source, keys.name):
         run.report.warnings.append(f"{source.table.label} has no such key. It will be blanked if it ever comes.")
     texts = _texts(engine, source, keys.name)
+    session.erase_old_states(run, source, keys.name)
     personal = personal_columns(source)
     run.report.warnings += [
         f"{source.table.label} and its files keep the key's `{column}`, as history needs that column."

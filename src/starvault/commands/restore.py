@@ -77,3 +77,4 @@ def _take_erasures(session: Session, run: Run) -> None:
     session.erased = sorted({*session.erased, *names})
     for source in (session.sources[name] for name in names if name in session.sources):
         erasures.resolve(engine, source)
+        session.erase_old_states(run, source, str(source.erased))

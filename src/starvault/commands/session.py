@@ -16,7 +16,7 @@ from starvault.audit.deliveries import Delivery, encoded
 from starvault.audit.report import Report
 from starvault.audit.state import FORMAT_VERSION, State
 from starvault.audit.tables import DELIVERIES
-from starvault.commands import hooks, ledger, renaming
+from starvault.commands import catalog, hooks, ledger, renaming
 from starvault.commands.ledger import Head, Ledger, Position, SourceRecord, sources_of
 from starvault.commands.migration import Migration
 from starvault.commands.project import Project
@@ -170,7 +170,7 @@ class Session:
         run.failure, run.undo_log.reported, self.erased_keys = self.failure, Reported.of(self.state), []
         run.long_histories = self.state.get("deep", set[str], set())  # the name that format 1 gave them
         run.former_today = self.state.get("today", dt.datetime, run.former_today)
-        with self.engine.transaction(rehearse=rehearse):
+        with catalog.transaction(self.migration, self.state, self.report, rehearse=rehearse):
             self._begin(run)
             yield run
             if run.id % TIDY_EVERY == 0:

@@ -16,7 +16,7 @@ from starvault.commands.table_states import stored_tables
 from starvault.errors import NoWarehouse
 from starvault.reported.log import Reported
 from starvault.sources import erasures
-from starvault.storage import landing
+from starvault.storage import copies
 
 
 class Status(msgspec.Struct):
@@ -30,7 +30,7 @@ class Status(msgspec.Struct):
 
 
 def status(project: Project, runs: int) -> Status:
-    files = landing.scan(project.folders, project.settings.sources)
+    files = copies.waiting(project.folders, project.settings.sources)
     overview = Status([FileOutcome(file.name, "waiting", file.sources[0]) for file in files if file.sources])
     overview.waiting += [FileOutcome(file.name, "unmatched") for file in files if not file.sources]
     ledger = Ledger(project.folders.archive)  # first, for a load may end meanwhile
