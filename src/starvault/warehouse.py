@@ -20,13 +20,14 @@ from starvault.commands.session import Session, session
 from starvault.commands.undo import undo
 from starvault.engines import Engine, Result
 from starvault.engines.addresses import FILES, local_path
-from starvault.errors import StarvaultError, StarvaultWarning
+from starvault.errors import ModelError, StarvaultError, StarvaultWarning
 from starvault.storage.as_of import given
 
 if TYPE_CHECKING:
     import pyarrow
 
     from starvault.commands.diff import Diff
+    from starvault.commands.iceberg import Copied
     from starvault.commands.status import Status
     from starvault.commands.trace import Traced
     from starvault.docs.docs import Docs
@@ -250,12 +251,27 @@ class Warehouse:
         format: str = "parquet",
         tables: Sequence[str] = (),
         verbatim: bool = False,
-    ) -> "list[Exported]":
-        """Write the mart as `parquet` or `csv` files, or as `dbt` sources. `verbatim` CSV has no formula guard."""
+        catalog: str | None = None,
+        as_reported: When | None = None,
+    ) -> "list[Exported] | list[Copied]":
+        """Write the mart as `parquet` or `csv` files, as `dbt` sources, or as `iceberg` tables in a `catalog`.
+
+        `verbatim` CSV has no formula guard.
+        """
+        if as_reported is not None and format not in ("parquet", "csv"):
+            raise ModelError("--as-reported writes Parquet or CSV files. Choose one of those as --format.")
+        if format == "iceberg":
+            from starvault.commands import iceberg
+
+            if folder is not None:
+                raise ModelError("The catalog decides where Iceberg tables lie. Leave out --out.")
+            return iceberg.export(self._project(), catalog, tables)
+        if catalog is not None:
+            raise ModelError("--catalog is for Iceberg. Add --format iceberg.")
         from starvault.docs.export import export
 
         project = self._project()
-        return export(project, project.output(folder, "export"), format, tables, verbatim=verbatim)
+        return export(project, project.output(folder, "export"), format, tables, verbatim=verbatim, as_reported=as_reported)
 
     def check_begin(self, job: str, label: str, value: Number) -> None:
         """Note the source value of another tool's job."""

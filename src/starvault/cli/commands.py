@@ -328,7 +328,9 @@ def docs(warehouse: "Warehouse", folder: str | None, no_values: bool, as_json: b
 
 @app.command()
 @click.argument("tables", nargs=-1)
-@click.option("--format", type=click.Choice(["parquet", "csv", "dbt"]), default="parquet", show_default=True)
+@click.option("--format", type=click.Choice(["parquet", "csv", "dbt", "iceberg"]), default="parquet", show_default=True)
+@click.option("--catalog", metavar="NAME", help="For Iceberg: one of PyIceberg's catalogs.")
+@as_reported
 @click.option(
     "--out", "folder", metavar="PATH", help="The folder or URL to write to.  [default: export, beside the model]"
 )
@@ -336,9 +338,11 @@ def docs(warehouse: "Warehouse", folder: str | None, no_values: bool, as_json: b
 @json_option
 @on_warehouse
 def export(warehouse: "Warehouse", folder: str | None, as_json: bool, **arguments: Any) -> None:
-    """Write the mart, or some TABLES of it, as Parquet or CSV files or as dbt sources."""
-    written = warehouse.export(folder, **arguments)
+    """Write the mart, or some TABLES of it, as Parquet or CSV files, dbt sources or Iceberg tables."""
+    written: list[Any] = warehouse.export(folder, **arguments)
     if as_json:
         click.echo(output.as_json(written))
+    elif arguments["format"] == "iceberg":
+        output.table(("copy", "change", "rows"), ((one.copy, one.change, one.rows) for one in written), counts=True)
     else:
         output.table(("file", "rows"), ((_shown_path(table.file), table.rows) for table in written), counts=True)

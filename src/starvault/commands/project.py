@@ -77,6 +77,10 @@ class Project:
         return address
 
     @property
+    def target(self) -> str | None:
+        return self._target
+
+    @property
     def dialect(self) -> Dialect:
         """That of the warehouse, which is not opened."""
         return dialect_for(self._warehouse(), self.folder, self.schemas)

@@ -5,7 +5,7 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,7 +16,7 @@ from starvault.audit.deliveries import Delivery, encoded
 from starvault.audit.report import Report
 from starvault.audit.state import FORMAT_VERSION, State
 from starvault.audit.tables import DELIVERIES
-from starvault.commands import catalog, hooks, ledger, renaming
+from starvault.commands import catalog, hooks, ledger, lineage, renaming
 from starvault.commands.ledger import Head, Ledger, Position, SourceRecord, sources_of
 from starvault.commands.migration import Migration
 from starvault.commands.project import Project
@@ -314,9 +314,8 @@ def session(
     """A failure is recorded in audit.runs. The hook hears of it, or of warnings, once the warehouse is free again."""
     outcome = Report(command=command, run_id=0, started_at=checks.now())
     try:
-        project.validate()
-        with project.open(write=True) as engine:
-            opened = Session(project, engine, outcome, progress, drop)
+        with lineage.reported(project, outcome, recorded=recorded) as describe, _open(project) as engine:
+            describe(opened := Session(project, engine, outcome, progress, drop))
             opened.reopen = reopen
             try:
                 yield opened
@@ -328,9 +327,18 @@ def session(
                 from starvault.commands import erase
 
                 erase.finish(opened)
+            if recorded and (project.settings.export or opened.erased):
+                from starvault.commands import iceberg
+
+                iceberg.after_run(project, engine, opened.ledger, outcome)
     except StarvaultError as error:
         if recorded:
             hooks.tell(project, outcome, error)
         raise
     if recorded and (outcome.warnings or outcome.refused):
         hooks.tell(project, outcome)
+
+
+def _open(project: Project) -> AbstractContextManager[Engine]:
+    project.validate()
+    return project.open(write=True)
