@@ -15,6 +15,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 from pyiceberg.catalog import load_catalog
+from pyiceberg.exceptions import BadRequestError
 from pyiceberg.types import StringType
 from support.folder import Folder, customers, sales
 
@@ -278,6 +279,16 @@ def test_a_commit_of_someone_else_in_between_is_not_appended_to(local, lake, mon
 
     monkeypatch.setattr(table.IcebergTable, "_commit", interrupted)
     assert export(local) == {"fact_sale": "replaced"}
+    lake.assert_equal(local)
+
+
+def test_a_catalog_that_cannot_stage_a_new_table(local, lake, monkeypatch):
+    def refuse(*words, **options):
+        raise BadRequestError("Stage create is not supported")
+
+    monkeypatch.setattr(type(lake.catalog), "create_table_transaction", refuse)
+    local.load(DAY)
+    assert export(local) == {"dim_customer": "created", "fact_sale": "created"}
     lake.assert_equal(local)
 
 

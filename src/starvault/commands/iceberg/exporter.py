@@ -110,7 +110,7 @@ class Exporter:
 
     def _write(self, table: Table, target: IcebergTable, is_erasing: bool) -> str:
         types, mark = shown_columns(table), self._mark(table)
-        is_alike = target.exists and target.has_columns(types) and not (is_erasing and target.has_traces())
+        is_alike = target.is_written and target.has_columns(types) and not (is_erasing and target.has_traces())
         counts = self._counts_since(table, target) if is_alike else None
         if counts and not any(counts) and target.row_count == self.engine.value(f"SELECT count(*) FROM {table}"):
             return "unchanged"
@@ -123,7 +123,7 @@ class Exporter:
                     if added:
                         target.set_mark(mark)
                         return "unchanged"
-            change = "replaced" if target.exists else "created"
+            change = "replaced" if target.is_written else "created"
             target.replace(self._batches(rows), types, mark, without_traces=is_erasing)
         return change
 

@@ -12,7 +12,7 @@ import pyarrow
 from pyarrow.fs import FileSelector
 from pyiceberg import types as iceberg
 from pyiceberg.catalog import Catalog
-from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
+from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError, RESTError
 from pyiceberg.io import FileIO, load_file_io
 from pyiceberg.io.pyarrow import ArrowScan, PyArrowFileIO, _dataframe_to_data_files, bin_pack_record_batches
 from pyiceberg.manifest import ManifestContent, ManifestFile
@@ -68,6 +68,10 @@ class IcebergTable:
         return self.exists and self._table.properties.get(OWNER) == self._owner
 
     @property
+    def is_written(self) -> bool:
+        return self.exists and MARK in self._table.properties
+
+    @property
     def location(self) -> str:
         return self._creation.table_metadata.location if self._creation else self._table.location()
 
@@ -95,14 +99,17 @@ class IcebergTable:
     # Writing
 
     def stage(self, types: Types) -> None:
-        """If it is new, prepare it. Readers see it only with its rows."""
+        """If it is new, prepare it. Readers see it only with its rows, if the catalog allows for that."""
         if self.exists:
             return
         if not self.catalog.namespace_exists(self.identifier[:1]):
             self.catalog.create_namespace_if_not_exists(self.identifier[:1])
         fields = (iceberg.NestedField(number, name, _type(types[name])) for number, name in enumerate(types, 1))
-        properties = PROPERTIES | {OWNER: self._owner}
-        self._creation = self.catalog.create_table_transaction(self.identifier, Schema(*fields), properties=properties)
+        schema, properties = Schema(*fields), PROPERTIES | {OWNER: self._owner}
+        try:
+            self._creation = self.catalog.create_table_transaction(self.identifier, schema, properties=properties)
+        except (RESTError, ValueError):  # AWS's catalogs cannot stage a table
+            self._table, self.exists = self.catalog.create_table(self.identifier, schema, properties=properties), True
 
     def append(self, batches: Iterable[pyarrow.RecordBatch], mark: str) -> None:
         transaction = self._begin()
