@@ -102,7 +102,6 @@ def export(folder, *tables):
     return {one.table.removeprefix("mart."): one.change for one in copied if one.change != "unchanged"}
 
 
-@pytest.mark.smoke
 def test_copies_are_left_alone_appended_to_or_replaced(folder, lake):
     folder.amend(VIEW)
     folder.load(DAY)
@@ -218,6 +217,21 @@ def test_what_others_did_to_a_copy_is_put_right(local, lake):
     lake.table("fact_sale").overwrite(rows)  # as a compaction does
     lake.catalog.drop_table(("mart", "dim_customer"))
     assert export(local) == {"dim_customer": "created"}
+    lake.assert_equal(local)
+
+
+def test_a_copy_that_someone_partitioned_or_rolled_back(local, lake):
+    local.load(DAY)
+    export(local)
+    first = lake.table("fact_sale").current_snapshot().snapshot_id
+    with lake.table("fact_sale").update_spec() as update:
+        update.add_identity("customer_key")
+    local.load(SALE)
+    assert export(local) == {"fact_sale": "appended"}
+    lake.table("fact_sale").manage_snapshots().rollback_to_snapshot(first).commit()
+    assert export(local) == {"fact_sale": "appended"}
+    local.warehouse.undo("sales_2026-01-01.csv")
+    assert export(local) == {"fact_sale": "replaced"}
     lake.assert_equal(local)
 
 

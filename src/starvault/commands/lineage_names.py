@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from starvault.commands.project import Project
 from starvault.engines import Engine
 from starvault.engines.addresses import engine_of
+from starvault.errors import masked
 from starvault.model import Table, settings
 from starvault.model.file_names import globs_of
 
@@ -70,10 +70,11 @@ def _server(scheme: str, host: object, port: object) -> str:
 
 
 def _file_name(address: str) -> DatasetName:
-    if "://" not in address:
+    """Of a path or a URL. A glob may hold ? and #, so it is split by hand."""
+    scheme, is_url, rest = masked(address).partition("://")
+    if not is_url:
         return DatasetName("file", Path(address).as_posix())
-    url = urlsplit(address, allow_fragments=False)
-    scheme, path = SCHEMES.get(url.scheme, url.scheme), address.partition(url.netloc)[2]  # a glob may hold a ?
-    if scheme in ("s3", "gs", "abfss") and ":" not in url.netloc:
-        return DatasetName(f"{scheme}://{url.netloc}", path.lstrip("/"))
-    return DatasetName(f"file://{url.netloc.rpartition('@')[2]}".removesuffix("://"), path)
+    scheme, (server, _, path) = SCHEMES.get(scheme, scheme), rest.partition("/")
+    if scheme in ("s3", "gs", "abfss"):
+        return DatasetName(f"{scheme}://{server}", path)
+    return DatasetName(f"file://{server.rpartition('@')[2]}" if server else "file", f"/{path}")

@@ -50,7 +50,7 @@ class IcebergTable:
         self.catalog, self.identifier = catalog, (namespace, name)
         self._owner = f"{owner} {self}"  # a copy that someone has renamed is theirs
         # Each file that we write has it in its name, so those of a killed export can be told from other tables'.
-        self._tag = hashlib.sha256(f"{catalog.name.lower()} {self._owner}".encode()).hexdigest()[:8]
+        self._tag = hashlib.sha256(f"{catalog.name} {self._owner}".encode()).hexdigest()[:8]
         self._creation: Transaction | None = None
         self._table: Table
         self.reload()
