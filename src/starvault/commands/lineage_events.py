@@ -24,9 +24,10 @@ from openlineage.client.facet_v2 import (
 from openlineage.client.uuid import generate_new_uuid
 
 from starvault.audit.report import Report, Step
+from starvault.commands.catalog import description_of
 from starvault.commands.lineage_names import DatasetName, source_names, table_name
 from starvault.commands.project import Project
-from starvault.runner.lineage import COPIED, Lineage
+from starvault.runner.lineage import COPIED, Input, Lineage
 
 if TYPE_CHECKING:
     from starvault.commands.session import Session
@@ -114,7 +115,9 @@ class _Datasets:
             for name in names:
                 readers.setdefault(name, []).append(self.entries[label])
         for name, entries in readers.items():
-            fields = {field.name: field for entry in entries for field in _fields(entry) if _is_read(entry, field.name)}
+            fields = {
+                field.name: field for entry in entries for field in self._fields(entry) if _is_read(entry, field.name)
+            }
             schema = schema_dataset.SchemaDatasetFacet(list(fields.values()), producer=PRODUCER)
             counts: dict[str, Any] = {}
             if (
@@ -127,7 +130,9 @@ class _Datasets:
     def outputs(self) -> Iterator[OutputDataset]:
         for label, node in self.model.owners().items():
             entry, step = self.entries[label], self._step(label)
-            facets: dict[str, Any] = {"schema": schema_dataset.SchemaDatasetFacet(_fields(entry), producer=PRODUCER)}
+            facets: dict[str, Any] = {
+                "schema": schema_dataset.SchemaDatasetFacet(self._fields(entry), producer=PRODUCER)
+            }
             made_of = {name: list(self._input_fields(entry, name)) for name in entry.table.columns}
             if fields := {name: columns.Fields(inputs) for name, inputs in made_of.items() if inputs}:
                 facets["columnLineage"] = columns.ColumnLineageDatasetFacet(fields, producer=PRODUCER)
@@ -137,6 +142,11 @@ class _Datasets:
 
     def _step(self, label: str) -> Step:
         return self.steps.get(label, Step(label))
+
+    def _fields(self, entry: Lineage) -> list[schema_dataset.SchemaDatasetFacetFields]:
+        label, field = entry.table.label, schema_dataset.SchemaDatasetFacetFields
+        types = entry.table.columns.items()
+        return [field(name, kind, description_of(self.entries, Input(label, name)) or None) for name, kind in types]
 
     def _input_fields(self, entry: Lineage, column: str) -> Iterator[columns.InputField]:
         if not (rule := entry.rules.get(column)):
@@ -151,9 +161,3 @@ class _Datasets:
 def _is_read(entry: Lineage, column: str) -> bool:
     """Whether it is a column of history that its source delivers."""
     return column in entry.rules and bool(entry.rules[column].staging)
-
-
-def _fields(entry: Lineage) -> list[schema_dataset.SchemaDatasetFacetFields]:
-    descriptions = {name: rule.description for name, rule in entry.rules.items() if rule.description}
-    field = schema_dataset.SchemaDatasetFacetFields
-    return [field(name, kind, descriptions.get(name)) for name, kind in entry.table.columns.items()]
