@@ -271,7 +271,9 @@ class Warehouse:
         from starvault.docs.export import export
 
         project = self._project()
-        return export(project, project.output(folder, "export"), format, tables, verbatim=verbatim, as_reported=as_reported)
+        return export(
+            project, project.output(folder, "export"), format, tables, verbatim=verbatim, as_reported=as_reported
+        )
 
     def check_begin(self, job: str, label: str, value: Number) -> None:
         """Note the source value of another tool's job."""

@@ -55,6 +55,22 @@ def test_every_way_to_name_a_table_reads_its_old_state(folder):
         folder.warehouse.query("DELETE FROM mart.fact_sale", as_reported=1)
 
 
+@not_on_spark
+def test_an_export_holds_what_was_reported(folder):
+    folder.amend("views: {total: SELECT sum(amount) AS amount FROM mart.fact_sale}")
+    folder.load(JANUARY)
+    folder.load(LATE)
+    assert folder.command("export", "--format", "csv", "--as-reported", "1").exit_code == 0
+    assert (folder.path / "export/total.csv").read_text() == "amount\n22.00\n"
+    assert [(file.table, file.rows) for file in folder.warehouse.export(as_reported=1)] == [
+        ("mart.dim_customer", 3),
+        ("mart.fact_sale", 3),
+        ("mart.total", 1),
+    ]
+    with pytest.raises(ModelError, match="writes Parquet or CSV"):
+        folder.warehouse.export(format="iceberg", as_reported=1)
+
+
 def test_a_time_names_the_run_that_was_in_force(local):
     local.load(JANUARY)
     between = dt.datetime.now(dt.UTC)

@@ -20,7 +20,9 @@ from starvault.engines import Engine
 from starvault.errors import EngineError, ModelError, StarvaultError
 from starvault.model import Table, Types
 from starvault.model.types import in_duckdb
+from starvault.reported.mart import ReportedMart, When
 from starvault.storage.filesystem import Location
+from starvault.tables.views import bound_views
 
 
 class Exported(msgspec.Struct):
@@ -30,7 +32,13 @@ class Exported(msgspec.Struct):
 
 
 def export(
-    project: Project, folder: Path | Location, form: str, names: Sequence[str], *, verbatim: bool
+    project: Project,
+    folder: Path | Location,
+    form: str,
+    names: Sequence[str],
+    *,
+    verbatim: bool,
+    as_reported: When | None,
 ) -> list[Exported]:
     if form == "dbt":
         _write_sources(project, folder, names)
@@ -42,18 +50,27 @@ def export(
         exported, mart = [], stored_mart(stored_tables(state := State(engine)))
         if missed := ledger.missed_by(state):
             raise StarvaultError(missed)
+        if old := None if as_reported is None else ReportedMart(engine):
+            mart = _reported_mart(old, run_id := old.run_id(as_reported))
         with written_together(folder) as path_of:
             for table in map(mart.__getitem__, chosen(names, list(mart), engine.schemas.real("mart"))):
                 name = f"{table.name}.{form}"
+                relation = f"({old.query(f'SELECT * FROM {table}', run_id)})" if old else str(table)
                 try:
-                    rows = _write(engine, table, path_of(name), form, verbatim)
+                    rows = _write(engine, table, relation, path_of(name), form, verbatim)
                 except EngineError as error:
                     raise EngineError(f"{table.label} cannot be exported, so no file was written: {error}") from None
                 exported.append(Exported(folder / name, table.label, rows))
     return exported
 
 
-def _write(engine: Engine, table: Table, path: Path, form: str, verbatim: bool) -> int:
+def _reported_mart(mart: ReportedMart, run_id: int) -> dict[str, Table]:
+    queries = {label.removeprefix("mart."): query for label, query in mart.views(run_id).items()}
+    views = bound_views(queries, mart.layouts(run_id, old_names=True))
+    return {table.name: table for table in (*mart.layouts(run_id), *views.values())}
+
+
+def _write(engine: Engine, table: Table, source: str, path: Path, form: str, verbatim: bool) -> int:
     types = shown_columns(table)
     cells = {name: sql.quote(name) for name in types}
     options = "FORMAT parquet"
@@ -61,7 +78,7 @@ def _write(engine: Engine, table: Table, path: Path, form: str, verbatim: bool) 
         cells = cells if verbatim else _safe_for_spreadsheets(engine, cells, types)
         texts = [name for name, kind in zip(cells, types.values(), strict=True) if kind == "text"]
         options = f"FORMAT csv, HEADER{f', FORCE_QUOTE ({sql.names(texts)})' if texts else ''}"
-    with fetched(engine, table, types) as relation:
+    with fetched(engine, source, types) as relation:
         select = f"SELECT {sql.aliased(cells)} FROM {relation}"
         ((rows,),) = engine.local.rows(f"COPY ({select}) TO {sql.string(path.absolute())} ({options})")
     return int(rows)
