@@ -30,7 +30,7 @@ STEPS = re.compile(
 )
 # Where each part of the JSON Schema is described: the page, and the heading ("" for all of the page).
 SETTINGS = {
-    ("model.md", "Top level"): ["Settings", "Target", "Hook", "Spark", "Check", "Remote"],
+    ("model.md", "Top level"): ["Settings", "Target", "Hook", "Spark", "Check", "Remote", "Schemas", "Export"],
     ("model.md", "Sources"): ["Source", "Column", "Trailer", "Member"],
     ("model.md", "Dimensions"): ["Dimension", "Attribute", "Value", "KeysFrom"],
     ("model.md", "Lookups"): ["Lookup"],
@@ -115,7 +115,7 @@ def test_the_tutorial(tmp_path_factory, fresh):
     assert follow("tutorial.md", tmp_path_factory, fresh) > 0
 
 
-@pytest.mark.parametrize("page", ["history.md", "feeds.md", "model.md", "facts.md", "patterns.md"])
+@pytest.mark.parametrize("page", ["history.md", "feeds.md", "model.md", "facts.md", "patterns.md", "reported.md"])
 def test_the_rows_are_as_drawn(page, tmp_path_factory, fresh):
     assert follow(page, tmp_path_factory, fresh) > 0
 

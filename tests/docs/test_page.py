@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from click.testing import CliRunner
+from support.folder import customers, sales
 
 from starvault import CheckFailed
 from starvault.cli import app
@@ -117,3 +118,19 @@ def test_a_load_imports_none_of_this(own_shop):
     script = "import sys, starvault.cli; starvault.Warehouse().load(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], cwd=own_shop.model_file.parent, text=True).split()
     assert not {"starvault.docs", "starvault.init", "jinja2", "xlsxwriter"} & set(modules)
+
+
+def test_the_page_shows_which_months_each_run_restated(local, visit):
+    local.load(
+        {"customers_2026-01-01.csv": customers("1,Ann,Oslo"), "sales_2026-01-30.csv": sales("1,1,2026-01-05,10")}
+    )
+    local.load({"sales_2026-02-01.csv": sales("2,1,2026-01-31,5", "3,1,2026-02-01,6")})  # on time
+    local.load({"sales_2026-02-09.csv": sales("4,1,2026-01-02,1200", "5,1,2025-12-31,-7", "6,1,2026-02-01,1")})
+    local.warehouse.undo("sales_2026-01-30.csv")
+    page = visit(local.warehouse.docs().page)
+    assert [texts(row, "td") for row in page.locator("#restated tr").all()][1:] == [
+        ["4", "mart.fact_sale", "2026-01", "0", "1", "amount -10.00"],
+        ["3", "mart.fact_sale", "2025-12", "1", "0", "amount -7.00"],
+        ["3", "mart.fact_sale", "2026-01", "1", "0", "amount +1,200.00"],
+    ]
+    assert "1,200" not in local.warehouse.docs(values=False).page.read_text(encoding="utf-8")

@@ -84,6 +84,9 @@ def test_the_demo_moves_a_fact_and_never_touches_another_warehouse(tmp_path):
     result = CliRunner().invoke(app, ["demo", str(tmp_path / "bank"), "--json"], env=environment)
     cities = [row["city"] for scene in json.loads(result.output) for row in scene["rows"] if row.get("id") == 4]
     assert cities == ["Oslo", "Bergen"]
+    *_, then, now, files = (scene["rows"] for scene in json.loads(result.output))
+    assert [(rows[0]["city"], rows[0]["total"]) for rows in (then, now)] == [("Bergen", -6.8), ("Bergen", -24.8)]
+    assert files[-1]["file"] == "customers_2026-03-03.csv"
     assert not (tmp_path / "real.duckdb").exists()
     Warehouse(tmp_path / "bank").verify(archive=True)
     assert "not empty" in CliRunner().invoke(app, ["demo", str(tmp_path / "bank")]).output

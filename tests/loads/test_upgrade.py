@@ -16,7 +16,7 @@ import pytest
 from support.folder import SALES, VERSIONS, Folder, customers, sales
 from support.programs import need
 
-from starvault import ModelError
+from starvault import ModelError, StarvaultError
 
 FORMAT_1 = "a2ccbdb"
 KEYS = "SELECT customer_key, id, valid_from FROM mart.dim_customer"
@@ -236,3 +236,17 @@ def test_an_upgraded_warehouse_gets_its_foreign_keys(folder, released):
     folder.load()
     referenced = "SELECT confrelid::regclass::text FROM pg_constraint WHERE contype = 'f'"
     assert folder.rows(referenced) == ["mart.dim_customer"]
+
+
+@pytest.mark.only("duckdb", "postgres")
+def test_old_states_are_kept_from_the_upgrade_on(folder, released):
+    folder.land(
+        {"customers_2026-01-01.csv": customers("1,Ana,Oslo"), "sales_2026-01-31.csv": sales("1,1,2026-01-25,5")}
+    )
+    released(folder)
+    with pytest.raises(StarvaultError, match="keeps no old states yet"):
+        folder.warehouse.query(SALES, as_reported=1)
+    assert folder.load({"customers_2026-01-20.csv": customers("1,Ana,Rome")}).run_id == 3
+    assert [folder.warehouse.query(SALES, as_reported=run)[0]["city"] for run in (2, 3)] == ["Oslo", "Rome"]
+    with pytest.raises(StarvaultError, match=r"Run 1 is from before this warehouse was upgraded.*earliest .* is run 2"):
+        folder.warehouse.query(SALES, as_reported=1)

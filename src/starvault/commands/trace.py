@@ -74,9 +74,14 @@ def trace(project: Project, name: str, parts: Sequence[object]) -> list[Traced]:
             return Cause(delivery.source, delivery.file_name, line, place.row, delivery.run_id, place.note)
 
         return [
-            Traced({name: row[name] for name in row if name[0] != "_"}, list(map(cause, dict.fromkeys(places))))
+            Traced({name: row[name] for name in row if name[0] != "_"}, list(map(cause, _distinct(places))))
             for row, places in rows
         ]
+
+
+def _distinct(places: list[_Place]) -> list[_Place]:
+    first = {place[:2]: place for place in reversed(places)}
+    return list(dict.fromkeys(first[place[:2]] for place in places))
 
 
 def _typed(node: Dimension | Fact, parts: Sequence[object]) -> Row:

@@ -33,4 +33,10 @@ def demo(folder: str | os.PathLike[str] = "starvault-demo") -> Iterator[Scene]:
         for name, text in day.get("files", {}).items():
             (home / "landing" / name).write_text(text, encoding="utf-8")
         report = warehouse.load() if "files" in day else None
-        yield Scene(day["title"], report, warehouse.query(day["show"]) if "show" in day else [])
+        if "tag" in day:
+            warehouse.tag(day["tag"])
+        rows = warehouse.query(day["show"], as_reported=day.get("as_reported")) if "show" in day else []
+        for traced in warehouse.trace(*day["trace"]) if "trace" in day else ():
+            cause, shown = traced.causes[0], {name: traced.row[name] for name in day["columns"]}
+            rows.append(shown | {"file": cause.file, "line": cause.line, "run": cause.run_id})
+        yield Scene(day["title"], report, rows)

@@ -45,6 +45,7 @@
       id,account_id,booked_at,amount,channel
       7,A1,2026-03-04 08:30:00,-6.80,card
       8,A5,2026-03-04 14:10:00,15.00,branch
+  tag: wednesday
   show: &transactions |
     SELECT f.id, f.booked_at, f.amount, a.account_id, a.is_inferred AS account_is_inferred, c.name, c.city
     FROM mart.fact_transaction f
@@ -72,3 +73,14 @@
   show: |
     SELECT customer_id, name, city, segment, previous_segment, card, valid_from, valid_to, is_deleted
     FROM mart.dim_customer WHERE customer_key <> -1 ORDER BY customer_id, valid_from
+
+- title: "Spending in Bergen, as it was reported on Wednesday: `query --as-reported wednesday`."
+  as_reported: wednesday
+  show: &spending SELECT city, total, transactions FROM mart.agg_spending WHERE city = 'Bergen'
+
+- title: The same figure, as it is now.
+  show: *spending
+
+- title: "The late file that changed it, by moving Ana to Bergen a day earlier: `trace dim_customer C1`."
+  trace: [dim_customer, C1]
+  columns: [name, city, valid_from]
