@@ -118,6 +118,20 @@ def test_copies_are_left_alone_appended_to_or_replaced(folder, lake):
     lake.assert_equal(folder)
 
 
+def test_new_rows_are_found_without_reading_the_copy(local, lake):
+    local.amend("schemas: {mart: sales_mart}")
+    local.load(DAY)
+    export(local, "sales_mart.fact_sale")
+    (file,) = lake.path.glob("files/sales_mart/fact_sale/data/*")
+    hidden = file.rename(lake.path / "hidden")
+    local.load(SALE)
+    local.load({"sales_2025-12-31.csv": sales("0,C2,2026-01-01 10:00,1")})
+    assert export(local, "fact_sale") == {"fact_sale": "appended"}
+    hidden.rename(file)
+    copy = lake.catalog.load_table("sales_mart.fact_sale").scan().to_arrow()
+    assert sorted(copy["sale_id"].to_pylist()) == [0, 1, 2, 3]
+
+
 @pytest.mark.only("duckdb", "postgres")
 def test_types_and_names_are_exact(folder, lake):
     folder.model("""

@@ -9,7 +9,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow
@@ -30,6 +30,8 @@ from starvault.engines import Engine
 from starvault.errors import EngineError, ModelError, StarvaultError, suggestion
 from starvault.model import Table, Types
 from starvault.model.types import in_duckdb
+from starvault.reported.log import Reported
+from starvault.reported.mart import ReportedMart
 
 ATTEMPTS = 3  # if others commit to a copy meanwhile
 ROWS_PER_BATCH = 50_000
@@ -39,6 +41,15 @@ class Mark(msgspec.Struct, frozen=True):
     run_id: int
     started_at: dt.datetime  # after a restore, another run may have that number
     definition: str  # the table's checksum
+
+
+class Changes(NamedTuple):
+    """How many of a table's rows were written after a run."""
+
+    run_id: int
+    inserted: int
+    updated: int
+    deleted: int
 
 
 class Exporter:
@@ -111,11 +122,16 @@ class Exporter:
     def _write(self, table: Table, target: IcebergTable, is_erasing: bool) -> str:
         types, mark = shown_columns(table), self._mark(table)
         is_alike = target.is_written and target.has_columns(types) and not (is_erasing and target.has_traces())
-        counts = self._counts_since(table, target) if is_alike else None
-        if counts and not any(counts) and target.row_count == self.engine.value(f"SELECT count(*) FROM {table}"):
-            return "unchanged"
+        since = self._changes_since(table, target) if is_alike else None
+        if since and not (since.updated or since.deleted):
+            if not since.inserted:
+                return "unchanged"
+            if inserted := self._inserted_since(table, since.run_id):
+                with fetched(self.engine, inserted, types) as rows:
+                    target.append(self._batches(rows), mark)
+                return "appended"
         with fetched(self.engine, table, types) as rows:
-            if is_alike and not (counts and counts[1]):
+            if is_alike and not (since and since.updated):  # deleted rows may be ones that the copy never had
                 with self._added(rows, target, types) as added:
                     if added and self._count(added):
                         target.append(self._batches(added), mark)
@@ -143,8 +159,8 @@ class Exporter:
     def _definition(self, table: Table) -> str:
         return hashlib.sha256(msgspec.json.encode(self.stored[table.label])).hexdigest()
 
-    def _counts_since(self, table: Table, target: IcebergTable) -> tuple[int, int, int] | None:
-        """The rows inserted, updated and deleted since the copy was written. None if the runs cannot tell."""
+    def _changes_since(self, table: Table, target: IcebergTable) -> Changes | None:
+        """Since the copy was written. None if the runs cannot tell, or do not account for the table's rows."""
         if not target.mark:
             return None
         mark = msgspec.json.decode(target.mark, type=Mark)
@@ -153,10 +169,19 @@ class Exporter:
         marked = self.engine.rows(f"SELECT started_at, ({others}) FROM {RUNS} WHERE run_id = {mark.run_id}")
         if marked != [(mark.started_at, 0)] or mark.definition != self._definition(table):
             return None
-        ((inserted, updated, deleted),) = self.engine.rows(f"""
+        (sums,) = self.engine.rows(f"""
             SELECT sum(rows_inserted), sum(rows_updated), sum(rows_deleted) FROM {STEPS}
             WHERE run_id > {mark.run_id} AND table_name = {self.engine.literal(table.label)}""")
-        return int(inserted or 0), int(updated or 0), int(deleted or 0)
+        changes = Changes(mark.run_id, *(int(count or 0) for count in sums))
+        expected = target.row_count + changes.inserted - changes.deleted
+        return changes if expected == self.engine.value(f"SELECT count(*) FROM {table}") else None
+
+    def _inserted_since(self, table: Table, run_id: int) -> str | None:
+        """The new rows of a table that has only grown, if the warehouse still keeps that run's state."""
+        reported = Reported.of(State(self.engine))
+        if not reported.first_run or not (mart := ReportedMart(self.engine, reported)).is_kept(run_id):
+            return None
+        return mart.changed(table.label, run_id, self._last_run[0])[1]
 
     # Rows, in the local DuckDB
 
