@@ -130,6 +130,11 @@ def test_new_rows_are_found_without_reading_the_copy(local, lake):
     hidden.rename(file)
     copy = lake.catalog.load_table("sales_mart.fact_sale").scan().to_arrow()
     assert sorted(copy["sale_id"].to_pylist()) == [0, 1, 2, 3]
+    local.amend("keep_reported: 0 days")  # then the rows are compared
+    local.load({"sales_2026-01-04.csv": sales("4,C2,2026-01-01 10:00,1")})
+    local.load({"sales_2026-01-05.csv": sales("5,C2,2026-01-01 10:00,1")})
+    assert export(local, "fact_sale") == {"fact_sale": "appended"}
+    assert lake.catalog.load_table("sales_mart.fact_sale").current_snapshot().summary["added-records"] == "2"
 
 
 @pytest.mark.only("duckdb", "postgres")
@@ -415,6 +420,7 @@ def test_tables_on_s3(local, s3, tmp_path_factory, monkeypatch, io):
     store |= {"s3.region": "us-east-1", "warehouse": s3.fresh(), "py-io-impl": f"pyiceberg.io.{io}"}
     lake = Lake(tmp_path_factory.mktemp("lake"), monkeypatch, **store)
     local.amend("export: {catalog: lake, tables: dim_customer}")
+    local.amend(json.dumps({"archive": s3.fresh(), "storage": s3.options}))
 
     def holding():
         s3.fs.get(store["warehouse"], str(lake.path / "objects"), recursive=True)
@@ -436,6 +442,7 @@ def test_the_command_and_its_mistakes(local, lake, monkeypatch):
     local.load(DAY)
     for options, message in [
         ({"format": "iceberg"}, "with --catalog"),
+        ({"format": "iceberg", "catalog": "lake", "as_reported": 1}, "--as-reported writes Parquet or CSV"),
         ({"catalog": "lake"}, "Add --format iceberg"),
         ({"format": "iceberg", "catalog": "lake", "folder": "out"}, "Leave out --out"),
         ({"format": "iceberg", "catalog": "lakes"}, "no catalog `lakes`.*The nearest is `lake`"),

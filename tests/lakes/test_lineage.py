@@ -193,6 +193,19 @@ def test_names_of_source_tables(local, address, table, namespace, name):
     assert source_names(project, "who", project.settings.sources["who"]) == [(namespace, name)]
 
 
+@pytest.mark.parametrize(
+    ("landing", "namespace", "name"),
+    [
+        ("s3://bucket/in", "s3://bucket", "in/sales?.csv"),
+        ("sftp://ana:s3cret@127.0.0.1:2222/in", "file://127.0.0.1:2222", "/in/sales?.csv"),
+    ],
+)
+def test_names_of_files_in_stores(local, landing, namespace, name):
+    local.amend(json.dumps({"landing": landing, "sources": {"sales": {"files": "sales?.csv"}}}))
+    project = Project(local.warehouse.model_file)
+    assert source_names(project, "sales", project.settings.sources["sales"]) == [(namespace, name)]
+
+
 @pytest.mark.parametrize("way", ["file", "home", "named file", "variables", "disabled"])
 def test_the_clients_other_settings(local, collector, way):
     transport = json.dumps({"transport": {"type": "http", "url": os.environ.pop("OPENLINEAGE_URL")}})

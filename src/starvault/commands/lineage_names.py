@@ -7,7 +7,6 @@ from typing import NamedTuple
 from starvault.commands.project import Project
 from starvault.engines import Engine
 from starvault.engines.addresses import engine_of
-from starvault.errors import masked
 from starvault.model import Table, settings
 from starvault.model.file_names import globs_of
 
@@ -71,7 +70,7 @@ def _server(scheme: str, host: object, port: object) -> str:
 
 def _file_name(address: str) -> DatasetName:
     """Of a path or a URL. A glob may hold ? and #, so it is split by hand."""
-    scheme, is_url, rest = masked(address).partition("://")
+    scheme, is_url, rest = address.partition("://")
     if not is_url:
         return DatasetName("file", Path(address).as_posix())
     scheme, (server, _, path) = SCHEMES.get(scheme, scheme), rest.partition("/")

@@ -44,7 +44,7 @@ class Copies:
         self._stored, self._archived = state.get("iceberg", _Record, _Record()), _Record()
         try:
             if self._file.exists():
-                self._archived = msgspec.json.decode(self._file.local().read_bytes(), type=_Record)
+                self._archived = msgspec.json.decode(self._file.read_bytes(), type=_Record)
         except (msgspec.DecodeError, OSError) as error:
             raise StarvaultError(f"{self._file} cannot be read: {error}. If it is damaged, delete it.") from None
         self.owner = self._archived.owner or self._stored.owner or os.urandom(8).hex()  # it marks the tables as ours

@@ -128,8 +128,9 @@ class Exporter:
                 return "unchanged"
             if inserted := self._inserted_since(table, since.run_id):
                 with fetched(self.engine, inserted, types) as rows:
-                    target.append(self._batches(rows), mark)
-                return "appended"
+                    if self._count(rows) == since.inserted:
+                        target.append(self._batches(rows), mark)
+                        return "appended"
         with fetched(self.engine, table, types) as rows:
             if is_alike and not (since and since.updated):  # deleted rows may be ones that the copy never had
                 with self._added(rows, target, types) as added:
@@ -177,7 +178,7 @@ class Exporter:
         return changes if expected == self.engine.value(f"SELECT count(*) FROM {table}") else None
 
     def _inserted_since(self, table: Table, run_id: int) -> str | None:
-        """The new rows of a table that has only grown, if the warehouse still keeps that run's state."""
+        """The rows that may be new in a table that has only grown, if the warehouse still keeps that run's state."""
         reported = Reported.of(State(self.engine))
         if not reported.first_run or not (mart := ReportedMart(self.engine, reported)).is_kept(run_id):
             return None
