@@ -103,7 +103,7 @@ def follow(page, tmp_path_factory, new_address):
         elif step["text"].startswith("sources:"):
             folder = new_project()
             folder.model(step["text"])
-        else:
+        elif step["language"] == "yaml":
             folder.amend(step["text"])
         previous_end = step.end()
     assert compared == text.count("<!--") + text.count("```console")
@@ -111,11 +111,12 @@ def follow(page, tmp_path_factory, new_address):
 
 
 @pytest.mark.only("duckdb")
-def test_the_tutorial(tmp_path_factory, fresh):
-    assert follow("tutorial.md", tmp_path_factory, fresh) > 0
+@pytest.mark.parametrize("page", ["tutorial.md", "reported.md"])
+def test_the_commands_print_what_is_shown(page, tmp_path_factory, fresh):
+    assert follow(page, tmp_path_factory, fresh) > 0
 
 
-@pytest.mark.parametrize("page", ["history.md", "feeds.md", "model.md", "facts.md", "patterns.md", "reported.md"])
+@pytest.mark.parametrize("page", ["history.md", "feeds.md", "model.md", "facts.md", "patterns.md"])
 def test_the_rows_are_as_drawn(page, tmp_path_factory, fresh):
     assert follow(page, tmp_path_factory, fresh) > 0
 
