@@ -8,74 +8,40 @@ import signal
 import struct
 import subprocess
 import sys
-from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from support.delta import (
+    BEFORE,
+    EXTRA,
+    PEOPLE,
+    RUNS,
+    as_another_tool,
+    as_others_see,
+    assert_as_before,
+    by_path,
+    fill,
+    opened,
+    put,
+    read,
+    work_files,
+    write_halfway,
+)
 
-from starvault.engines import Options, connect
-from starvault.errors import Busy, EngineError, ModelError, RefusedFile
+from starvault.errors import Busy, EngineError, RefusedFile
 from starvault.model import settings
 from starvault.model.table import Table
 
 pytest.importorskip("pyspark")
 pytestmark = [pytest.mark.only("spark"), pytest.mark.smoke]
 
-PEOPLE = Table("mart", "people", {"id": "integer", "Full name": "text"}, key=("id",))
-RUNS = Table("audit", "runs", {"id": "integer"}, key=("id",))
-EXTRA = Table("vault", "extra", {"id": "integer"}, key=("id",))
-VIEW = Table("mart", "names", {})
-BEFORE = [(1, "Ann"), (2, "Bob")]
-
-
-def opened(address, write=True, folder=Path(), **options):
-    return closing(connect(Options(address, folder, **options), write=write))
-
-
-def put(engine, table, rows):
-    engine.insert(table, engine.values(rows, table.columns))
-
-
-def read(engine, table):
-    return sorted(engine.query(f"SELECT * FROM {table}").rows)
-
-
-def as_others_see(engine, table):
-    return sorted(engine.session.rows(f"SELECT * FROM delta.`{engine.root}/{table.schema}/{table.name}`"))
-
-
-def work_files(engine):
-    return list((engine.root / "_starvault" / "work").iterdir())
-
-
-def write_halfway(engine):
-    """With large tables, this reaches Delta before the commit."""
-    engine.update(PEOPLE, engine.values([(1, "Anna")], PEOPLE.columns), ("Full name",))
-    engine.create(EXTRA)
-    put(engine, EXTRA, [(1,), (2,)])
-    engine.delete(EXTRA, engine.values([(1,)], EXTRA.columns), ("id",))
-    engine.drop_view(VIEW)
-    engine.drop(RUNS)
-
-
-def assert_as_before(engine):
-    assert read(engine, PEOPLE) == as_others_see(engine, PEOPLE) == BEFORE
-    assert read(engine, RUNS) == as_others_see(engine, RUNS) == [(1,)]
-    assert read(engine, VIEW) == [("Ann",), ("Bob",)]
-    assert not engine.exists(EXTRA)
-    assert not (engine.root / "vault" / "extra").exists()
-
 
 @pytest.fixture
 def address(spark):
     address = spark.fresh() + "/a [folder] 100%"
-    with opened(address) as engine, engine.transaction():
-        engine.create(PEOPLE)
-        engine.create(RUNS)
-        put(engine, PEOPLE, BEFORE)
-        put(engine, RUNS, [(1,)])
-        engine.create_view(VIEW, 'SELECT "Full name" FROM mart.people')
+    with opened(address) as engine:
+        fill(engine)
     return address
 
 
@@ -101,7 +67,7 @@ def test_a_failure_restores_what_was_merged(engine, large):
 
 
 def test_a_failure_within_the_commit_restores_rows_and_layouts(engine):
-    engine.session.run(f"ALTER TABLE delta.`{engine.root}/audit/runs` ADD CONSTRAINT small CHECK (id < 5)")
+    as_another_tool(engine, f"ALTER TABLE {by_path(engine, RUNS)} ADD CONSTRAINT small CHECK (id < 5)")
     changed = Table("mart", "people", {"id": "decimal(20,1)", "born": "date"}, key=("id",), cluster_by=("born",))
     with pytest.raises(EngineError, match="small"), engine.transaction():
         engine.alter(changed, drop=("Full name",), add=("born",), widen=("id",))
@@ -119,7 +85,8 @@ def test_a_failure_within_the_commit_restores_rows_and_layouts(engine):
 
 
 def test_a_killed_load_is_unseen_by_queries_and_restored_on_the_next_start(address):
-    with subprocess.Popen([sys.executable, __file__, address], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as load:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": Path(__file__).parents[1]}
+    with subprocess.Popen([sys.executable, "-m", "engines.test_spark", address], **pipes) as load:
         assert load.stdout.readline() == b"halfway\n"
         with pytest.raises(Busy, match=f"PID {load.pid}"):
             opened(address, lock_timeout=0.1)
@@ -241,8 +208,10 @@ def test_purge_leaves_no_old_value_in_any_file(engine, large):
     put(engine, PEOPLE, [(3, "Zebedee"), (4, "Di")])
     engine.update(PEOPLE, engine.values([(3, None)], PEOPLE.columns), ("Full name",))
     assert {".parquet", ".json"} <= holders()
-    engine.purge([PEOPLE])
-    assert holders() == set()
+    for _ in range(2):  # Spark caches the first copy, whose version the second gets too
+        engine.purge([PEOPLE])
+        assert holders() == set()
+        assert len(read(engine, PEOPLE)) == 4
     put(engine, PEOPLE, [(5, "Ed")])
     assert read(engine, PEOPLE) == [*BEFORE, (3, None), (4, "Di"), (5, "Ed")]
 
@@ -283,11 +252,10 @@ def test_few_rows_are_joined_without_a_shuffle_and_many_without_a_single_partiti
 
 
 def test_what_another_tool_writes_is_read(engine):
-    people = f"delta.`{engine.root}/mart/people`"
-    engine.session.run(f"DELETE FROM {people} WHERE id = 1")
+    as_another_tool(engine, f"DELETE FROM {by_path(engine, PEOPLE)} WHERE id = 1")
     assert list(engine.root.glob("mart/people/**/deletion_vector*"))
     assert read(engine, PEOPLE) == [(2, "Bob")]
-    engine.session.run(f"ALTER TABLE delta.`{engine.root}/audit/runs` ADD COLUMN note STRING")
+    as_another_tool(engine, f"ALTER TABLE {by_path(engine, RUNS)} ADD COLUMN note STRING")
     assert read(engine, RUNS) == [(1, None)]
 
 
@@ -342,16 +310,21 @@ def test_a_folder_that_is_not_the_warehouses_is_left_alone(engine):
     assert (engine.root / "vault" / "extra" / "notes.txt").exists()
 
 
-def test_an_object_store_is_refused():
-    with pytest.raises(ModelError, match="mounted"):
-        opened("delta:s3://bucket/warehouse")
+def test_a_table_from_an_older_backup_is_refused(engine):
+    put(engine, RUNS, [(2,)])
+    for file in engine.root.glob("audit/runs/_delta_log/*1.*"):
+        file.unlink()
+    with pytest.raises(EngineError, match="audit/runs is gone, or older than the warehouse"):
+        read(engine, RUNS)
 
 
 if __name__ == "__main__":
+    from support.spark import QUICK
+
     from starvault.engines.spark import transaction
 
     transaction.SMALL = 0
-    with opened(sys.argv[1]) as victim, victim.transaction():
+    with opened(sys.argv[1], spark=settings.Spark(conf=QUICK)) as victim, victim.transaction():
         write_halfway(victim)
         print("halfway", flush=True)
         sys.stdin.read()

@@ -20,6 +20,7 @@ from starvault.engines.spark import session
 # Tests are short and their tables tiny: the optimising compiler would take more time than it gives back.
 JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m -XX:+UseSerialGC -Xms1g"
 QUICK = {"spark.driver.extraJavaOptions": JAVA}
+WITH_S3 = session.Needs(s3=True)
 FOLDER = "STARVAULT_TEST_WAREHOUSES"
 
 
@@ -27,16 +28,29 @@ def fresh(folder=None):
     return f"delta:{tempfile.mkdtemp(prefix='delta-', dir=folder)}"
 
 
+def only_loopback(nowhere):
+    """Where a warehouse's own settings do not apply, S3A meets this socket, which refuses it, and no other host."""
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    nowhere.bind(("127.0.0.1", 0))
+    return {
+        "spark.hadoop.fs.s3a.endpoint": f"http://127.0.0.1:{nowhere.getsockname()[1]}",
+        "spark.hadoop.fs.s3a.path.style.access": "true",
+        "spark.hadoop.fs.s3a.aws.credentials.provider": "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
+    }
+
+
 class Server:
     """One local context for the test process, unless SPARK_REMOTE names a server."""
 
     def __enter__(self):
         self._folder = tempfile.TemporaryDirectory(prefix="starvault-warehouses-")
+        self._nowhere = socket.socket()
         if not os.environ.get("SPARK_REMOTE"):
-            session.new_session(None, QUICK)
+            session.new_session(None, QUICK | only_loopback(self._nowhere), WITH_S3)
         return self
 
     def __exit__(self, *_):
+        self._nowhere.close()
         self._folder.cleanup()
 
     def fresh(self):
@@ -80,11 +94,12 @@ def connect_server(folder):
     """The address of a Spark Connect server."""
     port = free_port()
     binding = {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": str(port)}
-    settings = session.context_settings("local[*]", QUICK | binding, Path(folder))
-    arguments = [part for key, value in settings.items() for part in ("--conf", f"{key}={value}")]
-    server = ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
-    with daemon("spark-submit", arguments + server, port, folder):
-        yield f"sc://127.0.0.1:{port}"
+    with socket.socket() as nowhere:
+        settings = session.context_settings("local[*]", QUICK | binding | only_loopback(nowhere), Path(folder), WITH_S3)
+        arguments = [part for key, value in settings.items() for part in ("--conf", f"{key}={value}")]
+        server = ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
+        with daemon("spark-submit", arguments + server, port, folder):
+            yield f"sc://127.0.0.1:{port}"
 
 
 @contextmanager

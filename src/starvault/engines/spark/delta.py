@@ -1,14 +1,14 @@
 """One Delta table, addressed by its folder: the statements that write it, and what its log says of it."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from urllib.parse import unquote
 
 import msgspec
 
 from starvault import sql
 from starvault.engines.spark.dialect import delta_table, quote, typed
-from starvault.engines.spark.session import WarehouseSession
+from starvault.engines.spark.session import MARK, WarehouseSession
+from starvault.engines.spark.store import Files, Store
 from starvault.model import Columns, Table
 
 PROPERTIES = {"delta.columnMapping.mode": "name", "delta.enableDeletionVectors": "true"}
@@ -18,22 +18,37 @@ SPARE_FILES = 16
 
 @dataclass(frozen=True)
 class DeltaTable:
-    folder: Path
+    folder: str
+    store: Store
     session: WarehouseSession
 
-    def __str__(self) -> str:
-        return delta_table(self.folder)
+    @property
+    def location(self) -> str:
+        return self.store.location(self.folder)
 
-    def version(self) -> int | None:
-        """The latest version, or None if there is no table."""
-        commits = (path.stem for path in (self.folder / "_delta_log").glob("*.json"))
-        return max((int(stem) for stem in commits if stem.isdigit()), default=None)
+    def __str__(self) -> str:
+        return delta_table(self.location)
+
+    def versions(self) -> list[int]:
+        """Those that the log holds, in order."""
+        stems = (name.removesuffix(".json") for name in self.store.names(f"{self.folder}/_delta_log"))
+        return sorted(int(stem) for stem in stems if stem.isdigit())
+
+    def _log_file(self, version: int, suffix: str) -> bytes:
+        file = self.store.read(f"{self.folder}/_delta_log/{version:020}.{suffix}")
+        return file.data if file else b"{}"
+
+    def mark(self, version: int) -> str | None:
+        """That of the starvault command that made a version, if one did."""
+        first_action = self._log_file(version, "json").partition(b"\n")[0]
+        note = msgspec.json.decode(first_action).get("commitInfo", {}).get("userMetadata") or ""
+        return note if note.startswith(MARK) else None
 
     def checksum(self, version: int | None = None) -> "Checksum | None":
-        version = (self.version() or 0) if version is None else version
+        version = max(self.versions(), default=0) if version is None else version
         try:
-            return msgspec.json.decode((self.folder / "_delta_log" / f"{version:020}.crc").read_bytes(), type=Checksum)
-        except (OSError, msgspec.DecodeError):
+            return msgspec.json.decode(self._log_file(version, "crc"), type=Checksum)
+        except msgspec.DecodeError:
             return None
 
     def file_count_and_size(self) -> tuple[int, int]:
@@ -44,13 +59,11 @@ class DeltaTable:
             (detail,) = frame.collect()
         return detail.numFiles, detail.sizeInBytes
 
-    def data_files(self) -> list[Path]:
+    def data_files(self) -> list[str]:
         """The files that the latest version needs, and perhaps older ones."""
         listed = checksum.plain_files(self.folder) if (checksum := self.checksum()) else None
-        if listed is not None:
-            return listed
-        files = (*self.folder.glob("*.*"), *self.folder.glob("[!_]*/*.*"))
-        return [file for file in files if file.suffix in (".parquet", ".bin")]
+        files = self.store.files(self.folder) if listed is None else listed
+        return [path for path in files if path.endswith((".parquet", ".bin")) and "/_delta_log/" not in path]
 
     def scan(self, version: int | None = None) -> str:
         self.session.scale_up()
@@ -75,14 +88,18 @@ class DeltaTable:
     def insert(self, select: str, *, overwrite: bool = False) -> None:
         self.session.run(f"INSERT {'OVERWRITE' if overwrite else 'INTO'} {self} {select}")
 
-    def clone(self, folder: Path) -> "DeltaTable":
+    def clone(self, folder: str) -> "DeltaTable":
         """A table that starts with the same files, and is written apart."""
-        clone = DeltaTable(folder, self.session)
+        clone = DeltaTable(folder, self.store, self.session)
         self.session.run(f"CREATE TABLE {clone} SHALLOW CLONE {self}")
         return clone
 
     def optimize(self) -> None:
         self.session.run(f"OPTIMIZE {self.scan()}")
+
+    def add_version(self) -> None:
+        """One that changes no row."""
+        self.session.run(f"ALTER TABLE {self} SET TBLPROPERTIES ('starvault.restoredBy' = '{self.session.mark}')")
 
     def restore(self, version: int) -> None:
         self.session.run(f"RESTORE TABLE {self.scan()} TO VERSION AS OF {version}")
@@ -90,6 +107,7 @@ class DeltaTable:
 
 class _File(msgspec.Struct, rename="camel"):
     path: str
+    size: int
     deletion_vector: dict[str, object] | None = None
 
 
@@ -106,13 +124,13 @@ class Checksum(msgspec.Struct, rename="camel"):
     metadata: _Metadata
     all_files: list[_File] | None = None
 
-    def plain_files(self, table: Path) -> list[Path] | None:
+    def plain_files(self, folder: str) -> Files | None:
         """The Parquet files, if they are listed and hold exactly the table's rows."""
         if self.all_files is None or len(self.all_files) != self.num_files or self.metadata.partition_columns:
             return None
         if any(file.deletion_vector or ":" in file.path for file in self.all_files):
             return None
-        return [table / unquote(file.path) for file in self.all_files]
+        return {f"{folder}/{unquote(file.path)}": file.size for file in self.all_files}
 
     def physical_names(self, columns: Columns) -> Columns | None:
         """What the files call the columns, if the table has exactly these."""

@@ -9,10 +9,10 @@ from typing import ClassVar
 
 from starvault import sql
 from starvault.engines.dialect import TargetDialect
+from starvault.engines.schemas import SCHEMAS
 from starvault.model import Table, Types
 from starvault.model.types import digits
 
-SCHEMAS = ("history", "vault", "mart", "audit")
 TYPES = {"text": "STRING", "integer": "BIGINT", "float": "DOUBLE", "timestamp": "TIMESTAMP_NTZ"}
 
 
@@ -20,20 +20,29 @@ class SparkDialect(TargetDialect):
     title = "Spark"
     date_units: ClassVar = {"isodow": "dow_iso", "isoyear": "yearofweek"}
     backslash_escapes = True
+    reserved_schemas = ("delta",)
 
     @cached_property
     def root(self) -> Path:
-        """The warehouse's folder."""
+        """The warehouse's folder, unless it is on S3."""
         return (self._folder / self._address.removeprefix("delta:")).resolve()
+
+    @cached_property
+    def url(self) -> str:
+        """The warehouse, as Spark names it."""
+        address = self._address.removeprefix("delta:")
+        return address.rstrip("/") if address.startswith("s3a://") else file_url(self.root)
 
     def for_console(self, select: str, view_query: Callable[[str], str | None]) -> str:
         """Spark knows neither the tables' names nor the views."""
 
         def place(label: str) -> str | None:
-            schema, _, name = label.lower().partition(".")
-            if query := view_query(label):
+            written, _, name = label.partition(".")
+            schema = self.schemas.in_model(written)
+            if query := view_query(f"{schema}.{name}"):
                 return f"({self.for_console(query, view_query)})"
-            return delta_table(self.root / folder_of(Table(schema, name, {}))) if schema in SCHEMAS else None
+            folder = folder_of(self.schemas.stored(Table(schema, name, {})))
+            return delta_table(f"{self.url}/{folder}") if schema in SCHEMAS else None
 
         return with_table_locations(select, place)
 
@@ -41,7 +50,7 @@ class SparkDialect(TargetDialect):
         return _type_name(kind)
 
     def string(self, text: str) -> str:
-        return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+        return string(text)
 
     def text(self, value: str, kind: str) -> str:
         plain = f"CAST({value} AS STRING)"
@@ -163,19 +172,28 @@ def quote(name: object) -> str:
     return "`" + str(name).replace("`", "``") + "`"
 
 
+def string(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
 def folder_of(table: Table) -> str:
     """Where a table lies in the warehouse. Characters that mean something in a path are spelled by their code."""
     name = re.sub(r"[^a-z0-9_]", lambda sign: f"-{ord(sign[0]):x}-", table.name.lower())
     return f"{table.schema}/{name}"
 
 
-def delta_table(folder: Path) -> str:
-    return f"delta.{quote(location(folder))}"
+def delta_table(location: str) -> str:
+    return f"delta.{quote(location)}"
 
 
-def location(path: Path) -> str:
+def file_url(path: Path) -> str:
     """A path without a scheme would lie in the cluster's default file system. Hadoop takes no %-escapes here."""
     return f"file:///{path.as_posix().removeprefix('/')}"
+
+
+def without_globs(location: str) -> str:
+    """A file's location for Spark's readers, which take it as a pattern."""
+    return re.sub(r"[*?{}\[\]\\]", r"\\\g<0>", location)
 
 
 def _type_name(kind: str) -> str:
@@ -196,8 +214,8 @@ def no_rows(types: Types) -> str:
     return f"SELECT {cells} WHERE FALSE"
 
 
-# Spark's catalog belongs to a context, which many warehouses share, so no table is entered in it. Instead, a name such
-# as mart."dim_x" in a statement is replaced by the place where this warehouse keeps the table.
+# Spark's catalog belongs to a context, which many warehouses share, and knows nothing of what is committed. So a name
+# such as mart."dim_x" in a statement is replaced by the place where this warehouse keeps the table.
 
 TOKEN = re.compile(
     r"""(?P<blank>\s+|--[^\n]*|/\*.*?\*/)

@@ -1,24 +1,23 @@
 """The engine's interface on Spark: it reads through a session, and writes through a `Transaction`."""
 
-import os
 import shutil
-import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import Any
-
-from filelock import BaseFileLock, FileLock, Timeout
 
 from starvault import sql
 from starvault.engines.base import Engine, Item, Options, Outcome, Reader, Result, Row, WorkTable
 from starvault.engines.local import LocalDuckDB
+from starvault.engines.schemas import SCHEMAS
 from starvault.engines.spark import dialect, work_tables
+from starvault.engines.spark.committed import CommittedWarehouse
 from starvault.engines.spark.delta import RowChanges
-from starvault.engines.spark.session import WarehouseSession, as_engine_errors
-from starvault.engines.spark.transaction import Catalog, CommittedWarehouse, Transaction, key_of
-from starvault.engines.spark.work_tables import OWN_FOLDER, SizedWorkTable, WorkTables
-from starvault.errors import Busy, EngineError, NoWarehouse, StarvaultError
+from starvault.engines.spark.metastore import Metastore
+from starvault.engines.spark.session import WarehouseSession, as_engine_errors, conf_of, remote_of
+from starvault.engines.spark.store import OWN_FOLDER, FolderStore, Lock, Locked, Store
+from starvault.engines.spark.transaction import Transaction, key_of
+from starvault.engines.spark.work_tables import SizedWorkTable, WorkTables
+from starvault.errors import Busy, EngineError, ModelError, NoWarehouse, StarvaultError
 from starvault.model import Columns, Table, Types
 from starvault.sql.query import plain_name, render
 
@@ -26,24 +25,43 @@ from starvault.sql.query import plain_name, render
 class SparkEngine(dialect.SparkDialect, Engine):
     def __init__(self, options: Options, *, write: bool) -> None:
         super().__init__(options, write=write)
-        if not write and not (self.root / OWN_FOLDER).exists():
-            raise NoWarehouse(f"There is no warehouse at {self.root} yet. Run `starvault load` first.")
-        self.session = WarehouseSession(options)
-        self._work_tables = WorkTables(self.root, self.session)
-        self._store = CommittedWarehouse(self.root, self.session, self._work_tables)
+        self.store = store = self._open_store()
+        self.session = WarehouseSession(options, store)
+        self._work_tables = WorkTables(store, self.session, write=write)
         self._open: Transaction | None = None
         with as_engine_errors(), ExitStack() as held:
-            if write:
-                (self.root / OWN_FOLDER).mkdir(parents=True, exist_ok=True)
-                held.callback(_write_lock(self.root / OWN_FOLDER, options.lock_timeout).release)
+            if not write and not store.names(OWN_FOLDER):
+                raise NoWarehouse(f"There is no warehouse at {store.shown()} yet. Run `starvault load` first.")
+            self._lock = self._write_lock() if write else None
+            self._committed = CommittedWarehouse(store, self.session, self._lock)
+            if self._lock:
+                held.callback(self._lock.release)
             held.callback(self.session.close)
             held.callback(self._work_tables.clear)
-            if write:
-                self._work_tables.remove_abandoned()
-                self._store.recover()
-            else:
-                self._store.put_back_vacuumed()
+            if self._lock:
+                self._work_tables.remove_abandoned(self._lock)
+                self._committed.start_writing()
+            elif self._committed.catalog().undo:
+                store.put_back_protected()
             self._held = held.pop_all()
+
+    def _open_store(self) -> Store:
+        if not self.url.startswith("s3a://"):
+            return FolderStore(self.root)
+        try:
+            from starvault.engines.spark.s3 import S3Store
+        except ModuleNotFoundError as error:
+            raise ModelError(f"This warehouse needs {error.name}. Install starvault with its `s3` extra.") from None
+        return S3Store(self.url, self.options.storage, conf_of(self.options), bool(remote_of(self.options)))
+
+    def _write_lock(self) -> Lock:
+        """One writer at a time."""
+        timeout, remedy = self.options.lock_timeout, "Let it finish, or raise `lock_timeout`."
+        self.store.check_locks()
+        try:
+            return self.store.lock(f"{OWN_FOLDER}/lock", timeout)
+        except Locked as holder:
+            raise Busy(f"{self.store.shown()} is held by {holder}. Waited {timeout:g} s. {remedy}") from None
 
     def close(self) -> None:
         self._held.close()
@@ -54,29 +72,40 @@ class SparkEngine(dialect.SparkDialect, Engine):
     def _begin(self, rehearse: bool) -> None:
         with as_engine_errors():
             if self.write:
-                self._store.recover()
-            self._open = Transaction(self._store, write=self.write, rehearse=rehearse)
+                self._committed.recover()
+            self._open = Transaction(self._committed, self._work_tables, self.schemas, rehearse=rehearse)
 
     def _commit(self) -> None:
         try:
             if self._open and self.write:
-                with as_engine_errors():
+                with as_engine_errors(), self._entering(self._open):
                     self._open.commit()
         finally:
             self._rollback()
+
+    @contextmanager
+    def _entering(self, transaction: Transaction) -> Iterator[None]:
+        """Around a commit: bring `spark.catalog` up to date with it."""
+        if not (catalog := self.options.spark.catalog):
+            yield
+            return
+        metastore = Metastore(catalog, self._committed, transaction, set(map(self.schemas.real, SCHEMAS)))
+        metastore.prepare()
+        yield
+        self.warnings += metastore.update()
 
     def _rollback(self) -> None:
         """What cannot be put back now stays recorded: readers pass over it, and the next transaction tries again."""
         self._open = None
         if self.write:
             with suppress(EngineError, OSError):
-                self._store.recover()
+                self._committed.recover()
         self._work_tables.clear()
 
     @property
     def _state(self) -> Transaction:
         with as_engine_errors():
-            return self._open or Transaction(self._store, write=self.write)
+            return self._open or Transaction(self._committed, self._work_tables, self.schemas)
 
     @contextmanager
     def _writing(self) -> Iterator[Transaction]:
@@ -109,8 +138,9 @@ class SparkEngine(dialect.SparkDialect, Engine):
         read = f"read_parquet({sql.string(files / '*.parquet')}, hive_partitioning = false)"
         typed = self._state.resolved(f"SELECT {dialect.typed(types)} FROM ({select})")
         with self.session.running(typed) as (frame, entry):
-            frame.write.parquet(dialect.location(folder := self._work_tables.folder()))
-            shutil.move(folder, files)  # the warehouse's path may read as a glob
+            files.mkdir()
+            for number, path in enumerate(self._work_tables.write(frame)):
+                self.store.download(path, files / f"{number:06}.parquet")
             ((entry.rows,),) = self.local.rows(f"CREATE TEMP TABLE {name} AS FROM {read}")
         shutil.rmtree(files)
         return name
@@ -123,8 +153,8 @@ class SparkEngine(dialect.SparkDialect, Engine):
     def take(self, relation: str, types: Types) -> str:
         with as_engine_errors():
             folder = self._work_tables.folder()
-            work_tables.save_parquet(self.local, relation, types, folder / "rows.parquet")
-        return self._work_tables.name(folder, types).name
+            work_tables.save_parquet(self.local, relation, types, self.store, f"{folder}/rows.parquet")
+            return self._work_tables.view(self._work_tables.files(folder), types).name
 
     def values(self, rows: Sequence[Row], types: Types) -> str:
         relation = super().values(rows, types)
@@ -166,8 +196,8 @@ class SparkEngine(dialect.SparkDialect, Engine):
         with self.session.running(self._state.resolved(select)) as (frame, entry):
             folder = self._work_tables.folder()
             project, memory_limit = self.options.folder, self.options.memory_limit
-            results = work_tables.run_on_executors(frame, task, types, folder, project, memory_limit)
-            made = self._work_tables.name(folder, types)
+            results = work_tables.run_on_executors(frame, task, types, self.store, folder, project, memory_limit)
+            made = self._work_tables.view(self._work_tables.files(folder), types)
             entry.rows, entry.note = made.rows, f"passed through Python, and kept as {made}"
         return made.name, results
 
@@ -206,7 +236,7 @@ class SparkEngine(dialect.SparkDialect, Engine):
     # Structure
 
     def exists(self, table: Table) -> bool:
-        return key_of(table) in self._state.tables
+        return key_of(self.schemas.stored(table)) in self._state.tables
 
     def create(self, table: Table) -> None:
         with self._writing() as transaction:
@@ -225,11 +255,11 @@ class SparkEngine(dialect.SparkDialect, Engine):
     def create_view(self, view: Table, select: str) -> None:
         with self._writing() as transaction:
             self.session.run(f"({transaction.resolved(select)})")  # refuses a query that names nothing
-            transaction.views[transaction.claim(view)] = render(select)
+            transaction.create_view(view, select)
 
     def drop_view(self, view: Table) -> None:
         with self._writing() as transaction:
-            transaction.views.pop(key_of(view), None)
+            transaction.drop_view(view)
 
     def tune(self, table: Table, changed: int) -> None:
         """Delta gathers statistics as it writes. Files are compacted and clustered when the transaction ends."""
@@ -238,23 +268,14 @@ class SparkEngine(dialect.SparkDialect, Engine):
 
     def _purge(self, tables: Sequence[Table]) -> list[str]:
         with as_engine_errors():
-            self._store.recover()
-            stored = Catalog.read(self.root).tables
-            for key in stored.keys() & set(map(key_of, tables)):
-                self._store.purge(stored[key])
+            self._committed.recover()
+            stored = self._committed.catalog().tables
+            for key in stored.keys() & {key_of(self.schemas.stored(table)) for table in tables}:
+                self._committed.purge(stored[key])
             self._work_tables.clear()
-        left = "The cluster's shuffle files and caches keep the old values until Spark cleans them up."
-        return [] if self.session.is_local else [left]
-
-
-def _write_lock(folder: Path, timeout: float) -> BaseFileLock:
-    """One writer at a time. The operating system lets go of the lock when its holder dies."""
-    lock, holder = FileLock(folder / "lock", thread_local=False), folder / "holder"
-    try:
-        lock.acquire(timeout)
-    except Timeout:
-        who = holder.read_text() if holder.exists() else "another process"
-        remedy = "Let it finish, or raise `lock_timeout`."
-        raise Busy(f"{folder.parent} is held by {who}. Waited {timeout:g} s. {remedy}") from None
-    holder.write_text(f"starvault on {socket.gethostname()} (PID {os.getpid()})")
-    return lock
+            used = self._work_tables.remove_abandoned(self._lock) if self._lock else []
+            left = [f"{folder} may hold copies. The next load removes it, unless it is in use." for folder in used]
+            left += self._committed.remove_old_versions()
+        if not self.session.is_local:
+            left.append("The cluster's shuffle files and caches keep the old values until Spark cleans them up.")
+        return left

@@ -1,8 +1,6 @@
 """Work tables: Parquet files under the warehouse's path, where the driver and every executor reach them."""
 
 import pickle
-import re
-import shutil
 import sys
 import threading
 import uuid
@@ -14,7 +12,6 @@ from typing import Any
 
 import pyarrow
 import pyarrow.parquet
-from filelock import BaseFileLock, FileLock, Timeout
 from pyspark import TaskContext, cloudpickle
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
@@ -24,12 +21,17 @@ from starvault.engines.base import WorkTable
 from starvault.engines.local import LocalDuckDB
 from starvault.engines.spark import dialect
 from starvault.engines.spark.session import WarehouseSession, as_engine_errors
+from starvault.engines.spark.store import WORK, Files, Lock, Locked, Store
 from starvault.errors import EngineError, StarvaultError
 from starvault.model import Columns, Types
 from starvault.model.types import in_duckdb
 
-OWN_FOLDER = "_starvault"  # within the warehouse's folder: all that is not a Delta table
 FEW_ROWS = 10_000
+# A rename is a copy on S3. Work files are read only after their job, so each task may put its own in place.
+FEW_RENAMES = {
+    "mapreduce.fileoutputcommitter.algorithm.version": "2",
+    "mapreduce.fileoutputcommitter.marksuccessfuljobs": "false",
+}
 Schema = StructType | Types
 
 
@@ -40,67 +42,94 @@ class SizedWorkTable(WorkTable, frozen=True):
 
 
 class WorkTables:
-    def __init__(self, root: Path, session: WarehouseSession) -> None:
-        self._all = root / OWN_FOLDER / "work"
-        self._own = self._all / uuid.uuid4().hex
-        self._session = session
-        self._in_use: BaseFileLock = FileLock(self._own.with_suffix(".lock"), thread_local=False)
+    """A command's work files. The writer's are safe behind the warehouse's lock, and a reader locks its own."""
+
+    def __init__(self, store: Store, session: WarehouseSession, *, write: bool) -> None:
+        self._store, self._session, self._write = store, session, write
+        self._name = uuid.uuid4().hex
+        self._is_used = False
+        self._lock: Lock | None = None
         self._serial = count(1)
         self.known: dict[str, SizedWorkTable] = {}
 
-    def folder(self) -> Path:
+    def folder(self) -> str:
         """The place for a new folder, which lasts until `clear`."""
-        if not self._in_use.is_locked:
-            self._all.mkdir(parents=True, exist_ok=True)
-            self._in_use.acquire()
-            self._own.mkdir()
-        return self._own / str(next(self._serial))
+        if not self._is_used and not self._write:
+            self._lock = self._store.lock(f"{WORK}/{self._name}.lock", 60)
+        self._is_used = True
+        return f"{WORK}/{self._name}/{next(self._serial)}"
+
+    def write(self, frame: DataFrame) -> Files:
+        """Write rows to new Parquet files."""
+        folder = self.folder()
+        frame.write.options(**FEW_RENAMES).parquet(self._store.location(folder))
+        if not (files := self.files(folder)):  # Spark writes a file even for no rows
+            raise EngineError(f"Spark wrote {self._store.location(folder)}, but this machine does not see it there.")
+        return files
+
+    def files(self, folder: str) -> Files:
+        found = self._store.files(folder).items()
+        if self._lock:
+            self._lock.check()  # whoever takes it over removes the files
+        return {path: size for path, size in found if path.endswith(".parquet") and path.rpartition("/")[0] == folder}
 
     def keep(self, select: str, purpose: str = "rows") -> SizedWorkTable:
         with self._session.running(select) as (frame, entry):
-            frame.write.parquet(dialect.location(folder := self.folder()))
-            kept = self.name(folder, frame.schema, purpose)
+            kept = self.view(self.write(frame), frame.schema, purpose=purpose)
             entry.rows, entry.note = kept.rows, f"kept as {kept}"
         return kept
 
-    def name(self, folder: Path, schema: Schema, purpose: str = "rows") -> SizedWorkTable:
-        """Name the rows in a folder's files."""
-        return self.view(sorted(folder.glob("*.parquet")), schema, purpose=purpose)
-
-    def view(self, files: list[Path], schema: Schema, columns: Columns = (), purpose: str = "rows") -> SizedWorkTable:
+    def view(self, files: Files, schema: Schema, columns: Columns = (), purpose: str = "rows") -> SizedWorkTable:
         """Name the rows in files that never change. `columns` renames the schema's."""
         name = f"_{purpose}_w{next(self._serial)}"
         with as_engine_errors():
-            rows = sum(pyarrow.parquet.read_metadata(file).num_rows for file in files)
+            rows = sum(map(self._count_rows, files, files.values()))
             reader = self._session.spark.read.schema(dialect.schema(schema) if isinstance(schema, dict) else schema)
-            frame = reader.parquet(*(re.sub(r"[*?{}\[\]\\]", r"\\\g<0>", dialect.location(file)) for file in files))
+            frame = reader.parquet(*(dialect.without_globs(self._store.location(path)) for path in files))
             if rows > FEW_ROWS:
                 self._session.scale_up()
             else:
                 # Spark joins and groups single partitions without a shuffle, and leaves out what it knows to be empty.
                 frame = frame.coalesce(1) if rows else frame.limit(0)
             (frame.toDF(*columns) if columns else frame).createOrReplaceTempView(name)
-            self.known[name] = SizedWorkTable(name, rows, sum(file.stat().st_size for file in files))
+            self.known[name] = SizedWorkTable(name, rows, sum(files.values()))
         return self.known[name]
+
+    def _count_rows(self, path: str, size: int) -> int:
+        with self._store.open(path, size) as file:
+            return int(pyarrow.parquet.read_metadata(file).num_rows)
 
     def clear(self) -> None:
         self.known.clear()
-        if self._in_use.is_locked:
-            _remove(self._own)
-            self._in_use.release()
+        if self._is_used:
+            self._remove(self._name, self._lock)
+            self._name, self._is_used, self._lock = uuid.uuid4().hex, False, None
 
-    def remove_abandoned(self) -> None:
-        """Remove what killed processes left."""
-        for lock in self._all.glob("*.lock"):
-            with suppress(Timeout), FileLock(lock, timeout=0):
-                _remove(lock.with_suffix(""))
+    def remove_abandoned(self, warehouse_lock: Lock) -> list[str]:
+        """Remove what killed processes left, and give the folders that stay."""
+        names = {name.partition(".")[0] for name in self._store.names(WORK)}
+        warehouse_lock.check()  # so none of them belongs to a later writer
+        left = []
+        for name in sorted(names):
+            with suppress(Locked):
+                if self._remove(name, self._store.lock(f"{WORK}/{name}.lock", 0)):
+                    continue
+            left.append(self._store.shown(f"{WORK}/{name}"))
+        return left
 
-
-def _remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if not folder.exists():
-        with suppress(PermissionError):  # on Windows, where the lock's release removes it
-            folder.with_suffix(".lock").unlink(missing_ok=True)
+    def _remove(self, name: str, lock: Lock | None) -> bool:
+        """A failure stops no command: the next load tries again."""
+        try:
+            self._store.remove(f"{WORK}/{name}")
+        except (EngineError, OSError):
+            return False
+        finally:
+            if lock:
+                lock.release()
+                with suppress(EngineError, OSError):
+                    self._store.remove(f"{WORK}/{name}.holder")
+                    self._store.remove(f"{WORK}/{name}.lock")
+        return True
 
 
 # Python on the executors. Each task has a local DuckDB, and leaves its rows as a Parquet file.
@@ -112,17 +141,15 @@ _pickler: Any = cloudpickle
 _pickling = threading.Lock()
 
 
-def save_parquet(local: LocalDuckDB, relation: str, types: Types, file: Path) -> None:
+def save_parquet(local: LocalDuckDB, relation: str, types: Types, store: Store, path: str) -> None:
     """The file appears whole, so a task may be tried twice."""
     cells = sql.aliased({name: f"CAST({sql.quote(name)} AS {in_duckdb(kind)})" for name, kind in types.items()})
-    file.parent.mkdir(exist_ok=True)
-    draft = file.with_name(f".{uuid.uuid4().hex}")
-    local.rows(f"COPY (SELECT {cells} FROM {relation}) TO {sql.string(draft)} (FORMAT parquet)")
-    draft.replace(file)
+    select = f"SELECT {cells} FROM {relation}"
+    store.make(path, lambda file: local.rows(f"COPY ({select}) TO {sql.string(file)} (FORMAT parquet)"))
 
 
 def run_on_executors(
-    frame: DataFrame, task: Task, types: Types, folder: Path, project: Path, memory_limit: str | None
+    frame: DataFrame, task: Task, types: Types, store: Store, folder: str, project: Path, memory_limit: str | None
 ) -> list[Any]:
     """Run the task on each partition. Gives their results in order, or raises the first `StarvaultError`."""
     pickled = _pickled(task, project)
@@ -134,13 +161,12 @@ def run_on_executors(
         try:
             with closing(LocalDuckDB(memory_limit)) as local:
                 relation, outcome = pickle.loads(pickled)(local, rows)
-                save_parquet(local, relation, types, folder / f"{number}.parquet")
+                save_parquet(local, relation, types, store, f"{folder}/{number}.parquet")
         except StarvaultError as error:
             outcome = error
         yield pyarrow.record_batch({"number": [number], "outcome": [pickle.dumps(outcome)]})
 
     with as_engine_errors():
-        folder.mkdir()
         done = frame.mapInArrow(on_partition, "number BIGINT, outcome BINARY").collect()
     outcomes = [pickle.loads(outcome) for _, outcome in sorted(done)]
     for outcome in outcomes:
