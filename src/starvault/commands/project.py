@@ -61,7 +61,8 @@ class Project:
     @cached_property
     def stores(self) -> Stores:
         def addresses() -> list[str]:
-            return [self._location(setting)[0] for setting in ("landing", "archive")]
+            folders = [self._location(setting)[0] for setting in ("landing", "archive")]
+            return [*folders, self._warehouse().removeprefix("delta:")]
 
         return Stores(self.settings.storage, self.place / "storage", addresses)
 
@@ -133,10 +134,12 @@ class Project:
         address = self._warehouse()
         if write:
             _ = self.folders  # a wrong one is refused before the warehouse is made
-        master, remote = (text and place.expand(text) for text in (given.spark.master, given.spark.remote))
+        named = (given.spark.master, given.spark.remote, given.spark.catalog)
+        master, remote, catalog = (text and place.expand(text) for text in named)
         conf = {name: place.expand(text) if isinstance(text, str) else text for name, text in given.spark.conf.items()}
-        spark = settings.Spark(master=master, remote=remote, conf=conf)
-        options = Options(address, self.folder, self.lock_timeout, given.memory_limit, spark, schemas=self.schemas)
+        spark = settings.Spark(master=master, remote=remote, catalog=catalog, conf=conf)
+        storage = self.stores.options("s3") if address.startswith("delta:s3a://") else {}
+        options = Options(address, self.folder, self.lock_timeout, given.memory_limit, spark, storage, self.schemas)
         try:
             with logging_to(self._log_sql), closing(connect(options, write=write)) as engine:
                 if self.schemas.renamed:

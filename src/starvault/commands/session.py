@@ -184,6 +184,8 @@ class Session:
             entry = {} if rehearse else self._ledger_entry()
             report.record(self.engine, self.report, "\n".join(self.report.problems) or None)
         self.is_published = not rehearse
+        self.report.warnings += self.engine.warnings
+        self.engine.warnings.clear()
         try:
             self.ledger.write(entry)
         except OSError as error:
