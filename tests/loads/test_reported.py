@@ -138,6 +138,19 @@ def test_what_has_no_old_states_never_passes_for_them(local):
     result = local.command("query", "SELECT count(*) FROM history.sales", "--as-reported", "1", "--json")
     assert result.stderr.startswith("Warning: history.sales is read as it is today")
     assert len(json.loads(result.stdout)) == 1
+    with pytest.warns(StarvaultWarning, match="reads nothing as it was reported"):
+        reported(local, "FROM query_table('mart.fact_sale')", 1)
+
+
+@pytest.mark.only("postgres")
+def test_a_search_path_never_leads_to_todays_rows(folder):
+    folder.load(JANUARY)
+    with folder.behind_its_back() as engine:
+        engine.session.run(f"ALTER DATABASE {folder.address.rpartition('/')[2]} SET search_path = mart")
+    select = "SELECT count(*) AS n FROM mart.dim_customer JOIN fact_sale USING (customer_key)"
+    assert folder.rows(select) == ["3"]
+    with pytest.raises(StarvaultError, match='"fact_sale" does not exist'):
+        reported(folder, select, 1)
 
 
 def test_old_states_hold_only_what_changed_and_need_no_archive(local):
@@ -380,7 +393,8 @@ def closed(folder):
 @not_on_spark
 def test_no_command_changes_a_closed_period_unasked(closed):
     assert closed.load({"sales_2026-02-02.csv": sales("8,1,2026-02-01,1")}).warnings == []
-    closed.land(LATE)
+    on_time = {"customers_2026-02-04.csv": customers("1,Anne,Nice", "2,Bo,Rome")}
+    closed.land(LATE | on_time | {"sales_2026-02-04.csv": sales("9,2,2026-02-04,1")})
     (warning,) = closed.warehouse.plan().warnings
     assert warning.startswith("This needs --reopen")
     named = "customers_2026-01-20.csv, sales_2026-02-03.csv change it:\n  2026-01: rows .2 -1, amount .100.00\n"

@@ -1,9 +1,10 @@
 """`closed_before`: refuses a run that changes a fact's rows of a closed period."""
 
+import datetime as dt
+
 from starvault import sql
 from starvault.audit.tables import DELIVERIES
 from starvault.errors import StarvaultError
-from starvault.reported.log import Log
 from starvault.reported.mart import ReportedMart
 from starvault.reported.restatements import restatements
 from starvault.runner import Run
@@ -25,7 +26,9 @@ def guard(run: Run, *, reopen: bool) -> None:
                 # In an erasure, the change in a measure may be an erased value.
                 lines = "".join(f"\n  {month.described(measures=not run.is_erasing)}" for month in months)
                 closed = str(fact.closed_before).removesuffix(" 00:00:00")
-                problems.append(f"{fact.table.label} is closed before {closed}, and {_cause(run, log)} it:{lines}")
+                problems.append(
+                    f"{fact.table.label} is closed before {closed}, and {_cause(run, fact, mart, limit)} it:{lines}"
+                )
     if reopen:
         run.report.warnings += [f"Reopened: {problem}" for problem in problems]
     elif problems and run.report.command == "plan":
@@ -35,13 +38,25 @@ def guard(run: Run, *, reopen: bool) -> None:
         raise StarvaultError("\n".join([*problems, remedy]))
 
 
-def _cause(run: Run, log: Log) -> str:
-    """The run's deliveries of the sources that the fact and its dimensions are made from."""
-    tables = [log, *filter(None, map(run.undo_log.reported.live, log.joins.values()))]
+def _cause(run: Run, fact: Fact, mart: ReportedMart, limit: dt.datetime) -> str:
+    """The run's deliveries, as far as they can have changed the closed rows."""
+    engine, logs, is_closed = run.engine, mart.tables(run.id), f"< {run.engine.literal(limit)}"
+    log = logs[fact.table.label]
+    tables = [log, *(logs[label] for label in log.joins.values() if label in logs)]
     sources = {read.source for table in tables for reads in table.inputs.values() for read in reads}
     of_run = f"{DELIVERIES} WHERE {run.id} IN (run_id, withdrawn_run_id) ORDER BY as_of, file_name"
-    files = run.engine.records(["source", "file_name", "status"], of_run)
+    files = engine.records(["delivery_id", "source", "file_name", "status"], of_run)
     files = [file for file in files if file["source"] in sources] or files
+    early = set()
+    for name in {file["source"] for file in files} & run.model.sources.keys():
+        if name != fact.source.name:
+            rows = f"{run.model.sources[name].table} r WHERE _valid_from {is_closed}"
+        elif "_delivery_id" in fact.table.columns:
+            rows = f"{mart.changed(fact.table.label, run.id - 1, run.id)[1]} r WHERE _at {is_closed}"
+        else:
+            rows = f"{fact.source.table} r"
+        early |= {number for (number,) in engine.rows(f"SELECT DISTINCT _delivery_id FROM {rows}")}
+    files = [file for file in files if file["delivery_id"] in early or file["status"] != "loaded"] or files
     names = [file["file_name"] + ("" if file["status"] == "loaded" else f" ({file['status']})") for file in files]
     if not names:
         return f"this `{run.report.command}` changes"

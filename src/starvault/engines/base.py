@@ -159,6 +159,9 @@ class Engine(Dialect):
     def query(self, select: str) -> Result:
         """A user's query, streamed. Anything that would write is refused."""
 
+    def require_schemas(self) -> None:
+        """For the rest of the transaction, a table's name without its schema names nothing."""
+
     def arrow(self, select: str) -> Any:
         """A user's query as an Arrow table. A column's type is what its values show."""
         import pyarrow

@@ -170,7 +170,11 @@ class ReportedMart:
 
     def query(self, select: str, run_id: int) -> str:
         """A query in the engine's SQL, with the run's rows in the place of each table and view of the mart."""
-        return self._rewritten(select, run_id, None)
+        self.engine.require_schemas()
+        rewritten = self._rewritten(select, run_id, None)
+        if rewritten == select.strip().removesuffix(";") and not self.warnings:
+            self._warn("The query names no table as mart.NAME, so it reads nothing as it was reported.")
+        return rewritten
 
     def _rewritten(self, select: str, run_id: int, view: str | None) -> str:
         tables = self.tables(run_id)
@@ -213,7 +217,7 @@ class ReportedMart:
                 f"{view} reads {label}, whose old states are not kept, so it cannot be read as it was reported."
                 " To keep its rows from now on, move it from `views` to `tables`."
             )
-        if schema in ("history", "vault"):
+        if schema not in ("audit", "information_schema", "pg_catalog"):
             self._warn(f"{label} is read as it is today. Old states are kept of the mart alone.")
 
     def _warn_of_later_columns(self, log: Log, run_id: int, select: str) -> None:

@@ -73,6 +73,9 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
     def query(self, select: str) -> Result:
         return self.session.read(select)
 
+    def require_schemas(self) -> None:
+        self.session.run("SET LOCAL search_path = pg_catalog")
+
     def fetch(self, select: str, types: Types) -> str:
         select = inlined(select)
         with self.session.without_quadratic_plan(select, self._sizes):
