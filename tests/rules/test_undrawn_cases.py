@@ -158,3 +158,15 @@ tables:
     assert folder.rows(query) == ["Oslo work 2"]
     folder.load({"people_2026-01-04.csv": "id,city\n1,Rome\n"})
     assert folder.rows(query) == ["Rome work 2"]
+
+
+def test_a_satellites_row_stays_current_until_its_unions_cut_over(folder):
+    folder.model(MEMBERS)
+    folder.amend("""
+        sources: {people: {key: id, columns: {id: text, name: text}, union: {west: {until: 2026-01-07}}}}
+        vault: {hubs: {person: {key: id, from: {people: id}}}, satellites: {names: {hub: person, source: people}}}""")
+    flags = "SELECT is_current, is_deleted FROM vault.sat_names"
+    folder.load({"west_2026-01-03.csv": "id,name\n1,Ann\n"})
+    assert folder.rows(flags) == ["True False"]
+    folder.load({"east_2026-01-07.csv": "id,name\n2,Bo\n"})
+    assert folder.rows(flags) == ["False True"]

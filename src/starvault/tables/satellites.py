@@ -38,6 +38,8 @@ class Versioned(Node):
         self.origin = Origin(table=table, key=key, columns=columns, start="valid_from", end="valid_to")
         if origin.label in model.business_dated:
             model.business_dated.add(table.label)
+        elif model.may_be_pending(origin):
+            model.reading_dated.add(table.label)
 
     def versions(self, run: Run, states: str, window: KeyWindow, compared: Sequence[str]) -> Query:
         """A version's provenance is that of its first state. So are a view's stamps."""
