@@ -1,5 +1,6 @@
 """Puts the files of a load into the archive or into rejected/, without the values of erased keys."""
 
+import errno
 import shutil
 from collections.abc import Mapping, Sequence
 from itertools import chain, count
@@ -105,9 +106,12 @@ class Archiving:
             copies.save()
         except OSError as error:
             failure = "be copied to the archive" if self.folders.keep_landed else "leave the landing folder"
+            is_read_only = error.errno in (errno.EACCES, errno.EROFS) and not self.folders.keep_landed
             raise StarvaultError(
                 f"The load is published, but a file could not {failure}:"
                 f" {printable(error.filename)}: {error.strerror}. Fix that, and the next load archives it."
+                + " If the landing folder may only be read, set `keep_landed`."
+                * is_read_only
             ) from None
 
     def _copy_files(self, paths: Mapping[Landed, str], copies: Copies) -> None:

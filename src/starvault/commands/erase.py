@@ -446,17 +446,27 @@ class _FileErasure:
         )
         foreign = {top / path for (path,) in engine.rows(elsewhere)} - recorded.keys()
         for name in sorted({self.source.name, *(delivery.archive_path.partition("/")[0] for delivery in self.known)}):
-            for file in sorted((top / name).files(self._missed), key=lambda file: not file.pending_for):
+            for file in self._recovered_files(top / name, recorded):
                 try:
-                    if target := file.pending_for:
-                        if target.resolved() not in self._copies:
-                            _recover(self.folders, target, recorded.get(target))
-                    elif file not in foreign and file.listed_stamp():
+                    if file not in foreign and file.listed_stamp():
                         delivery = recorded.get(file)
                         is_intact = delivery and archive.locate(self.folders, delivery) in (file, file.pending)
                         self._blank(file, delivery if is_intact else None)
                 except OSError as error:
                     self._missed(error, file)
+
+    def _recovered_files(self, folder: Location, recorded: Mapping[Location, Delivery]) -> list[Location]:
+        """A folder's files, once the copies that a crash left pending there have been dealt with."""
+        files = dict.fromkeys(folder.files(self._missed))
+        for target in list(filter(None, (file.pending_for for file in files))):
+            try:
+                if target.resolved() not in self._copies:
+                    _recover(self.folders, target, recorded.get(target))
+                    files.pop(target, None)  # what the listing said of it is out of date
+                    files[target] = None
+            except OSError as error:
+                self._missed(error, target.pending)
+        return [file for file in files if not file.pending_for]
 
     def _blank_rejected(self) -> None:
         """A file that no source claims any more is only searched: the same key may be another source's."""

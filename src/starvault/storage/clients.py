@@ -210,6 +210,11 @@ class S3Client(BucketClient):
             head = self.call("head_object", Key=path[1:])
         except FileNotFoundError:
             return None
+        except PermissionError:  # also the answer for a missing object, to a role that may list only some prefixes
+            listed = self.call("list_objects_v2", Prefix=path[1:], MaxKeys=1).get("Contents", ())
+            if any(other["Key"] == path[1:] for other in listed):
+                raise
+            return None
         return Entry(path, self.stamp(head | {"size": head["ContentLength"]}))
 
     def files(self, top: str, is_entered: Callable[[str], bool]) -> Iterator[Entry]:
@@ -253,7 +258,7 @@ class S3Client(BucketClient):
         try:
             self.call("copy_object", Key=path[1:], CopySource=original, CopySourceIfMatch=f'"{tag}"')
         except OSError as error:
-            if _code(error) not in ("PreconditionFailed", "NoSuchKey", "NotImplemented"):
+            if _code(error) not in ("PreconditionFailed", "NoSuchKey", "NotImplemented", "AccessDenied"):
                 raise
             return False
         return True
@@ -321,6 +326,10 @@ class SftpClient(Client):
     def read(self, path: str, start: int | None = None, end: int | None = None) -> bytes:
         with self.fs.open(self.full(path), "rb") as file:
             return bytes(file.read(-1 if end is None else end - (start or 0), start or 0))
+
+    def download(self, path: str, target: Path) -> None:
+        """sshfs would copy a link as a link, to a file of this machine."""
+        self.wait(lambda: self._sftp.get(self.full(path), target, follow_symlinks=True, sparse=False))
 
     def copy_file(self, source: str, target: str) -> None:
         if not self._sftp.supports_remote_copy:

@@ -30,8 +30,9 @@ class Copies:
         self._folders, self._sources, self._file = folders, sources, folders.in_archive("_starvault/landed.json")
         self._stored: dict[str, Copy] = {}
         # Without the record, a load compares the files with its deliveries.
-        with suppress(FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
-            self._stored = msgspec.json.decode(self._file.read_bytes(), type=dict[str, Copy])
+        with suppress(msgspec.DecodeError):
+            if self._file.is_file():
+                self._stored = msgspec.json.decode(self._file.read_bytes(), type=dict[str, Copy])
         self.by_name = dict(self._stored)
 
     def add(self, file: Landed, archive_path: str, run_id: int) -> None:

@@ -1,0 +1,199 @@
+"""`keep_landed`: files stay where they landed, and are read once."""
+
+import os
+from contextlib import closing
+
+import pyarrow
+import pytest
+from support.folder import customers, sales
+from support.users import as_ordinary_user
+
+from starvault import RefusedFile, StarvaultError
+from starvault.storage.landing import Landed
+
+everywhere = pytest.mark.stores("local", "s3", "sftp")
+
+TOTAL = "SELECT sum(amount) FROM mart.fact_sale"
+NAME = "sales_2026-01-01.csv"
+ANA = {"customers_2026-01-01.csv": customers("1,Wilhelmina,Oslo", "2,Ben,Rome")}
+
+
+@pytest.fixture
+def kept(local):
+    local.amend("keep_landed: true")
+    return local
+
+
+@pytest.fixture
+def read(monkeypatch):
+    """The names of the landed files that are opened or downloaded."""
+    names, path = set(), Landed.path.fget
+    monkeypatch.setattr(Landed, "path", property(lambda file: names.add(file.name) or path(file)))
+    return names
+
+
+def assert_quiet(folder, read):
+    read.clear()
+    report = folder.load()
+    assert (report.files, report.warnings, report.notes, folder.warehouse.status().waiting, read) == (
+        [],
+        [],
+        [],
+        [],
+        set(),
+    )
+
+
+def outcomes(report):
+    return [file.outcome for file in report.files]
+
+
+@everywhere
+def test_a_file_that_was_loaded_replaced_or_undone_is_not_read_again(kept, read):
+    files = ANA | {NAME: sales("1,1,,5"), "sales_2026-01-01 copy.csv": sales("1,1,,5")}
+    files |= {"sales_2026-01-02.csv": sales("2,1,,7")}
+    kept.load(files)
+    kept.load(second := {"customers_2026-01-01_v2.csv": customers("1,Wilhelmina,Pisa", "2,Ben,Rome")}, replace=True)
+    kept.warehouse.undo("sales_2026-01-02.csv")
+    assert_quiet(kept, read)
+    warnings = kept.warehouse.erase("customers", 1).warnings
+    assert [warning.split()[0].rpartition("/")[2] for warning in warnings] == [*ANA, *second]
+    assert all("`keep_landed`" in warning for warning in warnings)
+    assert_quiet(kept, read)
+    restored = kept.beside(str(kept.path / "restored.duckdb"))
+    restored.warehouse.restore()
+    assert_quiet(restored, read)
+    assert (restored.rows(TOTAL), restored.rows("SELECT name FROM history.customers")) == (["5.00"], ["-", "Ben"])
+    assert {name: (kept.landing / name).read_text() for name in kept.files("landing")} == files | second
+    assert len(kept.files("archive")) == 5
+    restored.warehouse.verify(archive=True)
+
+
+@everywhere
+def test_new_bytes_are_read_and_a_new_time_alone_is_looked_at_once(kept, read):
+    kept.amend("sources: {sales: {as_of: modified}}")
+    kept.load({NAME: sales("1,1,,5")})
+    kept.warehouse.undo(NAME)
+    kept.land({NAME: sales("1,1,,5")})
+    assert (kept.warehouse.status().waiting, kept.load().files, kept.rows(TOTAL)) == ([], [], ["-"])
+    assert_quiet(kept, read)
+    for amount in (6, 5):
+        kept.land({NAME: sales(f"1,1,,{amount}")})
+        assert [file.file_name for file in kept.warehouse.status().waiting] == [NAME]
+        kept.load(replace=True)
+        assert kept.rows(TOTAL) == [f"{amount}.00"]
+
+
+def test_bytes_that_were_undone_count_when_they_come_back_after_others(kept):
+    kept.load({NAME: sales("1,1,,5")})
+    kept.load({NAME: sales("1,1,,6")}, replace=True)
+    kept.warehouse.undo(NAME)
+    assert outcomes(kept.load({NAME: sales("1,1,,5")})) == ["repeat"]
+    assert outcomes(kept.load({NAME: sales("1,1,,6")}, replace=True)) == ["correction"]
+
+
+def test_a_landing_folder_that_may_only_be_read_keeps_its_markers_and_refused_files(kept):
+    kept.amend("sources: {sales: {ready_when: _SUCCESS}}")
+    kept.land(files := {NAME: sales("1,1,,5"), "sales_2026-01-02.csv": sales("2,1,,x"), "_SUCCESS": ""})
+    kept.landing.chmod(0o555)
+    for _ in range(2):
+        result = as_ordinary_user(kept, "load", "--keep-going")
+        assert (result.returncode, "sales_2026-01-02.csv" in result.stdout) == (1, True), result
+    kept.landing.chmod(0o755)
+    assert (kept.rows(TOTAL), kept.files("landing"), kept.files("rejected")) == (["5.00"], sorted(files), [])
+    kept.load({"sales_2026-01-02.csv": sales("2,1,,7")})
+    assert kept.rows(TOTAL) == ["12.00"]
+
+
+def test_the_kept_files_of_a_marked_folder_still_belong_to_it(kept):
+    kept.amend("sources: {sales: {files: '*/sales*', ready_when: _SUCCESS}}")
+    kept.load({f"2026-01-01/sales_{n}.csv": sales(f"{n},1,,{n}") for n in (1, 2, 4)} | {"2026-01-01/_SUCCESS": ""})
+    kept.load({"2026-01-01/sales_2.csv": sales("2,1,,20")}, replace=True)
+    assert kept.rows(TOTAL) == ["25.00"]
+    (kept.landing / "2026-01-01/sales_4.csv").unlink()
+    with pytest.raises(RefusedFile, match="its folder was loaded before"):
+        kept.load({"2026-01-01/sales_5.csv": sales("5,1,,100")})
+    kept.load(replace=True)
+    assert kept.rows(TOTAL) == ["121.00"]
+
+
+@pytest.mark.parametrize("damage", ["lost", "cut"])
+def test_without_its_record_nothing_is_loaded_twice(kept, read, damage):
+    kept.amend("sources: {sales: {key: []}}")
+    kept.load({"sales_a.csv": sales("1,1,,5"), "sales_b.csv": sales("2,1,,7")}, as_of="2026-01-01")
+    kept.warehouse.undo("sales_b.csv")
+    record = kept.archive / "_starvault/landed.json"
+    record.unlink() if damage == "lost" else record.write_text("{")
+    assert (kept.load(as_of="2026-01-02").files, kept.rows(TOTAL), len(kept.files("archive"))) == ([], ["5.00"], 2)
+    assert_quiet(kept, read)
+
+
+@pytest.mark.parametrize("is_undone", [False, True])
+def test_a_file_that_was_committed_but_not_copied_is_copied_later(kept, read, is_undone):
+    kept.archive.write_text("no folder can be made here")
+    with pytest.raises(StarvaultError, match=r"published, but .* copied to the archive"):
+        kept.load({"sales.csv": sales("1,1,,5")}, as_of="2026-01-01")
+    kept.archive.unlink()
+    os.utime(kept.landing / "sales.csv", (0, 0))
+    if is_undone:
+        kept.warehouse.undo("sales.csv")
+    kept.load(as_of="2026-01-02")
+    assert kept.rows("SELECT _valid_from FROM history.sales") == ([] if is_undone else ["2026-01-01"])
+    assert (kept.files("landing"), kept.files("archive")) == (["sales.csv"], ["sales/2026-01-01/sales.csv"])
+    assert_quiet(kept, read)
+
+
+def test_a_renamed_source_and_a_pruned_archive_read_nothing_again(kept, read):
+    kept.amend("dimensions: null\nfacts: null")
+    kept.load({NAME: sales("1,1,,5")})
+    (kept.archive / kept.files("archive")[0]).unlink()
+    kept.model("""
+        keep_landed: true
+        sources:
+          customers: {files: customers*.csv, mode: snapshot, key: id, columns: {id: text, name: text, city: text}}
+          orders:
+            {renamed_from: sales, files: sales*.csv, mode: append, key: sale_id,
+             columns: {sale_id: integer, id: text, sold_at: timestamp, amount: "decimal(12,2)"}}""")
+    kept.warehouse.migrate()
+    assert_quiet(kept, read)
+
+
+def test_switching_it_off_clears_the_landing_folder_and_loads_nothing_again(kept):
+    kept.load({NAME: sales("1,1,,5"), "sales_2026-01-02.csv": sales("2,1,,7")})
+    kept.warehouse.undo(NAME)
+    kept.amend("keep_landed: false")
+    assert outcomes(kept.load()) == ["repeat", "repeat"]
+    assert (kept.rows(TOTAL), kept.files("landing"), len(kept.files("archive"))) == (["7.00"], [], 2)
+    kept.load({NAME: sales("1,1,,5")})
+    assert kept.rows(TOTAL) == ["12.00"]
+
+
+def test_a_later_file_of_an_erased_key_is_blanked_in_the_archive_alone(kept, read):
+    kept.load({"customers_2025-12-31.csv": customers("2,Ben,Rome")})
+    kept.warehouse.erase("customers", 1)
+    (note,) = kept.load(ANA).notes
+    assert "customers_2026-01-01.csv holds values of erased keys" in note
+    assert "Wilhelmina" in (kept.landing / "customers_2026-01-01.csv").read_text()
+    assert "Wilhelmina" not in (kept.archive / "customers/2026-01-01/customers_2026-01-01.csv").read_text()
+    assert_quiet(kept, read)
+
+
+def test_a_frame_that_was_loaded_can_be_corrected(kept):
+    def deliver(city):
+        kept.warehouse.deliver("customers", pyarrow.table({"id": ["1"], "name": ["A"], "city": [city]}), "2026-01-01")
+
+    deliver("Oslo")
+    with pytest.raises(StarvaultError, match="already waits"):
+        deliver("Rome")
+    kept.load()
+    deliver("Rome")
+    assert (outcomes(kept.load()), kept.rows("SELECT city FROM history.customers")) == (["correction"], ["Rome"])
+
+
+def test_among_a_thousand_kept_files_watch_and_load_see_only_the_new_one(kept, read):
+    kept.load({f"sales_2026-01-01_{n}.csv": sales(f"{n},1,,1") for n in range(1_100)})
+    assert_quiet(kept, read)
+    kept.land({"sales_2026-01-02.csv": sales("-1,1,,1")})
+    with closing(kept.warehouse.watch(settle=0)) as reports:
+        assert (outcomes(next(reports)), read) == (["loaded"], {"sales_2026-01-02.csv"})
+    assert kept.rows(TOTAL) == ["1101.00"]
