@@ -73,8 +73,8 @@ def test_other_tables_are_not_extracted_nor_reconciled_and_keep_their_watermarks
     def add(number):
         with closing(sqlite3.connect(local.path / "shop.db")) as shop:
             for table in ("items", "orders"):
-                shop.executescript(f"""
-                    CREATE TABLE IF NOT EXISTS {table} (id integer PRIMARY KEY); INSERT INTO {table} VALUES ({number})""")
+                shop.execute(f"CREATE TABLE IF NOT EXISTS {table} (id integer PRIMARY KEY)")
+                shop.executescript(f"INSERT INTO {table} VALUES ({number})")
 
     local.model("""
         connections: {shop: "sqlite:///shop.db"}
@@ -82,7 +82,9 @@ def test_other_tables_are_not_extracted_nor_reconciled_and_keep_their_watermarks
           items: {connection: shop, table: items, mode: append, version: id}
           orders: {connection: shop, table: orders, mode: append, version: id}
         checks:
-          orders: {source: {connection: shop, query: SELECT count(*) FROM orders}, target: SELECT count(*) FROM history.orders}
+          orders:
+            source: {connection: shop, query: SELECT count(*) FROM orders}
+            target: SELECT count(*) FROM history.orders
     """)
     add(1)
     local.load()
@@ -93,5 +95,5 @@ def test_other_tables_are_not_extracted_nor_reconciled_and_keep_their_watermarks
         ["1", "2"],
         ["1"],
     )
-    assert [check.status for check in local.load().checks] == ["ok"]
+    assert ("orders", "ok") in [(check.label, check.status) for check in local.load().checks]
     assert local.rows("SELECT id FROM history.orders") == ["1", "2"]

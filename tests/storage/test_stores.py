@@ -223,10 +223,10 @@ def test_a_server_that_stops_in_mid_load_publishes_nothing_and_refuses_no_file(r
     remote.load(SALE)
     remote.land({"sales_2026-01-02.csv": sales("2,1,,7")})
     try:
-        with pytest.raises(StarvaultError, match=f"^{store}://.*Check the address"):
+        with pytest.raises(StarvaultError, match=f"^{store}://.*run again"):
             Warehouse(remote.path, progress=lambda table: server.stop()).load(keep_going=True)
         for command in (remote.load, remote.warehouse.status, remote.warehouse.restore):
-            with pytest.raises(StarvaultError, match=f"^{store}://.*Check the address"):
+            with pytest.raises(StarvaultError, match=f"^{store}://.*run again"):
                 command()
     finally:
         server.stop()

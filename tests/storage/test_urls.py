@@ -53,7 +53,7 @@ def test_options_are_flat_or_by_protocol(local, monkeypatch):
     assert stores.options("gs") == {}
     with pytest.raises(ModelError, match=r"storage\.sftp\.password: .* UNSET is not set"):
         stores.options("sftp")
-    with pytest.raises(ModelError, match="two kinds of store. Put it under `s3:` or `sftp:`"):
+    with pytest.raises(ModelError, match=r"two kinds of store\. Put it under `s3:` or `sftp:`"):
         _ = project(local, "archive: sftp://host/old\nstorage: {sftp: null}").folders
 
 

@@ -33,7 +33,8 @@ class BucketPath:
         return f"s3://{self.path}"
 
     def names(self):
-        return [name.removeprefix(f"{self.path}/") for name in self.fs.find(f"{self.path}/")]
+        top = f"{self.path}/"
+        return [name.removeprefix(top) for name in self.fs.find(top) if name.startswith(top) and name[-1] != "/"]
 
     def read_bytes(self):
         return self.fs.cat_file(self.path, max_concurrency=1)

@@ -66,10 +66,11 @@ def watch(
             failure = error
             project.stores.close()  # the next look connects again
         if not (ready or project.has_databases or failure):
-            tried = None
+            tried, pause = None, 0
             continue
         is_news = (ready, stamp) != tried or (settling.is_calm and not was_calm)  # a dump waits for unfinished parts
-        if not is_news and time.monotonic() < due:
+        is_first_failure = failure and not pause
+        if not (is_news or is_first_failure) and time.monotonic() < due:
             continue
         tried, was_calm, pause = (ready, stamp), settling.is_calm, 0 if is_news else pause
         try:
