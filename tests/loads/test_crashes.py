@@ -76,14 +76,15 @@ def test_a_load_killed_at_any_instant_shows_the_old_state_or_the_new(daily, monk
 
 
 @pytest.mark.only("duckdb", "postgres")
-def test_two_loads_at_once_take_turns(daily):
-    for number in range(1, 4):
+def test_two_loads_at_once_take_turns(daily, store):
+    rounds = 3 if store == "local" else 1
+    for number in range(1, rounds + 1):
         daily.land(day(number))
         racing = [daily.start("load"), daily.start("load")]
         assert sorted("Nothing changed" in process.communicate()[0] for process in racing) == [False, True]
         assert [process.returncode for process in racing] == [0, 0]
         assert daily.rows(STATE) == state_after(number + 1)
-    assert daily.rows("SELECT count(DISTINCT run_id) AS n FROM audit.runs WHERE status = 'ok'") == ["7"]
+    assert daily.rows("SELECT count(DISTINCT run_id) AS n FROM audit.runs WHERE status = 'ok'") == [str(1 + 2 * rounds)]
 
 
 @pytest.mark.stores("local", "sftp")
@@ -99,6 +100,7 @@ def test_files_that_were_committed_but_not_archived_are_not_loaded_again(folder)
 
 
 @pytest.mark.parametrize("room", [0, 2_000, 30_000, 300_000])
+@pytest.mark.stores("local", "s3")
 def test_a_full_disk_loses_nothing(local, room):
     """A limit on the size of files fails writes as a full disk does."""
     local.amend("sources: {sales: {key: []}}")

@@ -1,6 +1,7 @@
 """`keep_landed`: files stay where they landed, and are read once."""
 
 import os
+import time
 from contextlib import closing
 
 import pyarrow
@@ -70,12 +71,14 @@ def test_a_file_that_was_loaded_replaced_or_undone_is_not_read_again(kept, read)
 
 
 @everywhere
-def test_new_bytes_are_read_and_a_new_time_alone_is_looked_at_once(kept, read):
-    kept.amend("sources: {sales: {as_of: modified}}")
+def test_new_bytes_are_read_and_a_new_time_alone_is_looked_at_once(kept, read, store):
     kept.load({NAME: sales("1,1,,5")})
     kept.warehouse.undo(NAME)
+    time.sleep(1 if store == "s3" else 0)  # for another time
     kept.land({NAME: sales("1,1,,5")})
+    read.clear()
     assert (kept.warehouse.status().waiting, kept.load().files, kept.rows(TOTAL)) == ([], [], ["-"])
+    assert read == (set() if store == "s3" else {NAME})
     assert_quiet(kept, read)
     for amount in (6, 5):
         kept.land({NAME: sales(f"1,1,,{amount}")})
@@ -176,6 +179,15 @@ def test_a_later_file_of_an_erased_key_is_blanked_in_the_archive_alone(kept, rea
     assert "Wilhelmina" in (kept.landing / "customers_2026-01-01.csv").read_text()
     assert "Wilhelmina" not in (kept.archive / "customers/2026-01-01/customers_2026-01-01.csv").read_text()
     assert_quiet(kept, read)
+
+
+def test_erase_lists_the_kept_files_of_a_retired_source(kept):
+    kept.amend("dimensions: null\nfacts: null")
+    kept.load(ANA)
+    kept.amend("sources: {customers: null}")
+    kept.warehouse.migrate()
+    (warning,) = kept.warehouse.erase("customers", 1).warnings
+    assert "landing/customers_2026-01-01.csv still holds" in warning
 
 
 def test_a_frame_that_was_loaded_can_be_corrected(kept):

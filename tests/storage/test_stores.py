@@ -144,6 +144,13 @@ def test_a_listing_goes_past_a_thousand_objects(remote, s3):
     assert (outcomes, remote.rows(TOTAL)) == ({"unmatched": 1_000, "loaded": 1}, ["5.00"])
 
 
+def test_an_objects_time_can_date_it(remote, s3):
+    remote.amend("sources: {sales: {as_of: modified}}")
+    remote.land({"sales.csv": sales("1,1,,5")})
+    modified = s3.fs.modified(str(remote.landing / "sales.csv")).replace(tzinfo=None)
+    assert [file.as_of for file in remote.load().files] == [modified]
+
+
 # Objects that are replaced
 
 

@@ -398,7 +398,8 @@ class _FileErasure:
                 self._missed(error, index)
         try:
             landed = landing.scan(self.folders, self.session.model.settings.sources)
-            own = [file for file in landed if self.source.name in file.sources and file.stamp]
+            loaded = {delivery.file_name for delivery in self.known}  # perhaps by `files` that the model no longer has
+            own = [file for file in landed if file.stamp and (self.source.name in file.sources or file.name in loaded)]
             landing.download(own)
         except (StarvaultError, OSError) as error:
             self.warnings.append(str(error))

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from starvault.errors import RefusedFile
 from starvault.model import settings
 from starvault.storage import landing
+from starvault.storage.filesystem import has_same_bytes, size_in
 from starvault.storage.landing import Folders, Landed
 
 
@@ -55,10 +56,11 @@ class Copies:
             return False
         if not copy.is_kept:
             return copy.stamp == file.stamp and self._folders.in_archive(copy.archive_path).is_file()
-        if copy.stamp != file.stamp and compares_bytes and copy.stamp.split(":")[0] == file.stamp.split(":")[0]:
-            with suppress(RefusedFile):
-                return file.checksum() == copy.checksum
-        return copy.stamp == file.stamp
+        if has_same_bytes(copy.stamp, file.stamp):
+            return True
+        with suppress(RefusedFile):
+            return compares_bytes and size_in(copy.stamp) == size_in(file.stamp) and file.checksum() == copy.checksum
+        return False
 
     def keep_only(self, names: Collection[str]) -> None:
         self.by_name = {name: copy for name, copy in self.by_name.items() if name in names}

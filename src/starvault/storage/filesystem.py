@@ -90,7 +90,7 @@ class Location(ABC):
 
     @abstractmethod
     def stamp(self) -> str:
-        """Starts with `size:modification time`, or is "" if there is no file. The same stamp means the same bytes."""
+        """`size:modification time`, and `:ETag` for an object, or "" if there is no file. It changes with the file."""
 
     def listed_stamp(self) -> str:
         """As `stamp`, but what `files` has just seen will do."""
@@ -333,6 +333,16 @@ class LocalLocation(Location):
         if (before.st_uid, before.st_gid) != (after.st_uid, after.st_gid):
             warnings.append(f"{self} could not keep its owner. Have root give it back.")
         return warnings
+
+
+def size_in(stamp: str) -> str:
+    return stamp.partition(":")[0]
+
+
+def has_same_bytes(stamp: str, other: str) -> bool:
+    """Whether two stamps of one file show that. An object that is uploaded again gets a new time, but its old ETag."""
+    tag, other_tag = (text.split(":", 2)[2:] for text in (stamp, other))
+    return stamp == other or (bool(tag) and tag == other_tag and size_in(stamp) == size_in(other))
 
 
 def for_each(function: Callable[[Item], Outcome], items: Sequence[Item], *, is_remote: bool) -> list[Outcome]:
