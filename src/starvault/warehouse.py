@@ -3,7 +3,6 @@
 import datetime as dt
 import os
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
@@ -20,7 +19,7 @@ from starvault.commands.session import Session, session
 from starvault.commands.undo import undo
 from starvault.engines import Engine, Result
 from starvault.engines.addresses import FILES, local_path
-from starvault.errors import ModelError, StarvaultError, StarvaultWarning
+from starvault.errors import ModelError, StarvaultError
 from starvault.storage.as_of import given
 
 if TYPE_CHECKING:
@@ -169,8 +168,7 @@ class Warehouse:
             with engine.transaction():
                 mart = ReportedMart(engine)
                 select = mart.query(sql, mart.run_id(as_reported))
-                for warning in mart.warnings:
-                    warnings.warn(warning, StarvaultWarning, stacklevel=1)
+                mart.send_warnings()
                 yield engine, select
 
     def tag(self, name: str, *, run: int | None = None, remove: bool = False) -> int:

@@ -25,6 +25,18 @@ AS_REPORTED, AS_IT_IS = ["Oslo 15.00", "Rome 7.00"], ["Bergen 5.00", "Oslo 110.0
 not_on_spark = pytest.mark.only("duckdb", "postgres")
 
 
+@pytest.fixture(autouse=True)
+def no_needless_warning():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", StarvaultWarning)
+        yield
+
+
+@pytest.fixture
+def erased_figures(no_needless_warning):
+    warnings.filterwarnings("ignore", "The erasure in run")
+
+
 def reported(folder, sql, when):
     return sorted(" ".join(map(drawn, row.values())) for row in folder.warehouse.query(sql, as_reported=when))
 
@@ -130,6 +142,44 @@ def test_old_states_outlast_changes_of_the_model(folder):
         reported(folder, "SELECT * FROM mart.new", 1)
 
 
+@not_on_spark
+def test_a_column_that_was_dropped_keeps_what_it_reported(folder):
+    joined = "SELECT city, sum(risk) AS risk FROM mart.fact_sale JOIN mart.dim_customer USING (customer_key) GROUP BY 1"
+    folder.amend(f"views: {{risks: '{joined}'}}")
+    folder.amend("facts: {sale: {measures: {risk: amount * 2}, closed_before: 2026-02-01}}")
+    folder.load(JANUARY)
+    folder.amend("{facts: {sale: {measures: {risk: null, weight: amount * 3}}}, views: null}")
+    with pytest.raises(
+        StarvaultError, match=r"2026-01: rows \+3 -3, risk -44.00\n.*sale_id = 1, for one, changes in risk"
+    ):
+        folder.warehouse.migrate()
+    folder.warehouse.migrate(reopen=True)
+    (fact,) = folder.warehouse.diff(1).tables
+    assert (fact.updated, fact.lost_columns, fact.new_columns) == (3, ["risk"], ["weight"])
+    with pytest.warns(StarvaultWarning) as heard:
+        assert "risk" not in folder.warehouse.query("SELECT * FROM mart.fact_sale", as_reported=1)[0]
+        folder.warehouse.export(format="csv", as_reported=1)
+    assert "mart.fact_sale also had `risk` in run 1. Name that column to see it." in [str(w.message) for w in heard]
+    assert "sale_id,sold_at,customer_key,weight,risk\n" in (folder.path / "export/fact_sale.csv").read_text()
+    folder.amend("facts: {sale: {measures: {risk: amount * 5}}}")
+    folder.load()
+    assert (
+        reported(folder, joined, 1) == reported(folder, "SELECT * FROM mart.risks", 1) == ["Oslo 30.00", "Rome 14.00"]
+    )
+
+
+def test_history_that_is_dropped_leaves_the_old_states_too(local):
+    local.load(JANUARY)
+    local.amend("sources: {customers: {columns: {name: null}}}")
+    local.amend("dimensions: {customer: {attributes: {name: null}}}")
+    local.warehouse.migrate()
+    assert reported(local, "SELECT name FROM mart.dim_customer WHERE id = '1'", 1) == ["Ann"]
+    local.warehouse.migrate(drop=["customers.name"])
+    assert reported(local, BY_CITY, 1) == AS_REPORTED
+    with pytest.raises(StarvaultError, match="name"):
+        reported(local, "SELECT name FROM mart.dim_customer", 1)
+
+
 def test_what_has_no_old_states_never_passes_for_them(local):
     local.amend("views: {raw: SELECT city FROM history.customers}")
     local.load(JANUARY)
@@ -138,7 +188,7 @@ def test_what_has_no_old_states_never_passes_for_them(local):
     result = local.command("query", "SELECT count(*) FROM history.sales", "--as-reported", "1", "--json")
     assert result.stderr.startswith("Warning: history.sales is read as it is today")
     assert len(json.loads(result.stdout)) == 1
-    with pytest.warns(StarvaultWarning, match="reads nothing as it was reported"):
+    with pytest.warns(StarvaultWarning, match="read today's rows"):
         reported(local, "FROM query_table('mart.fact_sale')", 1)
 
 
@@ -224,6 +274,7 @@ def people(*rows):
 
 
 @not_on_spark
+@pytest.mark.usefixtures("erased_figures")
 def test_erase_reaches_old_states_and_leaves_everyone_elses(folder, engine_name):
     folder.amend(PERSONAL)
     bo, cy = "2,Bo,Rome,1,1990-01-01", "3,Cy,Lyon,,1991-01-01"
@@ -260,6 +311,41 @@ def test_erase_reaches_old_states_and_leaves_everyone_elses(folder, engine_name)
     assert reported(folder, "SELECT * FROM mart.towns", 1) == ["1 -", "2 Rome", "3 Lyon"]
 
 
+@not_on_spark
+def test_erase_goes_by_whom_a_row_looked_up_at_the_time(folder):
+    folder.model("""
+        sources:
+          staff: {files: staff_*, mode: snapshot, key: id, columns: {id: text, boss: text, city: text, pay: integer}}
+          loans: {files: loans_*, mode: append, key: n, columns: {n: integer, id: text, amount: integer}}
+        dimensions:
+          person:
+            source: staff
+            lookups: {boss: {source: staff, by: boss}}
+            attributes: {boss_city: boss.city, boss_pay: boss.pay}
+        facts:
+          loan:
+            source: loans
+            lookups: {who: {source: staff, by: id}}
+            dimensions: {person: id}
+            measures: {risk: amount * who.pay}
+          bare: {source: loans, lookups: {who: {source: staff, by: id}}, measures: {pay: who.pay}}
+        tables: {top: {query: "SELECT 'all' AS k, max(pay) AS pay FROM history.staff", key: k}}
+        aggregates: {risk: {fact: loan, measures: {risk: sum(risk)}}}""")
+    staff = "id,boss,city,pay\n1,,Oslo,987\n2,{},Rome,{}\n3,{},Lyon,3\n4,,Oslo,4\n".format
+    folder.load({"staff_2026-01-01.csv": staff(1, 2, 2), "loans_2026-01-01.csv": "n,id,amount\n1,3,10\n2,1,10\n"})
+    folder.load(
+        {"staff_2026-01-02.csv": staff(3, 777, 1), "loans_2026-01-01.csv": "n,id,amount\n1,1,10\n"}, replace=True
+    )
+    folder.warehouse.erase("staff", 1)
+    bosses = "SELECT id, boss_city, boss_pay FROM mart.dim_person WHERE id IN ('2', '3')"
+    assert (reported(folder, bosses, 1), reported(folder, bosses, 2)) == (["2 - -", "3 Rome 2"], ["2 Lyon 3", "3 - -"])
+    with pytest.warns(StarvaultWarning, match=r"The erasure in run 3 changed figures of mart\.\w+, in this state too"):
+        assert reported(folder, "SELECT n, risk FROM mart.fact_loan", 1) == ["1 30", "2 -"]
+        assert reported(folder, "SELECT n, pay FROM mart.fact_bare", 1) == ["1 3", "2 -"]
+        assert reported(folder, "SELECT risk FROM mart.agg_risk", 1) == ["30"]
+        assert reported(folder, "SELECT pay FROM mart.top", 1) == ["-"]
+
+
 def test_erase_reaches_tables_and_columns_of_earlier_models(local):
     local.amend("dimensions: {person: {source: customers, scd: 2}, customer: {attributes: {label: name}}}")
     local.load({"customers_2026-01-01.csv": customers("1,Zelda,Quito", "2,Bo,Rome")})
@@ -276,6 +362,7 @@ def test_erase_reaches_tables_and_columns_of_earlier_models(local):
     assert b"Zelda" not in (local.path / "warehouse.duckdb").read_bytes()
 
 
+@pytest.mark.usefixtures("erased_figures")
 def test_erase_reaches_the_members_that_erased_values_named(local):
     local.load({"sales_2026-01-31.csv": sales("1,zelda@example.com,2026-01-05,10", "2,bo@example.com,2026-01-06,5")})
     local.warehouse.erase("sales", 1)
@@ -398,6 +485,7 @@ def test_no_command_changes_a_closed_period_unasked(closed):
     (warning,) = closed.warehouse.plan().warnings
     assert warning.startswith("This needs --reopen")
     named = "customers_2026-01-20.csv, sales_2026-02-03.csv change it:\n  2026-01: rows .2 -1, amount .100.00\n"
+    named += ".*changes in customer_key.\n"
     with pytest.raises(StarvaultError, match=f"mart.fact_sale is closed before 2026-02-01, and {named}.*--reopen"):
         closed.load()
     assert closed.rows(BY_CITY) == ["Oslo 16.00", "Rome 7.00"]
@@ -440,8 +528,10 @@ def test_a_period_closes_at_the_facts_own_midnight(local, kind, open_, late):
         local.load({"sales_2026-02-03.csv": sales(f"9,1,2026-{late},2")})
 
 
-def test_a_query_of_old_states_gives_no_needless_warning(local):
-    local.load(JANUARY)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert reported(local, "SELECT count(*) FROM mart.fact_sale, audit.runs", 1) == ["3"]
+def test_another_time_zone_moves_no_row_out_of_a_closed_period(local):
+    local.amend("facts: {sale: {closed_before: 2026-02-01, dimensions: {day: {dimension: date, by: sold_at}}}}")
+    local.amend("dates: {timezone: America/New_York}")
+    local.load({"sales_2026-02-02.csv": sales("1,1,2026-02-01 03:00,500")})
+    local.amend("dates: {timezone: UTC}")
+    with pytest.raises(StarvaultError, match="changes in day_key"):
+        local.warehouse.migrate()

@@ -44,6 +44,10 @@ def diff(warehouse: "Warehouse", as_json: bool, **arguments: Any) -> None:
     if result.tables:
         counts = ((table.table, table.inserted, table.updated, table.deleted) for table in result.tables)
         output.table(("table", "inserted", "updated", "deleted"), counts, counts=True)
+    for table in result.tables:
+        for what, names in {"gained": table.new_columns, "lost": table.lost_columns}.items():
+            if names:
+                output.say(f"{table.table} has {what} {', '.join(names)}.")
     output.say("" if result.tables else "The mart's rows are the same.")
     for table in result.tables if not arguments["query"] else ():
         if table.rows or table.months:
@@ -63,8 +67,8 @@ def _changed(row: "ChangedRow") -> dict[str, object]:
     if row.before is None or row.after is None:
         return {"": "I" if row.after else "D", **(row.after or row.before or {})}
     cells: dict[str, object] = {"": "U", **row.after}
-    for name, new in row.after.items():
-        if (old := row.before.get(name, new)) != new:
+    for name, old in row.before.items():
+        if (new := row.after.get(name)) != old:
             cells[name] = " -> ".join(output.cell(value) or "NULL" for value in (old, new))
     return cells
 

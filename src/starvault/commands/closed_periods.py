@@ -1,12 +1,14 @@
 """`closed_before`: refuses a run that changes a fact's rows of a closed period."""
 
 import datetime as dt
+from collections.abc import Iterator
 
 from starvault import sql
 from starvault.audit.tables import DELIVERIES
 from starvault.errors import StarvaultError
+from starvault.reported.log import Reported
 from starvault.reported.mart import ReportedMart
-from starvault.reported.restatements import restatements
+from starvault.reported.restatements import comparable, restatements
 from starvault.runner import Run
 from starvault.storage.as_of import AsOf
 from starvault.tables.facts import Fact
@@ -14,17 +16,22 @@ from starvault.tables.facts import Fact
 LISTED = 12  # deliveries
 
 
-def guard(run: Run, *, reopen: bool) -> None:
-    """A plan only warns. A table that no run has published yet has nothing to protect."""
+def guard(run: Run, before: Reported, *, reopen: bool) -> None:
+    """A plan only warns. A table that no run has published yet has nothing to protect.
+
+    If the run changes a fact's time zone, a row is closed if it is so in the zone `before` or in the new one.
+    """
     problems = []
     for fact in run.model.of(Fact).values():
         log = run.undo_log.reported.live(fact.table.label)
         if fact.closed_before and log and (run.written(fact.table) or log.since == run.id):
-            limit = AsOf(fact.closed_before, whole_day=False).instant(log.zone)
+            zones = {log.zone, (before.live(fact.table.label) or log).zone}
+            limit = max(map(AsOf(fact.closed_before, whole_day=False).instant, zones))
             mart = ReportedMart(run.engine, run.undo_log.reported)
             if months := restatements(mart, fact.table.label, (run.id - 1, run.id), limit):
                 # In an erasure, the change in a measure may be an erased value.
                 lines = "".join(f"\n  {month.described(measures=not run.is_erasing)}" for month in months)
+                lines += "".join(f"\n  {example}" for example in _example(run, fact, mart, limit))
                 closed = str(fact.closed_before).removesuffix(" 00:00:00")
                 problems.append(
                     f"{fact.table.label} is closed before {closed}, and {_cause(run, fact, mart, limit)} it:{lines}"
@@ -62,3 +69,22 @@ def _cause(run: Run, fact: Fact, mart: ReportedMart, limit: dt.datetime) -> str:
         return f"this `{run.report.command}` changes"
     more = f" and {len(names) - LISTED:,} more" if names[LISTED:] else ""
     return f"{sql.listed(names[:LISTED])}{more} {'change' if names[1:] else 'changes'}"
+
+
+def _example(run: Run, fact: Fact, mart: ReportedMart, limit: dt.datetime) -> Iterator[str]:
+    """A closed row that keeps its key, and the columns in which it changes: its measures may well be the same."""
+    runs, key, engine = (run.id - 1, run.id), fact.table.key, run.engine
+    first, last = (mart.tables(run_id)[fact.table.label] for run_id in runs)
+    if first.table.key != key or any(first.table.columns[name] != last.table.columns[name] for name in key):
+        return
+    compared = comparable(engine, mart.had(first, runs[0]), mart.had(last, runs[1]))
+    differs = {name: f"{old('b')} IS DISTINCT FROM {new('a')}" for name, (old, new) in compared.items()}
+    before, after = mart.changed(fact.table.label, *runs)
+    for row in engine.rows(f"""
+        SELECT {sql.listed(sql.names(key, "b"), differs.values())}
+        FROM {before} b JOIN {after} a ON {sql.equal(key, "b", "a")}
+        WHERE b._at < {engine.literal(limit)} AND {sql.any_of(differs.values())}
+        ORDER BY {sql.names(key, "b")} LIMIT 1"""):
+        which = ", ".join(f"{name} = {value}" for name, value in zip(key, row, strict=False))
+        changed = [name for name, has_changed in zip(differs, row[len(key) :], strict=True) if has_changed]
+        yield f"The row with {which}, for one, changes in {', '.join(changed)}."

@@ -26,6 +26,8 @@ class TableDiff(msgspec.Struct):
     inserted: int = 0
     updated: int = 0
     deleted: int = 0
+    new_columns: list[str] = []  # their values update no row
+    lost_columns: list[str] = []
     rows: list[ChangedRow] = []  # the first few
     months: list[Restatement] = []  # of a fact
 
@@ -61,7 +63,7 @@ def diff(project: Project, start: When, end: When | None, query: str | None, lim
             *runs,
             engine.records(["run_id", "command", "finished_at"], commands),
             engine.records(["run_id", "outcome", "source", "file_name", "as_of"], in_order),
-            [table for table in tables if table.inserted or table.updated or table.deleted],
+            [table for table in tables if table != TableDiff(table.table)],
         )
         if query:
             before, after = (_answer(mart, query, run_id) for run_id in runs)
@@ -91,17 +93,17 @@ def _without(rows: list[Record], others: list[Record]) -> list[Record]:
 def _of_table(mart: ReportedMart, label: str, runs: tuple[int, int], limit: int) -> TableDiff:
     """A row counts by how it stands in the two runs, whatever happened to it in between."""
     engine, logs = mart.engine, [mart.tables(run_id).get(label) for run_id in runs]
+    had = [mart.had(log, run_id) if log else {} for log, run_id in zip(logs, runs, strict=True)]
+    shown, result = [[name for name in columns if name[0] != "_"] for columns in had], TableDiff(label)
+    if all(logs):
+        result.new_columns, result.lost_columns = ([n for n in a if n not in b] for a, b in (shown[::-1], shown))
     if logs[0] is logs[1] and logs[0] and mart.is_unchanged(logs[0], *runs):
-        return TableDiff(label)
+        return result
     first, last = (log or next(filter(None, logs)) for log in logs)
-    shown = [
-        [name for name in mart.had(log, run_id) if not name.startswith("_")] if log else []
-        for log, run_id in zip(logs, runs, strict=True)
-    ]
     before, after = (f"(SELECT r.*, 1 AS _is_there FROM {rows} r)" for rows in mart.changed(label, *runs))
     keys = [{name: log.table.columns[name] for name in log.table.key} for log in (first, last)]
     is_paired = sql.equal(keys[0], "b", "a") if keys[0] == keys[1] else "b._is_there = a._is_there + 1"
-    compared = [comparable(engine, name, first, last) for name in shown[1] if name in shown[0]]
+    compared = comparable(engine, *had).values()
     differs = sql.any_of(f"{old('b')} IS DISTINCT FROM {new('a')}" for old, new in compared)
     action = "CASE WHEN b._is_there IS NULL THEN 'I' WHEN a._is_there IS NULL THEN 'D' ELSE 'U' END"
     cells = {
@@ -114,7 +116,7 @@ def _of_table(mart: ReportedMart, label: str, runs: tuple[int, int], limit: int)
             WHERE b._is_there IS NULL OR a._is_there IS NULL OR {differs}""",
     )
     counts: dict[str, int] = dict(engine.rows(f"SELECT _action, count(*) FROM {pairs} p GROUP BY _action"))
-    result = TableDiff(label, counts.get("I", 0), counts.get("U", 0), counts.get("D", 0))
+    result.inserted, result.updated, result.deleted = (counts.get(action, 0) for action in "IUD")
     order = sql.listed("_action DESC", [name for name in cells if name[1:] in ("0", "1")])
     for kind, *row in (
         engine.rows(f"SELECT * FROM {pairs} p ORDER BY {order} LIMIT {limit:d}") if counts and limit else ()

@@ -14,7 +14,7 @@ from starvault.audit.state import FORMAT_VERSION, State
 from starvault.audit.tables import DELIVERIES
 from starvault.commands import renaming, table_states
 from starvault.commands.project import Project
-from starvault.commands.reported_tables import follow_model
+from starvault.commands.reported_tables import drop_old_values, follow_model
 from starvault.commands.table_states import TableState, TableStates, retired_source, source_columns
 from starvault.engines import Engine
 from starvault.errors import ModelError
@@ -222,6 +222,7 @@ class Migration:
         for delivery in withdrawn:
             delivery.status, delivery.withdrawn_run_id = "undone", run.id
         deliveries.record(run.engine, changed=withdrawn)
+        drop_old_values(run, self.drop)
 
     def _create_views(self, run: Run, kept: Container[str]) -> None:
         for label, node in self.model.owners().items():
@@ -265,10 +266,10 @@ def _reshape(run: Run, old: TableState, new: TableState) -> None:
 
 
 def _alter_undo_log(run: Run, old: Table, new: Table, lost: Columns, added: Columns) -> None:
-    """Old states get today's columns. If a new type cannot hold their values, they keep a log of their own."""
+    """Old states get the new columns. If they would lose values, they keep a log of their own."""
     if not (log := run.undo_log.reported.live(old.label)):
         return
-    if set(lost) & set(added) or serial_of(old) != serial_of(new):
+    if lost or serial_of(old) != serial_of(new):
         run.undo_log.dropping(old)
         return
     stored, log.table = log.stored, new

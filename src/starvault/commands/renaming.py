@@ -100,12 +100,12 @@ def follow_roles(run: Run, old: Table, new: Table, renames: list[Rename]) -> Tab
     """A role that takes its dimension's new name keeps its keys, in old states too. Gives the table as it is then."""
     gone, added = old.columns.keys() - new.columns, new.columns.keys() - old.columns
     keys = {f"{was}_key": f"{now}_key" for section, was, now in renames if section == "dimensions"}
-    table = _with_columns(old, {was: now for was, now in keys.items() if was in gone and now in added})
-    if table != old:
-        _move(run, old, table)
-        if log := run.undo_log.reported.live(old.label):
-            _move_log(run, log, table)
-    return table
+    if keys := {was: now for was, now in keys.items() if was in gone and now in added}:
+        _move(run, old, _with_columns(old, keys))
+        for log in run.undo_log.reported.logs:
+            if log.table.label == old.label and log.table.columns.keys().isdisjoint(keys.values()):
+                _move_log(run, log, _with_columns(log.table, keys))
+    return _with_columns(old, keys)
 
 
 def _move_log(run: Run, log: Log, table: Table) -> None:

@@ -1,6 +1,7 @@
 """After the model has changed: notes what old states need to know of each table and view of the mart."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import cache
 
 from starvault.derivation import given_to_functions
@@ -17,7 +18,7 @@ def follow_model(run: Run) -> None:
     reported, sources = run.undo_log.reported, _Sources(run.model)
     is_first, reported.first_run = not reported.first_run, reported.first_run or run.id
     mart = {label: node for label, node in run.model.owners().items() if node.table.schema == "mart"}
-    views = {label: node.definition["sql"] for label, node in mart.items() if node.is_view}
+    views = {f"mart.{name}": query.strip().removesuffix(";") for name, query in run.model.settings.views.items()}
     for label in (*reported.views, *views):
         _note(reported.views.setdefault(label, []), run.id, views.get(label))
     for label, node in mart.items():
@@ -32,6 +33,23 @@ def follow_model(run: Run) -> None:
         reads_mart_alone = inputs and all(isinstance(table, Table) and table.schema == "mart" for table in inputs)
         if reads_mart_alone or log.selects:
             _note(log.selects, run.id, render(run.definition_of(node)) if reads_mart_alone else None)
+
+
+def drop_old_values(run: Run, dropped: Collection[str]) -> None:
+    """`migrate --drop`: former tables and columns lose their old states if they were made from what is dropped."""
+    logs = run.undo_log.reported.logs
+    for log in [log for log in logs if log.until and log.is_created]:
+        gone = tuple(
+            name
+            for name in log.table.columns
+            if any({read.source, f"{read.source}.{read.column}"} & {*dropped} for read in log.inputs.get(name, ()))
+        )
+        if {*gone} & {*log.table.key, *log.business_key, "_at"} or (gone and log.selects):
+            run.engine.drop(log.stored)
+            logs.remove(log)
+        elif gone:
+            log.table = replace(log.table, columns={n: kind for n, kind in log.table.columns.items() if n not in gone})
+            run.engine.alter(log.stored, drop=gone, add=(), widen=())
 
 
 def _note(selects: Selects, run_id: int, select: str | None) -> None:
@@ -60,8 +78,16 @@ class _Sources:
     def _reads(self, label: str, column: str) -> frozenset[Read]:
         if label.removeprefix("history.") in self.model.sources:
             return frozenset([Read(label.removeprefix("history."), column, is_looked_up=False)])
+        derivation = self.nodes[label].derivation
+        value = derivation and derivation.values.get(column)
+        copied = value and value.form == "plain" and value.expression and value.expression.column
+        original = derivation and copied and owner(copied) and derivation.lookups[owner(copied)].origin.table.label
         return frozenset(
-            read._replace(is_looked_up=read.is_looked_up or is_looked_up)
+            read._replace(
+                is_looked_up=read.is_looked_up or is_looked_up,
+                is_copy=(table, name) == (original, str(copied).rpartition(".")[2])
+                and table == f"history.{read.source}",
+            )
             for table, name, is_looked_up in self._inputs(self.nodes[label], column)
             if (table, name) != (label, column) and name in self.nodes[table].table.columns
             for read in self.reads(table, name)

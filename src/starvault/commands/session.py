@@ -283,7 +283,7 @@ class Session:
         if self.report.command != "verify" and any(fact.closed_before for fact in self.model.settings.facts.values()):
             from starvault.commands import closed_periods
 
-            closed_periods.guard(run, reopen=self.reopen)
+            closed_periods.guard(run, Reported.of(self.state), reopen=self.reopen)
         for keys in self.erased_keys:
             keys.blank()
 

@@ -55,19 +55,27 @@ def export(
         with written_together(folder) as path_of:
             for table in map(mart.__getitem__, chosen(names, list(mart), engine.schemas.real("mart"))):
                 name = f"{table.name}.{form}"
-                relation = f"({old.query(f'SELECT * FROM {table}', run_id)})" if old else str(table)
+                select = f"SELECT {sql.names(shown_columns(table))} FROM {table}"
+                relation = f"({old.query(select, run_id)})" if old else str(table)
                 try:
                     rows = _write(engine, table, relation, path_of(name), form, verbatim)
                 except EngineError as error:
                     raise EngineError(f"{table.label} cannot be exported, so no file was written: {error}") from None
                 exported.append(Exported(folder / name, table.label, rows))
+    if old:
+        old.send_warnings()
     return exported
 
 
 def _reported_mart(mart: ReportedMart, run_id: int) -> dict[str, Table]:
     queries = {label.removeprefix("mart."): query for label, query in mart.views(run_id).items()}
-    views = bound_views(queries, mart.layouts(run_id, old_names=True))
-    return {table.name: table for table in (*mart.layouts(run_id), *views.values())}
+    views = bound_views(queries, mart.as_published(run_id))
+    tables = (
+        Table("mart", log.table.name, today | lost)
+        for log in mart.tables(run_id).values()
+        for today, lost in [mart.columns(log, run_id)]
+    )
+    return {table.name: table for table in (*tables, *views.values())}
 
 
 def _write(engine: Engine, table: Table, source: str, path: Path, form: str, verbatim: bool) -> int:

@@ -30,10 +30,11 @@ class Read(NamedTuple):
     source: str
     column: str
     is_looked_up: bool  # so it may be of another key than the row's own
+    is_copy: bool = False  # it is looked up, and shown as it is
 
 
 class Log(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """The log of one table, for as long as that keeps its key and its types."""
+    """The log of one table, for as long as that keeps its key, its columns and their types."""
 
     table: Table
     name: str
@@ -52,6 +53,7 @@ class Log(msgspec.Struct, kw_only=True, omit_defaults=True):
     joins: dict[str, str] = {}  # by column: the table whose key it holds
     is_query: bool = False  # nothing is known of the single columns
     selects: Selects = []  # if it has been a query of the mart alone. None: it read more
+    figures_erased_in: int = 0  # the last run whose erasure changed its numbers
     recomputed_before: int = 0  # an erasure removed its entries, so earlier states come from those
 
     @property

@@ -2,12 +2,13 @@
 
 import datetime as dt
 import re
+import warnings
 
 from starvault import sql
 from starvault.audit.state import State
 from starvault.audit.tables import RUNS
 from starvault.engines import Engine
-from starvault.errors import ModelError, NoWarehouse, StarvaultError, suggestion
+from starvault.errors import ModelError, NoWarehouse, StarvaultError, StarvaultWarning, suggestion
 from starvault.model import Table, Types
 from starvault.reported.log import Log, Reported, Selects
 from starvault.reported.states import TableHistory
@@ -123,34 +124,30 @@ class ReportedMart:
         selects = {label: select_at(selects, run_id) for label, selects in self.reported.views.items()}
         return {label: select for label, select in selects.items() if select}
 
-    def columns(self, log: Log) -> Types:
-        """Today's columns, with the types that they had. A table that is gone has its last ones."""
-        today = self.reported.live(log.table.label) or log
-        return {name: log.table.columns.get(name, kind) for name, kind in today.table.columns.items()}
+    def had(self, log: Log, run_id: int) -> Types:
+        """The columns that the run published, under today's names."""
+        return {name: kind for name, kind in log.table.columns.items() if log.added.get(name, 0) <= run_id}
 
-    def layouts(self, run_id: int, *, old_names: bool = False) -> list[Table]:
-        """The run's tables with their `columns`. Its views know them by their `old_names`."""
+    def columns(self, log: Log, run_id: int) -> tuple[Types, Types]:
+        """Today's columns, with the types that they had, and those that the table has lost since."""
+        today, had = (self.reported.live(log.table.label) or log).table.columns, self.had(log, run_id)
+        lost = {name: kind for name, kind in had.items() if name not in today}
+        return {name: had.get(name, kind) for name, kind in today.items()}, lost
+
+    def as_published(self, run_id: int) -> list[Table]:
+        """The run's tables as its views knew them."""
         return [
             Table("mart", label.removeprefix("mart."), columns)
             for log in self.tables(run_id).values()
-            for columns in [{log.name_in(run_id, n) if old_names else n: kind for n, kind in self.columns(log).items()}]
-            for label in (log.table.label, *(log.former_labels if old_names else ()))
+            for columns in [{log.name_in(run_id, name): kind for name, kind in self.had(log, run_id).items()}]
+            for label in (log.table.label, *log.former_labels)
         ]
 
-    def had(self, log: Log, run_id: int) -> list[str]:
-        """Those of its columns that the run published."""
-        return [name for name in self.columns(log) if name in log.table.columns and log.added.get(name, 0) <= run_id]
-
-    def rows(self, log: Log, run_id: int, *, old_names: bool = False) -> str:
+    def rows(self, log: Log, run_id: int) -> str:
+        """With at least the columns that it `had`."""
         if run_id < log.recomputed_before:
-            select = select_at(log.selects, run_id)
-            rows = f"({self._rewritten(str(select), run_id, log.table.label)}\n)"
-        else:
-            rows = self.history(log, run_id).rows(run_id)
-        had, columns = self.had(log, run_id), self.columns(log)
-        cells = {name: quote(name) if name in had else self.engine.cast("NULL", kind) for name, kind in columns.items()}
-        cells = {log.name_in(run_id, name) if old_names else name: cell for name, cell in cells.items()}
-        return f"(SELECT {sql.aliased(cells)} FROM {rows} r)"
+            return f"({self._rewritten(str(select_at(log.selects, run_id)), run_id, log.table.label)}\n)"
+        return self.history(log, run_id).rows(run_id)
 
     def is_unchanged(self, log: Log, after: int, until: int) -> bool:
         return after >= log.recomputed_before and not self.history(log, after).writes("UIDH", after, until)
@@ -161,7 +158,7 @@ class ReportedMart:
         if first and first is last and after >= first.recomputed_before:
             return self.history(first, after).changed(after, until)
         before, later = (
-            self.rows(log, run_id) if log else self.engine.values([], self.columns(other))  # type: ignore[arg-type]
+            self.rows(log, run_id) if log else self.engine.values([], other.table.columns)  # type: ignore[union-attr]
             for log, other, run_id in ((first, last, after), (last, first, until))
         )
         return before, later
@@ -171,10 +168,9 @@ class ReportedMart:
     def query(self, select: str, run_id: int) -> str:
         """A query in the engine's SQL, with the run's rows in the place of each table and view of the mart."""
         self.engine.require_schemas()
-        rewritten = self._rewritten(select, run_id, None)
-        if rewritten == select.strip().removesuffix(";") and not self.warnings:
-            self._warn("The query names no table as mart.NAME, so it reads nothing as it was reported.")
-        return rewritten
+        if re.search(r"(?i)\bquery(_table)?\s*\(", select):
+            self._warn("query() and query_table() read today's rows. Name each table as mart.NAME.")
+        return self._rewritten(select, run_id, None)
 
     def _rewritten(self, select: str, run_id: int, view: str | None) -> str:
         tables = self.tables(run_id)
@@ -195,11 +191,13 @@ class ReportedMart:
             if label in views:
                 rows = f"({self._rewritten(self._view(label, views[label], run_id), run_id, label)}\n)"
             elif label in logs:
-                self._warn_of_later_columns(logs[label], run_id, select)
-                rows = f"({render(f'SELECT * FROM {self.rows(logs[label], run_id, old_names=bool(view))} r')})"
+                rows = f"({render(self._table(logs[label], run_id, None if view else select))})"
             else:
                 known = [name.removeprefix("mart.") for name in (*tables, *views)]
-                raise StarvaultError(f"Run {run_id} published no {label}. {suggestion(reference.name, known)}")
+                raise StarvaultError(
+                    f"Run {run_id} published no {label}, or `migrate --drop` has removed it."
+                    f" {suggestion(reference.name, known)}"
+                )
             return rows if reference.has_alias else f"{rows} AS {alias}"
 
         escapes = self.engine.backslash_escapes
@@ -209,7 +207,7 @@ class ReportedMart:
         """Its query in the engine's SQL."""
         for reference in references(query):
             self._outside_the_mart(reference.schema.lower(), f"{reference.schema}.{reference.name}", label)
-        return self.engine.statement(query, {table.label: table for table in self.layouts(run_id, old_names=True)})
+        return self.engine.statement(query, {table.label: table for table in self.as_published(run_id)})
 
     def _outside_the_mart(self, schema: str, label: str, view: str | None) -> None:
         if view and schema in ("history", "vault", "audit"):
@@ -217,13 +215,33 @@ class ReportedMart:
                 f"{view} reads {label}, whose old states are not kept, so it cannot be read as it was reported."
                 " To keep its rows from now on, move it from `views` to `tables`."
             )
-        if schema not in ("audit", "information_schema", "pg_catalog"):
+        if schema not in ("mart", "audit", "information_schema", "pg_catalog"):
             self._warn(f"{label} is read as it is today. Old states are kept of the mart alone.")
 
-    def _warn_of_later_columns(self, log: Log, run_id: int, select: str) -> None:
-        for name in sorted(self.columns(log).keys() - self.had(log, run_id)):
-            if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", select):
-                self._warn(f"{log.table.label} had no `{name}` in run {run_id}, so that column is NULL.")
+    def _table(self, log: Log, run_id: int, query: str | None) -> str:
+        """A view sees the columns that were published. A user's `query` sees today's, and lost ones that it names."""
+        had, label = self.had(log, run_id), log.table.label
+        cells = {log.name_in(run_id, name): quote(name) for name in had}
+        if query:
+            (today, lost), takes_all = (
+                self.columns(log, run_id),
+                re.search(r"(?i)(\bselect|\bdistinct|[,.])\s*\*", query),
+            )
+            named = {name for name in today | lost if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", query)}
+            cells = {name: quote(name) if name in had else self.engine.cast("NULL", today[name]) for name in today}
+            cells |= {name: quote(name) for name in lost if name in named}
+            for name in (name for name in today | lost if name[0] != "_"):
+                if name not in had and (takes_all or name in named):
+                    self._warn(f"{label} had no `{name}` in run {run_id}, so that column is NULL.")
+                elif name not in cells and takes_all:
+                    self._warn(f"{label} also had `{name}` in run {run_id}. Name that column to see it.")
+        if run_id < log.figures_erased_in:
+            self._warn(f"The erasure in run {log.figures_erased_in} changed figures of {label}, in this state too.")
+        return f"SELECT {sql.aliased(cells)} FROM {self.rows(log, run_id)} r"
+
+    def send_warnings(self) -> None:
+        for warning in self.warnings:
+            warnings.warn(warning, StarvaultWarning, stacklevel=2)
 
     def _warn(self, warning: str) -> None:
         self.warnings += [] if warning in self.warnings else [warning]

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -11,8 +12,9 @@ from starvault import sql
 from starvault.audit.state import State
 from starvault.audit.tables import DELIVERIES
 from starvault.engines import Engine
+from starvault.model import Types
 from starvault.model.types import is_exact_number
-from starvault.reported.log import Log, Reported
+from starvault.reported.log import Reported
 from starvault.reported.mart import ReportedMart
 from starvault.sql import Query, quote
 
@@ -37,21 +39,26 @@ def _is_number(kind: str) -> bool:
     return is_exact_number(kind) or kind == "float"
 
 
-def comparable(engine: Engine, column: str, *logs: Log) -> list[Cell]:
-    """A column's value under each log. If its type has changed, it is compared as text."""
-    kinds = [log.table.columns[column] for log in logs]
-    if len(set(kinds)) == 1 or all(map(_is_number, kinds)):
-        return [lambda table: quote(column, table)] * len(logs)
-    return [lambda table, kind=kind: engine.text(quote(column, table), kind) for kind in kinds]  # type: ignore[misc]
+def comparable(engine: Engine, first: Types, last: Types) -> dict[str, list[Cell]]:
+    """Each earlier column's value on both sides. One that is lost is NULL, and a retyped one is compared as text."""
+
+    def cells(name: str, old: str, new: str | None) -> list[Cell]:
+        if new is None:
+            return [partial(quote, name), lambda table: engine.cast("NULL", old)]
+        if old == new or (_is_number(old) and _is_number(new)):
+            return [partial(quote, name)] * 2
+        return [lambda table: engine.text(quote(name, table), old), lambda table: engine.text(quote(name, table), new)]
+
+    return {name: cells(name, kind, last.get(name)) for name, kind in first.items() if name[0] != "_"}
 
 
 def restatements(mart: ReportedMart, label: str, runs: tuple[int, int], before: dt.datetime) -> list[Restatement]:
-    """Of the rows dated `before` a UTC time. Only the columns that users see, and that both runs had, count."""
+    """Of the rows dated `before` a UTC time. Only columns that users see count, and not those that are new."""
     engine, (first, last) = mart.engine, (mart.tables(run_id).get(label) for run_id in runs)
     if not (first and last) or (first is last and mart.is_unchanged(first, *runs)):
         return []
-    common = [name for name in mart.had(last, runs[1]) if name in mart.had(first, runs[0])]
-    compared = {name: comparable(engine, name, first, last) for name in common if name == "_at" or name[0] != "_"}
+    old, new = mart.had(first, runs[0]), mart.had(last, runs[1])
+    compared = comparable(engine, old, new) | {"_at": [partial(quote, "_at")] * 2}
     sides = sql.union(
         f"""SELECT {sql.aliased({name: cells[side]("r") for name, cells in compared.items()})}, {sign} AS _sign
             FROM {rows} r WHERE _at < {engine.literal(before)}"""
@@ -63,8 +70,8 @@ def restatements(mart: ReportedMart, label: str, runs: tuple[int, int], before: 
             FROM ({sides}) s GROUP BY {sql.names(compared)} HAVING sum(_sign) <> 0""",
     )
     local = "_at" if last.zone == "UTC" else engine.local_time("_at", last.zone)
-    summed = [name for name in last.measures if name in compared]
-    summed = [name for name in summed if _is_number(first.table.columns[name]) and _is_number(last.table.columns[name])]
+    measures = (name for name in dict.fromkeys((*first.measures, *last.measures)) if name in old)
+    summed = [name for name in measures if _is_number(old[name]) and _is_number(new.get(name, old[name]))]
     totals = ["sum(greatest(-_copies, 0))", "sum(greatest(_copies, 0))"]
     totals += [f"coalesce(sum({quote(name)} * _copies), 0)" for name in summed]
     months = f"SELECT extract(year FROM {local}), extract(month FROM {local}), {sql.listed(totals)} FROM {differing} d"

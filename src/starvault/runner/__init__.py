@@ -21,7 +21,7 @@ def run_graph(run: Run) -> None:
     for node, inputs in run.model.in_order():
         _find_if_rebuilding(run, node, inputs)
         with run.working_on(node.table.label):
-            key_sets = node.affected_keys(run)
+            key_sets = run.affected[node] = node.affected_keys(run)
         for keys in key_sets:
             _update(run, node, keys)
         if node.table.schema == "history" and run.horizon(node.table):

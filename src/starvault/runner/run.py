@@ -69,6 +69,7 @@ class Run:
         self.outdated: set[Node] = set()  # those of them that are redefined, or lie downstream of such
         self.lost_surrogate_keys: set[Node] = set()  # numbered hubs and links, whose readers must be rebuilt
         self.unstored_rows: defaultdict[Node, list[KeySet]] = defaultdict(list)  # the rows of nodes that are not stored
+        self.affected: dict[Node, list[KeySet]] = {}
         self.last_changes: dict[Node, Changes] = {}  # what was last written for each node
         self.touched: defaultdict[tuple[str, Columns], list[WorkTable]] = defaultdict(list)  # see `Model.watched`
         self._table = ""  # the one that is worked on
