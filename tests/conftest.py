@@ -26,9 +26,11 @@ def pytest_collection_modifyitems(config, items):
     """Leave out tests of engines that were not asked for. A test that needs no engine counts as DuckDB's."""
     chosen = config.getoption("engines").split(",")
 
+    def store_of(item):
+        return item.callspec.params.get("store", "local") if hasattr(item, "callspec") else "local"
+
     def wanted(item):
-        store = getattr(item, "callspec", None) and item.callspec.params.get("store")
-        if (store or "local") not in config.getoption("stores").split(","):
+        if store_of(item) not in config.getoption("stores").split(","):
             return False
         only = item.get_closest_marker("only")
         name = getattr(item, "callspec", None) and item.callspec.params.get("engine_name")
@@ -36,7 +38,7 @@ def pytest_collection_modifyitems(config, items):
             return name in chosen and (not only or name in only.args)
         return all(needed in chosen for needed in (only.args if only else ["duckdb"]))
 
-    items[:] = filter(wanted, items)
+    items[:] = sorted(filter(wanted, items), key=lambda item: store_of(item) == "s3")  # see `servers`
 
 
 @pytest.fixture(params=ENGINES)
@@ -83,6 +85,9 @@ def store():
 
 @pytest.fixture
 def servers(store, request):
+    """SeaweedFS holds back writes for its first 15 seconds, so it starts with the first test, and its own come last."""
+    if "s3" in request.config.getoption("stores").split(","):
+        request.getfixturevalue("s3")
     return {} if store == "local" else {store: request.getfixturevalue(store)}
 
 
