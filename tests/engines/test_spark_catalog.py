@@ -125,13 +125,14 @@ def test_a_later_process_finds_the_names_in_the_metastore_beside_the_model(tmp_p
 
     monkeypatch.delenv("SPARK_REMOTE", raising=False)
     project = Folder(tmp_path, "delta:lake")
-    project.amend(json.dumps({"spark": {"catalog": "spark_catalog", "conf": QUICK}}))
+    project.amend(json.dumps({"spark": {"catalog": "spark_catalog", "conf": QUICK}, "facts": None}))
+    project.amend("views: {everyone: SELECT * FROM mart.dim_customer}")
     project.land({"customers_2026-01-01.csv": customers("1,Ana,Oslo")})
     for command in ("load", "migrate"):
         with project.start(command) as process:
             output = process.stdout.read()
         assert process.returncode == 0 and "arning" not in output, output
-        project.amend("{facts: null, dimensions: {customer: {attributes: {loud: {from: upper(name)}}}}}")
+        project.amend("dimensions: {customer: {attributes: {loud: {from: upper(name)}}}}")
     reader = f"""if True:
         from pathlib import Path
         from starvault.engines.spark.session import Needs, new_session
@@ -139,4 +140,4 @@ def test_a_later_process_finds_the_names_in_the_metastore_beside_the_model(tmp_p
         for name in sorted(row.tableName for row in spark.sql("SHOW TABLES IN mart").collect()):
             print(name, [row.loud for row in spark.table("mart." + name).where("id = '1'").collect()])"""
     found = subprocess.run([sys.executable, "-c", reader], cwd=tmp_path, capture_output=True, text=True)
-    assert found.stdout.splitlines() == ["dim_customer ['ANA']", "dim_customer_current ['ANA']"], found.stderr
+    assert found.stdout.splitlines() == ["dim_customer ['ANA']", "everyone ['ANA']"], found.stderr
