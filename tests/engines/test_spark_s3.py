@@ -309,6 +309,14 @@ def test_another_address_is_refused(place):
     assert "S3CRET" not in str(refused.value)
 
 
+@smoke
+def test_lineage_names_a_table_by_its_bucket(lake, s3, address):
+    from starvault.commands.lineage_names import table_name
+
+    with lake() as engine:
+        assert table_name(engine, PEOPLE) == (f"s3://{s3.bucket}", f"{address.rpartition('/')[2]}/mart/people")
+
+
 # The whole product
 
 

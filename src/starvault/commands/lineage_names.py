@@ -36,7 +36,7 @@ def table_name(engine: Engine, table: Table) -> DatasetName:
             from starvault.engines.spark.dialect import SparkDialect, folder_of
 
             assert isinstance(engine, SparkDialect)
-            return _file_name(f"{engine.root}/{folder_of(table)}")
+            return _file_name(f"{engine.url}/{folder_of(table)}")
     file = (engine.options.folder / address).resolve()
     return DatasetName(f"duckdb://{file.as_posix()}", f"{file.stem}.{table.label}")
 
