@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Iterator
+from typing import Any
 
 from starvault import sql
 from starvault.audit.tables import DELIVERIES
@@ -16,12 +17,20 @@ from starvault.tables.facts import Fact
 LISTED = 12  # deliveries
 
 
+class ClosedPeriod(StarvaultError):
+    """`files` are the new deliveries that can have caused it."""
+
+    def __init__(self, message: str, files: list[str]) -> None:
+        super().__init__(message)
+        self.files = files
+
+
 def guard(run: Run, before: Reported, *, reopen: bool) -> None:
     """A plan only warns. A table that no run has published yet has nothing to protect.
 
     If the run changes a fact's time zone, a row is closed if it is so in the zone `before` or in the new one.
     """
-    problems = []
+    problems, causes = [], []
     for fact in run.model.of(Fact).values():
         log = run.undo_log.reported.live(fact.table.label)
         if fact.closed_before and log and (run.written(fact.table) or log.since == run.id):
@@ -32,20 +41,20 @@ def guard(run: Run, before: Reported, *, reopen: bool) -> None:
                 # In an erasure, the change in a measure may be an erased value.
                 lines = "".join(f"\n  {month.described(measures=not run.is_erasing)}" for month in months)
                 lines += "".join(f"\n  {example}" for example in _example(run, fact, mart, limit))
+                causes += (files := _deliveries(run, fact, mart, limit))
                 closed = str(fact.closed_before).removesuffix(" 00:00:00")
-                problems.append(
-                    f"{fact.table.label} is closed before {closed}, and {_cause(run, fact, mart, limit)} it:{lines}"
-                )
+                problems.append(f"{fact.table.label} is closed before {closed}, and {_spelled(run, files)} it:{lines}")
     if reopen:
         run.report.warnings += [f"Reopened: {problem}" for problem in problems]
     elif problems and run.report.command == "plan":
         run.report.warnings += [f"This needs --reopen: {problem}" for problem in problems]
     elif problems:
         remedy = "Nothing was published. To restate these months, run the command again with --reopen."
-        raise StarvaultError("\n".join([*problems, remedy]))
+        new = [file["file_name"] for file in causes if file["status"] == "loaded"]
+        raise ClosedPeriod("\n".join([*problems, remedy]), new)
 
 
-def _cause(run: Run, fact: Fact, mart: ReportedMart, limit: dt.datetime) -> str:
+def _deliveries(run: Run, fact: Fact, mart: ReportedMart, limit: dt.datetime) -> list[dict[str, Any]]:
     """The run's deliveries, as far as they can have changed the closed rows."""
     engine, logs, is_closed = run.engine, mart.tables(run.id), f"< {run.engine.literal(limit)}"
     log = logs[fact.table.label]
@@ -63,7 +72,10 @@ def _cause(run: Run, fact: Fact, mart: ReportedMart, limit: dt.datetime) -> str:
         else:
             rows = f"{fact.source.table} r"
         early |= {number for (number,) in engine.rows(f"SELECT DISTINCT _delivery_id FROM {rows}")}
-    files = [file for file in files if file["delivery_id"] in early or file["status"] != "loaded"] or files
+    return [file for file in files if file["delivery_id"] in early or file["status"] != "loaded"] or files
+
+
+def _spelled(run: Run, files: list[dict[str, Any]]) -> str:
     names = [file["file_name"] + ("" if file["status"] == "loaded" else f" ({file['status']})") for file in files]
     if not names:
         return f"this `{run.report.command}` changes"
