@@ -311,7 +311,7 @@ def test_another_address_is_refused(place):
 
 @smoke
 def test_lineage_names_a_table_by_its_bucket(lake, s3, address):
-    from starvault.commands.lineage_names import table_name
+    from starvault.commands.openlineage.names import table_name
 
     with lake() as engine:
         assert table_name(engine, PEOPLE) == (f"s3://{s3.bucket}", f"{address.rpartition('/')[2]}/mart/people")

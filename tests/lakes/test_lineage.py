@@ -15,8 +15,8 @@ from referencing import Registry, Resource
 from support.folder import customers, sales
 
 from starvault import RefusedFile
-from starvault.commands import lineage
-from starvault.commands.lineage_names import source_names
+from starvault.commands import openlineage
+from starvault.commands.openlineage.names import source_names
 from starvault.commands.project import Project
 
 SCHEMAS = {file.name: json.loads(file.read_text()) for file in Path(__file__).parent.glob("openlineage_schemas/*.json")}
@@ -226,7 +226,7 @@ def test_the_clients_other_settings(local, collector, way):
 def test_a_collector_that_refuses_hangs_or_is_down_fails_no_load(local, collector, monkeypatch):
     collector.status = 401
     assert local.load(DAY).notes == ["OpenLineage's collector may lack this run: it answered with status 401."]
-    monkeypatch.setattr(lineage, "SECONDS", 0.1)
+    monkeypatch.setattr(openlineage, "SECONDS", 0.1)
     collector.answers.clear()
     assert "did not answer" in local.load({"sales_2026-01-02.csv": sales("4,C1,2026-01-02,1")}).notes[-1]
     collector.answers.set()

@@ -16,7 +16,7 @@ from starvault.audit.deliveries import Delivery, encoded
 from starvault.audit.report import Report
 from starvault.audit.state import FORMAT_VERSION, State
 from starvault.audit.tables import DELIVERIES
-from starvault.commands import catalog, hooks, ledger, lineage, renaming
+from starvault.commands import catalog, hooks, ledger, openlineage, renaming
 from starvault.commands.ledger import Head, Ledger, Position, SourceRecord, sources_of
 from starvault.commands.migration import Migration
 from starvault.commands.project import Project
@@ -316,7 +316,7 @@ def session(
     """A failure is recorded in audit.runs. The hook hears of it, or of warnings, once the warehouse is free again."""
     outcome = Report(command=command, run_id=0, started_at=checks.now())
     try:
-        with lineage.reported(project, outcome, recorded=recorded) as describe, _open(project) as engine:
+        with openlineage.sending_events(project, outcome, recorded=recorded) as describe, _open(project) as engine:
             describe(opened := Session(project, engine, outcome, progress, drop))
             opened.reopen = reopen
             try:

@@ -25,7 +25,7 @@ from openlineage.client.uuid import generate_new_uuid
 
 from starvault.audit.report import Report, Step
 from starvault.commands.catalog import description_of
-from starvault.commands.lineage_names import DatasetName, source_names, table_name
+from starvault.commands.openlineage.names import DatasetName, source_names, table_name
 from starvault.commands.project import Project
 from starvault.runner.lineage import COPIED, Input, Lineage
 
@@ -120,9 +120,8 @@ class _Datasets:
             }
             schema = schema_dataset.SchemaDatasetFacet(list(fields.values()), producer=PRODUCER)
             counts: dict[str, Any] = {}
-            if (
-                len(entries) == 1 and len(self.origins[label := entries[0].table.label]) == 1
-            ):  # else no count is its own
+            label = entries[0].table.label
+            if len(entries) == 1 and len(self.origins[label]) == 1:  # or else no count is its own
                 facet = input_statistics_input_dataset.InputStatisticsInputDatasetFacet
                 counts["inputStatistics"] = facet(self._step(label).read, producer=PRODUCER)
             yield InputDataset(*name, counts, facets={"schema": schema})

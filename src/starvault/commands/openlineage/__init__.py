@@ -30,7 +30,7 @@ def is_configured() -> bool:
 
 
 @contextmanager
-def reported(project: Project, report: Report, *, recorded: bool) -> Iterator[Callable[["Session"], None]]:
+def sending_events(project: Project, report: Report, *, recorded: bool) -> Iterator[Callable[["Session"], None]]:
     """Around a command. Gives a function to call with its session. No failure of lineage changes the outcome."""
     if not (recorded and is_configured()):
         yield lambda session: None
@@ -38,7 +38,7 @@ def reported(project: Project, report: Report, *, recorded: bool) -> Iterator[Ca
     sessions: list[Session] = []
     sender, failure, problem = None, None, ""
     try:
-        from starvault.commands.lineage_events import RunEvents, configured_client
+        from starvault.commands.openlineage.events import RunEvents, configured_client
 
         events, sender = RunEvents(project, report), _Sender(configured_client())
         sender.send(events.start())
