@@ -7,7 +7,7 @@ from starvault.audit.report import Report
 from starvault.audit.state import State
 from starvault.commands.migration import Migration
 from starvault.engines.base import ForeignKey
-from starvault.runner.lineage import COPIED, ColumnRule, Input, Lineage
+from starvault.runner.lineage import Input, Lineage, description_of
 
 Comments = dict[str, dict[str, str]]  # by table and column. The table's own is under the empty name
 
@@ -20,8 +20,7 @@ def transaction(migration: Migration, state: State, report: Report, *, rehearse:
         with engine.transaction(rehearse=True):
             yield
         return
-    # The model's views have neither a description nor a key.
-    entries = {label: node.describe() for label, node in migration.model.owners().items() if node.table.columns}
+    entries = migration.model.lineages(with_views=False)  # views have neither a description nor a key
     mart = [entry for entry in entries.values() if entry.table.schema == "mart"]
     keys = [
         ForeignKey(entry.table.name, column, entries[label].table.name, entries[label].table.key[0])
@@ -48,10 +47,3 @@ def _write_comments(state: State, mart: list[Lineage], entries: dict[str, Lineag
             now[label] = new
     if now != before:
         state.save({"comments": now})
-
-
-def description_of(entries: dict[str, Lineage], place: Input) -> str:
-    """A column's own description, or that of the one column that it copies."""
-    rule = entries[place.table].rules.get(place.column, ColumnRule(COPIED))
-    is_copy = len(rule.inputs) == 1 and rule.inputs[0].column == place.column
-    return rule.description or (description_of(entries, rule.inputs[0]) if is_copy else "")

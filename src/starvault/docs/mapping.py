@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from starvault.commands.catalog import description_of
 from starvault.runner import Model
-from starvault.runner.lineage import ColumnRule, Input, Lineage
+from starvault.runner.lineage import ColumnRule, Input, Lineage, description_of
 
 LAYERS = ("staging", "history", "vault", "mart")
 
@@ -25,7 +24,7 @@ class Line:
 class Mapping:
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.entries = {label: node.describe() for label, node in model.owners().items()}
+        self.entries = model.lineages()
         self.lines = {
             label: [self._line(entry, name) for name in entry.table.columns if self._is_shown(entry, name)]
             for label, entry in self.entries.items()

@@ -106,7 +106,7 @@ class Node(ABC):
         return nullcontext()
 
     def describe(self) -> Lineage:
-        """For the workbook and the page. Every node that owns a table has this."""
+        """For the workbook, the page, the catalog and `erase`. Every node that owns a table has this."""
         raise NotImplementedError
 
     def lineage(self, kind: str, grain: str, rules: dict[str, ColumnRule], **more: Any) -> Lineage:
@@ -138,6 +138,7 @@ class Model:
             if source.settings.business_dates or source.mode == "intervals"
         }
         self.reading_dated: set[str] = set()  # those that read such a table, and unions with a cut-over
+        self._lineages: dict[str, Lineage] = {}
 
     def may_be_pending(self, *tables: Table) -> bool:
         """Whether one of the tables can have states that start after today, and do not count yet."""
@@ -164,6 +165,12 @@ class Model:
     def tables(self) -> dict[str, Table]:
         """The tables that SQL in the model may read, by label. The columns of the model's own views are not known."""
         return {label: node.table for label, node in self.owners().items() if node.table.columns}
+
+    def lineages(self, *, with_views: bool = True) -> dict[str, Lineage]:
+        """By table: what its node `describe`s. For the model's own views that is slow, as DuckDB must bind them."""
+        nodes = {label: node for label, node in self.owners().items() if with_views or node.table.columns}
+        self._lineages |= {label: node.describe() for label, node in nodes.items() if label not in self._lineages}
+        return {label: self._lineages[label] for label in nodes}
 
     def in_order(self) -> Iterator[tuple[Node, list[Node]]]:
         """Each node with its inputs, after all that it waits for. A table stands for all the nodes that write it."""

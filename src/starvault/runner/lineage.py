@@ -1,4 +1,4 @@
-"""A table as the workbook and the page describe it: each column with its rule and the columns that it is made from."""
+"""How a table is described to people and tools: each column with its rule and the columns that it is made from."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -125,3 +125,10 @@ def notes_of(derivation: Derivation, where: str | None = None) -> list[str]:
 
 def filter_of(where: str | None) -> list[str]:
     return [f"Holds rows where {' '.join(where.split())}."] if where else []
+
+
+def description_of(entries: dict[str, Lineage], place: Input) -> str:
+    """A column's own description, or that of the one column that it copies."""
+    rule = entries[place.table].rules.get(place.column, ColumnRule(COPIED))
+    is_copy = len(rule.inputs) == 1 and rule.inputs[0].column == place.column
+    return rule.description or (description_of(entries, rule.inputs[0]) if is_copy else "")

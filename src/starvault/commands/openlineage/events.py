@@ -24,10 +24,9 @@ from openlineage.client.facet_v2 import (
 from openlineage.client.uuid import generate_new_uuid
 
 from starvault.audit.report import Report, Step
-from starvault.commands.catalog import description_of
 from starvault.commands.openlineage.names import DatasetName, source_names, table_name
 from starvault.commands.project import Project
-from starvault.runner.lineage import COPIED, Input, Lineage
+from starvault.runner.lineage import COPIED, Input, Lineage, description_of
 
 if TYPE_CHECKING:
     from starvault.commands.session import Session
@@ -101,7 +100,7 @@ class _Datasets:
 
     def __init__(self, session: "Session") -> None:
         self.model, self.steps = session.model, {step.table: step for step in session.report.steps}
-        self.entries = {label: node.describe() for label, node in self.model.owners().items()}
+        self.entries = self.model.lineages()
         self.names = {label: table_name(session.engine, entry.table) for label, entry in self.entries.items()}
         self.origins = {
             source.table.label: source_names(session.project, source.name, source.settings)
