@@ -52,8 +52,7 @@ def _update(run: Run, node: Node, keys: KeySet) -> None:
             run.unstored_rows[node].append(keys._replace(computed_rows=rows))
             step.read += rows.rows
     else:
-        # A step on a table ends by building its indexes. After one fixed row that would be too soon.
-        with run.step(node.table.label if isinstance(node, FixedRow) else node.table):
+        with run.step(node.table if node.builds_indexes else node.table.label):
             wanted, match = node.rows(run, keys), node.match(run, keys)
             changes = writing.sync(run, node.table, wanted, match, lambda changes: node.reused_keys(run, changes))
             run.last_changes[node] = changes

@@ -57,6 +57,7 @@ class Node(ABC):
     owns_table = True  # otherwise it is one step in writing another node's table
     is_stored = True  # otherwise its rows are only handed to the nodes that read it
     is_view = False
+    builds_indexes = True  # after its rows are written, if the engine has put that off
     unique_keys: Sequence[Columns] = ()  # what `verify` checks to be unique, besides the table's key
     stamps: Columns = ()  # audit columns, which say when a row was written
 
@@ -198,6 +199,7 @@ class FixedRow(Node):
     """A row that a table always has, such as a dimension's unknown member."""
 
     owns_table = False
+    builds_indexes = False  # they are built faster after the table's other rows
 
     def __init__(self, owner: Node, is_this_row: str, cells: Callable[["Run"], dict[str, str]]) -> None:
         self.owner, self.is_this_row, self.cells = owner, is_this_row, cells

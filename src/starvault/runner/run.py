@@ -153,7 +153,10 @@ class Run:
 
     @contextmanager
     def step(self, table: Table | str) -> Iterator[Step]:
-        """Time some work on a table. What a step within it takes counts for that one alone."""
+        """Time some work on a table. What a step within it takes counts for that one alone.
+
+        Given a `Table` and not its label, the step ends by bringing its indexes and statistics up to date.
+        """
         step = self.step_of(table if isinstance(table, str) else table.label)
         self.progress(step.table)
         before, started = step.written, self._uncounted_clock()

@@ -16,7 +16,7 @@ from starvault.history import journal
 from starvault.model import Source, Table, Value, YamlPath, settings, types
 from starvault.model.expressions import Namespace
 from starvault.model.sources import build_union
-from starvault.runner import Changes, Delta, KeySet, Match, Model, Node, Run, values
+from starvault.runner import Changes, Delta, KeySet, Model, Node, Run, values
 from starvault.runner.lineage import JOURNAL, ColumnRule, Lineage, parts_of
 from starvault.sql import MAX, MIN, Query, quote
 from starvault.sql.intervals import KeyWindow, without_overlaps
@@ -196,9 +196,6 @@ class Union(Node):
                 f"{self.name}: two rows of {self.members[rank].source.name} have the key {which} at once."
                 " Nothing was published. Correct one, or let that member's `columns` give each a key of its own."
             )
-
-    def match(self, run: Run, keys: KeySet) -> Match:
-        return Match(keys.stored(self.table, self.key))
 
     def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
         if not (changes or self.reports_all):
