@@ -7,7 +7,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from starvault.audit.deliveries import Delivery
-from starvault.commands.erase import blanker_of, describe_copy, left_in
+from starvault.commands.erase_files import blanker_of, describe_copy, left_in
 from starvault.commands.session import Session
 from starvault.errors import RefusedFile, StarvaultError
 from starvault.sources.classifier import Arrival
