@@ -28,6 +28,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"The choice is {', '.join(f'`{choice}`' for choice in names.values())}." if names else ""
 
 
+def shown_values(names: Iterable[str], values: Iterable[object]) -> str:
+    """A key as messages name it: `id = 7, region = north`."""
+    pairs = zip(names, values, strict=True)
+    return ", ".join(f"{name} = {'NULL' if value is None else value}" for name, value in pairs)
+
+
 class StarvaultError(Exception):
     """A command was refused or failed, and the warehouse is as it was."""
 
@@ -72,6 +78,9 @@ class Busy(EngineError):
 
 class NoWarehouse(EngineError):
     """There is nothing to read yet."""
+
+    def __init__(self, message: str = "The warehouse holds no tables yet. Run `starvault load` first.") -> None:
+        super().__init__(message)
 
 
 class StarvaultWarning(UserWarning):

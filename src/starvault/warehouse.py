@@ -144,7 +144,7 @@ class Warehouse:
     def query(self, sql: str, *, as_reported: When | None = None) -> list[dict[str, Any]]:
         """The rows of a query in the engine's own SQL, from the mart as it is or `as_reported`. It cannot write."""
         with self.stream(sql, as_reported=as_reported) as result:
-            return [dict(zip(result.names, row, strict=True)) for row in result.rows]
+            return list(result.records())
 
     def arrow(self, sql: str, *, as_reported: When | None = None) -> "pyarrow.Table":
         """As `query`, as an Arrow table."""

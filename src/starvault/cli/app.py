@@ -50,7 +50,7 @@ def _showing_warnings() -> Iterator[None]:
 
         def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
             if category is StarvaultWarning:
-                output.say(f"Warning: {message}", "yellow", err=True)
+                output.warn(message, err=True)
             else:
                 other(message, category, *place, **more)
 

@@ -167,8 +167,8 @@ def query(warehouse: "Warehouse", sql: str, form: str, as_json: bool, verbatim: 
     with warehouse.stream(sql, as_reported=as_reported) as result:
         if as_json or form == "json":
             separator = "["
-            for row in result.rows:
-                sys.stdout.write(f"{separator}\n{output.as_json(dict(zip(result.names, row, strict=True)))}")
+            for row in result.records():
+                sys.stdout.write(f"{separator}\n{output.as_json(row)}")
                 separator = ","
             sys.stdout.write("[]\n" if separator == "[" else "\n]\n")
         elif form == "csv":
@@ -206,7 +206,7 @@ def status(warehouse: "Warehouse", runs: int, as_json: bool) -> None:
         output.say(f"model      {change}")
     output.say("\n".join(f"{file.outcome:10} {file.file_name}" for file in status.waiting) or "No file is waiting.")
     for warning in status.warnings:
-        output.say(f"Warning: {warning}", "yellow")
+        output.warn(warning)
 
 
 @app.command()

@@ -33,6 +33,10 @@ def say(text: str, colour: str | None = None, *, err: bool = False) -> None:
     click.secho("\n".join(map(printable, text.split("\n"))), fg=colour, err=err)
 
 
+def warn(warning: object, *, err: bool = False) -> None:
+    say(f"Warning: {warning}", "yellow", err=err)
+
+
 def printable(text: str) -> str:
     """Text from a file must not steer the terminal."""
     return CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
@@ -141,7 +145,7 @@ def _for_people(run: "Report") -> None:
     for note in run.notes:
         say(f"Note: {note}")
     for warning in run.warnings:
-        say(f"Warning: {warning}", "yellow")
+        warn(warning)
     if run.command == "plan":
         say("This is a plan: nothing was changed.")
     elif steps or run.model_changes:

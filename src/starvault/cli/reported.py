@@ -60,7 +60,7 @@ def diff(warehouse: "Warehouse", as_json: bool, **arguments: Any) -> None:
         output.say("The query's rows that differ" if marked else "The query's rows are the same.", "cyan")
         output.records([{"": sign} | row for sign, row in marked])
     for warning in result.warnings:
-        output.say(f"Warning: {warning}", "yellow")
+        output.warn(warning)
 
 
 def _changed(row: "ChangedRow") -> dict[str, object]:

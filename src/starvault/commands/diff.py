@@ -49,11 +49,11 @@ def diff(project: Project, start: When, end: When | None, query: str | None, lim
         runs = first, last = mart.run_id(start), mart.run_id(end)
         if first > last:
             raise ModelError(f"Run {first} comes after run {last}. Name the earlier one first.")
-        between = f"> {first} AND {{0}} <= {last}".format
-        commands = f"{RUNS} WHERE run_id {between('run_id')} AND {PUBLISHED} ORDER BY run_id"
+        between = f"BETWEEN {first + 1} AND {last}"
+        commands = f"{RUNS} WHERE run_id {between} AND {PUBLISHED} ORDER BY run_id"
         files = sql.union(
             f'SELECT {run} AS run_id, {outcome} AS outcome, "source", file_name, as_of, {order} AS _order'
-            f" FROM {DELIVERIES} WHERE {run} {between(run)}"
+            f" FROM {DELIVERIES} WHERE {run} {between}"
             for order, (run, outcome) in enumerate([("withdrawn_run_id", "status"), ("run_id", "'loaded'")])
         )
         in_order = f"({files}) f ORDER BY run_id, _order, as_of, file_name"
@@ -66,15 +66,10 @@ def diff(project: Project, start: When, end: When | None, query: str | None, lim
             [table for table in tables if table != TableDiff(table.table)],
         )
         if query:
-            before, after = (_answer(mart, query, run_id) for run_id in runs)
+            before, after = (list(engine.query(mart.query(query, run_id)).records()) for run_id in runs)
             result.removed, result.added = _without(before, after), _without(after, before)
         result.warnings = mart.warnings
     return result
-
-
-def _answer(mart: ReportedMart, query: str, run_id: int) -> list[Record]:
-    result = mart.engine.query(mart.query(query, run_id))
-    return [dict(zip(result.names, row, strict=True)) for row in result.rows]
 
 
 def _without(rows: list[Record], others: list[Record]) -> list[Record]:

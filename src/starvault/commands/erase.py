@@ -25,9 +25,9 @@ from starvault.errors import EngineError, ModelError, StarvaultError
 from starvault.history import Revision
 from starvault.model import Source, debezium
 from starvault.model.derivation import UNCHANGED
-from starvault.model.types import coerce
 from starvault.reported.log import Reported
 from starvault.runner import Run
+from starvault.runner.keys import typed_key
 from starvault.sources import erasures
 from starvault.sources.erasures import impersonal_columns, personal_columns
 from starvault.sources.reader import ERASED, business_key
@@ -173,14 +173,9 @@ def _old_versions(folders: Folders) -> list[str]:
 
 
 def _typed(source: Source, parts: Sequence[object]) -> Row:
-    try:
-        if source.key:
-            kinds = source.erased.columns.values()
-            return tuple(coerce(str(part).strip(), kind) for part, kind in zip(parts, kinds, strict=True))
-    except ValueError:
-        wanted = ", ".join(f"{name} ({kind})" for name, kind in source.erased.columns.items())
-        raise ModelError(f"The key of {source.name} is {wanted}. Give one value for each part.") from None
-    raise ModelError(f"{source.name} has no key, so no row of it can be named. Give it a `key`.")
+    if not source.key:
+        raise ModelError(f"{source.name} has no key, so no row of it can be named. Give it a `key`.")
+    return typed_key(source.name, source.erased.columns, (str(part).strip() for part in parts))
 
 
 def _register(session: Session, source: Source, key: Row) -> None:

@@ -30,6 +30,11 @@ class Position(msgspec.Struct, frozen=True):
     warehouse_id: str = ""
     serial: int = 0  # counts the runs that changed its deliveries, its erasures or its sources
 
+    @staticmethod
+    def of(state: State) -> "Position":
+        position: Position = state.get("position", Position, Position())
+        return position
+
 
 class Head(msgspec.Struct):
     format_version: int
@@ -64,7 +69,7 @@ class Ledger:
 
     def missed_by(self, state: State) -> str | None:
         """For a command that only reads: what to say if the warehouse is an old copy of the one that wrote this."""
-        position = state.get("position", Position, Position())
+        position = Position.of(state)
         if self.head and self.head.position.warehouse_id == position.warehouse_id and self.is_ahead_of(position):
             return "The archive has deliveries or erasures that this warehouse lacks. Run `starvault restore`."
         return None
@@ -107,7 +112,7 @@ class Ledger:
         earlier = self.head.sources if self.head else []
         for path, content in files.items():
             (self.folder / path).write(content)
-        self.head = self._read(HEAD, Head)
+        self.head = msgspec.json.decode(files[HEAD], type=Head)
         for name in earlier:
             if name.casefold() not in map(str.casefold, self.head.sources):
                 (self.folder / self._path(name)).delete()

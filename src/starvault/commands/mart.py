@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from starvault import sql
 from starvault.commands.table_states import TableStates
 from starvault.engines import Engine
+from starvault.engines.local import cast_columns
 from starvault.errors import ModelError, NoWarehouse, suggestion
 from starvault.model import Table, Types
-from starvault.model.types import in_duckdb
 from starvault.tables.views import bound_views
 
 
 def stored_mart(stored: TableStates) -> dict[str, Table]:
     """The tables as they are stored, whatever the model asks for by now."""
     if not stored:
-        raise NoWarehouse("The warehouse holds no tables yet. Run `starvault load` first.")
+        raise NoWarehouse
     tables = [entry.table for entry in stored.values() if entry.kind != "view"]
     queries = {entry.table.name: entry.definition["sql"] for entry in stored.values() if entry.kind == "view"}
     tables += bound_views(queries, tables).values()
@@ -43,7 +43,6 @@ def shown_columns(table: Table) -> Types:
 def fetched(engine: Engine, rows: object, types: Types) -> Iterator[str]:
     """Gives a relation's rows as one of the local DuckDB, with exactly these types."""
     relation = engine.fetch(f"SELECT {sql.names(types)} FROM {rows} r", types)
-    cells = {name: f"CAST({sql.quote(name)} AS {in_duckdb(kind)})" for name, kind in types.items()}
-    yield f"(SELECT {sql.aliased(cells)} FROM {relation})"
+    yield f"(SELECT {cast_columns(types)} FROM {relation})"
     if relation.isidentifier():  # a copy from another engine
         engine.local.rows(f"DROP TABLE {relation}")

@@ -54,7 +54,7 @@ class Session:
         """Read the warehouse's state, and compare it with its archive and with the model."""
         project, command = self.project, self.report.command
         self.state, self.ledger = State(self.engine), Ledger(self.folders.archive)
-        self.position: Position = self.state.get("position", Position, Position())
+        self.position = Position.of(self.state)
         self.archived: dict[str, SourceRecord] = {}  # in a `restore`
         archived_tables = self._read_archive() if self.ledger.is_ahead_of(self.position) else None
         if project.has_databases:

@@ -15,10 +15,10 @@ from starvault.commands.migration import Migration
 from starvault.commands.project import Project
 from starvault.derivation import origin_states, with_derived_columns
 from starvault.engines import Row
-from starvault.errors import ModelError, NoWarehouse, StarvaultError, suggestion
+from starvault.errors import ModelError, NoWarehouse, StarvaultError, shown_values, suggestion
 from starvault.model import Derivation, Value, expressions
-from starvault.model.types import coerce
 from starvault.runner import KeySet, Run
+from starvault.runner.keys import typed_key
 from starvault.sources.reader import Reader
 from starvault.tables.dimensions import Dimension
 from starvault.tables.facts import Fact
@@ -50,7 +50,7 @@ class _Place(NamedTuple):
 def trace(project: Project, name: str, parts: Sequence[object]) -> list[Traced]:
     with project.open(write=False) as engine, engine.transaction():
         if not (state := State(engine)).exists:
-            raise NoWarehouse("The warehouse holds no tables yet. Run `starvault load` first.")
+            raise NoWarehouse
         migration = Migration(project, state)
         if migration.is_pending:
             raise ModelError("The model has changed. Apply it with `starvault load` or `starvault migrate` first.")
@@ -61,10 +61,10 @@ def trace(project: Project, name: str, parts: Sequence[object]) -> list[Traced]:
             raise ModelError(f"`{name}` is no dimension or fact of the model. {suggestion(name, nodes)}")
         run = Run(engine, model, report, {}, lambda table: None)
         run.is_explaining = True  # nothing is stored
-        key = _typed(node, parts)
+        key = typed_key(node.table.label, {name: node.table.columns[name] for name in node.key}, map(str, parts))
         rows = list(_of_fact(run, node, key) if isinstance(node, Fact) else _of_member(run, node, key))
         if not rows:
-            raise StarvaultError(f"{node.table.label} has no row with {_spelled(node, key)}.")
+            raise StarvaultError(f"{node.table.label} has no row with {shown_values(node.key, key)}.")
         known = {delivery.delivery_id: delivery for delivery in deliveries.recorded(engine, model.sources)}
         reader = Reader(engine, project.folders, report, {}, ())
 
@@ -82,19 +82,6 @@ def trace(project: Project, name: str, parts: Sequence[object]) -> list[Traced]:
 def _distinct(places: list[_Place]) -> list[_Place]:
     first = {place[:2]: place for place in reversed(places)}
     return list(dict.fromkeys(first[place[:2]] for place in places))
-
-
-def _typed(node: Dimension | Fact, parts: Sequence[object]) -> Row:
-    types = {name: node.table.columns[name] for name in node.key}
-    try:
-        return tuple(coerce(str(part), kind) for part, kind in zip(parts, types.values(), strict=True))
-    except ValueError:
-        wanted = ", ".join(f"{name} ({kind})" for name, kind in types.items())
-        raise ModelError(f"The key of {node.table.label} is {wanted}. Give one value for each part.") from None
-
-
-def _spelled(node: Dimension | Fact, key: Row) -> str:
-    return ", ".join(f"{name} = {value}" for name, value in zip(node.key, key, strict=True))
 
 
 def _stored(run: Run, node: Dimension | Fact, key: Row, order: Sequence[str]) -> tuple[KeySet, list[Record]]:

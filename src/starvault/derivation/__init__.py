@@ -11,7 +11,7 @@ from typing import Any
 from starvault import sql
 from starvault.derivation.lookups import Joiner, states
 from starvault.engines import Row
-from starvault.errors import StarvaultError
+from starvault.errors import StarvaultError, shown_values
 from starvault.model import Columns, Derivation, Origin, Table, Types, Value, expressions
 from starvault.model.derivation import Expression, Function, Lookup, Total
 from starvault.model.expressions import owner
@@ -162,7 +162,7 @@ def _call(functions: dict[str, tuple[Function, str]], key: Columns, inputs: Type
 
 
 def _failure(function: Function, problem: str, row: dict[str, Any], key: Columns) -> StarvaultError:
-    where = ", ".join(f"{name} = {row[name]}" for name in key)
+    where = shown_values(key, (row[name] for name in key))
     return StarvaultError(f"The function {function.name} {problem} for the row with {where}. Fix it, and load again.")
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from starvault import sql
 from starvault.derivation.totals import LAST_HOLDS, Totals
-from starvault.errors import StarvaultError
+from starvault.errors import StarvaultError, shown_values
 from starvault.model import Columns, Origin, Types
 from starvault.model.derivation import Lookup, Total
 from starvault.model.expressions import owner
@@ -115,7 +115,7 @@ class Joiner:
             FROM (SELECT f.*, {KeyWindow(on).previous("_valid_to")} AS _reached FROM {looked_up} f) o
             WHERE _reached > _valid_from LIMIT 1""")
         for *key, time in overlaps:
-            which = ", ".join(f"{column} = {value}" for column, value in zip(lookup.to, key, strict=True))
+            which = shown_values(lookup.to, key)
             raise StarvaultError(
                 f"The lookup {name} has `one: true`, but {lookup.origin.table.label} has two rows with {which}"
                 f" from {time}. Correct the file, or narrow the lookup's `where`."

@@ -76,6 +76,10 @@ class Result(Struct, frozen=True, dict=True):
             names.append(column if column not in names else next(n for n in others if n not in (*names, *self.columns)))
         return names
 
+    def records(self) -> Iterator[dict[str, Any]]:
+        """The rows, each by its `names`."""
+        return (dict(zip(self.names, row, strict=True)) for row in self.rows)
+
 
 def without_zones(row: Row) -> Row:
     """The row with its times in UTC and no zone, as the warehouse holds them."""

@@ -23,6 +23,16 @@ def failure(error: duckdb.Error) -> EngineError:
     return EngineError(str(error).split("\n\nLINE ")[0])
 
 
+def column_definitions(types: Types) -> str:
+    """For DuckDB's CREATE TABLE."""
+    return sql.listed(f"{sql.quote(name)} {in_duckdb(kind)}" for name, kind in types.items())
+
+
+def cast_columns(types: Types) -> str:
+    """DuckDB's select list of these columns, in exactly these types."""
+    return sql.aliased({name: f"CAST({sql.quote(name)} AS {in_duckdb(kind)})" for name, kind in types.items()})
+
+
 class LocalDuckDB:
     """A database in memory, with a temporary folder, `scratch`. A DuckDB warehouse is attached to it."""
 

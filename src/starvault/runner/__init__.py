@@ -5,7 +5,7 @@ write the difference. The keys that changed are where the next tables start.
 """
 
 from starvault import sql
-from starvault.errors import StarvaultError
+from starvault.errors import StarvaultError, shown_values
 from starvault.model import Columns
 from starvault.runner import writing
 from starvault.runner.graph import FixedRow, Match, Model, Node
@@ -83,7 +83,7 @@ def _refuse_duplicates(run: Run, node: Node, columns: Columns) -> None:
     rows = suspects.rows_in(table, columns, sql.all_of(f"{sql.quote(name)} IS NOT NULL" for name in columns))
     duplicate = f"SELECT {names} FROM {rows} r GROUP BY {names} HAVING count(*) > 1 ORDER BY {names} LIMIT 1"
     for row in run.engine.rows(duplicate):
-        which = ", ".join(f"{name} = {value}" for name, value in zip(columns, row, strict=True))
+        which = shown_values(columns, row)
         raise StarvaultError(
             f"{table.label} would have two rows with {which}, against its unique index."
             " Nothing was published. Correct the file, or remove `unique` from the model."

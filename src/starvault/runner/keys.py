@@ -1,10 +1,13 @@
 """Which keys of a table a run works on, and what is known to have happened to them."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from starvault import sql
-from starvault.engines import WorkTable
-from starvault.model import Columns, Origin
+from starvault.engines import Row, WorkTable
+from starvault.errors import ModelError
+from starvault.model import Columns, Origin, Types
+from starvault.model.types import coerce
 
 Relation = str | WorkTable  # anything that can stand after FROM
 
@@ -56,3 +59,12 @@ class KeySet(NamedTuple):
         if self.stored_rows is not None:
             return str(self.stored_rows)
         return None if self.is_new else self.rows_in(table, key, self.condition)
+
+
+def typed_key(owner: str, types: Types, parts: Iterable[str]) -> Row:
+    """A key as a user typed it, in the types of its columns. `owner` is the table or source that has it."""
+    try:
+        return tuple(coerce(part, kind) for part, kind in zip(parts, types.values(), strict=True))
+    except ValueError:
+        wanted = ", ".join(f"{name} ({kind})" for name, kind in types.items())
+        raise ModelError(f"The key of {owner} is {wanted}. Give one value for each part.") from None

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from starvault import sql
 from starvault.derivation.builder import phrase
-from starvault.errors import StarvaultError
+from starvault.errors import StarvaultError, shown_values
 from starvault.model import Table, YamlPath, settings
 from starvault.model.expressions import canonical, tables_read
 from starvault.model.table import check_names, columns_of, layout, mart_table
@@ -115,9 +115,7 @@ class StoredQuery(Node):
         key = sql.names(self.key)
         bad = f"SELECT {key} FROM {rows} r GROUP BY {key} HAVING count(*) > 1 OR {_has_null(self.key)}"
         for parts in run.engine.rows(f"{bad} ORDER BY {key} LIMIT 1"):
-            which = ", ".join(
-                f"{name} = {'NULL' if part is None else part}" for name, part in zip(self.key, parts, strict=True)
-            )
+            which = shown_values(self.key, parts)
             raise StarvaultError(
                 f"{self.table.label} would have {'a row' if None in parts else 'two rows'} with {which}. Nothing was"
                 " published. Correct its `query`, or give it a `key` that is unique and never NULL."

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from starvault import sql
 from starvault.derivation.builder import phrase, summary
 from starvault.engines import Engine, Row
-from starvault.errors import ModelError, StarvaultError
+from starvault.errors import ModelError, StarvaultError, shown_values
 from starvault.history import journal
 from starvault.model import Source, Table, Value, YamlPath, settings, types
 from starvault.model.expressions import Namespace
@@ -191,7 +191,7 @@ class Union(Node):
         marked = f"SELECT {key}, _member, {window.following('_valid_from')} < _valid_to AS _collides FROM {states} s"
         first = f"SELECT _member, {key} FROM ({marked}) s WHERE _collides ORDER BY _member, {key} LIMIT 1"
         for rank, *parts in run.engine.rows(first):
-            which = ", ".join(f"{name} = {part}" for name, part in zip(self.key, parts, strict=True))
+            which = shown_values(self.key, parts)
             raise StarvaultError(
                 f"{self.name}: two rows of {self.members[rank].source.name} have the key {which} at once."
                 " Nothing was published. Correct one, or let that member's `columns` give each a key of its own."

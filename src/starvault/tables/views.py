@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 
-from starvault import sql
 from starvault.audit import tables as audit
-from starvault.engines.local import LocalDuckDB
+from starvault.engines.local import LocalDuckDB, column_definitions
 from starvault.engines.schemas import SCHEMAS
 from starvault.errors import EngineError, ModelError
 from starvault.model import Table, YamlPath
 from starvault.model.expressions import canonical
-from starvault.model.types import from_duckdb, in_duckdb
+from starvault.model.types import from_duckdb
 from starvault.runner import KeySet, Model, Node, Run
 from starvault.runner.lineage import ColumnRule, Lineage
 
@@ -90,6 +89,5 @@ def _empty(tables: Iterable[Table]) -> Iterator[LocalDuckDB]:
     with closing(LocalDuckDB()) as local:
         local.rows("".join(f"CREATE SCHEMA {schema}; " for schema in SCHEMAS))
         for table in tables:
-            columns = sql.listed(f"{sql.quote(name)} {in_duckdb(kind)}" for name, kind in table.columns.items())
-            local.rows(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
+            local.rows(f"CREATE TABLE IF NOT EXISTS {table} ({column_definitions(table.columns)})")
         yield local

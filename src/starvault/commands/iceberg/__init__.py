@@ -35,7 +35,7 @@ def export(project: Project, catalog: str | None, names: Sequence[str]) -> list[
         raise ModelError("Name one of PyIceberg's catalogs with --catalog.")
     with project.open(write=True) as engine:
         ledger, state = Ledger(project.folders.archive), State(engine)
-        if ledger.is_ahead_of(state.get("position", Position, Position())):
+        if ledger.is_ahead_of(Position.of(state)):
             raise StarvaultError(
                 ledger.missed_by(state) or "The archive is another warehouse's. Run `starvault restore`."
             )

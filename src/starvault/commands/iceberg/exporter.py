@@ -17,7 +17,6 @@ from pyiceberg.catalog import load_catalog
 from pyiceberg.exceptions import CommitFailedException, TableAlreadyExistsError
 from pyiceberg.utils.config import Config
 
-from starvault import sql
 from starvault.audit.deliveries import encoded
 from starvault.audit.state import State
 from starvault.audit.tables import RUNS, STEPS
@@ -27,9 +26,9 @@ from starvault.commands.iceberg.table import IcebergTable
 from starvault.commands.mart import chosen, fetched, shown_columns, stored_mart
 from starvault.commands.table_states import stored_tables
 from starvault.engines import Engine
+from starvault.engines.local import column_definitions
 from starvault.errors import EngineError, ModelError, StarvaultError, suggestion
 from starvault.model import Table, Types
-from starvault.model.types import in_duckdb
 from starvault.reported.log import Reported
 from starvault.reported.mart import ReportedMart
 
@@ -200,8 +199,7 @@ class Exporter:
         """Gives those of the rows that the copy lacks, or None if it has any that are not among them."""
         local = self.engine.local
         old, added = local.fresh_name("copy"), local.fresh_name("added")
-        columns = sql.listed(f"{sql.quote(name)} {in_duckdb(kind)}" for name, kind in types.items())
-        local.rows(f"CREATE TEMP TABLE {old} ({columns})")
+        local.rows(f"CREATE TEMP TABLE {old} ({column_definitions(types)})")
         for part in target.read():
             local.db.from_arrow(part).insert_into(old)
         local.rows(f"CREATE TEMP TABLE {added} AS FROM {rows} EXCEPT ALL FROM {old}")

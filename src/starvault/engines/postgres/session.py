@@ -17,7 +17,7 @@ from psycopg.pq import TransactionStatus
 
 from starvault import sql
 from starvault.engines.base import Options, Result, Row, without_zones
-from starvault.engines.local import LocalDuckDB
+from starvault.engines.local import LocalDuckDB, cast_columns
 from starvault.engines.postgres.dialect import with_stored_names
 from starvault.engines.sql_log import LogEntry, active_log
 from starvault.errors import Busy, EngineError, ModelError
@@ -332,9 +332,8 @@ BLOCK = 1 << 18
 def upload(local: LocalDuckDB, relation: str, types: Types, session: PostgresSession, table: str) -> int:
     """Fill a table, and count the rows. The server takes in a file while DuckDB is still writing it."""
     path = local.scratch / f"{table}.csv"
-    cells = sql.listed(f"CAST({sql.quote(name)} AS {in_duckdb(kind)})" for name, kind in types.items())
     export = f"""
-        COPY (SELECT {cells} FROM {relation}) TO {sql.string(path)}
+        COPY (SELECT {cast_columns(types)} FROM {relation}) TO {sql.string(path)}
         (FORMAT csv, HEADER false, FORCE_QUOTE *, NEW_LINE '\\n', USE_TMP_FILE false)"""
     try:
         with (

@@ -14,9 +14,10 @@ import duckdb
 
 from starvault import sql
 from starvault.engines.dialect import TargetDialect
+from starvault.engines.local import column_definitions
 from starvault.model import Table
 from starvault.model.expressions import empty_duckdb
-from starvault.model.types import digits, from_duckdb, in_duckdb
+from starvault.model.types import digits, from_duckdb
 
 NULL = '"NULL"'
 
@@ -104,8 +105,9 @@ def column_names(select: str, tables: Iterable[Table]) -> list[str]:
     """What DuckDB calls a query's columns."""
     with duckdb.connect(config={"enable_external_access": False, "threads": 1}) as db, _cursor(db) as cursor:
         for table in tables:
-            columns = sql.listed(f"{sql.quote(name)} {in_duckdb(kind)}" for name, kind in table.columns.items())
-            cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {table.schema}; CREATE TABLE {table} ({columns})")
+            cursor.execute(
+                f"CREATE SCHEMA IF NOT EXISTS {table.schema}; CREATE TABLE {table} ({column_definitions(table.columns)})"
+            )
         return cursor.sql(select).columns
 
 
