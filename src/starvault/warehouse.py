@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     from starvault.docs.export import Exported
     from starvault.init import Draft
 
-Location = str | os.PathLike[str]
+LocalPath = str | os.PathLike[str]
+PathOrUrl = str | os.PathLike[str]
 Time = str | dt.date | None
 Number = str | int | float | Decimal | None
 Tenant = str | int | None
@@ -51,12 +52,12 @@ class Warehouse:
 
     def __init__(
         self,
-        model: str | os.PathLike[str] = "starvault.yml",
+        model: LocalPath = "starvault.yml",
         *,
         target: str | None = None,
         address: str | None = None,
         progress: Callable[[str], None] | None = None,
-        log_sql: Location | None = None,
+        log_sql: LocalPath | None = None,
     ) -> None:
         path = Path(model).absolute()
         self.model_file = path / "starvault.yml" if path.is_dir() else path
@@ -66,7 +67,7 @@ class Warehouse:
 
     @staticmethod
     def init(
-        *files: Location, database: str | None = None, schema: str | None = None, model: Location = "starvault.yml"
+        *files: LocalPath, database: str | None = None, schema: str | None = None, model: LocalPath = "starvault.yml"
     ) -> "Draft":
         """Draft a new model from files and folders, or from a database's URL. Files are copied, never moved."""
         from starvault.init import init
@@ -235,7 +236,7 @@ class Warehouse:
 
         return self._run("erase", upgrade, lambda opened: erase(opened, source, key), reopen=reopen)
 
-    def docs(self, folder: Location | None = None, *, values: bool = True) -> "Docs":
+    def docs(self, folder: PathOrUrl | None = None, *, values: bool = True) -> "Docs":
         """Write the mapping workbook and the HTML page. Without `values`, the page quotes no delivered value."""
         from starvault.docs.docs import docs
 
@@ -244,7 +245,7 @@ class Warehouse:
 
     def export(
         self,
-        folder: Location | None = None,
+        folder: PathOrUrl | None = None,
         *,
         format: str = "parquet",
         tables: Sequence[str] = (),

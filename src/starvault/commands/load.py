@@ -291,9 +291,7 @@ class _Arrivals:
     def classify(self) -> _Classified:
         """Begin an attempt with the files that have not been refused."""
         session, report, left_out = self.session, self.session.report, self.refused | self.incomplete
-        waiting: defaultdict[tuple[str, bool], list[Landed]] = defaultdict(
-            list
-        )  # by source, and whether they are dumps
+        waiting = defaultdict[tuple[str, bool], list[Landed]](list)  # by source, and whether they are dumps
         for file in self.files.values():
             for name in file.sources if file not in left_out and file not in self._held else ():
                 waiting[name, self._is_dump(file, name)].append(file)

@@ -37,18 +37,18 @@ class Project:
         self.settings = with_target(declared, self.place, target)
         self.modules = Modules(self.folder)
         self.lock_timeout = self.settings.lock_timeout
-        self._target, self._address, self._log_sql = target, address, log_sql
+        self.target, self._address, self._log_sql = target, address, log_sql
         self._model: Model | None = None
         self.has_databases = any(source.connection for source in self.settings.sources.values())
 
     def _location(self, setting: str) -> tuple[str, YamlPath]:
         """What the model or the target gives as `warehouse`, `landing` or `archive`, and where it says so."""
         place, text = self.place / setting, getattr(self.settings, setting)
-        if self._target is not None:
-            target = (self.place / "targets").pick("target", self._target, self.settings.targets)
+        if self.target is not None:
+            target = (self.place / "targets").pick("target", self.target, self.settings.targets)
             target = settings.Target(warehouse=target) if isinstance(target, str) else target
-            place, text = self.place / "targets" / self._target / setting, getattr(target, setting)
-            text = f"{self._target}/{getattr(settings.Settings(), setting)}" if text is None else text
+            place, text = self.place / "targets" / self.target / setting, getattr(target, setting)
+            text = f"{self.target}/{getattr(settings.Settings(), setting)}" if text is None else text
         return place.expand(text, allow_empty=False), place
 
     def _folder(self, setting: str) -> Location:
@@ -76,10 +76,6 @@ class Project:
         with place.blamed():
             engine_of(address, "this")
         return address
-
-    @property
-    def target(self) -> str | None:
-        return self._target
 
     @property
     def dialect(self) -> Dialect:

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 TIDY_EVERY = 16  # runs
 DELIVERED = ("loaded", "correction", "repeat", "undone")  # what can change a source's deliveries
+REFLECTING = ("load", "plan", "migrate")  # the commands that ask source databases for their columns
+REWRITING = ("erase", "restore")  # those that may change any source's record in the archive, or none
 
 
 class Session:
@@ -59,7 +61,7 @@ class Session:
         archived_tables = self._read_archive() if self.ledger.is_ahead_of(self.position) else None
         if project.has_databases:
             project.connections.accepts_lost_columns = command != "load"
-        reflects = command in ("load", "plan", "migrate")
+        reflects = command in REFLECTING
         self.migration = Migration(project, self.state, self.drop, reflects=reflects, archived=archived_tables)
         self.model = self.migration.model
         self._names = {rename.old: rename.new for rename in self.migration.renames if rename.section == "sources"}
@@ -231,7 +233,7 @@ class Session:
             self.upgrade.begin(run, migration.as_stored)
             self.state.save({"format_version": FORMAT_VERSION})
         migration.begin(run)
-        if migration.is_pending or self.archived:
+        if migration.is_pending or self.archived:  # in any other run, those that `Migration` has read still hold
             self.model.earlier_zones = {name: self._earlier_zones(source) for name, source in self.sources.items()}
             self.state.save({"zones": self.model.earlier_zones})
         for name in self.erased if migration.is_pending else ():
@@ -250,7 +252,7 @@ class Session:
         changed = {file.source for file in self.report.files if file.source and file.outcome in DELIVERED}
         has_history = changed or self.next_delivery_id > 1 or self.erased or self.archived
         is_behind = self.ledger.is_behind(self.position)
-        if has_history and (is_behind or self.migration.is_pending or command in ("erase", "restore")):
+        if has_history and (is_behind or self.migration.is_pending or command in REWRITING):
             changed = set(sources_of(entries))
         if not changed:
             return {}
@@ -262,7 +264,7 @@ class Session:
         head = Head(FORMAT_VERSION, position, self.report.run_id, sources_of(entries), reflected)
         entry = self.ledger.entry(self.engine, head, entries, changed)
         # A restore must not leave the warehouse that wrote the archive behind it.
-        if not is_behind and command in ("erase", "restore") and self.ledger.holds(entry, entries):
+        if not is_behind and command in REWRITING and self.ledger.holds(entry, entries):
             position, entry = self.position, {}
         self.state.save({"position": position, "archive": str(self.folders.archive)})
         return entry

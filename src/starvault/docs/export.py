@@ -114,7 +114,7 @@ def _write_sources(project: Project, folder: Path | Location, names: Sequence[st
     file, mapping = folder / FILE, Mapping(project.model({}))
     if file.is_file() and not file.read_bytes().startswith(MARK.strip().encode()):
         raise StarvaultError(f"{file} exists, and starvault did not write it. Name another folder with --out.")
-    schema = project.dialect.schemas.real("mart")
+    schema = project.schemas.real("mart")
     mart = {entry.table.name: entry for entry in mapping.entries.values() if entry.table.schema == "mart"}
     tables = [
         {

@@ -22,7 +22,7 @@ def table_sql(project: Project, name: str) -> str:
     model = model or project.model({})
     known = list(model.owners())
     schema, _, table = name.partition(".")
-    spellings = (name, f"{project.dialect.schemas.in_model(schema)}.{table}")
+    spellings = (name, f"{project.schemas.in_model(schema)}.{table}")
     labels = [label for label in known if label in spellings or name == label.partition(".")[2]]
     if len(labels) > 1:
         raise ModelError(f"Several tables are named `{name}`. Write {' or '.join(labels)}.")
