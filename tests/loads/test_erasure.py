@@ -293,6 +293,19 @@ def test_an_erasure_whose_last_copy_fails_is_a_failed_run_and_the_next_load_fini
     assert found_anywhere(plain) == set()
 
 
+def test_an_unfinished_erasure_still_counts_as_published_after_the_next_one(plain):
+    plain.load(MONDAY)
+    obstacle = plain.path / "warehouse.duckdb.copy.tmp.wal"
+    obstacle.mkdir()
+    with pytest.raises(EngineError, match="not finished"):
+        plain.warehouse.erase("customers", 1)
+    obstacle.rmdir()
+    plain.warehouse.erase("customers", 2)
+    assert [run["run_id"] for run in plain.warehouse.diff(1).runs] == [2, 3]
+    members = "SELECT count(*) AS n FROM mart.dim_customer WHERE customer_key <> -1"
+    assert plain.warehouse.query(members, as_reported=2) == [{"n": 2}]
+
+
 FILTERED = """
 sources:
   customers: {files: customers*, mode: snapshot, key: id, columns: {id: integer, team: integer, test: boolean}}

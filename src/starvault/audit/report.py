@@ -10,6 +10,10 @@ from starvault.audit.checks import Check
 from starvault.audit.tables import RUNS, STEPS
 from starvault.engines import Engine
 
+# An erasure that was cut short stands as failed, with this message, but has published its rows.
+UNFINISHED = "The erasure is not finished: old values may be left. The next `erase` or `load` finishes it."
+PUBLISHED = f"(status = 'ok' OR message LIKE '%{UNFINISHED}%')"
+
 
 class Step(msgspec.Struct):
     table: str

@@ -6,10 +6,11 @@ from typing import Any
 import msgspec
 
 from starvault import sql
+from starvault.audit.report import PUBLISHED
 from starvault.audit.tables import DELIVERIES, RUNS
 from starvault.commands.project import Project
 from starvault.errors import ModelError
-from starvault.reported.mart import PUBLISHED, ReportedMart, When
+from starvault.reported.mart import ReportedMart, When
 from starvault.reported.restatements import Restatement, comparable, restatements
 from starvault.sql import MAX_TIME, Query, quote
 

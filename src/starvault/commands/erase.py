@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from starvault import history, sql
 from starvault.audit import checks, deliveries, report, tables
 from starvault.audit.deliveries import Delivery
-from starvault.audit.report import Report
+from starvault.audit.report import PUBLISHED, UNFINISHED, Report
 from starvault.audit.state import State
 from starvault.commands.erase_files import FileErasure, skip_when_columns
 from starvault.commands.session import Session
@@ -35,7 +35,6 @@ from starvault.storage.filesystem import Location
 from starvault.storage.landing import Folders
 from starvault.tables.unions import Union
 
-UNFINISHED = "The erasure is not finished: old values may be left. The next `erase` or `load` finishes it."
 FLAG_WORDS = "insert|update|upsert|delete|create|read|remove|snapshot|active|inactive|true|false|yes|no"
 HARMLESS = re.compile(rf".?|[\d\W_TZ]+|(?:{FLAG_WORDS})(?:d|ed)?|ins|upd|del", re.IGNORECASE)  # time, number or flag
 
@@ -283,8 +282,11 @@ def _blank_rejects(engine: Engine, source: Source, keys: Collection[Row], rewrit
 
 
 def _blank_messages(engine: Engine) -> None:
-    """A run's message may quote a refused file of any source, so none is kept."""
-    messages = f"SELECT run_id, {engine.literal(ERASED)} AS message FROM {tables.RUNS} WHERE message IS NOT NULL"
+    """A run's message may quote a refused file of any source, so only that of an unfinished erasure is kept."""
+    messages = f"""
+        SELECT run_id, CASE WHEN status = 'failed' AND {PUBLISHED} THEN {engine.literal(UNFINISHED)}
+                            ELSE {engine.literal(ERASED)} END AS message
+        FROM {tables.RUNS} WHERE message IS NOT NULL"""
     engine.update(tables.RUNS, engine.work("messages", messages).name, ("message",))
 
 
