@@ -8,7 +8,7 @@ from starvault import sql
 from starvault.errors import StarvaultError, shown_values
 from starvault.model import Columns
 from starvault.runner import writing
-from starvault.runner.graph import FixedRow, Match, Model, Node
+from starvault.runner.graph import Match, Model, Node
 from starvault.runner.keys import Delta, KeySet
 from starvault.runner.run import Run
 from starvault.runner.writing import Changes

@@ -105,9 +105,8 @@ def column_names(select: str, tables: Iterable[Table]) -> list[str]:
     """What DuckDB calls a query's columns."""
     with duckdb.connect(config={"enable_external_access": False, "threads": 1}) as db, _cursor(db) as cursor:
         for table in tables:
-            cursor.execute(
-                f"CREATE SCHEMA IF NOT EXISTS {table.schema}; CREATE TABLE {table} ({column_definitions(table.columns)})"
-            )
+            cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {table.schema}")
+            cursor.execute(f"CREATE TABLE {table} ({column_definitions(table.columns)})")
         return cursor.sql(select).columns
 
 
