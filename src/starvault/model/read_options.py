@@ -3,6 +3,7 @@
 from msgspec import Struct, structs
 
 from starvault.model.settings import Trailer
+from starvault.model.types import Types
 
 MAX_ROW_LENGTH = 16 * 2**20  # characters in a row of a text file
 _DAY = 86400 * 10**9
@@ -61,6 +62,20 @@ class ReadOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def skips_rows(self) -> bool:
         """Whether some rows below the header may not be data."""
         return bool(self.skip_when or self.trailer)
+
+    @property
+    def types(self) -> Types:
+        return {name: field.type for name, field in self.fields.items()}
+
+    def nulls_of(self, field: Field) -> tuple[str, ...]:
+        return self.nulls if field.nulls is None else field.nulls
+
+    def zone_of(self, field: Field) -> str:
+        return field.timezone or self.timezone
+
+    def lenient(self) -> "ReadOptions":
+        """The same, but no number of bad rows refuses the file."""
+        return structs.replace(self, max_rejects=2**62)
 
     def without_erasures(self) -> "ReadOptions":
         """Files whose options are equal but for their erased rows are read by the same statement."""

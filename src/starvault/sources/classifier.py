@@ -478,8 +478,7 @@ def _reads_alike(delivery: Delivery, today: ReadOptions) -> bool:
         for name, now in today.fields.items():
             field = reading.fields.get(name, now)
             spelling = (field.format, field.decimal) if now.format or now.decimal or not is_blanked else ()
-            nulls = reading.nulls if field.nulls is None else field.nulls
-            zone = field.timezone or reading.timezone
+            nulls, zone = reading.nulls_of(field), reading.zone_of(field)
             place = set(field.headers), field.at, field.implied_decimals
             fields.append((spelling, place, field.years_from, field.default, set(nulls), zone))
         trailer = reading.trailer and reading.trailer.when
@@ -500,7 +499,7 @@ def _has_rows(file: files.File) -> bool:
 
 
 def _share_a_key(source: Source, pair: Sequence[files.File]) -> bool:
-    lenient = [replace(file, reading=replace(file.reading, max_rejects=2**62)) for file in pair]
+    lenient = [replace(file, reading=file.reading.lenient()) for file in pair]
     with closing(LocalDuckDB()) as local:
         rows = files.stage(local, source.stored, lenient, only=source.key).rows
         shared = f"SELECT 1 FROM {rows} GROUP BY {sql.names(source.key)} HAVING count(DISTINCT _delivery_id) > 1"

@@ -487,12 +487,12 @@ class Blanker:
 
     def _read_rows(self, file: files.File, keys: Sequence[Row], delivery: Delivery) -> tuple[dict[int, bool], set[Row]]:
         """For each `_row` of the keys, whether it is a deletion; and the other keys that their ragged rows may have."""
-        key, types = file.reading.key, {name: field.type for name, field in file.reading.fields.items()}
+        key, types = file.reading.key, file.reading.types
         conditions, columns = (["_deleted"], ["_deleted"]) if "_deleted" in types else ([], [])
         deleted_when = delivery.read_as(self.source).deleted_when
         if deleted_when and deleted_when.inputs.items() <= types.items():
             conditions, columns = [*conditions, deleted_when.sql], [*columns, *deleted_when.inputs]
-        lenient = replace(file, reading=replace(file.reading, max_rejects=2**62), plain_rows=None)
+        lenient = replace(file, reading=file.reading.lenient(), plain_rows=None)
         staged = files.stage(self.local, types, [lenient], only=tuple(dict.fromkeys((*key, *columns))))
         erased = self.local.table_of(keys, {name: types[name] for name in key})
         is_deletion = f"coalesce({sql.any_of(conditions)}, FALSE)"

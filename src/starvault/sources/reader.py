@@ -55,7 +55,7 @@ def _is_read_whole(source: Source) -> bool:
 
 def _stage(types: Types, key: Columns, local: LocalDuckDB, batch: Sequence[File]) -> tuple[str, Staged]:
     staged = files.stage(local, types, batch, summarised=key)
-    return staged.rows, msgspec.structs.replace(staged, rows="")
+    return staged.rows, replace(staged, rows="")
 
 
 class Reader:
@@ -86,8 +86,8 @@ class Reader:
 
         with ThreadPoolExecutor(1) as thread:
             for source, delivery in chosen:
-                own = [self.file(delivery)]
-                reading = thread.submit(files.stage, self.engine.local, source.stored, own, summarised=source.key)
+                own, types = [self.file(delivery)], _staged_types(source, [delivery])
+                reading = thread.submit(files.stage, self.engine.local, types, own, summarised=source.key)
                 self._prefetched[delivery] = reading.result
             yield
 
@@ -299,7 +299,7 @@ def unreadable(batch: Sequence[File], memory_limit: str | None) -> list[RefusedF
 
 
 def stage_alone(local: LocalDuckDB, file: File) -> Staged:
-    return files.stage(local, {name: field.type for name, field in file.reading.fields.items()}, [file])
+    return files.stage(local, file.reading.types, [file])
 
 
 def business_key(parts: Sequence[object]) -> str:

@@ -195,17 +195,15 @@ def write_parquet(local: LocalDuckDB, select: str) -> Path:
 
 def typed_rows(local: LocalDuckDB, rows: str, options: ReadOptions, columns: Columns) -> str:
     """Those of the rows that can be typed, each with its number as `_row`."""
-    lenient = replace(options, fields={name: options.fields[name] for name in columns}, max_rejects=2**62)
+    lenient = replace(options, fields={name: options.fields[name] for name in columns}).lenient()
     path = write_parquet(local, f"SELECT {sql.names(columns)} FROM {rows}")
-    kinds = {name: field.type for name, field in lenient.fields.items()}
-    return files.stage(local, kinds, [files.File(0, path, path.name, lenient)]).rows
+    return files.stage(local, lenient.types, [files.File(0, path, path.name, lenient)]).rows
 
 
 def full_field(options: ReadOptions, name: str) -> Field:
     """A column's field, with the `nulls` and `timezone` that apply to it."""
     field = options.fields[name]
-    nulls = options.nulls if field.nulls is None else field.nulls
-    return replace(field, nulls=nulls, timezone=field.timezone or options.timezone)
+    return replace(field, nulls=options.nulls_of(field), timezone=options.zone_of(field))
 
 
 def missing_columns(options: ReadOptions, columns: Columns) -> Columns:

@@ -95,9 +95,9 @@ class FieldDecoder:
     def __init__(self, schema: FieldSchema | None, column: str, field: Field | None, options: ReadOptions) -> None:
         self._column, self._field = column, field or Field(type="text")
         self._placeholders = placeholders(options.unchanged)
-        self._nulls = options.nulls if self._field.nulls is None else self._field.nulls
+        self._nulls = options.nulls_of(self._field)
         self._has_comma = is_number(self._field.type) and self._field.decimal == ","
-        self._is_local = (self._field.timezone or options.timezone) != "UTC"
+        self._is_local = options.zone_of(self._field) != "UTC"
         self._read_integer, self._read_text = self._integer_reader(schema), self._text_reader(schema)
 
     def _integer_reader(self, schema: FieldSchema | None) -> Callable[[int], object] | None:
@@ -164,7 +164,7 @@ class FieldDecoder:
                 cell = self._read_integer(value)
             elif type(value) is dict and value.keys() == {"scale", "value"}:  # a decimal of variable scale
                 cell = self._placeholders.get(value["value"]) or _decimal(value["scale"], value["value"])
-        except (ValueError, OverflowError, TypeError, ArithmeticError):
+        except (ValueError, TypeError, ArithmeticError):
             pass  # such as an infinite date. The column's type decides what becomes of it
         if isinstance(cell, list | dict):
             return self._nested(cell)

@@ -53,10 +53,10 @@ class ColumnParser:
         self.setting, self.declared = ("format", self.field.format) if self.is_time else ("decimal", self.field.decimal)
         if self.field.implied_decimals:
             self.setting, self.declared = "implied_decimals", str(self.field.implied_decimals)
-        self.nulls = self.options.nulls if self.field.nulls is None else self.field.nulls
+        self.nulls = self.options.nulls_of(self.field)
         self._empty_texts = ("", *self.nulls, *filter(None, self.unchanged))
         self._empty_texts += (NULL_CELL,) if "" in self.options.unchanged else ()
-        self._zone = self.field.timezone or self.options.timezone
+        self._zone = self.options.zone_of(self.field)
 
     def formats(self) -> list[ValueFormat]:
         """The formats that the column may have: just one if it is declared, and none for text or booleans."""
