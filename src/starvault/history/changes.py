@@ -268,7 +268,7 @@ class Feed:
         marked = f"SELECT {key}, {is_doubtful} AND bool_or({new}) OVER (PARTITION BY {key}) AS _warns FROM {rows} e"
         first = f"SELECT {key}, count(*) OVER () FROM ({marked}) e WHERE _warns ORDER BY {key} LIMIT 1"
         for *parts, count in self.engine.rows(first):
-            which = ", ".join(f"{name} = {part}" for name, part in zip(self.key, parts, strict=True))
+            which = self.source.shown_key(parts)
             self.run.report.warnings.append(f"{self.source.name}: {count:,} {problem} The first is of {which}.")
 
     def after_earlier_eras(self, events: Events, stored: str) -> Events:

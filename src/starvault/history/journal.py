@@ -146,7 +146,7 @@ def _conflict(
     column = next(name for name in source.origin.columns if other[name] != blamed[name])
     elsewhere, delivery = by_id[other["_delivery_id"]], by_id[blamed["_delivery_id"]]
     there, line = reader.line(elsewhere, int(str(other["_row"]))), reader.line(delivery, int(str(blamed["_row"])))
-    key = ", ".join(f"{name} = {blamed[name]}" for name in source.key)
+    key = source.shown_key(blamed[name] for name in source.key)
     remedy = "Remove one row, or widen the `key`." if source.is_dumped else "Correct it, or use `mode: changes`."
     return RefusedFile(
         delivery.file_name,

@@ -70,7 +70,7 @@ def warn_of_unknown_values(run: Run, revision: Revision) -> None:
     is_event += f" AND {sql.any_of(f'({is_unchanged(run.engine, c)} AND {quote(c)} IS NULL)' for c in source.carried)}"
     first = f"SELECT {key}, {UNCHANGED}, count(*) OVER () FROM {source.table} WHERE {is_event} ORDER BY {key} LIMIT 1"
     for *parts, columns, count in run.engine.rows(first):
-        which = ", ".join(f"{name} = {part}" for name, part in zip(source.key, parts, strict=True))
+        which = source.shown_key(parts)
         run.report.warnings.append(
             f"{source.name}: {count:,} events leave a value unchanged that no earlier event gave, so it is NULL. The"
             f" first is {columns.split('.')[1]} of {which}. Load the earlier events, or have the whole row sent again."

@@ -35,11 +35,11 @@ def expanded(given: settings.Source, place: YamlPath) -> settings.Source:
         raise (place / "unchanged").error(
             "Debezium sends whole rows, so an empty value is NULL. Remove the empty text."
         )
-    columns = dict.fromkeys(given.columns) if isinstance(given.columns, list) else given.columns
+    columns = settings.columns_by_name(given)
     if not columns:
         raise place.error("`columns` is missing. List the table's columns with their types.")
     for name, column in columns.items():
-        if isinstance(column, settings.Column) and column.at:
+        if column and column.at:
             raise (place / "columns" / name / "at").error("it applies to fixed width. Name a field with `header`.")
     return replace(
         given,

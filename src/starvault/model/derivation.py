@@ -188,6 +188,10 @@ class Source(Frozen, frozen=True, kw_only=True):
         """
         return [f"{version} NULLS FIRST" for version in versions] + ([f"{time} NULLS LAST"] if time else [])
 
+    def shown_key(self, values: Iterable[object]) -> str:
+        """For messages."""
+        return ", ".join(f"{name} = {value}" for name, value in zip(self.key, values, strict=True))
+
     def is_mass_deletion(self, before: int, deleted: int, *, is_empty: bool) -> bool:
         """Whether a dump or a table that loses `deleted` of its `before` keys is more than `max_deletes` allows."""
         limit = self.settings.max_deletes

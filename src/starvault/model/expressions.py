@@ -53,6 +53,10 @@ def _rows(select: str) -> list[Any]:
         return cursor.execute(select).fetchall()
 
 
+def _syntax_tree(statement: str) -> Any:
+    return msgspec.json.decode(_rows(f"SELECT json_serialize_sql({string(statement)})")[0][0])
+
+
 @cache
 def _aggregates() -> set[str]:
     functions = _rows("SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'")
@@ -98,7 +102,7 @@ def meaning(expression: Expression | None) -> str:
 
 def tables_read(query: str, place: YamlPath) -> dict[Span, SyntaxNode]:
     """Where a query names stored tables. It is refused if its rows could differ from run to run."""
-    parsed = msgspec.json.decode(_rows(f"SELECT json_serialize_sql({sql.string(query)})")[0][0])
+    parsed = _syntax_tree(query)
     if parsed["error"] or len(parsed["statements"]) != 1:
         raise place.error(f"write one SELECT statement: {parsed.get('error_message', 'this has several')}.")
     tables, parts = {}, [parsed]
@@ -339,14 +343,14 @@ def _statement(expression: str) -> bytes:
 
 
 def _text_of(node: SyntaxNode) -> str:
-    parsed = msgspec.json.decode(_rows("SELECT json_serialize_sql('SELECT 1')")[0][0])
+    parsed = _syntax_tree("SELECT 1")
     parsed["statements"][0]["node"]["select_list"] = [node]
     text: str = _rows(f"SELECT json_deserialize_sql({string(msgspec.json.encode(parsed).decode())})")[0][0]
     return re.sub(rf"({_QUOTED.pattern})|count_star\(\)", lambda match: match[1] or "count(*)", text[len("SELECT ") :])
 
 
 def _parse(source: bytes, text: str, place: YamlPath) -> SyntaxNode:
-    parsed = msgspec.json.decode(_rows(f"SELECT json_serialize_sql({sql.string(source.decode())})")[0][0])
+    parsed = _syntax_tree(source.decode())
     if parsed["error"]:
         raise place.error(
             f"`{text}` is not valid SQL: {parsed['error_message']}. Double-quote names that are keywords."

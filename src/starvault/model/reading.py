@@ -7,7 +7,7 @@ import duckdb
 from msgspec.structs import replace
 
 from starvault import sql
-from starvault.model import settings, types
+from starvault.model import debezium, settings, types
 from starvault.model.computed import parse_formula
 from starvault.model.derivation import Source
 from starvault.model.document import YamlPath
@@ -142,7 +142,7 @@ def _check_column(given: settings.Source, column: settings.Column, kind: str, pl
         if scale < column.implied_decimals:
             problem = f"the type {kind} cannot hold {column.implied_decimals} decimals."
             raise (place / "implied_decimals").error(f'{problem} Use one like "decimal(18,{column.implied_decimals})".')
-    if column.format is not None and not (given.layout and column.format == "base64"):
+    if column.format is not None and not (given.layout and column.format == debezium.BASE64):
         _check_format(column.format, kind, place / "format")
 
 
@@ -177,8 +177,8 @@ def _characters(at: str | int, given: settings.Source, place: YamlPath) -> tuple
 def for_dumps(reading: ReadOptions, source: Source) -> ReadOptions:
     """How a feed's full dumps are read. They may lack its control columns."""
     control = [name for name in source.control if name not in source.key]
-    control += [name for name in reading.fields if name.startswith("_debezium_") and name not in control]
-    of_events = ("base64", *EPOCH_UNITS) if reading.layout else ()  # formats that only Debezium writes
+    control += [name for name in reading.fields if name in debezium.COLUMNS and name not in control]
+    of_events = (debezium.BASE64, *EPOCH_UNITS) if reading.layout else ()  # formats that only Debezium writes
     fields = {
         name: replace(
             field,

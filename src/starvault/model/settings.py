@@ -411,5 +411,11 @@ class Settings(Described, frozen=True, kw_only=True):
     checks: dict[str, Check] = {}
 
 
+def columns_by_name(source: Source) -> dict[str, Column | None]:
+    """Its `columns`, however they are written. One that is only named is None."""
+    given = dict.fromkeys(source.columns) if isinstance(source.columns, list) else source.columns
+    return {name: Column(type=column) if isinstance(column, str) else column for name, column in given.items()}
+
+
 def as_tuple(names: Names | None) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names or ())

@@ -29,12 +29,12 @@ _NEEDS_MODE |= dict.fromkeys(("valid_from", "valid_to", "inclusive"), "intervals
 
 def declared_columns(given: settings.Source, place: YamlPath) -> dict[str, settings.Column]:
     declared = {}
-    for name, column in (dict.fromkeys(given.columns) if isinstance(given.columns, list) else given.columns).items():
-        if column is None or (isinstance(column, settings.Column) and not column.type):
+    for name, column in settings.columns_by_name(given).items():
+        if not (column and column.type):
             raise (place / "columns" / name).error(
                 'it needs a type, such as `name: text`. Inside { }, write a decimal in quotes: "decimal(12,2)".'
             )
-        declared[name] = settings.Column(type=column) if isinstance(column, str) else column
+        declared[name] = column
     return declared
 
 

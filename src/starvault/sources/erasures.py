@@ -300,9 +300,7 @@ def _normalised(headers: Iterable[str]) -> set[str]:
 
 
 def _declared(source: Source, name: str) -> settings.Column:
-    columns = source.settings.columns
-    column = columns.get(name) if isinstance(columns, dict) else None
-    return column if isinstance(column, settings.Column) else settings.Column(type=source.stored[name])
+    return settings.columns_by_name(source.settings).get(name) or settings.Column(type=source.stored[name])
 
 
 def _described(source: Source, key: Row) -> tuple[_KeyPart, ...]:

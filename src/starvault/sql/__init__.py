@@ -67,6 +67,11 @@ def differ(columns: Iterable[str], left: str, right: str) -> str:
     return any_of(f"{quote(column, left)} IS DISTINCT FROM {quote(column, right)}" for column in columns)
 
 
+def same(columns: Iterable[str], left: str, right: str) -> str:
+    """As `equal`, for columns that may be NULL."""
+    return all_of(f"{quote(column, left)} IS NOT DISTINCT FROM {quote(column, right)}" for column in columns)
+
+
 def where(*conditions: str) -> str:
     """A WHERE clause after a space, unless every condition is TRUE."""
     tests = " AND ".join(condition for condition in conditions if condition != "TRUE")

@@ -75,7 +75,7 @@ class Comparison:
         return self._history((*self.columns, "_as_of", "_delivery_id", "_row"), sql.all_of(conditions))
 
     def _same_values(self) -> str:
-        return sql.all_of(f"{quote(name, 'n')} IS NOT DISTINCT FROM {quote(name, 'j')}" for name in self.compared)
+        return sql.same(self.compared, "n", "j")
 
     @cached_property
     def known(self) -> str:

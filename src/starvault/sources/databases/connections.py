@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec import json
 from msgspec.structs import replace
 
@@ -119,7 +118,7 @@ class Connections:
             for (options,) in self._engine.rows(f"""
                 SELECT DISTINCT reading FROM {DELIVERIES}
                 WHERE "source" IN ({names}) AND is_extraction AND status = 'loaded' ORDER BY reading"""):
-                archived = msgspec.json.decode(options, type=ReadOptions)
+                archived = json.decode(options, type=ReadOptions)
                 known = {column.casefold() for column in archived.fields}
                 for column in (column for column in as_tuple(source.key) if column.casefold() not in known):
                     old = next((old for old in archived.key if old not in as_tuple(source.key)), "OLD_NAME")
@@ -171,8 +170,8 @@ class Connections:
         """
         modelled, current = self.layouts[_identity(source)], self.reflect(name, source)[0]
         declared = self.declared.sources.get(name) or settings.Source(mode=source.mode)
-        given = declared.columns if isinstance(declared.columns, dict) else {}
-        typed = {names[column] for column, own in given.items() if own and (isinstance(own, str) or own.type)}
+        given = settings.columns_by_name(declared)
+        typed = {names[column] for column, own in given.items() if own and own.type}
         watched = set(names.values()) - (typed & current.columns.keys())
         losses = [loss for own, loss in _lost_columns(modelled, current).items() if own in watched]
         key = tuple(names[column] for column in as_tuple(source.key))

@@ -249,7 +249,7 @@ class Extraction:
         for raw_keys in self.local.rows(f"""
             SELECT min(_raw_key), max(_raw_key) FROM {duplicates}
             GROUP BY {sql.names(key)} HAVING count(DISTINCT _raw_key) > 1 ORDER BY ALL LIMIT 1"""):
-            first, second = (self._describe([f"`{part or ''}`" for part in raw_key]) for raw_key in raw_keys)
+            first, second = (self.source.shown_key([f"`{part or ''}`" for part in raw_key]) for raw_key in raw_keys)
             problem = f"the keys {first} and {second} are equal once they are trimmed and typed."
             remedy = "Correct one of them, give the `key` a type that tells them apart, or leave one out with `query`."
             raise RefusedFile(self.source.name, f"{problem} {remedy}")
@@ -265,10 +265,7 @@ class Extraction:
         keys = self.local.rows(f"""
             SELECT {key} FROM {duplicates} GROUP BY {sql.listed(key, *equal)}
             HAVING count(DISTINCT {sql.quote(differing)}) > 1 ORDER BY ALL LIMIT 1""")
-        return self._describe(keys[0]) if keys else None
-
-    def _describe(self, key: Sequence[object]) -> str:
-        return ", ".join(f"{name} = {value}" for name, value in zip(self.source.key, key, strict=True))
+        return self.source.shown_key(keys[0]) if keys else None
 
     def refusal_by_key(self, refusal: RefusedFile) -> RefusedFile:
         """A refused extraction's file is not kept, so a row is named by its key instead of its line."""
@@ -278,7 +275,7 @@ class Extraction:
         (key,) = self.local.rows(f"""
             SELECT {sql.names(self.source.key)} FROM read_parquet({exact_paths(paths)})
             LIMIT 1 OFFSET {refusal.line - 1}""")
-        return RefusedFile(self.source.name, f"in the row with {self._describe(key)}, {refusal.reason}")
+        return RefusedFile(self.source.name, f"in the row with {self.source.shown_key(key)}, {refusal.reason}")
 
     # `changes` and `snapshot`
 
@@ -383,12 +380,11 @@ class Extraction:
         """The query of a file's rows with further cells from today's rows. An event that was purged gets none."""
         by = self.source.key or tuple(name for name in self.columns if name not in missing)
         copy = f"*, row_number() OVER (PARTITION BY {sql.names(by)}) AS _copy"
-        same = sql.all_of(f"{sql.quote(name, 'f')} IS NOT DISTINCT FROM {sql.quote(name, 'r')}" for name in by)
         return f"""
             WITH numbered AS (SELECT *, row_number() OVER () AS _row FROM read_parquet({exact_paths([file])}))
             SELECT f.* EXCLUDE (_copy, _row), {sql.names(missing, "r")}
             FROM (SELECT {copy} FROM numbered) f
-            LEFT JOIN (SELECT {copy} FROM {rows}) r ON {same} AND f._copy = r._copy
+            LEFT JOIN (SELECT {copy} FROM {rows}) r ON {sql.same(by, "f", "r")} AND f._copy = r._copy
             ORDER BY f._row"""
 
     # Deliveries

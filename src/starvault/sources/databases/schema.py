@@ -99,7 +99,7 @@ def _completed_source(source: settings.Source, reflected: Reflected, place: Yaml
     plain = _plain_names(reflected.columns)
     spelled = {name.casefold(): own for own, name in plain.items()} | {name: name for name in reflected.columns}
     excluded = columns_of(source.exclude, dict.fromkeys(reflected.columns, ""), place / "exclude")
-    given = dict.fromkeys(source.columns) if isinstance(source.columns, list) else source.columns
+    given = settings.columns_by_name(source)
     chosen = given or dict.fromkeys(plain[name] for name in reflected.types if name not in excluded)
     columns: dict[str, str | settings.Column | None] = {}
     named: dict[str, str] = {}
@@ -107,8 +107,7 @@ def _completed_source(source: settings.Source, reflected: Reflected, place: Yaml
     def in_database(name: str) -> str:
         return spelled.get(name) or spelled.get(name.casefold(), "")
 
-    def add(name: str, column: str | settings.Column | None, at: YamlPath) -> None:
-        column = settings.Column(type=column) if isinstance(column, str) else column
+    def add(name: str, column: settings.Column | None, at: YamlPath) -> None:
         spellings = (*as_tuple(column.header if column else None), name)
         own = next(filter(None, map(in_database, spellings)), None)
         if not own:

@@ -33,10 +33,9 @@ def stage_difference(local: LocalDuckDB, types: Types, new: File, base: File) ->
             return None
         now.verify()
         read = [now.names[position] for position in sorted(now.inputs())]
-        same = sql.all_of(f"{sql.quote(name, 'n')} IS NOT DISTINCT FROM {sql.quote(name, 'o')}" for name in read)
         unpaired, _ = db.table(f"""
             SELECT n.file_row_number AS in_new, o.file_row_number AS in_base
-            FROM {now.numbered_rows} n FULL JOIN {old.numbered_rows} o ON {same}
+            FROM {now.numbered_rows} n FULL JOIN {old.numbered_rows} o ON {sql.same(read, "n", "o")}
             WHERE in_new IS NULL OR in_base IS NULL""")
         ((added, gone, count),) = db.rows(
             f"SELECT count(in_new), count(in_base), (SELECT count(*) FROM {now.numbered_rows}) FROM {unpaired}"
