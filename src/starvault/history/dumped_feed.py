@@ -65,7 +65,7 @@ def _revise_dumps(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
 
 def _refuse_mass_deletions(run: Run, source: Source, series: DumpSeries) -> None:
     """A dump is judged against the keys that exist just before it, whether a dump or an event gave them."""
-    engine, judged = run.engine, [dump for dump in series.dumps if dump.is_read or dump.is_successor]
+    engine, judged = run.engine, series.judged
     if not judged:
         return
     by_dumps = f"_op = 'D' AND _row = 0 AND {at_any(engine, (dump.as_of for dump in judged))}"

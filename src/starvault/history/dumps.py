@@ -25,6 +25,9 @@ class Dump(NamedTuple):
     is_read: bool  # its files are read in this run
     is_successor: bool  # they are not read, but the dump before it came, went or changed
 
+    def new_parts(self, run: Run) -> list[Delivery]:
+        return [part for part in self.parts if part.run_id == run.id]
+
 
 class DumpSeries:
     """A source's dumps in force, by as-of. `changed` holds the as-of of every dump that comes, goes or changes.
@@ -45,6 +48,7 @@ class DumpSeries:
             after_change = is_changed
         self.at = {dump.as_of: dump for dump in self.dumps}
         self.to_read = [dump for dump in self.dumps if dump.is_read]
+        self.judged = [dump for dump in self.dumps if dump.is_read or dump.is_successor]  # their deletions may change
         self.successors = [dump for dump in self.dumps if dump.is_successor]
         revision.to_read[:] = [part for dump in self.to_read for part in dump.parts]
 
@@ -70,14 +74,14 @@ class DumpSeries:
         return relation if len(rows) < 10 else engine.work("dumps", f"SELECT * FROM {relation} d").name
 
 
-def at_any(engine: Engine, times: Iterable[dt.datetime], column: str = "_as_of") -> str:
+def at_any(engine: Engine, times: Iterable[dt.datetime]) -> str:
     listed = sql.listed(map(engine.literal, sorted(times)))
-    return f"{column} IN ({listed})" if listed else "FALSE"
+    return f"_as_of IN ({listed})" if listed else "FALSE"
 
 
 def refuse_incomplete_dumps(run: Run, source: Source, series: DumpSeries) -> None:
     """Refuse a dump that seems not to be whole, and reconcile each dump's size with the journal."""
-    engine, judged = run.engine, [dump for dump in series.dumps if dump.is_read or dump.is_successor]
+    engine, judged = run.engine, series.judged
     if not judged or (source.deleted_when and source.settings.connection):
         return
     counts = engine.rows(f"""
@@ -106,7 +110,7 @@ def refuse_incomplete_dumps(run: Run, source: Source, series: DumpSeries) -> Non
 
 def judged_incomplete(run: Run, source: Source, dump: Dump, problem: str) -> IncompleteDump | None:
     """The refusal of a new dump that has this problem. For one that was loaded before, it is a warning."""
-    new = [part for part in dump.parts if part.run_id == run.id]
+    new = dump.new_parts(run)
     if new and not run.allow_deletes:
         remedy = "If it is whole, load with --allow-deletes. If more files belong to it, set `parts`."
         return IncompleteDump(new[0].file_name, f"{problem}. {remedy}")
@@ -120,7 +124,7 @@ def judged_incomplete(run: Run, source: Source, dump: Dump, problem: str) -> Inc
 def warn_of_doubtful_dumps(run: Run, revision: Revision, series: DumpSeries) -> None:
     """Warn of dumps that break no rule, but that their sender has hardly meant."""
     for before, dump in pairwise(series.dumps):
-        is_new = any(part.run_id == run.id for part in (*before.parts, *dump.parts))
+        is_new = before.new_parts(run) or dump.new_parts(run)
         if is_new and dump.as_of < before.parts[0].read_at and not dump.parts[0].whole_day:
             run.report.warnings.append(
                 f"{before.parts[0].file_name} has no time of day, so it counts as earlier than"
@@ -130,7 +134,7 @@ def warn_of_doubtful_dumps(run: Run, revision: Revision, series: DumpSeries) -> 
     for first in (dump for dump in series.to_read[:1] if dump.previous is None and not run.allow_deletes):
         earlier = [old for old in revision.withdrawn if old.as_of == first.as_of and old.status == "replaced"]
         replaced = sum(old.rows_read for old in earlier)
-        new = [part for part in first.parts if part.run_id == run.id]
+        new = first.new_parts(run)
         lost = replaced - sum(part.rows_read for part in new)
         if new and revision.source.is_mass_deletion(replaced, lost, is_empty=False):
             run.report.warnings.append(
@@ -140,7 +144,7 @@ def warn_of_doubtful_dumps(run: Run, revision: Revision, series: DumpSeries) -> 
 
 def warn_of_forgotten_keys(run: Run, source: Source, series: DumpSeries) -> None:
     """An erased row with the wrong number of cells may have been that of a key which only a late dump makes known."""
-    parts = (part for dump in series.dumps if dump.is_read or dump.is_successor for part in dump.parts)
+    parts = (part for dump in series.judged for part in dump.parts)
     for part in (part for part in parts if part.rows_rejected and part.archive_checksum != part.checksum):
         was_known = f"{sql.equal(source.key, 'j', 'd')} AND j._as_of < d._as_of AND j._delivery_id < {part.delivery_id}"
         if count := run.engine.value(f"""

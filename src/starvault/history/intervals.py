@@ -76,13 +76,12 @@ def _distinct(run: Run, reader: Reader, revision: Revision, series: DumpSeries, 
     by_start = replace(revision.source, key=(*revision.source.key, "_valid_from"))
     dumps.refuse_second_versions(run, reader, by_start, series, copies)
     journal.refuse_conflicts(run, reader, revision, copies.name, place)
-    later = f"(SELECT _delivery_id, _row FROM {copies} WHERE _copy > 1)"
-    return f"(SELECT * FROM {rows} r WHERE NOT {sql.among(('_delivery_id', '_row'), 'r', later)})"
+    return journal.without_later_copies(rows, copies)
 
 
 def _refuse_incomplete(run: Run, source: Source, series: DumpSeries, latest: Dump, staged: str, rows: str) -> None:
     """A new dump is compared with what history holds, and with the dump before it if that came with it."""
-    if not any(part.run_id == run.id for part in latest.parts):
+    if not latest.new_parts(run):
         return
     key, previous = sql.names(source.key), series.at.get(latest.previous or latest.as_of, latest)
     before = f"SELECT {key} FROM {source.table}"

@@ -1,4 +1,4 @@
-"""What the three modes have in common: finding duplicate keys, and writing a key's rows into the journal."""
+"""What the modes have in common: finding duplicate keys, and writing a key's rows into the journal."""
 
 import datetime as dt
 from collections.abc import Iterable, Sequence
@@ -115,6 +115,11 @@ def numbered_copies(run: Run, revision: Revision, rows: str, key: Columns) -> Wo
     copy = f"row_number() OVER (PARTITION BY {sql.names(key)} ORDER BY {DELIVERY_ORDER})"
     rows = with_part(run.engine, rows, revision.in_force)
     return run.engine.work("copies", f"SELECT r.*, {copy} AS _copy FROM {rows} r")
+
+
+def without_later_copies(rows: str, copies: WorkTable) -> str:
+    later = f"(SELECT _delivery_id, _row FROM {copies} WHERE _copy > 1)"
+    return f"(SELECT * FROM {rows} s WHERE NOT {sql.among(('_delivery_id', '_row'), 's', later)})"
 
 
 def refuse_conflicts(run: Run, reader: Reader, revision: Revision, copies: str, key: Columns) -> None:

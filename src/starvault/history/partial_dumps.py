@@ -21,14 +21,7 @@ from starvault.sql.intervals import KeyWindow
 
 
 def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
-    series = DumpSeries(revision)
-    partial = PartialDumps(run, reader, revision, series)
-    key_sets = partial.revise()
-    partial.refuse_incomplete()
-    dumps.warn_of_doubtful_dumps(run, revision, series)
-    dumps.warn_of_forgotten_keys(run, revision.source, series)
-    run.dumps[revision.source.name] = series.changed
-    return key_sets
+    return PartialDumps(run, reader, revision, DumpSeries(revision)).revise_and_check()
 
 
 class PartialDumps(Snapshots):

@@ -29,12 +29,7 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
     series = DumpSeries(revision)
     for latest in (dump for dump in series.dumps[-1:] if dump.is_read and len(dump.parts) == 1):
         reader.keep_index(revision.source, latest.parts[0])
-    key_sets = Snapshots(run, reader, revision, series).revise()
-    dumps.refuse_incomplete_dumps(run, revision.source, series)
-    dumps.warn_of_doubtful_dumps(run, revision, series)
-    dumps.warn_of_forgotten_keys(run, revision.source, series)
-    run.dumps[revision.source.name] = series.changed
-    return key_sets
+    return Snapshots(run, reader, revision, series).revise_and_check()
 
 
 class Snapshots:
@@ -45,6 +40,17 @@ class Snapshots:
         self.compared = [name for name in self.values if name in self.source.origin.columns]  # those in the model
         self.observation = sql.names([*self.key, *self.values, "_delivery_id", "_row", "_as_of"])
         self.dumps = series.relation(self.engine)
+
+    def revise_and_check(self) -> list[KeySet]:
+        key_sets = self.revise()
+        self.refuse_incomplete()
+        dumps.warn_of_doubtful_dumps(self.run, self.revision, self.series)
+        dumps.warn_of_forgotten_keys(self.run, self.source, self.series)
+        self.run.dumps[self.source.name] = self.series.changed
+        return key_sets
+
+    def refuse_incomplete(self) -> None:
+        dumps.refuse_incomplete_dumps(self.run, self.source, self.series)
 
     def revise(self) -> list[KeySet]:
         if self.revision.is_first:
@@ -176,8 +182,7 @@ class Snapshots:
         repeated: dict[int, int] = dict(self.engine.rows(counts))
         for delivery in self.revision.to_read:
             delivery.rows_repeated = repeated.get(delivery.delivery_id, 0)
-        later = f"(SELECT _delivery_id, _row FROM {copies} WHERE _copy > 1)"
-        return f"(SELECT * FROM {staged} s WHERE NOT {sql.among(('_delivery_id', '_row'), 's', later)})"
+        return journal.without_later_copies(staged, copies)
 
     def note_rejects(self, delivered: StagedRows, staged: str) -> None:
         """Keep the keys that each dump rejected and has no good row for."""
