@@ -18,12 +18,12 @@ class MissingTable(ModelError):
     """The database has no table of the name that a source gives."""
 
 
-def catalog(url: str, folder: Path = Path(), schema: str | None = None) -> dict[str, Reflected]:
+def catalog(url: str, schema: str | None = None) -> dict[str, Reflected]:
     """The tables of a schema, or of the default one, each with its `types`, `key`, `foreign_keys` and `left_out`.
 
     A foreign key names a table of another schema as `schema.name`.
     """
-    with closing(connect("--database", url, folder)) as database, database.guarded():
+    with closing(connect("--database", url, Path())) as database, database.guarded():
         inspector = sa.inspect(database.connection)
         if schema and schema not in (known := inspector.get_schema_names()):
             raise ModelError(f"The database has no schema {schema}. It has {', '.join(sorted(known))}.")

@@ -1,8 +1,8 @@
 """Reads delivered files into typed rows in the local DuckDB. This is called staging.
 
-A file of any format (`delimited`, `fixed_width`, `jsonlines`, `parquet`, `workbook`, `custom_reader`) is unpacked
-(`compression`) and opened as a `table` of text cells. `computed` adds the cells of `from` and of Hive folders, and the
-SQL in `values` gives each cell its type.
+A file of any format (`delimited`, `fixed_width`, `jsonlines`, `debezium`, `parquet`, `workbook`, `custom_reader`) is
+unpacked (`compression`) and opened as a `table` of text cells. `computed` adds the cells of `from` and of Hive folders,
+and the SQL in `values` gives each cell its type.
 `staging` tries one fast statement, which fails on anything unusual, and then falls back on `validation`, which
 explains each bad row. `totals` guards against sums among the rows,
 `changed_lines` reads only what differs between two dumps, which it learns from each one's `line_index`;

@@ -49,7 +49,7 @@ class ReaderTable(JsonLinesTable):
                 return EmptyTable(db, file, path)
             save = _save_batches if _is_arrow(first) else _save_mappings
             size, own_size = 0, path.stat().st_size
-            for added in save(file, chain([first], items), target):
+            for added in save(chain([first], items), target):
                 if compression.is_past_limit(size := size + added, own_size):
                     raise file.refused(f"its `reader` gives {compression.limit_in_words()}. Deliver it in parts.")
         return (_BatchesTable if _is_arrow(first) else cls)(db, file, target)
@@ -70,7 +70,7 @@ def _is_arrow(item: object) -> bool:
     return hasattr(item, "__arrow_c_stream__") or hasattr(item, "__arrow_c_array__")
 
 
-def _save_batches(file: File, batches: Iterable[Any], target: Path) -> Iterator[int]:
+def _save_batches(batches: Iterable[Any], target: Path) -> Iterator[int]:
     """Yields the size of each. A column may be absent from a batch, or hold only nulls, but it has one type."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -84,7 +84,7 @@ def _save_batches(file: File, batches: Iterable[Any], target: Path) -> Iterator[
     pq.write_table(pa.concat_tables(tables, promote_options="default"), target, compression="none")
 
 
-def _save_mappings(file: File, mappings: Iterable[Any], target: Path) -> Iterator[int]:
+def _save_mappings(mappings: Iterable[Any], target: Path) -> Iterator[int]:
     """Yields the size of each."""
     encode = msgspec.json.Encoder(decimal_format="number").encode
     with target.open("wb") as lines:

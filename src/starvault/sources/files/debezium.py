@@ -22,7 +22,7 @@ from starvault.sources.files import table
 from starvault.sources.files.connection import StagingConnection, exact_paths
 from starvault.sources.files.debezium_values import FieldDecoder, FieldSchema, Unreadable
 from starvault.sources.files.file import BOM, File, line_end
-from starvault.sources.files.json_document import JsonDocument, is_document
+from starvault.sources.files.json_document import JsonDocument
 from starvault.sources.files.table import FileTable, HeaderRow, KeptCells, OutsideRow, Record, folded
 
 BATCH_RECORDS = 500
@@ -80,7 +80,7 @@ class DebeziumTable(FileTable):
 
     def __init__(self, db: StagingConnection, file: File, path: Path) -> None:
         super().__init__(db, file, path)
-        self._document = JsonDocument(file, path, self.encoding) if is_document(file, path, self.encoding) else None
+        self._document = JsonDocument.of(file, path, self.encoding)
         self._flat_path, self._longest, self._has_faults = db.fresh_path(), 0, False
         self._fields: dict[str, None] = {}  # of the rows, in the order in which they first come
         self._tables: dict[tuple[str | None, ...], tuple[str | None, int]] = {}  # each one's name and first line
@@ -218,8 +218,7 @@ class DebeziumTable(FileTable):
     def outside_rows(self) -> Iterator[OutsideRow]:
         for number, (line, text) in enumerate(self._texts() if self._unreadable else ()):
             if number in self._unreadable:
-                unescaped = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), text)
-                yield OutsideRow(f"line {line}, whose key cannot be read", [unescaped])
+                yield OutsideRow.of_broken_json(line, text)
 
     def write_blanked(self, kept: KeptCells, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
         """Only the rows and their SQL change. A deletion has no `after`, unless that is the row of another key."""

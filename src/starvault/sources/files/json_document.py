@@ -21,7 +21,7 @@ _SPACE = re.compile(rf"[\s{BOM}]*")
 _decode = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
 
 
-def is_document(file: File, path: Path, encoding: str) -> bool:
+def _is_document(file: File, path: Path, encoding: str) -> bool:
     with path.open(encoding=encoding, errors="replace") as stream:
         start = stream.read(2**12).removeprefix(BOM).lstrip()
     if file.reading.records or re.match(r"\[\s*[{\]]|\{[ \t]*\n", start):
@@ -37,6 +37,11 @@ class JsonDocument:
         if path.stat().st_size > MAX_DOCUMENT_BYTES:
             problem = f"it is larger than the limit of {MAX_DOCUMENT_BYTES // 2**30} GiB for one JSON document."
             raise file.refused(f"{problem} Deliver it in parts, or as JSON Lines.")
+
+    @classmethod
+    def of(cls, file: File, path: Path, encoding: str) -> "JsonDocument | None":
+        """None for JSON Lines."""
+        return cls(file, path, encoding) if _is_document(file, path, encoding) else None
 
     @cached_property
     def _text(self) -> str:

@@ -7,7 +7,6 @@ they are written, and DuckDB reads those. A file with anything unusual is read b
 """
 
 import json
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -23,7 +22,7 @@ from starvault.model.computed import FieldPath, field_paths
 from starvault.sources.files import table
 from starvault.sources.files.connection import StagingConnection, exact_paths
 from starvault.sources.files.file import BOM, MAX_NESTING, TOO_DEEP, File, line_blocks, line_end
-from starvault.sources.files.json_document import JsonDocument, is_document
+from starvault.sources.files.json_document import JsonDocument
 from starvault.sources.files.table import FileTable, HeaderRow, KeptCells, OutsideRow, Record, folded
 from starvault.sources.files.values import stored_number
 
@@ -49,7 +48,7 @@ class JsonLinesTable(FileTable):
 
     def __init__(self, db: StagingConnection, file: File, path: Path) -> None:
         super().__init__(db, file, path)
-        self._document = JsonDocument(file, path, self.encoding) if is_document(file, path, self.encoding) else None
+        self._document = JsonDocument.of(file, path, self.encoding)
         self.suffix = "" if self._document else self.suffix
         self._paths = [path for path in field_paths(self.options) if path[1:]]  # of the nested fields that are read
         self._seen: set[FieldPath] = set()  # those that some record has
@@ -206,8 +205,7 @@ class JsonLinesTable(FileTable):
     def outside_rows(self) -> Iterator[OutsideRow]:
         for number, line, members in self._objects():
             if members is None:
-                unescaped = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), line)
-                yield OutsideRow(f"line {number}, whose key cannot be read", [unescaped])
+                yield OutsideRow.of_broken_json(number, line)
         if self._document and self.options.records:
             yield OutsideRow("what stands outside its `records`", self._document.other_values())
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from importlib import import_module
 from itertools import compress
 from pathlib import Path
 
@@ -273,8 +272,9 @@ def open_table(db: StagingConnection, file: File) -> FileTable:
 
 def format_of(file: File) -> type[FileTable]:
     if file.reading.layout == "debezium":
-        table: type[FileTable] = import_module(f"{__package__}.debezium").DebeziumTable
-        return table
+        from starvault.sources.files.debezium import DebeziumTable
+
+        return DebeziumTable
     if file.reading.reader:
         from starvault.sources.files.custom_reader import ReaderTable
 

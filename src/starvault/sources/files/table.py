@@ -65,6 +65,12 @@ class OutsideRow(NamedTuple):
     sheet: str | None = None  # with the line, if it is on another sheet
     line: int = 0
 
+    @classmethod
+    def of_broken_json(cls, line: int, text: str) -> Self:
+        """Escaped letters are spelled out, so that a name can be found in it."""
+        unescaped = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), text)
+        return cls(f"line {line}, whose key cannot be read", [unescaped])
+
 
 class FileTable(ABC):
     """Opening a table finds its header, or refuses the file."""
