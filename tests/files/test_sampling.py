@@ -16,7 +16,8 @@ def test_a_sample_finds_its_own_header(read, name):
             a=[["Notes"]], b=[["Title"], ["Id", "Full name", "Fee"], [1, "Neil, P"], [2, "b", 1.5]]
         ),
     }[name]
-    sample = sample_file(read.local, InputFile(read.file(content, {}, name).path, name), 1)
+    sample = sample_file(read.local, InputFile(read.file(content, {}, name).path, name))
+    sample.rows = sample.rows[:1]
     assert list(sample.values.items()) == [("Id", {"1"}), ("Full name", {"Neil, P"}), ("Fee", set())]
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from starvault import sql
 from starvault.model import Columns, Types
-from starvault.model.types import digits
+from starvault.sources.files.values import is_number
 
 Entry = dict[str, Any]  # a part of the model
 TIMES = ("timestamp", "date")
@@ -204,7 +204,7 @@ class SourceDraft:
     @property
     def measures(self) -> list[str]:
         others = {*self.referring, *self.codes, *self.deletion_flags, self.version}
-        numbers = (name for name in self.values if self.types[name] in ("integer", "float") or digits(self.types[name]))
+        numbers = (name for name in self.values if is_number(self.types[name]))
         hints = (NameHint.IDENTIFIER, NameHint.CODE, NameHint.NO_MEASURE, NameHint.TIME)
         return [name for name in numbers if name not in others and not _is_named_otherwise(name, hints, self.types)]
 

@@ -20,7 +20,7 @@ from starvault.init.draft import (
     unused_name,
 )
 from starvault.model import Columns
-from starvault.model.types import widens
+from starvault.model.types import holds
 from starvault.sources.databases.reflection import catalog
 from starvault.sources.databases.schema import Reflected, plain_name
 
@@ -113,6 +113,6 @@ def _references(table: Reflected, source: SourceDraft, sources: dict[str, Source
         pairs = {plain_name(to).casefold(): plain_name(by) for by, to in zip(key.by, key.to or other.key, strict=False)}
         by = tuple(pairs.get(part.casefold(), "") for part in other.key)
         kinds = ((source.types.get(name), other.types[part]) for name, part in zip(by, other.key, strict=True))
-        if all(own and (wanted == "text" or widens(own, wanted)) for own, wanted in kinds):
+        if all(own and holds(own, wanted) for own, wanted in kinds):
             references.append(KeyReference(by, other.name))
     return sorted(set(references), key=lambda reference: ([*map(list(source.types).index, reference.by)], reference))

@@ -24,6 +24,7 @@ from starvault.init.sampling import FileSample, NotATable, with_sheets
 from starvault.init.source_rows import SourceRows, find_codes
 from starvault.model.file_names import matches
 from starvault.model.settings import as_tuple
+from starvault.sources.classifier import TERMINATED_BEFORE
 from starvault.sources.files import unpacked
 
 
@@ -86,7 +87,7 @@ def _read(local: LocalDuckDB, name: str, samples: dict[InputFile, FileSample], g
     types, staged = TypeFinder(reading).typed()
     settings = globs | as_of | layouts.ready_when(files) | reading.settings
     for at, file in enumerate(files):
-        if file in cut and endings[max(at - 3, 0) : at] == (True,) * 3:
+        if file in cut and endings[:at][-TERMINATED_BEFORE:] == (True,) * TERMINATED_BEFORE:
             note = f"a load refuses {file.name}, which stops without a line end; set this if it is whole"
             settings = {"unterminated": Suggestion(True, note)} | settings
     source = SourceDraft(name, types, settings)

@@ -42,7 +42,7 @@ def text_options(given: dict[InputFile, FileSample]) -> tuple[ReadOptions, Entry
     settings |= {"header": header} if header.note else {}
     values = {name: entry.value if isinstance(entry, Guess) else entry for name, entry in settings.items()}
     omissible = ("op",) if not header.value and "op" in fields else ()
-    return ReadOptions(fields=fields, max_rejects=2**31, omissible=omissible, **values), settings
+    return ReadOptions(fields=fields, omissible=omissible, **values).lenient(), settings
 
 
 def _header(samples: dict[InputFile, FileSample]) -> Guess:

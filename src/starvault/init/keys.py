@@ -14,7 +14,7 @@ from starvault.init.draft import (
 )
 from starvault.init.source_rows import SourceRows
 from starvault.model import Columns
-from starvault.model.types import widens
+from starvault.model.types import holds
 
 KEY_PARTS = 6  # the likeliest columns, which are tried together
 
@@ -99,7 +99,7 @@ def find_references(rows: SourceRows, sources: list[SourceRows]) -> list[KeyRefe
         if (
             not any(set(by) <= set(known.by) for known in references)
             and not (other is rows and by == source.key)
-            and all(kind == "text" or widens(source.types[name], kind) for name, kind in kinds)
+            and all(holds(source.types[name], kind) for name, kind in kinds)
             and rows.share_among(by, other) >= least_share
         ):
             references.append(KeyReference(by, other.source.name))

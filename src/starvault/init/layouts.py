@@ -17,7 +17,7 @@ from starvault.engines.local import LocalDuckDB
 from starvault.init import file_names
 from starvault.init.draft import Entry, Guess, NameHint, Question, SourceDraft, quoted_if_needed, slug, unused_name
 from starvault.init.file_names import CHANGES, DMS_LOAD, FULL, AsOfTimes, InputFile, has_word
-from starvault.init.sampling import SAMPLED_ROWS, FileSample, as_file, sample_file, text_head
+from starvault.init.sampling import AIRBYTE_DATA, SAMPLED_ROWS, FileSample, as_file, sample_file, text_head
 from starvault.model import ReadOptions
 from starvault.model.file_names import unpacked_name
 from starvault.model.read_options import Field
@@ -26,7 +26,6 @@ from starvault.sources.files.file import line_blocks
 from starvault.sources.files.staging import open_table
 from starvault.storage import as_of
 
-_AIRBYTE_DATA = "_airbyte_data"
 _DEBEZIUM = re.compile(r'(?s)\s*(null\s+)*\{(?=.*"op" ?:)(?=.*"source" ?:)')
 _DMS_CHANGES = re.compile(r"(?:.*/)?\d{8}-\d{9,10}\.[^/]*")
 _UNDATED = (
@@ -46,15 +45,15 @@ def sample_of(local: LocalDuckDB, file: InputFile) -> FileSample:
     if _DEBEZIUM.match(text_head(file, "utf-8")) and ((events := _sample_debezium(file)).names or events.table):
         return events
     sample = sample_file(local, file)
-    if _AIRBYTE_DATA not in sample.names:
+    if AIRBYTE_DATA not in sample.names:
         return sample
-    options = ReadOptions(fields={_AIRBYTE_DATA: Field(type="text")}, encoding=sample.encoding or "utf-8")
+    options = ReadOptions(fields={AIRBYTE_DATA: Field(type="text")}, encoding=sample.encoding or "utf-8")
     with StagingConnection(local) as db:
         table = open_table(db, as_file(file, options))
-        at = table.positions[_AIRBYTE_DATA]
+        at = table.positions[AIRBYTE_DATA]
         inner, rows = _members(_parsed(cells[at]) for _, cells, fault in table.records() if not fault)
-    outer = [name for name in sample.names if name != _AIRBYTE_DATA]
-    computed = {name: f"{_AIRBYTE_DATA}.{quoted_if_needed(name)}" for name in inner}
+    outer = [name for name in sample.names if name != AIRBYTE_DATA]
+    computed = {name: f"{AIRBYTE_DATA}.{quoted_if_needed(name)}" for name in inner}
     return replace(sample, names=[*inner, *outer], rows=rows, computed=computed)
 
 

@@ -14,6 +14,8 @@ from starvault.init.draft import (
     one_or_list,
 )
 from starvault.init.source_rows import SourceRows
+from starvault.model.derivation import FEW_DELETES
+from starvault.model.settings import Source
 
 
 def add_mode(rows: SourceRows) -> None:
@@ -103,9 +105,10 @@ def _mode(rows: SourceRows) -> Guess:
 def _max_deletes(rows: SourceRows) -> Entry:
     if rows.value("count(DISTINCT _dump)") < rows.dumps:
         return {"max_deletes": Suggestion(1, "a load refuses an empty dump; set this if it does delete every key")}
-    worst = max((lost / held for held, lost in rows.losses.values() if lost > 10), default=0)
+    worst = max((lost / held for held, lost in rows.losses.values() if lost > FEW_DELETES), default=0)
     note = f"a load refuses a dump that deletes {worst:.0%} of the keys; set this if that dump is whole"
-    return {"max_deletes": Suggestion(min(math.floor(worst * 10 + 1) / 10, 1), note)} if worst > 0.2 else {}
+    enough = min(math.floor(worst * 10 + 1) / 10, 1)
+    return {"max_deletes": Suggestion(enough, note)} if worst > Source().max_deletes else {}
 
 
 def _any_deletion(rows: SourceRows) -> Guess:

@@ -28,6 +28,7 @@ from starvault.sources.files.staging import format_of, open_table
 from starvault.sources.files.table import MAX_TITLE_LINES, folded
 
 SAMPLED_ROWS = 1000
+AIRBYTE_DATA = "_airbyte_data"  # the column in which Airbyte wraps a row
 NULLS = (
     "NULL",
     "null",
@@ -127,7 +128,7 @@ def with_sheets(file: InputFile) -> list[InputFile]:
     return [file]
 
 
-def sample_file(local: LocalDuckDB, file: InputFile, limit: int = SAMPLED_ROWS) -> FileSample:
+def sample_file(local: LocalDuckDB, file: InputFile) -> FileSample:
     options = ReadOptions(fields={}, sheet=file.sheet)
     format = format_of(as_file(file, options))
     encoding = _likely_encoding(file) if format.is_text else None
@@ -145,7 +146,7 @@ def sample_file(local: LocalDuckDB, file: InputFile, limit: int = SAMPLED_ROWS) 
         raise NotATable(file, f"its sheet {file.sheet} holds no table.", {"sheet": file.sheet})
     sample.encoding = None if encoding in _BOMS.values() else encoding  # a load reads a byte-order mark by itself
     sample.records, sample.folders = options.records, partitions(file.name, dates=False)
-    sample.rows = sample.rows[:limit]
+    sample.rows = sample.rows[:SAMPLED_ROWS]
     return sample
 
 
@@ -179,7 +180,7 @@ def _records_path(file: InputFile, encoding: str) -> str | None:
         return None
     with suppress(ValueError, RecursionError):
         document = json.loads(b"".join(unpacked(file.path, file.name)).decode(encoding).removeprefix("\ufeff"))
-        if "_airbyte_data" not in document:  # which is one record
+        if AIRBYTE_DATA not in document:  # which is one record
             return max(arrays(document, ()), default=(0, None))[1]
     return None
 

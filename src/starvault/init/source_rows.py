@@ -14,6 +14,7 @@ from starvault.init.draft import (
 )
 from starvault.init.file_names import InputFile
 from starvault.model import Columns, debezium
+from starvault.model.derivation import FEW_DELETES
 
 INSERTS = {"i", "c", "r", "a", "ins", "insert", "inserted", "create", "created", "add", "read"}
 DELETIONS = {"d", "del", "delete", "deleted", "remove", "removed"}
@@ -116,7 +117,7 @@ class SourceRows:
         files = Counter(dump for dump, _ in set(self._files))
         sizes = f"SELECT _dump, count(*) AS n FROM {self} GROUP BY _dump, _content"
         smallest = dict(self.local.rows(f"SELECT _dump, min(n) FROM ({sizes}) GROUP BY _dump"))
-        losses = {dump: lost for dump, (_, lost) in self.losses.items() if lost > 10}
+        losses = {dump: lost for dump, (_, lost) in self.losses.items() if lost > FEW_DELETES}
         return any(files[dump + 1] < files[dump] and 2 * lost > smallest[dump] for dump, lost in losses.items())
 
     def share_among(self, by: Columns, other: "SourceRows") -> float:
