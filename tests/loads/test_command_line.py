@@ -105,3 +105,15 @@ def test_sql_prints_a_query_that_gives_the_table(local):
     assert local.rows(f"SELECT name, city FROM ({select}) WHERE id = '1'") == ["Ann Oslo"]
     printed = json.loads(local.command("sql", "dim_customer", "--json").output)
     assert printed == {"table": "dim_customer", "sql": select.strip()}
+
+
+def test_an_override_never_sends_a_targets_files_into_the_main_warehouse(local):
+    local.amend("targets: {dev: {}}")
+    local.load({"customers_2026-01-01.csv": customers("1,Ana,Oslo")})
+    (landing := local.path / "dev/landing").mkdir(parents=True)
+    (landing / "customers_2026-01-02.csv").write_text(customers("1,Ana,Test"))
+    refused = local.command("load", "--target", "dev")
+    assert (refused.exit_code, "STARVAULT_WAREHOUSE overrides the warehouse of" in refused.output) == (2, True)
+    assert local.rows("SELECT city FROM history.customers") == ["Oslo"]
+    for _ in range(2):  # a warehouse of its own may be named in that way
+        assert Warehouse(local.path, target="dev", address="other.duckdb").load().warnings == []

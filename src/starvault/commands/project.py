@@ -66,12 +66,17 @@ class Project:
 
         return Stores(self.settings.storage, self.place / "storage", addresses)
 
+    @property
+    def override(self) -> tuple[str, str] | None:
+        """What stands in for the `warehouse` of the model or the target, if anything: its name and its address."""
+        given = {"`address`": self._address, "STARVAULT_WAREHOUSE": os.environ.get("STARVAULT_WAREHOUSE")}
+        return next(((name, address) for name, address in given.items() if address is not None), None)
+
     def _warehouse(self) -> str:
-        overrides = {"`address`": self._address, "STARVAULT_WAREHOUSE": os.environ.get("STARVAULT_WAREHOUSE")}
-        for name, address in overrides.items():
-            if address is not None:
-                engine_of(address, name)
-                return address
+        if self.override:
+            name, address = self.override
+            engine_of(address, name)
+            return address
         address, place = self._location("warehouse")
         with place.blamed():
             engine_of(address, "this")

@@ -68,6 +68,7 @@ class Session:
         self.erased: list[str] = [self._names.get(name, name) for name in self.state.get("erased", list[str], [])]
         self.report.run_id, self.next_delivery_id = self.state.next_ids()
         self.is_published = False
+        self._refuse_another_target()
         self._refuse_another_project()
         journals = [entry for entry in self.migration.wanted.values() if entry.kind == "journal" and entry.is_retired]
         self.retired = {entry.source: retired_source(entry, self._patterns(entry.source)) for entry in journals}
@@ -105,13 +106,30 @@ class Session:
         recorded = self.state.get("archive", str, "")
         if self.ledger.head or not self.migration.lossy or recorded == str(self.folders.archive):
             return
-        paths = [path for (path,) in self.engine.rows(f"SELECT archive_path FROM {DELIVERIES}")]
-        is_other = recorded or self.migration.retired_now()
-        if is_other and paths and not any(self.folders.in_archive(path).exists() for path in paths):
+        if (recorded or self.migration.retired_now()) and self._archive_lacks_all_files():
             raise ModelError(
                 f"This warehouse was built from another model, with {recorded or 'another folder'} as its archive."
                 " Give this project a `warehouse` of its own. If it is the same project, point `archive` to its files."
             )
+
+    def _refuse_another_target(self) -> None:
+        """An override that was meant for the main warehouse would send a target's files into that."""
+        target, override = self.project.target, self.project.override
+        recorded = self.state.get("archive", str, "")
+        if target is None or not override or not self.state.exists or recorded == str(self.folders.archive):
+            return
+        has_moved = self.ledger.head and "://" not in recorded and not Path(recorded).exists()  # with its project
+        is_other = not has_moved if recorded else self._archive_lacks_all_files()  # format 1 recorded no archive
+        if is_other:
+            raise ModelError(
+                f"{override[0]} overrides the warehouse of the target `{target}` with one that has"
+                f" {recorded or 'another folder'} as its archive, and not {self.folders.archive}. Leave it out, and"
+                " name the warehouse in the target."
+            )
+
+    def _archive_lacks_all_files(self) -> bool:
+        paths = [path for (path,) in self.engine.rows(f"SELECT archive_path FROM {DELIVERIES}")]
+        return bool(paths) and not any(self.folders.in_archive(path).exists() for path in paths)
 
     def _patterns(self, source: str) -> list[str]:
         """Globs for the names that a source's files had."""
