@@ -231,3 +231,14 @@ def test_erase_warns_when_it_moves_a_facts_time_or_a_share(folder):
     folder.load({f"{name}_2026-03-01.csv": text for name, text in files.items()})
     assert any("mart.fact_line" in warning for warning in folder.warehouse.erase("orders", "1").warnings)
     assert any("mart.bridge_share" in warning for warning in folder.warehouse.erase("lines", "1", "a").warnings)
+
+
+def test_postings_that_count_in_the_month_of_their_delivery_are_a_warning(folder):
+    folder.model(BANK.replace("    effective_at: posted_at\n", ""))
+    assert folder.load(ACCOUNTS | {"p_2026-01-31.csv": postings("1,A,2026-01-05,10")}).warnings == []
+    (warning,) = folder.load({"p_2026-02-01.csv": postings("2,A,2026-01-31 10:00,5", "3,A,2026-02-01,1")}).warnings
+    assert "1 rows of postings count in the month of their delivery" in warning
+    assert "`effective_at: posted_at`" in warning
+    folder.model(BANK)
+    assert folder.warehouse.migrate().warnings == []
+    assert "A 2026-01-31 15" in folder.rows(BALANCES)

@@ -26,7 +26,7 @@ from starvault.sql import MAX, Query, quote
 from starvault.sql.intervals import KeyWindow, last_of, point_join
 from starvault.tables.dimensions import Dimension
 from starvault.tables.milestones import with_milestones
-from starvault.tables.periods import FIRST_DAYS, periods, warn_of_earlier_days
+from starvault.tables.periods import FIRST_DAYS, periods, warn_of_earlier_days, warn_of_undated_rows
 from starvault.tables.roles import UNKNOWN, Role, add_role, spelled_out_roles
 from starvault.tables.unions import Union
 
@@ -263,6 +263,8 @@ class KeyedFacts(Node):
 
     def affected_keys(self, run: Run) -> list[KeySet]:
         """The keys that changed in history or in a lookup, those that lost their dimension row, and new dumps."""
+        if self.fact.is_periodic:
+            warn_of_undated_rows(run, self.fact, run.model.of(Fact).values())
         until, these = self._new_periods(run) if self.fact.is_periodic else (None, self._new_dumps(run))
         displaced = [] if run.is_rebuilding(self) else self._displaced(run)
         key_sets = affected_keys(run, self, self.derivation, displaced, until)

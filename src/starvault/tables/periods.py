@@ -2,12 +2,16 @@
 
 import datetime as dt
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from starvault import sql
-from starvault.model import Table
-from starvault.runner import Run
+from starvault.model import Source, Table
+from starvault.runner import KeySet, Run, values
 from starvault.sql import Query
+
+if TYPE_CHECKING:
+    from starvault.tables.facts import Fact
 
 # By grain: what holds of the day after a period's last, by its parts. A week begins on Monday.
 FIRST_DAYS: dict[str, dict[str, tuple[int, ...]]] = {
@@ -53,3 +57,28 @@ def warn_of_earlier_days(run: Run, fact: Table, zone: str, read: Iterable[Table]
         has_days = source.stored[column] == "date" if column else not settings.connection
         if is_ahead and has_days and warning not in run.report.warnings:
             run.report.warnings.append(warning)
+
+
+def warn_of_undated_rows(run: Run, fact: "Fact", facts: Iterable["Fact"]) -> None:
+    """A lookup dates events by their source's `effective_at`, or else by their delivery, but never by a fact's `at`."""
+    lookups = fact.derivation.lookups.values()
+    summed = [lookup.origin.table for lookup in lookups if lookup.many and not (lookup.at or lookup.backdate)]
+    dated = {other.source.name: other.at for other in facts if other.at}
+    for source in run.model.sources.values():
+        is_undated = source.mode == "append" and not source.settings.effective_at
+        if is_undated and source.table in summed and source.name in dated:
+            _warn_of_other_periods(run, fact, source, dated[source.name])
+
+
+def _warn_of_other_periods(run: Run, fact: "Fact", source: Source, column: str) -> None:
+    engine, unit = run.engine, fact.grain.removeprefix("every_")
+    key_sets = [KeySet()] if run.is_rebuilding(fact.keyed) else run.changed(source.table)
+    times = ("_valid_from", values.instant(engine, source, column, run.model.earlier_zones))
+    local = (time if fact.zone == "UTC" else engine.local_time(time, fact.zone) for time in times)
+    differs = " <> ".join(f"date_trunc('{unit}', {time})" for time in local)
+    counts = (f"SELECT count(*) FROM {keys.origin_rows(source.origin)} j WHERE {differs}" for keys in key_sets)
+    if count := sum(map(engine.value, counts)):
+        run.report.warnings.append(
+            f"{fact.table.label}: {count:,} rows of {source.name} count in the {unit} of their delivery, and not in"
+            f" that of their `{column}`. Give {source.name} `effective_at: {column}`, and run `starvault migrate`."
+        )
