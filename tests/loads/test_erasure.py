@@ -306,6 +306,16 @@ def test_an_unfinished_erasure_still_counts_as_published_after_the_next_one(plai
     assert plain.warehouse.query(members, as_reported=2) == [{"n": 2}]
 
 
+def test_exports_and_the_page_in_their_default_folders_are_warnings(plain):
+    plain.load(MONDAY)
+    plain.warehouse.export(format="csv")
+    plain.warehouse.docs()
+    warnings = plain.warehouse.erase("customers", 1).warnings
+    assert [warning.partition(" has files")[0] for warning in warnings] == [
+        str(plain.path / name) for name in ("export", "docs")
+    ]
+
+
 FILTERED = """
 sources:
   customers: {files: customers*, mode: snapshot, key: id, columns: {id: integer, team: integer, test: boolean}}

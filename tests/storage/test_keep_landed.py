@@ -174,8 +174,8 @@ def test_switching_it_off_clears_the_landing_folder_and_loads_nothing_again(kept
 def test_a_later_file_of_an_erased_key_is_blanked_in_the_archive_alone(kept, read):
     kept.load({"customers_2025-12-31.csv": customers("2,Ben,Rome")})
     kept.warehouse.erase("customers", 1)
-    (note,) = kept.load(ANA).notes
-    assert "customers_2026-01-01.csv holds values of erased keys" in note
+    (warning,) = kept.load(ANA).warnings
+    assert "customers_2026-01-01.csv holds values of erased keys" in warning
     assert "Wilhelmina" in (kept.landing / "customers_2026-01-01.csv").read_text()
     assert "Wilhelmina" not in (kept.archive / "customers/2026-01-01/customers_2026-01-01.csv").read_text()
     assert_quiet(kept, read)

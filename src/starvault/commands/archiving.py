@@ -64,8 +64,8 @@ class Archiving:
             for blanker in [blankers[name] for name in file.sources if name in blankers and file.stamp]:
                 self._blank_refused(file, blanker)
         if self.folders.keep_landed:
-            note = "holds values of erased keys. The archive's copy is blanked, but `keep_landed` leaves this one."
-            self.report.notes += [f"{file.location} {note}" for file in files if file in self._blanked]
+            kept = "holds values of erased keys. The archive's copy is blanked, but `keep_landed` leaves this one."
+            self.report.warnings += [f"{file.location} {kept}" for file in files if file in self._blanked]
         reasons = {file.name: reason for file, reason in self.reasons.items()}
         for outcome in self.report.refused:
             outcome.reason = reasons.get(outcome.file_name, outcome.reason)

@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -57,6 +58,7 @@ def erase(session: Session, name: str, parts: Sequence[object]) -> None:
             for member in of_union
             if member not in keys and any(delivery.status != "loaded" for delivery in session.deliveries(member))
         ]
+    session.report.warnings += _own_outputs(session.project.folder)
     _erase(session, dict.fromkeys((*_pending(session, session.state), *of_union), ()) | keys, of_union=of_union)
 
 
@@ -159,6 +161,17 @@ def _purge(session: Session) -> None:
     stored += [table for table in (WATERMARKS, FINGERPRINTS) if session.engine.exists(table)]
     stored += Reported.of(State(session.engine)).stored
     session.report.warnings += session.engine.purge([*stored, tables.REJECTS, tables.RUNS, tables.INFERRED])
+
+
+def _own_outputs(project: Path) -> list[str]:
+    """Warnings of what `export` and `docs` wrote to their default folders."""
+    patterns = {"export": ("export/*.parquet", "export/*.csv"), "docs": ("docs/warehouse.html",)}
+    return [
+        f"{project / command} has files from `starvault {command}`, which may hold erased values. Delete them, or"
+        " write them again."
+        for command, globs in patterns.items()
+        if any(any(project.glob(pattern)) for pattern in globs)
+    ]
 
 
 def _old_versions(folders: Folders) -> list[str]:
