@@ -60,6 +60,19 @@ class RefusedFile(StarvaultError):
         return RefusedFile, (self.file_name, self.reason, self.line)
 
 
+class ClosedPeriod(StarvaultError):
+    """A run would change a fact's rows before its `closed_before`. `files` are the new ones that can be the cause."""
+
+    def __init__(self, changes: str, files: list[str]) -> None:
+        super().__init__(
+            f"{changes}\nNothing was published. To restate these months, run the command again with --reopen."
+        )
+        self.changes, self.files = changes, files
+
+    def __reduce__(self) -> tuple[type["ClosedPeriod"], tuple[str, list[str]]]:
+        return ClosedPeriod, (self.changes, self.files)
+
+
 class CheckFailed(StarvaultError):
     """A check exceeded its error tolerance."""
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from starvault import sql
 from starvault.audit.tables import DELIVERIES
-from starvault.errors import StarvaultError
+from starvault.errors import ClosedPeriod
 from starvault.reported.log import Reported
 from starvault.reported.mart import ReportedMart
 from starvault.reported.restatements import comparable, restatements
@@ -15,14 +15,6 @@ from starvault.storage.as_of import AsOf
 from starvault.tables.facts import Fact
 
 LISTED = 12  # deliveries
-
-
-class ClosedPeriod(StarvaultError):
-    """`files` are the new deliveries that can have caused it."""
-
-    def __init__(self, message: str, files: list[str]) -> None:
-        super().__init__(message)
-        self.files = files
 
 
 def guard(run: Run, before: Reported, *, reopen: bool) -> None:
@@ -49,9 +41,8 @@ def guard(run: Run, before: Reported, *, reopen: bool) -> None:
     elif problems and run.report.command == "plan":
         run.report.warnings += [f"This needs --reopen: {problem}" for problem in problems]
     elif problems:
-        remedy = "Nothing was published. To restate these months, run the command again with --reopen."
         new = [file["file_name"] for file in causes if file["status"] == "loaded"]
-        raise ClosedPeriod("\n".join([*problems, remedy]), new)
+        raise ClosedPeriod("\n".join(problems), new)
 
 
 def _deliveries(run: Run, fact: Fact, mart: ReportedMart, limit: dt.datetime) -> list[dict[str, Any]]:

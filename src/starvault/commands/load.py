@@ -21,7 +21,7 @@ from starvault.commands.erase import keeping_erased
 from starvault.commands.migrate import emptied_by_migration, upgrade
 from starvault.commands.revisions import revise_history
 from starvault.commands.session import Session
-from starvault.errors import ModelError, RefusedFile, SourceError, suggestion
+from starvault.errors import ClosedPeriod, ModelError, RefusedFile, SourceError, suggestion
 from starvault.model.file_names import is_feeds_dump, is_frame
 from starvault.model.sources import as_delivered
 from starvault.sources import files
@@ -81,6 +81,9 @@ def load(session: Session, request: Request) -> None:
                 break
             except (RefusedFile, SourceError) as refusal:
                 if not _can_retry(refusal, arrivals, extractions, request):
+                    raise
+            except ClosedPeriod as closed:
+                if not (request.keep_going and arrivals.hold_back(closed)):
                     raise
     if not request.rehearse:
         archiving.move_files(arrivals.copies, arrivals.archived)
@@ -186,12 +189,12 @@ class _Arrivals:
         ready = self._without_archived(ready)
         self.files = {file.name: file for file in ready}
         self.refused: dict[Landed, str] = {}  # these go to rejected/
-        self.incomplete: dict[Landed, str] = {}  # these are refused too, but stay in the landing folder
+        self.held_back: dict[Landed, str] = {}  # these are refused too, but stay in the landing folder
         self.accepted: list[Arrival] = []
         self._request = request
         self._second_versions: set[_Batch] = set()
         self._batches: defaultdict[str, set[_Batch]] = defaultdict(set)  # by file
-        self._held: set[Landed] = set()  # files of several sources, one of which waits for further parts
+        self._awaiting_parts: set[Landed] = set()  # files of several sources, one of which waits for further parts
         self._is_probed = False
         landing.start_checksums(ready)
         self.contents = FileContents(ready)
@@ -290,10 +293,10 @@ class _Arrivals:
 
     def classify(self) -> _Classified:
         """Begin an attempt with the files that have not been refused."""
-        session, report, left_out = self.session, self.session.report, self.refused | self.incomplete
+        session, report, left_out = self.session, self.session.report, self.refused | self.held_back
         waiting = defaultdict[tuple[str, bool], list[Landed]](list)  # by source, and whether they are dumps
         for file in self.files.values():
-            for name in file.sources if file not in left_out and file not in self._held else ():
+            for name in file.sources if file not in left_out and file not in self._awaiting_parts else ():
                 waiting[name, self._is_dump(file, name)].append(file)
         known = session.deliveries(*(name for name, _ in waiting), *session.migration.revised)
         classified = _Classified(list(known), session.statuses(known), {})
@@ -306,7 +309,9 @@ class _Arrivals:
             FileOutcome(file.name, "refused", file.sources[0], reason=why) for file, why in left_out.items()
         ]
         reason = "another source that reads it waits for further parts"
-        report.files += [FileOutcome(file.name, "waiting", file.sources[0], reason=reason) for file in self._held]
+        report.files += [
+            FileOutcome(file.name, "waiting", file.sources[0], reason=reason) for file in self._awaiting_parts
+        ]
         request, paths = self._request, FreePaths(self.folders.archive, (old.archive_path for old in known))
         options = ClassifierOptions(report.started_at, paths, {}, request.as_of, request.replace, request.allow_future)
         options = options._replace(kept={file.name for file in self.archived})
@@ -324,7 +329,7 @@ class _Arrivals:
         refuse_all(refused)
         still_waiting = {outcome.file_name for outcome in report.files if outcome.outcome == "waiting"}
         if split := {arrival.file for arrival in self.accepted if arrival.file.name in still_waiting}:
-            self._held |= split
+            self._awaiting_parts |= split
             return self.classify()
         classified.deliveries.extend(classified.landed)
         return classified
@@ -366,7 +371,7 @@ class _Arrivals:
 
     def refuse(self, error: RefusedFile) -> bool:
         """Leave files out of the next attempt. Tells whether there were any."""
-        before = len(self.refused) + len(self.incomplete)
+        before = len(self.refused) + len(self.held_back)
         if any(isinstance(refusal, StillWritten) for refusal in each_of(error)):
             return False
         self._leave_out(each_of(error))
@@ -378,18 +383,25 @@ class _Arrivals:
                 if delivery and delivery.run_id == self.session.report.run_id and file not in self.refused
             ]
             self._leave_out(unreadable(candidates, self.session.engine.options.memory_limit) if candidates[2:] else [])
-        return len(self.refused) + len(self.incomplete) > before
+        return len(self.refused) + len(self.held_back) > before
+
+    def hold_back(self, error: ClosedPeriod) -> bool:
+        """Leave the files that change a closed period where they landed. Tells whether there were any."""
+        before = len(self.held_back)
+        reason = f"{error.changes}\nIt stays in the landing folder. To restate these months, load it with --reopen."
+        self._leave_out((RefusedFile(name, reason) for name in error.files), they_stay=True)
+        return len(self.held_back) > before
 
     def _is_left_out(self, file: Landed) -> bool:
-        return file in self.refused or file in self.incomplete
+        return file in self.refused or file in self.held_back
 
-    def _leave_out(self, refusals: Iterable[RefusedFile]) -> None:
+    def _leave_out(self, refusals: Iterable[RefusedFile], *, they_stay: bool = False) -> None:
         """The other parts of a file's dump go with it: alone they would delete its keys."""
         refused_dumps: dict[object, tuple[dict[Landed, str], str]] = {}
         for refusal in refusals:
             file = self.files.get(refusal.file_name)
             if file and not self._is_left_out(file):
-                group = self.incomplete if isinstance(refusal, IncompleteDump) else self.refused
+                group = self.held_back if they_stay or isinstance(refusal, IncompleteDump) else self.refused
                 group[file] = f"line {refusal.line}: {refusal.reason}" if refusal.line else refusal.reason
                 for batch in self._batches[file.name]:
                     if batch.is_dump or self.sources[batch.source].settings.ready_when:
