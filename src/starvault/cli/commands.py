@@ -217,6 +217,8 @@ def status(warehouse: "Warehouse", runs: int, as_json: bool) -> None:
 def verify(warehouse: "Warehouse", as_json: bool, **arguments: Any) -> None:
     """Recompute every table from history, and check every invariant."""
     report = warehouse.verify(**arguments)
+    for warning in () if as_json else report.warnings:
+        output.warn(warning)
     output.say(output.as_json(report) if as_json else "Every table is what its history gives.")
 
 

@@ -15,8 +15,13 @@ from starvault.sql import MAX
 
 
 def verify(session: Session, *, against_archive: bool, against_source: bool = False) -> None:
-    if session.upgrade:  # which derives everything again, and compares it
+    if session.upgrade:  # which reads the archive again, derives everything from it, and compares that
         upgrade(session, rehearse=True)
+        if against_source and session.project.has_databases:
+            session.report.warnings.append(
+                "An earlier starvault wrote this warehouse, so it was not compared with its source databases."
+                " Upgrade it with `starvault load`, and verify again."
+            )
         return
     session.refuse_pending_changes()
     known = [delivery for delivery in session.deliveries(*session.model.sources) if delivery.status == "loaded"]
