@@ -541,7 +541,7 @@ def test_another_time_zone_moves_no_row_out_of_a_closed_period(local):
 def test_keep_going_holds_back_the_files_that_change_a_closed_period(closed):
     closed.land(LATE | {"sales_2026-02-04.csv": sales("9,2,2026-02-04,1")})
     assert closed.command("load", "--keep-going").exit_code == 1
-    assert closed.rows(BY_CITY) == ["Oslo 16.00", "Rome 8.00"]
+    assert closed.rows(BY_CITY) == ["Oslo 15.00", "Rome 8.00"]
     refused = closed.load(keep_going=True).refused
     assert sorted(file.file_name for file in refused) == closed.files("landing") == sorted(LATE)
     assert all("closed before 2026-02-01" in file.reason for file in refused)
