@@ -3,8 +3,8 @@
 import datetime as dt
 from collections import Counter
 from contextlib import contextmanager
+from itertools import product
 
-from rules.renaming import new_name
 from starvault import sql
 from starvault.commands.project import Project
 from starvault.reported.mart import ReportedMart
@@ -23,14 +23,14 @@ class Copies:
     def take(self, run_id, stored):
         self.marts[run_id] = {table: rows for table, rows in stored.items() if table.startswith("mart.")}
 
-    def follow_rename(self, section, old):
+    def follow_renames(self, model):
         """Old states have today's names."""
-        prefix, own = {"dimensions": "mart.dim_", "facts": "mart.fact_"}.get(section), f"{old}_key"
-        for mart in self.marts.values():
-            if prefix and prefix + old in mart:
-                rows = mart.pop(prefix + old)
-                renamed = [row | {f"{new_name(old)}_key": row[own]} for row in rows if section == "dimensions"]
-                mart[prefix + new_name(old)] = renamed or rows
+        for section, prefix in {"dimensions": "mart.dim_", "facts": "mart.fact_"}.items():
+            for (new, entry), mart in product(model.get(section, {}).items(), self.marts.values()):
+                if (old := entry.get("renamed_from")) and prefix + old in mart:
+                    rows = mart.pop(prefix + old)
+                    renamed = [row | {f"{new}_key": row[f"{old}_key"]} for row in rows if section == "dimensions"]
+                    mart[prefix + new] = renamed or rows
 
     @contextmanager
     def opened(self, warehouse, address, *, write=False):

@@ -79,8 +79,8 @@ class Trial:
         self.invariants.old_keys_are_taken_over(world, before)
         self.reached |= world.reached | state.ledger.reached
         if isinstance(step, Rename):
-            self.copies.follow_rename(step.section, step.name)
             self.reached.add(f"renamed {step.section}")
+        self.copies.follow_renames(state.model)
         if isinstance(step, Erase | Restore):
             self.copies.follow_erasure(self.warehouse, self.address, stored)
         if run_id:
