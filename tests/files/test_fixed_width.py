@@ -70,6 +70,24 @@ def test_records_that_do_not_fit_refuse_the_file(read, content, length, words):
     assert words in read.refusal(content, COLUMNS, "a.dat", record_length=length)
 
 
+@pytest.mark.parametrize("parts", [1, 2])  # with two, Python reads the lines
+@pytest.mark.parametrize(("decimals", "cut"), [(0, ["0012", "  12", "-001", " -1"]), (2, ["0012", "12", "0"])])
+def test_a_line_that_ends_within_a_right_aligned_number_is_a_bad_row(read, decimals, cut, parts):
+    columns = {"n": {"type": "text", "at": (1, 1)}, "v": {"type": "decimal(9,2)", "at": (2, 6)}}
+    columns["v"]["implied_decimals"] = decimals
+    content = "".join(f"é{cell}\n" for cell in ["00100", *cut])
+    staged = read.stage(*(read.file(content, columns, "a.dat", max_rejects=9) for _ in range(parts)))
+    assert read.numbered(staged) == [("é", 100 // 10**decimals, 1)] * parts
+    assert [reject.line for reject in staged.rejects] == list(range(2, len(cut) + 2)) * parts
+    assert all("the line ends within v" in reject.reason for reject in staged.rejects)
+
+
+def test_a_left_aligned_number_may_lose_its_padding(read):
+    columns = {"n": {"type": "text", "at": (1, 1)}, "v": {"type": "decimal(9,2)", "at": (2, 7)}}
+    rows = read.rows("a12\nb0\nc0.5\nd-3\ne 12 \nT001\n", columns, "a.dat", skip_when="n = 'T'")
+    assert [value for _, value in rows] == [12, 0, Decimal("0.5"), -3, 12]
+
+
 def test_a_trailers_sum_has_the_columns_implied_decimals(read):
     trailer = Trailer(when="id = 'TT'", rows="name", sums={"amount": "amount"})
     content = "01Ana   0010{\n02Ben   0025J\nTT0000020015J\n"

@@ -3,8 +3,9 @@
 Python only cuts the text into records, in any encoding. DuckDB cuts those into cells.
 """
 
+import re
 from collections.abc import Collection, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -16,9 +17,12 @@ from starvault.sources.files import table
 from starvault.sources.files.connection import StagingConnection, exact_paths
 from starvault.sources.files.file import BOM, MAX_ROW_LENGTH, NL, File, is_ebcdic, not_in_encoding
 from starvault.sources.files.table import FileTable, KeptCells, Record
+from starvault.sources.files.values import is_number, matches
 
 _END_OF_FILE = "\x1a"  # as DOS and some transfer programs add it
 _BLANK = f" \t\r\n\0{NL}{_END_OF_FILE}"
+_DIGITS = r"[-+ ]*[0-9.,]+"
+_PADDED_DIGITS = r"(?: [-+ ]*[0-9.,]|[-+]?0[0-9])[0-9.,]*"
 
 
 class FixedWidthTable(FileTable):
@@ -83,16 +87,38 @@ class FixedWidthTable(FileTable):
         """Spaces are padding, and so are NULs at a cell's end."""
         return [text[place].rstrip(" \0").lstrip(" ") for place in self._ranges[: len(self.names)]]
 
+    @cached_property
+    def _cut_numbers(self) -> list[tuple[int, int, str, str]]:
+        """For each number: its first and last character, the pattern of a right-aligned start, and the row's fault.
+
+        A right-aligned number has no trailing spaces that could have been trimmed, so a short one has lost digits.
+        """
+        fault = "the line ends within {}, so digits may be missing; if none are, pad the line or correct the `at`"
+        return [
+            (*field.at, _DIGITS if field.implied_decimals else _PADDED_DIGITS, fault.format(column))
+            for column, field in self.options.fields.items()
+            if field.at and is_number(field.type)
+        ]
+
+    def _record(self, line: int, text: str) -> Record:
+        faults = (
+            fault
+            for first, last, pattern, fault in self._cut_numbers
+            if len(text) < last and re.fullmatch(pattern, text[first - 1 :])
+        )
+        return line, self._cells(text), next(faults, None)
+
     def records(self) -> Iterator[Record]:
-        return ((line, self._cells(text), None) for line, text in self._texts())
+        return (self._record(line, text) for line, text in self._texts())
 
     def records_at(self, numbers: Collection[int]) -> Iterator[tuple[int, Record]]:
         texts = enumerate(islice(self._texts(), max(numbers, default=0)), 1)
-        return ((number, (line, self._cells(text), None)) for number, (line, text) in texts if number in numbers)
+        return ((number, self._record(line, text)) for number, (line, text) in texts if number in numbers)
 
     def may_hold_nul(self, position: int) -> bool:
         return self._holds_nul
 
+    @cached_property
     def _as_json(self) -> Path:
         """The records as JSON strings, which DuckDB reads whatever characters they hold."""
         path, texts = self.db.fresh_path(), (text for _, text in self._texts())
@@ -103,13 +129,25 @@ class FixedWidthTable(FileTable):
         return path
 
     def scan(self, tables: Sequence[Self]) -> str:
-        paths = [other._as_json() for other in tables]
+        is_sound = "CASE WHEN _fault IS NULL THEN true ELSE error('fault') END"
+        return f"SELECT * EXCLUDE _fault FROM ({self._select(tables)}) WHERE {is_sound}"
+
+    def scan_with_faults(self) -> str:
+        return self._select([self])
+
+    def _select(self, tables: Sequence[Self]) -> str:
+        paths = [other._as_json for other in tables]
         self._holds_nul = any(other._holds_nul for other in tables)
         cells = {}
         for position, place in enumerate(self._ranges[: len(self.names)]):
             cell = f"substr(line, {place.start + 1}, {place.stop - place.start})"
             cell = f"rtrim({cell}, ' ' || chr(0))" if self._holds_nul else cell
             cells[f"c{position}"] = f"trim({cell}, ' ')"
+        cuts = " ".join(
+            f"WHEN length(line) < {last} AND {matches(f'substr(line, {first})', pattern)} THEN {sql.string(fault)}"
+            for first, last, pattern, fault in self._cut_numbers
+        )
+        cells["_fault"] = f"CASE {cuts} END" if cuts else "CAST(NULL AS VARCHAR)"
         return f"""
             SELECT file_index, {sql.aliased(cells)}
             FROM read_json({exact_paths(paths)}, format = 'newline_delimited', records = false,
