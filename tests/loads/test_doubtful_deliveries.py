@@ -9,6 +9,7 @@ from starvault import StarvaultError
 
 FEED, DUMPS, EVENTS = "mode: changes, key: id", "mode: snapshot, key: id", "mode: append"
 TIMED = f"{FEED}, effective_at: ts, deleted_when: amount IS NULL"
+COUNTED = f"{FEED}, version: v, deleted_when: amount IS NULL"
 TOTAL = "SELECT sum(amount) FROM mart.fact_s"
 
 
@@ -40,6 +41,16 @@ WARNED = {
         f"{TIMED}, version: v",
         {"s_2026-01-05.csv": rows("1,5,2026-01-04,1"), "s_2026-01-06.csv": rows("1,,2026-01-06,0")},
         "delete nothing",
+    ),
+    "a version that starts again without a time": (
+        COUNTED,
+        {"s_2026-01-05.csv": rows("1,5,,1", "1,6,,2", "1,,,3"), "s_2026-01-06.csv": rows("1,7,,1")},
+        "1 events came after a deletion",
+    ),
+    "a version that starts again within a file": (
+        COUNTED,
+        {"s_2026-01-05.csv": rows("1,5,,1", "1,,,2", "1,7,,1")},
+        "`effective_at`",
     ),
     "times in the hour that the clock repeats": (
         f"{TIMED}, timezone: Europe/Prague",
@@ -92,6 +103,13 @@ def test_the_load_warns(folder, case):
     warnings = [warning for name, text in files.items() for warning in folder.load({name: text}).warnings]
     assert says in " ".join(warnings)
     assert folder.load().warnings == []
+
+
+def test_a_copy_or_a_late_update_of_a_deleted_key_is_no_new_life(folder):
+    model(folder, COUNTED)
+    assert folder.load({"s_2026-01-05.csv": rows("1,,,3", "1,5,,1", "2,4,,1", "2,,,2")}).warnings == []
+    assert folder.load({"s_2026-01-06.csv": rows("1,5,,1", "1,6,,2", "2,9,,3")}).warnings == []
+    assert folder.rows(TOTAL) == ["9"]
 
 
 def test_twins_count_alike_in_any_order(local):

@@ -245,6 +245,8 @@ class Feed:
                 f"deletions came last, but by {column} they are older than other events of their keys, and so delete"
                 f" nothing. Give a deletion its own {column}.",
             )
+        if has_deletions and self.versions and not time:
+            self._warn_of_new_lives(events)
         zone, hour = self.settings.timezone, "INTERVAL '1' HOUR"
         local = partial(self.engine.local_time, zone=zone)
         for column in dict.fromkeys((*self.source.version, time) if zone != "UTC" else ()):
@@ -261,6 +263,19 @@ class Feed:
                 f"events came after later ones of their keys, in an hour that the clock of {zone} repeats or skips."
                 f" They count as the earlier ones. If they are not, give {column} offsets, and load with --replace.",
             )
+
+    def _warn_of_new_lives(self, events: Events) -> None:
+        """Without `effective_at`, a key's lowest version that comes after its deletion may be late, or a new life."""
+        window = self._window(events)
+        deleted = window.lowest_from_here("CASE WHEN _is_deletion THEN _as_of END")
+        is_second = f"{window.previous('_row')} IS NOT NULL"  # with that version
+        self._warn(
+            self._of_deleted_keys(events),
+            f"""NOT _is_deletion AND rank() OVER ({window.partition} ORDER BY {self.by_version}) = 1
+                AND ({deleted} < _as_of OR ({deleted} = _as_of AND {is_second}))""",
+            f"events came after a deletion of their keys, but by {', '.join(self.source.version)} they count as before"
+            " it. If a key that is created again starts its versions again, give the source an `effective_at`.",
+        )
 
     def _warn(self, rows: str, is_doubtful: str, problem: str) -> None:
         """Only of keys that have a new event."""
