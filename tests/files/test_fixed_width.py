@@ -4,6 +4,8 @@ import pytest
 
 from starvault.model.settings import Trailer
 from starvault.sources import files
+from starvault.sources.files.connection import StagingConnection
+from starvault.sources.files.staging import open_table
 
 COLUMNS = {
     "id": {"type": "text", "at": (1, 2)},
@@ -70,7 +72,7 @@ def test_records_that_do_not_fit_refuse_the_file(read, content, length, words):
     assert words in read.refusal(content, COLUMNS, "a.dat", record_length=length)
 
 
-@pytest.mark.parametrize("parts", [1, 2])  # with two, Python reads the lines
+@pytest.mark.parametrize("parts", [1, 2])
 @pytest.mark.parametrize(("decimals", "cut"), [(0, ["0012", "  12", "-001", " -1"]), (2, ["0012", "12", "0"])])
 def test_a_line_that_ends_within_a_right_aligned_number_is_a_bad_row(read, decimals, cut, parts):
     columns = {"n": {"type": "text", "at": (1, 1)}, "v": {"type": "decimal(9,2)", "at": (2, 6)}}
@@ -80,6 +82,9 @@ def test_a_line_that_ends_within_a_right_aligned_number_is_a_bad_row(read, decim
     assert read.numbered(staged) == [("é", 100 // 10**decimals, 1)] * parts
     assert [reject.line for reject in staged.rejects] == list(range(2, len(cut) + 2)) * parts
     assert all("the line ends within v" in reject.reason for reject in staged.rejects)
+    with StagingConnection(read.local) as db:
+        records = open_table(db, read.file(content, columns, "a.dat")).records()
+        assert [bool(fault) for _, _, fault in records] == [False] + [True] * len(cut)
 
 
 def test_a_left_aligned_number_may_lose_its_padding(read):

@@ -81,7 +81,7 @@ class DebeziumTable(FileTable):
     def __init__(self, db: StagingConnection, file: File, path: Path) -> None:
         super().__init__(db, file, path)
         self._document = JsonDocument.of(file, path, self.encoding)
-        self._flat_path, self._longest, self._has_faults = db.fresh_path(), 0, False
+        self._flat_path, self._longest = db.fresh_path(), 0
         self._fields: dict[str, None] = {}  # of the rows, in the order in which they first come
         self._tables: dict[tuple[str | None, ...], tuple[str | None, int]] = {}  # each one's name and first line
         self._unreadable: set[int] = set()  # events, by their numbers
@@ -167,7 +167,6 @@ class DebeziumTable(FileTable):
                     if type(cell) is Unreadable:
                         faults[at], cells[at] = faults[at] or cell.reason, cell.value
             columns.append(cells)
-        self._has_faults |= any(faults)
         self._has_rows |= not {"c", "u", "r"}.isdisjoint(ops)
         return msgspec.json.Encoder().encode_lines(zip(numbers, lines, faults, ops, *control, *columns, strict=True))
 
@@ -196,12 +195,10 @@ class DebeziumTable(FileTable):
                 records = false, columns = {{cells: 'VARCHAR[]'}}, maximum_object_size = {longest})"""
 
     def scan(self, tables: Sequence[Self]) -> str:
-        is_sound = "CASE WHEN _fault IS NULL THEN true ELSE error('fault') END"
-        has_faults = any(other._has_faults for other in tables)
-        return f"SELECT * EXCLUDE _fault FROM ({self._select(tables)}) WHERE {is_sound if has_faults else 'true'}"
+        return table.failing_on_faults(self._select(tables))
 
-    def scan_with_faults(self) -> str:
-        return self._select([self])
+    def scans_with_faults(self, tables: Sequence[Self]) -> Iterator[str]:
+        yield self._select(tables)
 
     def may_hold_nul(self, position: int) -> bool:
         return True

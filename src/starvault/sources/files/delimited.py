@@ -315,7 +315,13 @@ class CsvTable(FileTable):
         paths = [other._safe_path for other in tables if other._safe_path]
         return self._scan(paths) if len(paths) == len(tables) else None
 
-    def scan_with_faults(self) -> str | None:
+    def scans_with_faults(self, tables: Sequence[Self]) -> Iterator[str]:
+        for scan in super().scans_with_faults(tables):
+            yield scan
+            if len(tables) == 1 and (mended := self._mended_scan()):
+                yield mended
+
+    def _mended_scan(self) -> str | None:
         """DuckDB reads a copy in which Python has mended the few lines that have too many or too few separators.
 
         Such a line's fault follows its last cell, after a mark.

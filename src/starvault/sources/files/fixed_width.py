@@ -129,11 +129,10 @@ class FixedWidthTable(FileTable):
         return path
 
     def scan(self, tables: Sequence[Self]) -> str:
-        is_sound = "CASE WHEN _fault IS NULL THEN true ELSE error('fault') END"
-        return f"SELECT * EXCLUDE _fault FROM ({self._select(tables)}) WHERE {is_sound}"
+        return table.failing_on_faults(self._select(tables))
 
-    def scan_with_faults(self) -> str:
-        return self._select([self])
+    def scans_with_faults(self, tables: Sequence[Self]) -> Iterator[str]:
+        yield self._select(tables)
 
     def _select(self, tables: Sequence[Self]) -> str:
         paths = [other._as_json for other in tables]

@@ -122,9 +122,10 @@ class FileTable(ABC):
         """
         return None
 
-    def scan_with_faults(self) -> str | None:
-        """For a table on which `scan` failed: the same, with what is wrong with a whole row as `_fault`."""
-        return None
+    def scans_with_faults(self, tables: Sequence[Self]) -> Iterator[str]:
+        """The ways to try in turn: each as `scan`, with what is wrong with a whole row as `_fault`."""
+        if scan := self.scan(tables):
+            yield f"SELECT *, CAST(NULL AS VARCHAR) AS _fault FROM ({scan})"
 
     def layout(self) -> Hashable:
         """Tables with equal layouts and options can be staged in one statement."""
@@ -455,6 +456,11 @@ class EmptyTable(FileTable):
 
     def write_blanked(self, kept: KeptCells, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
         return False
+
+
+def failing_on_faults(select: str) -> str:
+    """A SELECT that has `_fault`, as a `scan`."""
+    return f"SELECT * EXCLUDE _fault FROM ({select}) WHERE CASE WHEN _fault IS NULL THEN true ELSE error('fault') END"
 
 
 def without_bom(lines: Iterator[str]) -> Iterator[str]:

@@ -99,17 +99,10 @@ class ValidatingReader:
             SELECT *, row_number() OVER (PARTITION BY _delivery_id ORDER BY _record) AS _row
             FROM {self.records} ANTI JOIN {self.not_data} USING (_delivery_id, _record)""")[0]
 
-    def _scans(self) -> Iterator[str]:
-        """The ways in which DuckDB may be able to read the tables, each with a `_fault`."""
-        if scan := self.first.scan(list(self.tables.values())):
-            yield f"SELECT *, CAST(NULL AS VARCHAR) AS _fault FROM ({scan})"
-            if len(self.tables) == 1 and (scan := self.first.scan_with_faults()):
-                yield scan
-
     def _records(self, positions: list[int]) -> str:
         """A table of `_delivery_id`, `_record`, `_fault` (what is wrong with a row as a whole) and some cells."""
         tables = list(self.tables.values())
-        for scan in self._scans():
+        for scan in self.first.scans_with_faults(tables):
             with suppress(ReadError):
                 select = f"SELECT {sql.listed('file_index, _fault', (f'c{at}' for at in positions))} FROM ({scan})"
                 select = self.first.with_computed(select, tables)
