@@ -1,14 +1,15 @@
 import csv
 import io
 import json
+import shutil
 import subprocess
 import sys
 
 import pytest
 from click.testing import CliRunner
-from support.folder import customers, sales
+from support.folder import Folder, customers, sales
 
-from starvault import Warehouse
+from starvault import ModelError, Warehouse
 from starvault.cli import app
 from starvault.sql import string
 
@@ -117,3 +118,17 @@ def test_an_override_never_sends_a_targets_files_into_the_main_warehouse(local):
     assert local.rows("SELECT city FROM history.customers") == ["Oslo"]
     for _ in range(2):  # a warehouse of its own may be named in that way
         assert Warehouse(local.path, target="dev", address="other.duckdb").load().warnings == []
+
+
+@pytest.mark.only("duckdb", "postgres")
+def test_a_copied_project_cannot_load_the_first_ones_warehouse_while_that_has_its_archive(folder, tmp_path_factory):
+    folder.load({"customers_2026-01-01.csv": customers("1,Ana,Oslo")})
+    copy = Folder(tmp_path_factory.mktemp("copy"), folder.address)
+    copy.model(folder.warehouse.model_file.read_text())
+    with pytest.raises(ModelError, match="as its archive, and not"):
+        copy.load({"sales_2026-01-02.csv": sales("1,1,,5")})
+    assert folder.rows("SELECT count(*) FROM history.sales") == ["0"]
+    shutil.rmtree(folder.archive)
+    (warning,) = copy.load().warnings
+    assert "has none of its files" in warning
+    assert copy.load({"sales_2026-01-03.csv": sales("2,1,,5")}).warnings == []

@@ -19,6 +19,7 @@ from starvault.audit.tables import DELIVERIES
 from starvault.commands import catalog, hooks, ledger, openlineage, renaming
 from starvault.commands.ledger import Head, Ledger, Position, SourceRecord, sources_of
 from starvault.commands.migration import Migration
+from starvault.commands.other_projects import address_of, check_archive
 from starvault.commands.project import Project
 from starvault.commands.table_states import TableStates, retired_source
 from starvault.engines import Engine
@@ -68,8 +69,9 @@ class Session:
         self.erased: list[str] = [self._names.get(name, name) for name in self.state.get("erased", list[str], [])]
         self.report.run_id, self.next_delivery_id = self.state.next_ids()
         self.is_published = False
-        self._refuse_another_target()
-        self._refuse_another_project()
+        for warning in check_archive(self):
+            for outcome in (self.report, self.base_report):
+                outcome.warnings += [] if warning in outcome.warnings else [warning]
         journals = [entry for entry in self.migration.wanted.values() if entry.kind == "journal" and entry.is_retired]
         self.retired = {entry.source: retired_source(entry, self._patterns(entry.source)) for entry in journals}
         self.sources = self.model.sources | self.retired  # the model no longer names those, but their history is kept
@@ -100,36 +102,6 @@ class Session:
         if project.has_databases and self.ledger.head:
             project.connections.read_stored_layouts(self.state, self.ledger.head.reflected)
         return renaming.renamed(entries, renames)
-
-    def _refuse_another_project(self) -> None:
-        """Its model would look like a changed one, and `migrate` would drop the first project's tables."""
-        recorded = self.state.get("archive", str, "")
-        if self.ledger.head or not self.migration.lossy or recorded == str(self.folders.archive):
-            return
-        if (recorded or self.migration.retired_now()) and self._archive_lacks_all_files():
-            raise ModelError(
-                f"This warehouse was built from another model, with {recorded or 'another folder'} as its archive."
-                " Give this project a `warehouse` of its own. If it is the same project, point `archive` to its files."
-            )
-
-    def _refuse_another_target(self) -> None:
-        """An override that was meant for the main warehouse would send a target's files into that."""
-        target, override = self.project.target, self.project.override
-        recorded = self.state.get("archive", str, "")
-        if target is None or not override or not self.state.exists or recorded == str(self.folders.archive):
-            return
-        has_moved = self.ledger.head and "://" not in recorded and not Path(recorded).exists()  # with its project
-        is_other = not has_moved if recorded else self._archive_lacks_all_files()  # format 1 recorded no archive
-        if is_other:
-            raise ModelError(
-                f"{override[0]} overrides the warehouse of the target `{target}` with one that has"
-                f" {recorded or 'another folder'} as its archive, and not {self.folders.archive}. Leave it out, and"
-                " name the warehouse in the target."
-            )
-
-    def _archive_lacks_all_files(self) -> bool:
-        paths = [path for (path,) in self.engine.rows(f"SELECT archive_path FROM {DELIVERIES}")]
-        return bool(paths) and not any(self.folders.in_archive(path).exists() for path in paths)
 
     def _patterns(self, source: str) -> list[str]:
         """Globs for the names that a source's files had."""
@@ -284,7 +256,9 @@ class Session:
         # A restore must not leave the warehouse that wrote the archive behind it.
         if not is_behind and command in REWRITING and self.ledger.holds(entry, entries):
             position, entry = self.position, {}
-        self.state.save({"position": position, "archive": str(self.folders.archive)})
+        self.state.save(
+            {"position": position, "archive": str(self.folders.archive), "address": address_of(self.engine)}
+        )
         return entry
 
     def _warn_of_unknown_files(self, entries: TableStates) -> None:
