@@ -23,8 +23,9 @@ from starvault.history.partial_updates import (
 from starvault.model.derivation import UNCHANGED
 from starvault.runner import KeySet, Run, values
 from starvault.runner.values import is_unchanged
-from starvault.sources.classifier import FUTURE, refuse_all
+from starvault.sources.classifier import FUTURE
 from starvault.sources.reader import Reader
+from starvault.sources.refusals import refuse_all
 from starvault.sql import MAX, MIN, quote
 from starvault.sql.intervals import KeyWindow
 

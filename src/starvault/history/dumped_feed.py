@@ -17,8 +17,8 @@ from starvault.model import Source
 from starvault.model.derivation import UNCHANGED
 from starvault.model.sources import as_dumped, as_fed
 from starvault.runner import KeySet, Run
-from starvault.sources.classifier import refuse_all
 from starvault.sources.reader import Reader
+from starvault.sources.refusals import refuse_all
 from starvault.sql import MIN, Query, quote
 from starvault.sql.intervals import KeyWindow
 

@@ -14,8 +14,8 @@ from starvault.history.journal import Revision
 from starvault.model import Source
 from starvault.model.derivation import FEW_DELETES
 from starvault.runner import Run
-from starvault.sources.classifier import IncompleteDump, SecondVersion, refuse_all
 from starvault.sources.reader import Reader
+from starvault.sources.refusals import IncompleteDump, SecondVersion, refuse_all
 
 
 class Dump(NamedTuple):

@@ -11,8 +11,8 @@ from starvault.history.dumps import Dump, DumpSeries, at_any
 from starvault.history.journal import DELIVERY_ORDER, Revision
 from starvault.model import Source
 from starvault.runner import KeySet, Run, values
-from starvault.sources.classifier import refuse_all
 from starvault.sources.reader import Reader
+from starvault.sources.refusals import refuse_all
 from starvault.sql import MAX, MIN, quote
 from starvault.sql.intervals import without_overlaps
 

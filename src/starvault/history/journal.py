@@ -13,9 +13,9 @@ from starvault.model import Columns, Source
 from starvault.model.sources import is_mixed
 from starvault.runner import Delta, KeySet, Match, Run, values
 from starvault.runner.writing import insert, sync
-from starvault.sources.classifier import refuse_all
 from starvault.sources.erasures import blanked_cells, personal_columns
 from starvault.sources.reader import Reader
+from starvault.sources.refusals import refuse_all
 from starvault.sql import MAX, Query, quote
 from starvault.sql.intervals import KeyWindow
 

@@ -14,8 +14,8 @@ from starvault.history.journal import Revision
 from starvault.history.snapshot import Snapshots
 from starvault.model.sources import coverage_table
 from starvault.runner import KeySet, Run, values
-from starvault.sources.classifier import refuse_all
 from starvault.sources.reader import Reader
+from starvault.sources.refusals import refuse_all
 from starvault.sql import MAX, Query
 from starvault.sql.intervals import KeyWindow
 

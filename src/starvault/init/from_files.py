@@ -24,8 +24,8 @@ from starvault.init.sampling import FileSample, NotATable, with_sheets
 from starvault.init.source_rows import SourceRows, find_codes
 from starvault.model.file_names import matches
 from starvault.model.settings import as_tuple
-from starvault.sources.classifier import TERMINATED_BEFORE
 from starvault.sources.files import unpacked
+from starvault.sources.refusals import TERMINATED_BEFORE
 
 
 def draft_from_files(

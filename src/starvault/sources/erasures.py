@@ -1,4 +1,4 @@
-"""Erased keys: the record of them, and the blanking of their values in staged rows and in copies of files.
+"""Erased keys: the record of them, and the blanking of their values in staged rows. `blanking` does so in files.
 
 audit.erasures describes each key as it was when it was erased, so that it can be found again after the model has
 changed. `history._<source>_erased` is derived from it, and holds the keys as today's model defines them.
@@ -6,29 +6,24 @@ changed. `history._<source>_erased` is derived from it, and holds the keys as to
 
 import datetime as dt
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from starvault import sql
-from starvault.audit.deliveries import Delivery, encoded
+from starvault.audit.deliveries import Delivery
 from starvault.audit.state import State
 from starvault.audit.tables import ERASURES
 from starvault.engines import Engine, Row
 from starvault.errors import ModelError
-from starvault.model import Columns, ReadOptions, Source, debezium, settings
-from starvault.model.file_names import globs_of, is_feeds_dump, is_frame, matches
-from starvault.model.read_options import Field
-from starvault.model.reading import for_dumps, for_frames
+from starvault.model import Source, debezium, settings
+from starvault.model.file_names import globs_of, matches
 from starvault.model.settings import as_tuple
-from starvault.model.sources import LINEAGE, side_tables
+from starvault.model.sources import LINEAGE
 from starvault.model.types import coerce, in_duckdb
-from starvault.sources import files
-from starvault.storage.filesystem import LocalLocation, Location
 
 KEPT_COLUMNS = "kept_by_erasure"
 _WORD = r"'(?:[^']|'')+'"
@@ -84,7 +79,7 @@ class _Erasure(msgspec.Struct, frozen=True, omit_defaults=True):
     union: str = ""  # if the key is that of a union, of which the source is a member
 
 
-class _KeyColumn(NamedTuple):
+class KeyColumn(NamedTuple):
     """A column of today's key, and the type and format in which its cells are compared with erased values."""
 
     name: str
@@ -98,7 +93,7 @@ class _KeyColumn(NamedTuple):
         return coerce(cell, self.type)
 
 
-KeyDefinition = tuple[_KeyColumn, ...]  # the columns by which an erased key is looked for
+KeyDefinition = tuple[KeyColumn, ...]  # the columns by which an erased key is looked for
 
 
 def personal_columns(source: Source) -> tuple[str, ...]:
@@ -224,7 +219,7 @@ def kept_columns(state: State) -> dict[str, list[str]]:
 
 
 def _todays_definition(source: Source) -> KeyDefinition:
-    return tuple(_KeyColumn(name, kind) for name, kind in source.erased.columns.items())
+    return tuple(KeyColumn(name, kind) for name, kind in source.erased.columns.items())
 
 
 def by_definition(engine: Engine, source: Source) -> dict[KeyDefinition, set[Row]]:
@@ -237,7 +232,7 @@ def by_definition(engine: Engine, source: Source) -> dict[KeyDefinition, set[Row
         definitions.setdefault(definition, set()).add(key)
         # As text, the 7 that was erased may be spelled 007.
         spelled = tuple(
-            _KeyColumn(name, parts[name].type, parts[name].format) if kind == "text" else _KeyColumn(name, kind)
+            KeyColumn(name, parts[name].type, parts[name].format) if kind == "text" else KeyColumn(name, kind)
             for name, kind, _ in definition
         )
         typed = tuple(coerce(value, column.type) for value, column in zip(key, spelled, strict=True))
@@ -275,7 +270,7 @@ def is_erased(source: Source, definitions: dict[KeyDefinition, set[Row]], key: R
     return False
 
 
-def _lenient_cast(source: Source, column: _KeyColumn) -> str:
+def _lenient_cast(source: Source, column: KeyColumn) -> str:
     """DuckDB's cast also takes 7.4 for 7, so `is_erased` has the last word."""
     cell = sql.quote(column.name, "s")
     if column.format and column.type in ("date", "timestamp") and source.erased.columns[column.name] == "text":
@@ -327,7 +322,7 @@ def _by_todays_name(source: Source, parts: Sequence[_KeyPart]) -> dict[str, _Key
     return named
 
 
-def _converted(source: Source, part: _KeyPart, column: _KeyColumn) -> object:
+def _converted(source: Source, part: _KeyPart, column: KeyColumn) -> object:
     form = _declared(source, column.name).format if part.type == "text" else None
     try:
         return column._replace(format=form).read(part.value)
@@ -375,149 +370,3 @@ def remembered_keys(source: Source, delivery: Delivery) -> set[Row]:
         with suppress(ValueError):
             keys.add(tuple(coerce(part, kind) for part, kind in zip(key, source.erased.columns.values(), strict=True)))
     return keys
-
-
-class Blanker:
-    """Blanks one source's files. `reading` is how its next file would be read, and `others` how else a file is."""
-
-    def __init__(
-        self,
-        engine: Engine,
-        source: Source,
-        reading: ReadOptions,
-        others: Callable[[str], Sequence[ReadOptions]] = lambda _: (),
-        project: Path = Path(),
-    ) -> None:
-        self.project = project
-        self.local, self.source, self.reading, self.others = engine.local, source, reading, others
-        self.engine, self.definitions = engine, by_definition(engine, source)
-        self.values: Collection[str] = ()  # erased texts, to look for where a file has no key
-        self.also_kept: Columns = ()  # in files, besides those that history keeps
-
-    def file(self, path: Path, name: str, delivery: Delivery | None = None) -> files.File:
-        """The file as its delivery was read, or else as the source's next one would be."""
-        if delivery:
-            return files.File(0, path, name, delivery.settings(), delivery.plain_rows, project=self.project)
-        reading = for_dumps(self.reading, self.source) if is_feeds_dump(name, self.source.settings) else self.reading
-        reading = for_frames(reading) if is_frame(name) else reading
-        return files.File(0, path, name, reading, project=self.project)
-
-    def _kept(self, delivery: Delivery | None = None) -> Columns:
-        return (*impersonal_columns(delivery.read_as(self.source) if delivery else self.source), *self.also_kept)
-
-    def blank(self, file: files.File, delivery: Delivery | None = None) -> Path | None:
-        """A temporary copy of the file without erased values, or None if it holds none."""
-        keep, copy = self._kept(delivery), None
-        for search, keys in self._searches(file):
-            written = self.local.scratch / self.local.fresh_name("blanked")
-            search = replace(search, path=copy or file.path)
-            if files.blank(self.local, search, keys, keep, written, others=self.others(file.name), values=self.values):
-                copy = written
-        return copy
-
-    def prepare(self, file: files.File, target: Location, delivery: Delivery | None) -> bool:
-        """If the file holds erased values, prepare a blanked copy as `target`, and make the delivery describe that."""
-        if not (copy := self.blank(file, delivery)):
-            return False
-        reading = encoded(self._reading_of_copy(file, delivery)) if delivery else ""
-        stamp = target.prepare(copy)
-        if delivery:
-            delivery.reading, delivery.archive_stamp = reading, stamp
-            delivery.archive_checksum = LocalLocation(copy).checksum()
-        copy.unlink()
-        return True
-
-    def remains(self, file: files.File) -> list[str]:
-        """The places in a file that blanking leaves alone, though they may hold an erased key's values."""
-        keep, places = self._kept(), []
-        for search, keys in self._searches(file):
-            places += files.remains(self.local, search, keys, keep, values=self.values, others=self.others(file.name))
-        return list(dict.fromkeys(places))
-
-    def censored(self, message: str, file: files.File) -> str:
-        """A message about a file, without the words of the cells that blanking empties. It may have cut one short."""
-        keep, words = self._kept(), set[str]()
-        for search, keys in self._searches(file):
-            for cell in files.erased_cells(self.local, search, keys, keep):
-                words.update(re.findall(r"\w+", f"{cell} {cell!r}"))
-
-        def shown(match: re.Match[str]) -> str:
-            is_erased = match[0] in words or (len(match[0]) > 3 and any(word.startswith(match[0]) for word in words))
-            return "***" if is_erased else match[0]
-
-        return re.sub(r"(?<!line )\b\w+", shown, message)
-
-    def _searches(self, file: files.File) -> Iterator[tuple[files.File, list[Row]]]:
-        """The file, keyed as each definition of the erased keys has it, and that definition's keys."""
-        reading = file.reading
-        for definition, keys in self.definitions.items():
-            fields = {column.name: self._field(reading, column) for column in definition}
-            search = replace(reading, key=tuple(fields), fields=reading.fields | fields)
-            plain_rows = file.plain_rows if search == reading else None
-            yield replace(file, reading=search, plain_rows=plain_rows), sorted(keys)
-
-    def _field(self, reading: ReadOptions, column: _KeyColumn) -> Field:
-        fields = [known.fields[column.name] for known in (reading, self.reading) if column.name in known.fields]
-        retyped = replace(fields[0], type=column.type, format=column.format, default=None, trim=column.type == "text")
-        return next((field for field in fields if field.type == column.type), retyped)
-
-    def _reading_of_copy(self, original: files.File, delivery: Delivery) -> ReadOptions:
-        """Note what only the erased values showed: their column's format, and that a row is bad or is a deletion."""
-        reading = original.reading
-        if trailer := reading.trailer:
-            reading = replace(reading, trailer=replace(trailer, sums={}))  # they no longer hold
-        rows = {row: row in reading.erased_deletions for row in reading.erased_rows}
-        options, rejected_keys = reading, set(reading.rejected_keys)
-        for file, keys in self._searches(replace(original, reading=reading)):
-            is_deletion, other_keys = self._read_rows(file, keys, delivery)
-            rows = is_deletion | rows
-            rejected_keys |= {tuple(str(coerce(part, "text")) for part in key) for key in other_keys}
-            if not delivery.is_plain:
-                settled = files.options_for_copy(self.local, file, keys)
-                alike = {own: field for own, field in reading.fields.items() if file.reading.fields[own] == field}
-                fields = options.fields | {own: settled.fields[own] for own in alike}
-                options = replace(
-                    options, fields=fields, bad_rows=tuple(sorted({*options.bad_rows, *settled.bad_rows}))
-                )
-        deletions = tuple(sorted(row for row, is_deletion in rows.items() if is_deletion))
-        options = replace(options, erased_rows=tuple(sorted(rows)), erased_deletions=deletions)
-        return replace(options, rejected_keys=tuple(sorted(rejected_keys)))
-
-    def _read_rows(self, file: files.File, keys: Sequence[Row], delivery: Delivery) -> tuple[dict[int, bool], set[Row]]:
-        """For each `_row` of the keys, whether it is a deletion; and the other keys that their ragged rows may have."""
-        key, types = file.reading.key, file.reading.types
-        conditions, columns = (["_deleted"], ["_deleted"]) if "_deleted" in types else ([], [])
-        deleted_when = delivery.read_as(self.source).deleted_when
-        if deleted_when and deleted_when.inputs.items() <= types.items():
-            conditions, columns = [*conditions, deleted_when.sql], [*columns, *deleted_when.inputs]
-        lenient = replace(file, reading=file.reading.lenient(), plain_rows=None)
-        staged = files.stage(self.local, types, [lenient], only=tuple(dict.fromkeys((*key, *columns))))
-        erased = self.local.table_of(keys, {name: types[name] for name in key})
-        is_deletion = f"coalesce({sql.any_of(conditions)}, FALSE)"
-        select = f"SELECT _row, {is_deletion} FROM {staged.rows} s WHERE {sql.among(key, 's', erased)}"
-        deletions = dict(self.local.rows(select))
-        is_todays_key = key == self.source.key and all(types[name] == self.source.stored[name] for name in key)
-        return deletions, self._other_possible_keys(staged.rejects, set(keys), delivery) if is_todays_key else set()
-
-    def _other_possible_keys(self, rejects: Sequence[files.Reject], keys: set[Row], delivery: Delivery) -> set[Row]:
-        """Any cell of a ragged row may be its key, so a dump notes them all and deletes none of those keys.
-
-        If the row is erased, this gives the cells that are known keys. The rest are personal, and history forgets them.
-        """
-        engine, source = self.engine, self.source
-        cells = {key for reject in rejects if keys.intersection(reject.possible_keys) for key in reject.possible_keys}
-        if (table := source.rejected_keys) not in side_tables(source):
-            return set()
-        known = known_keys(engine, source, cells - keys, delivery)
-        of_others = {key for reject in rejects if keys.isdisjoint(reject.possible_keys) for key in reject.possible_keys}
-        if personal := [(*key, delivery.as_of) for key in sorted(cells - keys - known - of_others)]:
-            engine.delete(table, engine.values(personal, table.columns), table.key)
-        return known
-
-
-def blank_extraction(engine: Engine, source: Source, path: Path, delivery: Delivery) -> None:
-    """Blank an extraction's file where it lies, and make its delivery describe the result."""
-    blanker = Blanker(engine, source, delivery.settings())
-    if blanker.prepare(blanker.file(path, path.name, delivery), LocalLocation(path), delivery):
-        LocalLocation(path).publish(like=LocalLocation(path))
-        delivery.checksum, delivery.archive_stamp = delivery.archive_checksum, ""

@@ -22,6 +22,7 @@ from starvault.model import Columns, ReadOptions, Source
 from starvault.model.read_options import Field
 from starvault.model.settings import as_tuple
 from starvault.runner.values import version_order
+from starvault.sources.blanking import blank_extraction
 from starvault.sources.databases.comparison import Comparison, EventComparison, StateComparison
 from starvault.sources.databases.connections import Connections
 from starvault.sources.databases.table import (
@@ -34,7 +35,6 @@ from starvault.sources.databases.table import (
     write_parquet,
 )
 from starvault.sources.databases.watermarks import Watermark, Watermarks, of_tenant
-from starvault.sources.erasures import blank_extraction
 from starvault.sources.files import exact_paths
 from starvault.storage import archive
 from starvault.storage.filesystem import LocalLocation
