@@ -10,8 +10,8 @@ from starvault.audit.deliveries import Delivery
 from starvault.commands.erase_files import blanker_of, describe_copy, left_in
 from starvault.commands.session import Session
 from starvault.errors import RefusedFile, StarvaultError
+from starvault.sources.blanking import Blanker
 from starvault.sources.classifier import Arrival
-from starvault.sources.erasures import Blanker
 from starvault.storage.copies import Copies
 from starvault.storage.filesystem import Location, for_each, printable
 from starvault.storage.landing import REASON, Landed

@@ -14,7 +14,7 @@ from starvault.errors import StarvaultError
 from starvault.model import Columns, ReadOptions, Source, file_names
 from starvault.model.expressions import Namespace
 from starvault.model.file_names import may_share_files
-from starvault.sources.erasures import Blanker
+from starvault.sources.blanking import Blanker
 from starvault.sources.line_indexes import index_folder
 from starvault.storage import archive, landing
 from starvault.storage.filesystem import Location, is_utf8, printable

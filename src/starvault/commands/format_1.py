@@ -28,6 +28,7 @@ from starvault.runner import Run
 from starvault.sources import classifier, erasures, files
 from starvault.sources.classifier import FUTURE, set_statuses
 from starvault.sources.reader import Reader, unreadable
+from starvault.sources.refusals import refusals
 from starvault.storage import archive
 from starvault.storage.as_of import AsOf, in_name
 from starvault.storage.filesystem import Location
@@ -257,10 +258,10 @@ class Upgrade:
     def warn(self, run: Run, reader: Reader, source: Source, in_force: Sequence[Delivery]) -> None:
         """Of what today's guards have against the files in force."""
         old = {file for file in in_force if file not in reader.landed and not file.is_extraction}
-        refusals = [*classifier.refusals(reader, source, in_force, old)]
+        refused = [*refusals(reader, source, in_force, old)]
         ahead = [file for file in in_force if file in old and file.as_of > run.report.started_at + FUTURE]
-        refusals += [RefusedFile(file.file_name, "it is dated in the future.") for file in ahead]
-        run.report.warnings += map(_would_be_refused, refusals)
+        refused += [RefusedFile(file.file_name, "it is dated in the future.") for file in ahead]
+        run.report.warnings += map(_would_be_refused, refused)
 
 
 def _would_be_refused(refusal: RefusedFile) -> str:

@@ -25,18 +25,9 @@ from starvault.errors import ClosedPeriod, ModelError, RefusedFile, SourceError,
 from starvault.model.file_names import is_feeds_dump, is_frame
 from starvault.model.sources import as_delivered
 from starvault.sources import files
-from starvault.sources.classifier import (
-    Arrival,
-    ClassifierOptions,
-    DeliveryClassifier,
-    FileContents,
-    IncompleteDump,
-    SecondVersion,
-    each_of,
-    refusals,
-    refuse_all,
-)
+from starvault.sources.classifier import Arrival, ClassifierOptions, DeliveryClassifier, FileContents
 from starvault.sources.reader import Reader, unreadable
+from starvault.sources.refusals import IncompleteDump, SecondVersion, each_of, refusals, refuse_all
 from starvault.storage import landing
 from starvault.storage.archive import FreePaths
 from starvault.storage.as_of import AsOf, dated_folder
