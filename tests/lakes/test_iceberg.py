@@ -459,3 +459,18 @@ def test_the_command_and_its_mistakes(local, lake, monkeypatch):
     assert json.loads(local.command(*words, "--json").output) == [
         {"table": "mart.fact_sale", "copy": "mart.fact_sale", "change": "unchanged", "rows": 2}
     ]
+
+
+def test_an_erasure_in_a_copy_of_the_project_leaves_the_originals_tables(local, lake, tmp_path_factory):
+    local.load(DAY)
+    export(local)
+    copy = Folder(path := tmp_path_factory.mktemp("copy"), str(path / "warehouse.duckdb"))
+    shutil.copytree(local.path / "archive", path / "archive")
+    copy.warehouse.restore()
+    copy.load(SALE)
+    warnings = copy.warehouse.erase("customers", "C1").warnings
+    assert ["was left alone" in warning for warning in warnings] == [True, True]
+    lake.assert_equal(local)
+    export(copy)  # as a project that was moved would
+    lake.assert_equal(copy)
+    assert lake.holding("Zacharias") == []

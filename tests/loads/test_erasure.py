@@ -7,7 +7,7 @@ from contextlib import closing
 import duckdb
 import pyarrow.parquet
 import pytest
-from support.folder import SALES, VERSIONS, customers, names_in, sales
+from support.folder import SALES, VERSIONS, Folder, customers, names_in, sales
 from support.users import as_ordinary_user
 
 from starvault import EngineError, ModelError, RefusedFile
@@ -491,3 +491,16 @@ def test_an_undo_that_leaves_such_a_key_to_the_erased_row_is_a_warning_too(folde
     folder.warehouse.erase("customers", 1)
     assert not folder.load({"customers_2026-01-03.csv": customers("2,Ben,Rome", "3,Cy,Brno")}).warnings
     assert "now deletes 1 keys" in " ".join(folder.warehouse.undo("customers_2026-01-04.csv").warnings)
+
+
+def test_a_neighbours_rejected_file_is_listed_and_not_blanked(tmp_path):
+    own = Folder(tmp_path, str(tmp_path / "own.duckdb"))
+    other = Folder(tmp_path / "other", str(tmp_path / "other.duckdb"))
+    other.amend("landing: ../inbox")
+    (tmp_path / "inbox").mkdir()
+    (tmp_path / "inbox/customers.csv").write_text(text := customers("1,Bo,Rome"))
+    assert other.load(keep_going=True).refused
+    own.load({"customers_2026-01-01.csv": customers("1,Ann,Oslo")})
+    (warning,) = own.warehouse.erase("customers", "1").warnings
+    assert "it came from another landing folder" in warning
+    assert (tmp_path / "rejected/customers.csv").read_text() == text

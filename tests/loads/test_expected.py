@@ -94,3 +94,21 @@ def test_a_database_is_overdue_when_no_load_has_extracted_it(local, clock):
     clock(str(first + dt.timedelta(4)))
     late = [f"items (`expect: daily`) is overdue: no load extracted it for {first.date() + dt.timedelta(3)}."]
     assert (local.warehouse.status().warnings, local.load().warnings, local.load().warnings) == (late, late, [])
+
+
+def test_a_first_delivery_that_was_undone_is_missed(local, clock):
+    local.amend("sources: {customers: {expect: daily}}")
+    clock("2026-01-03 12:00")
+    local.load(dumps("2026-01-01", "2026-01-02"))
+    local.warehouse.undo("customers_2026-01-01.csv")
+    assert local.load().warnings == local.warehouse.status().warnings == [missing("2026-01-01")]
+
+
+def test_watch_reports_a_sender_that_has_stopped(local, clock):
+    local.amend("sources: {customers: {expect: daily}}")
+    clock("2026-01-02 12:00")
+    local.land(dumps("2026-01-01"))
+    with closing(local.warehouse.watch(settle=0)) as outcomes:
+        assert next(outcomes).warnings == []
+        clock("2026-01-03 00:01")
+        assert next(outcomes).warnings == [overdue("2026-01-02")]

@@ -419,6 +419,15 @@ def test_diff_counts_rows_by_how_they_stand_at_its_ends(folder):
         folder.warehouse.diff(3, 1)
 
 
+@not_on_spark
+def test_diff_lists_a_file_that_an_undo_brings_back(folder):
+    for city in ("Oslo", "Rome"):
+        folder.load({"customers_2026-01-01.csv": customers(f"1,Ann,{city}")})
+    folder.warehouse.undo("customers_2026-01-01.csv")
+    outcomes = [(file["run_id"], file["outcome"]) for file in folder.warehouse.diff(1).deliveries]
+    assert outcomes == [(2, "replaced"), (2, "loaded"), (3, "undone"), (3, "in force")]
+
+
 def causes(folder, *key):
     return [
         [" ".join(map(drawn, (cause.file, cause.line, cause.run_id, cause.note))).strip() for cause in row.causes]

@@ -1,5 +1,6 @@
 """`keep_landed`: files stay where they landed, and are read once."""
 
+import gzip
 import os
 import time
 from contextlib import closing
@@ -209,3 +210,56 @@ def test_among_a_thousand_kept_files_watch_and_load_see_only_the_new_one(kept, r
     with closing(kept.warehouse.watch(settle=0)) as reports:
         assert (outcomes(next(reports)), read) == (["loaded"], {"sales_2026-01-02.csv"})
     assert kept.rows(TOTAL) == ["1101.00"]
+
+
+def landed_again(folder, files, day):
+    folder.land(files)
+    for name in files:
+        os.utime(folder.landing / name, (day * 86400,) * 2)
+
+
+def test_an_undated_dump_that_comes_again_gets_its_new_as_of(local):
+    local.amend("keep_landed: true")
+    for day in (1, 3):
+        landed_again(local, {"customers.csv": customers("1,Ann,Oslo")}, day)
+        local.load(as_of=f"2026-01-0{day}")
+    local.load({"customers_2026-01-02.csv": customers("1,Ann,Rome")})
+    assert local.load(as_of="2026-01-04").files == []
+    assert local.rows("SELECT city FROM mart.dim_customer WHERE is_current") == ["Oslo"]
+
+
+@pytest.mark.parametrize("comes_again", [True, False])
+def test_a_second_version_keeps_a_part_that_is_landed_again(local, comes_again):
+    local.amend("keep_landed: true")
+    second = {"customers_2026-01-01_b.csv": customers("3,Cy,Oslo", "4,Di,Oslo")}
+    local.load({"customers_2026-01-01_a.csv": customers("1,Ann,Oslo", "2,Bo,Oslo")} | second)
+    landed_again(local, second if comes_again else {}, 1)
+    report = local.load({"customers_2026-01-01_a2.csv": customers("1,Ann,Rome", "2,Bo,Rome")}, replace=True)
+    assert local.rows("SELECT count(*) AS n FROM mart.dim_customer WHERE is_current") == ["4" if comes_again else "2"]
+    assert any(warning.startswith("customers_2026-01-01_b.csv no longer") for warning in report.warnings) != comes_again
+
+
+def test_a_kept_file_is_read_with_mended_settings_under_replace(local):
+    local.amend("{keep_landed: true, sources: {sales: {columns: {sold_at: {type: date, format: '%d/%m/%Y'}}}}}")
+    local.load(file := {"sales_2026-03-01.csv": sales("1,1,01/02/2026,5")})
+    local.amend("sources: {sales: {columns: {sold_at: {format: '%m/%d/%Y'}}}}")
+    landed_again(local, file, 1)
+    local.load(replace=True)
+    assert local.rows("SELECT sold_at FROM mart.fact_sale") == ["2026-01-02"]
+
+
+def test_a_correction_of_the_same_size_and_time_is_seen(local):
+    local.amend("keep_landed: true")
+    for city in ("Oslo", "Rome"):
+        landed_again(local, {"customers_2026-01-01.csv": customers(f"1,Ann,{city}")}, 1)
+        local.load()
+    assert local.rows("SELECT city FROM mart.dim_customer WHERE is_current") == ["Rome"]
+
+
+def test_an_undone_file_that_its_sender_packs_stays_undone(local):
+    local.amend("keep_landed: true")
+    local.load({"sales_2026-01-01.csv": (text := sales("1,1,,500"))})
+    local.warehouse.undo("sales_2026-01-01.csv")
+    (local.landing / "sales_2026-01-01.csv").unlink()
+    assert local.load({"sales_2026-01-01.csv.gz": gzip.compress(text.encode())}).files == []
+    assert local.rows("SELECT * FROM mart.fact_sale") == []

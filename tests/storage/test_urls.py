@@ -79,3 +79,11 @@ def test_a_local_load_imports_no_fsspec(local):
     local.land({"sales_2026-01-01.csv": sales("1,1,,5")})
     script = "import sys, starvault; starvault.Warehouse().load(); print('fsspec' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=local.path, text=True) == "False\n"
+
+
+def test_a_secret_that_lacks_its_space_is_not_repeated(local):
+    local.amend("landing: memory://bucket/landing")
+    local.model(local.warehouse.model_file.read_text() + "storage: {secret:TOPSECRET}\n")
+    with pytest.raises(ModelError, match="put a space after the colon of `secret`") as refusal:
+        local.load()
+    assert "TOPSECRET" not in str(refusal.value)

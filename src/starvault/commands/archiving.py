@@ -14,7 +14,7 @@ from starvault.sources.blanking import Blanker
 from starvault.sources.classifier import Arrival
 from starvault.storage.copies import Copies
 from starvault.storage.filesystem import Location, for_each, printable
-from starvault.storage.landing import REASON, Landed
+from starvault.storage.landing import LANDED_IN, REASON, Landed
 
 WITHHELD = "it was refused. The reason is not kept, as it may quote an erased value: load the file again to see it."
 
@@ -171,7 +171,9 @@ class Archiving:
                 file.location.move_to(target, file.stamp)
             else:  # a broken link, of which there is nothing to copy
                 _delete(file)
-        target.with_name(target.name + REASON).write(f"{file.name}: {self.reasons[file]}\n".encode())
+        target.with_name(target.name + REASON).write(
+            f"{file.name}: {self.reasons[file]}\n{LANDED_IN}{self.folders.landing.name}\n".encode()
+        )
 
 
 def _delete(file: Landed) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from starvault import sql
 from starvault.audit.tables import DELIVERIES
-from starvault.errors import ClosedPeriod
+from starvault.errors import ClosedPeriod, shown_values
 from starvault.reported.log import Reported
 from starvault.reported.mart import ReportedMart
 from starvault.reported.restatements import comparable, restatements
@@ -88,6 +88,6 @@ def _example(run: Run, fact: Fact, mart: ReportedMart, limit: dt.datetime) -> It
         FROM {before} b JOIN {after} a ON {sql.equal(key, "b", "a")}
         WHERE b._at < {engine.literal(limit)} AND {sql.any_of(differs.values())}
         ORDER BY {sql.names(key, "b")} LIMIT 1"""):
-        which = ", ".join(f"{name} = {value}" for name, value in zip(key, row, strict=False))
+        which = shown_values(key, row[: len(key)])
         changed = [name for name, has_changed in zip(differs, row[len(key) :], strict=True) if has_changed]
         yield f"The row with {which}, for one, changes in {', '.join(changed)}."

@@ -57,6 +57,13 @@ def diff(project: Project, start: When, end: When | None, query: str | None, lim
             f" FROM {DELIVERIES} WHERE {run} {between}"
             for order, (run, outcome) in enumerate([("withdrawn_run_id", "status"), ("run_id", "'loaded'")])
         )
+        returns = [(run_id, "in force", number) for run_id, number, _ in mart.reported.returns]
+        returns += [(run_id, "replaced", number) for _, number, run_id in mart.reported.returns]
+        listed = engine.values(returns, {"_run_id": "integer", "outcome": "text", "_id": "integer"})
+        files += f"""
+            UNION ALL
+            SELECT _run_id, outcome, "source", file_name, as_of, CASE outcome WHEN 'replaced' THEN 0 ELSE 1 END
+            FROM {listed} r JOIN {DELIVERIES} d ON d.delivery_id = r._id WHERE _run_id {between("_run_id")}"""
         in_order = f"({files}) f ORDER BY run_id, _order, as_of, file_name"
         labels = sorted({*mart.tables(first), *mart.tables(last)})
         tables = [_of_table(mart, label, runs, 0 if query else limit) for label in labels]

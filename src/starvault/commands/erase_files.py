@@ -3,6 +3,7 @@
 import errno
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -18,7 +19,7 @@ from starvault.sources.blanking import Blanker
 from starvault.sources.line_indexes import index_folder
 from starvault.storage import archive, landing
 from starvault.storage.filesystem import Location, is_utf8, printable
-from starvault.storage.landing import REASON, Folders
+from starvault.storage.landing import LANDED_IN, REASON, Folders
 
 
 def blanker_of(session: Session, name: str) -> Blanker:
@@ -163,7 +164,9 @@ class FileErasure:
             if not (self.folders.keep_landed and error.errno == errno.EACCES and error.filename == str(top)):
                 self._missed(error)
 
-        for file in list(top.files(missed)):
+        files = list(top.files(missed))
+        foreign = {str(file).removesuffix(REASON) for file in files if self._is_another_folders_reason(file)}
+        for file in files:
             name = file.name_within(top).removesuffix(REASON)
             names = (name, re.sub(r"^v\d+/", "", name))
             owners = [owner for name in names for owner in file_names.owners(name, sources)]
@@ -171,6 +174,9 @@ class FileErasure:
                 if file.pending_for:
                     if file.pending_for.resolved() not in self._copies:
                         file.delete()
+                elif str(file).removesuffix(REASON) in foreign:
+                    if not file.name.endswith(REASON) and self._may_hold(file, name, is_own=False):
+                        self.warnings += left_in(file, ["it came from another landing folder, so it was not blanked"])
                 elif file.name.endswith(REASON):  # it may quote its file, even one that is gone
                     if self.source.name in owners or not owners:
                         file.delete()
@@ -180,6 +186,13 @@ class FileErasure:
                     self.warnings += left_in(file, ["no source's `files` match it, so it was not blanked"])
             except OSError as error:
                 self._missed(error, file)
+
+    def _is_another_folders_reason(self, file: Location) -> bool:
+        with suppress(OSError):
+            text = file.read_bytes().decode(errors="replace") if file.name.endswith(REASON) else ""
+            last = text.rstrip().rpartition("\n")[2]
+            return last.startswith(LANDED_IN) and last != LANDED_IN + self.folders.landing.name
+        return False
 
     def _blank(self, file: Location, delivery: Delivery | None) -> None:
         """A file that is no delivery is read like the one that has its bytes, or else by today's model."""

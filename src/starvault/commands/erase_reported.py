@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from starvault import sql
 from starvault.errors import StarvaultError
 from starvault.model import Source
-from starvault.model.types import is_exact_number
+from starvault.model.types import is_number
 from starvault.reported.log import Log, Read, null_names
 from starvault.runner import Run
 from starvault.sources.erasures import impersonal_columns, personal_columns
@@ -145,7 +145,7 @@ class ErasedKeys:
         if log.is_created and self._made(log) and not log.table.name.startswith("dim_"):
             kinds = [log.table.columns[name] for name in self._changed_columns(log) if name not in log.joins]
             deleted = f"SELECT 1 FROM {log.stored} e WHERE {self.is_erasures} AND _action = 'D' LIMIT 1"
-            if any(is_exact_number(kind) or kind == "float" for kind in kinds) or self.engine.rows(deleted):
+            if any(map(is_number, kinds)) or self.engine.rows(deleted):
                 log.figures_erased_in = self.run.id
 
     # Rows, each given by the table's key

@@ -20,6 +20,8 @@ from starvault.storage import as_of
 from starvault.storage.as_of import AsOf
 from starvault.storage.landing import Landed
 
+AS_OF = "CASE WHEN whole_day THEN written_as_of ELSE as_of END, whole_day, NOT whole_day"
+
 
 class Schedule(NamedTuple):
     number: Callable[[dt.date], int]  # of a day's period. A day that is in none gives the next
@@ -54,7 +56,7 @@ def in_load(engine: Engine, sources: Mapping[str, settings.Source], run_id: int)
         if source.expect and source.connection:  # this load catches up, but says once how long that took
             warnings += _warnings(name, source, times) if (times := _extractions(engine, [name], run_id)) else ()
         elif source.expect:
-            warnings += _warnings(name, source, _deliveries(engine, [name]))
+            warnings += _warnings(name, source, _deliveries(engine, [name]), _first_undone(engine, [name]))
     return warnings
 
 
@@ -72,8 +74,22 @@ def in_status(state: State | None, sources: Mapping[str, settings.Source], waiti
         for file in (file for file in waiting if name in file.sources):
             with suppress(RefusedFile):  # it has no date yet
                 times.append(as_of.of_file(file.name, file.modified_ns, source, None))
-        warnings += _warnings(name, source, times)
+        undone = _first_undone(state.engine, names) if state and state.format_version > 1 else []
+        warnings += _warnings(name, source, times, () if source.connection else undone)
     return warnings
+
+
+def days(sources: Mapping[str, settings.Source]) -> list[dt.date]:
+    """Today's date for each source with `expect`. Only when one changes can a delivery become overdue."""
+    now = AsOf(checks.now(), whole_day=False, is_utc=True)
+    return [_local_day(now, source.timezone) for source in sources.values() if source.expect]
+
+
+def _first_undone(engine: Engine, names: list[str]) -> list[AsOf]:
+    undone = f""""source" IN ({sql.listed(map(engine.literal, names))}) AND status = 'undone'"""
+    return [
+        AsOf(*row) for row in engine.rows(f"SELECT {AS_OF} FROM {DELIVERIES} WHERE {undone} ORDER BY as_of LIMIT 1")
+    ]
 
 
 def _deliveries(engine: Engine, names: list[str], *, is_format_1: bool = False) -> list[AsOf]:
@@ -81,8 +97,7 @@ def _deliveries(engine: Engine, names: list[str], *, is_format_1: bool = False) 
     in_force = f"""WHERE "source" IN ({sql.listed(map(engine.literal, names))}) AND status IN ('loaded', 'repeat')"""
     if is_format_1:
         return [AsOf(*row) for row in engine.rows(f"SELECT as_of, whole_day FROM {DELIVERIES} {in_force}")]
-    cells = "CASE WHEN whole_day THEN written_as_of ELSE as_of END, whole_day, NOT whole_day"
-    selects = (f"SELECT DISTINCT {cells} FROM {table} {in_force}" for table in (DELIVERIES, REPEATS))
+    selects = (f"SELECT DISTINCT {AS_OF} FROM {table} {in_force}" for table in (DELIVERIES, REPEATS))
     return [AsOf(*row) for row in engine.rows(sql.union(selects))]
 
 
@@ -98,15 +113,18 @@ def _extractions(engine: Engine, names: list[str], but_run: int = 0) -> list[AsO
     return [AsOf(latest, whole_day=False, is_utc=True)] if latest else []
 
 
-def _warnings(name: str, source: settings.Source, times: list[AsOf]) -> Iterator[str]:
-    """A period is overdue once it has ended, in the source's time zone."""
+def _warnings(name: str, source: settings.Source, times: list[AsOf], undone: Sequence[AsOf] = ()) -> Iterator[str]:
+    """A period is overdue once it has ended, in the source's time zone. The first may have had an `undone` delivery."""
     schedule, subject = SCHEDULES[str(source.expect)], f"{name} (`expect: {source.expect}`)"
     if not times:
         yield f"{subject} has had no delivery yet."
         return
     days = {_local_day(time, source.timezone) for time in times}
     today = _local_day(AsOf(checks.now(), whole_day=False, is_utc=True), source.timezone)
-    start, current = schedule.number(min(days)), schedule.number(today)
+    start, current = (
+        schedule.number(min({*days, *(_local_day(time, source.timezone) for time in undone)})),
+        schedule.number(today),
+    )
     numbers = [start - 1, *sorted({schedule.number(day) for day in days if schedule.counts(day)})]
 
     def spelled(first: int, last: int) -> str:

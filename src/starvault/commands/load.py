@@ -7,7 +7,7 @@ without that file. Files leave the landing folder only after the commit.
 import datetime as dt
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -22,7 +22,7 @@ from starvault.commands.migrate import emptied_by_migration, upgrade
 from starvault.commands.revisions import revise_history
 from starvault.commands.session import Session
 from starvault.errors import ClosedPeriod, ModelError, RefusedFile, SourceError, suggestion
-from starvault.model.file_names import is_feeds_dump, is_frame
+from starvault.model.file_names import is_feeds_dump, is_frame, unpacked_name
 from starvault.model.sources import as_delivered
 from starvault.sources import files
 from starvault.sources.classifier import Arrival, ClassifierOptions, DeliveryClassifier, FileContents
@@ -30,7 +30,7 @@ from starvault.sources.reader import Reader, unreadable
 from starvault.sources.refusals import IncompleteDump, SecondVersion, each_of, refusals, refuse_all
 from starvault.storage import landing
 from starvault.storage.archive import FreePaths
-from starvault.storage.as_of import AsOf, dated_folder
+from starvault.storage.as_of import AsOf, dated_folder, in_name
 from starvault.storage.copies import Copies
 from starvault.storage.filesystem import Location
 from starvault.storage.landing import Landed
@@ -166,6 +166,7 @@ class _Arrivals:
     def __init__(self, session: Session, request: Request, selected: set[str]) -> None:
         self.session, self.folders, self.sources = session, session.folders, session.model.sources
         self.copies, self.selected = Copies(self.folders, session.model.settings.sources), selected
+        self._request = request
         landed = self._scan()
         self.skipped: list[FileOutcome] = []
         for file in (file for file in landed if not file.sources):
@@ -174,7 +175,9 @@ class _Arrivals:
                 warning = f"{file.name} is a link to something that is not there, so files may go unseen."
                 session.base_report.warnings.append(warning)
         self._landed = [file for file in landed if file.sources]
-        self.archived = [file for file in self._landed if self.copies.holds(file, compares_bytes=False)]
+        self._again = self._delivered_again(list(filter(self.copies.is_landed_again, self._landed)))
+        others = (file for file in self._landed if file not in self._again)
+        self.archived = [file for file in others if self.copies.holds(file, compares_bytes=False)]
         ready = self._ready(self._of_selected_sources(), request.is_ready)
         landing.download(ready)
         ready = self._without_archived(ready)
@@ -182,7 +185,6 @@ class _Arrivals:
         self.refused: dict[Landed, str] = {}  # these go to rejected/
         self.held_back: dict[Landed, str] = {}  # these are refused too, but stay in the landing folder
         self.accepted: list[Arrival] = []
-        self._request = request
         self._second_versions: set[_Batch] = set()
         self._batches: defaultdict[str, set[_Batch]] = defaultdict(set)  # by file
         self._awaiting_parts: set[Landed] = set()  # files of several sources, one of which waits for further parts
@@ -217,22 +219,42 @@ class _Arrivals:
 
     def _without_archived(self, files: list[Landed]) -> list[Landed]:
         """Add to `archived` the files that have a new stamp but the bytes that were loaded, and give the others."""
-        archived = {*self.archived, *(file for file in files if self.copies.holds(file, compares_bytes=True))}
+        others = [file for file in files if file not in self._again]
+        archived = {*self.archived, *(file for file in others if self.copies.holds(file, compares_bytes=True))}
         for file in archived:
             self.copies.confirm(file)
         if self.folders.keep_landed:
-            archived |= self._loaded_but_not_recorded([file for file in files if file not in archived])
+            archived |= self._loaded_but_not_recorded([file for file in others if file not in archived])
         self.archived = [file for file in self._landed if file in archived]
         if not self.folders.keep_landed:
             reason = "archived by an earlier run"
             self.skipped += [FileOutcome(file.name, "repeat", file.sources[0], reason=reason) for file in self.archived]
         return [file for file in files if file not in archived]
 
+    def _latest_deliveries(self, files: Sequence[Landed]) -> dict[tuple[str, str], Delivery]:
+        """Of the files' sources, by source and file name."""
+        known = self.session.deliveries(*{name for file in files for name in file.sources})
+        return {(old.source, old.file_name): old for old in sorted(known, key=lambda old: old.delivery_id)}
+
+    def _delivered_again(self, files: Sequence[Landed]) -> set[Landed]:
+        """Of kept files that were landed again: those that say something new even with their old bytes.
+
+        A dump without a date in its name does so for its new as-of. Under `--replace`, any file in force may be a part
+        of a second version, or be read with other settings.
+        """
+        latest, request, again = self._latest_deliveries(files), self._request, set()
+        for file, name in [(one, name) for one in files for name in one.sources]:
+            settings, old = self.sources[name].settings, latest.get((name, file.name))
+            has_new_time = self._is_dump(file, name) and (request.as_of or settings.as_of == "modified")
+            if old and not old.is_withdrawn:
+                with suppress(RefusedFile):
+                    again |= {file} if request.replace or (has_new_time and not in_name(file.name, settings)) else set()
+        return again
+
     def _loaded_but_not_recorded(self, files: Sequence[Landed]) -> set[Landed]:
         """A crash may come before the record of kept files is written, and the record may be lost."""
-        known = self.session.deliveries(*{name for file in files for name in file.sources})
-        latest = {(old.source, old.file_name): old for old in sorted(known, key=lambda old: old.delivery_id)}
-        found = set()
+        latest, found = self._latest_deliveries(files), set()
+        withdrawn = {(old.source, unpacked_name(old.file_name)): old for old in latest.values() if old.is_withdrawn}
         for file in (file for file in files if file.stamp):
             copy, earlier = self.copies.of(file), [latest.get((name, file.name)) for name in file.sources]
             newer = [old for old in earlier if old and (not copy or old.run_id > copy.run_id)]
@@ -241,6 +263,11 @@ class _Arrivals:
                 if first.is_withdrawn or self.folders.in_archive(first.archive_path).is_file():
                     self.copies.add(file, first.archive_path, first.run_id)
                     found.add(file)
+            elif not any(earlier) and (old := withdrawn.get((file.sources[0], unpacked_name(file.name)))):
+                with closing(FileContents([file])) as contents, suppress(RefusedFile):
+                    if contents.checksum(file) == old.content:  # its sender has only packed or unpacked it
+                        self.copies.add(file, old.archive_path, old.run_id)
+                        found.add(file)
         return found
 
     def _is_dump(self, file: Landed, name: str) -> bool:
@@ -296,6 +323,8 @@ class _Arrivals:
         top, has_files = self.folders.landing, any(source.settings.files for source in self.sources.values())
         if has_files and top.has_folders and not self._landed and not top.is_folder():
             report.notes.append(f"There is no landing folder at {top}. Make it, and put files there.")
+        elif has_files and not (top.has_folders or self._landed) and session.next_delivery_id == 1:
+            report.notes.append(f"{top} has no file for any source. Check the address, or put files there.")
         report.files = self.skipped + [
             FileOutcome(file.name, "refused", file.sources[0], reason=why) for file, why in left_out.items()
         ]
@@ -318,6 +347,12 @@ class _Arrivals:
             report.warnings += classifier.warnings
             refused += classifier.refusals
         refuse_all(refused)
+        report.warnings += [
+            f"{file.file_name} no longer counts, though it still lies in the landing folder. If it is a part of the"
+            " second version too, land a copy of it under another name."
+            for file in report.files
+            if file.outcome == "replaced" and file.file_name in options.kept
+        ]
         still_waiting = {outcome.file_name for outcome in report.files if outcome.outcome == "waiting"}
         if split := {arrival.file for arrival in self.accepted if arrival.file.name in still_waiting}:
             self._awaiting_parts |= split

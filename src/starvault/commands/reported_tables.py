@@ -62,11 +62,11 @@ class _Sources:
 
     def __init__(self, model: Model) -> None:
         self.model, self.nodes = model, model.owners()
-        self.lineage = cache(lambda label: self.nodes[label].describe())
+        self.lineages = model.lineages(with_views=False)
         self.reads = cache(self._reads)
 
     def describe(self, node: Node, log: Log) -> None:
-        label, lineage = node.table.label, self.lineage(node.table.label)
+        label, lineage = node.table.label, self.lineages[node.table.label]
         log.is_query = lineage.kind == "table"
         log.business_key, log.joins = lineage.key, log.joins | lineage.joins
         for column in node.table.columns:
@@ -95,7 +95,7 @@ class _Sources:
 
     def _inputs(self, node: Node, column: str) -> Iterator[tuple[str, str, bool]]:
         """The columns that one is made from, and whether each comes through a lookup."""
-        label, lineage = node.table.label, self.lineage(node.table.label)
+        label, lineage = node.table.label, self.lineages[node.table.label]
         if lineage.kind == "table":
             yield from ((table, name, True) for table in lineage.reads for name in self.nodes[table].table.columns)
         elif isinstance(node, Fact) and column == "_at":

@@ -23,6 +23,9 @@ def revise_history(
     """
     changed = [delivery for delivery, status in before.items() if delivery.status != status]
     for delivery in changed:
+        if delivery.status == "loaded" and before[delivery] in ("replaced", "waiting", "repeat"):
+            replaced_in = delivery.withdrawn_run_id if before[delivery] == "replaced" else None
+            run.undo_log.reported.returns.append((run.id, delivery.delivery_id, replaced_in or 0))
         delivery.withdrawn_run_id = None if delivery.status == "loaded" else run.id
     with reader.reading_ahead(list(run.model.sources.values())):
         for name, source in session.sources.items():

@@ -1,11 +1,13 @@
 """`watch`: loads files as they finish arriving. The folder is polled, which also works on a network share."""
 
+import datetime as dt
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from starvault.audit.report import Report
+from starvault.commands import expected
 from starvault.commands.load import Request, load
 from starvault.commands.project import Project
 from starvault.commands.session import session
@@ -49,13 +51,14 @@ def watch(
     """Yields each load's report or failure. A failed load is tried again when anything changes, or after a pause.
 
     Files that a load leaves in the landing folder are tried again when they, the other files or the model change.
-    With database sources there is also a load `every` so many seconds.
+    With database sources there is also a load `every` so many seconds, and with `expect` one each day.
     """
     project = read_project()
     project.validate()
     settling, model_stamp = _Settling(settle), stamp_of(project.settings, project.place)
     tried: tuple[frozenset[tuple[str, str]], str] | None = None  # the ready files, and the model's stamp
-    pause, due, was_calm = 0.0, float("inf"), True
+    is_new_day = False  # and no load has looked for overdue deliveries yet
+    pause, due, was_calm, days = 0.0, float("inf"), True, list[dt.date]()
     while not stop.wait(_poll(project, settle)):
         stamp, ready, failure = stamp_of(project.settings, project.place), frozenset[tuple[str, str]](), None
         try:
@@ -65,7 +68,9 @@ def watch(
         except StarvaultError as error:
             failure = error
             project.stores.close()  # the next look connects again
-        if not (ready or project.has_databases or failure):
+        if days != (today := expected.days(project.settings.sources)):
+            days, tried, is_new_day = today, None, True
+        if not (ready or project.has_databases or failure or is_new_day):
             tried, pause = None, 0
             continue
         is_news = (ready, stamp) != tried or (settling.is_calm and not was_calm)  # a dump waits for unfinished parts
@@ -83,6 +88,7 @@ def watch(
             )
             with suppress(StarvaultError):  # the next look reports it
                 tried = (ready & settling.look(project), stamp)
+            is_new_day = False
             pause, due = 0, time.monotonic() + (every if project.has_databases else float("inf"))
             if (ready and takes_files) or _has_news(report):
                 yield report

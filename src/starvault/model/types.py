@@ -80,3 +80,7 @@ def coerce(value: object, kind: str) -> object:
             if number.is_finite() and (kind != "integer" or -(2**63) <= number < 2**63):
                 return int(number) if kind == "integer" else number
     raise ValueError(value)
+
+
+def is_number(kind: str) -> bool:
+    return is_exact_number(kind) or kind == "float"

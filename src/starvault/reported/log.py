@@ -106,6 +106,7 @@ class Reported(msgspec.Struct, omit_defaults=True):
     first_run: int = 0  # the one that began to keep them
     kept_from: int = 0  # `keep_reported` has dropped the states before this run's, but for tagged ones
     tags: dict[str, int] = {}
+    returns: list[tuple[int, int, int]] = []  # a run, a delivery that it brought back, and when that was replaced
     logs: list[Log] = []
     views: dict[str, Selects] = {}  # None: it was dropped
 

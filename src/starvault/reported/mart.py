@@ -5,6 +5,7 @@ import re
 import warnings
 
 from starvault import sql
+from starvault.audit.report import PUBLISHED
 from starvault.audit.state import State
 from starvault.audit.tables import RUNS
 from starvault.engines import Engine
@@ -17,8 +18,6 @@ from starvault.sql.query import render
 from starvault.sql.references import Reference, references, replaced
 
 When = int | str | dt.date
-# An erasure that was cut short stands as failed, but has published its rows.
-PUBLISHED = "(status = 'ok' OR message LIKE '%The erasure is not finished%')"
 
 
 def as_time(text: str) -> dt.datetime | None:
@@ -42,7 +41,7 @@ class ReportedMart:
     def __init__(self, engine: Engine, reported: Reported | None = None) -> None:
         self.engine, self.warnings = engine, list[str]()
         if not reported and not (state := State(engine)).exists:
-            raise NoWarehouse("The warehouse holds no tables yet. Run `starvault load` first.")
+            raise NoWarehouse
         self.reported = reported or Reported.of(state)
         self._histories: dict[str, tuple[int, TableHistory]] = {}
         if not self.reported.first_run:

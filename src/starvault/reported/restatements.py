@@ -13,7 +13,7 @@ from starvault.audit.state import State
 from starvault.audit.tables import DELIVERIES
 from starvault.engines import Engine
 from starvault.model import Types
-from starvault.model.types import is_exact_number
+from starvault.model.types import is_number
 from starvault.reported.log import Reported
 from starvault.reported.mart import ReportedMart
 from starvault.sql import Query, quote
@@ -35,17 +35,13 @@ class Restatement(msgspec.Struct):
         return f"{self.month}: {', '.join([f'rows +{self.added:,} -{self.removed:,}', *changes])}"
 
 
-def _is_number(kind: str) -> bool:
-    return is_exact_number(kind) or kind == "float"
-
-
 def comparable(engine: Engine, first: Types, last: Types) -> dict[str, list[Cell]]:
     """Each earlier column's value on both sides. One that is lost is NULL, and a retyped one is compared as text."""
 
     def cells(name: str, old: str, new: str | None) -> list[Cell]:
         if new is None:
             return [partial(quote, name), lambda table: engine.cast("NULL", old)]
-        if old == new or (_is_number(old) and _is_number(new)):
+        if old == new or (is_number(old) and is_number(new)):
             return [partial(quote, name)] * 2
         return [lambda table: engine.text(quote(name, table), old), lambda table: engine.text(quote(name, table), new)]
 
@@ -71,7 +67,7 @@ def restatements(mart: ReportedMart, label: str, runs: tuple[int, int], before: 
     )
     local = "_at" if last.zone == "UTC" else engine.local_time("_at", last.zone)
     measures = (name for name in dict.fromkeys((*first.measures, *last.measures)) if name in old)
-    summed = [name for name in measures if _is_number(old[name]) and _is_number(new.get(name, old[name]))]
+    summed = [name for name in measures if is_number(old[name]) and is_number(new.get(name, old[name]))]
     totals = ["sum(greatest(-_copies, 0))", "sum(greatest(_copies, 0))"]
     totals += [f"coalesce(sum({quote(name)} * _copies), 0)" for name in summed]
     months = f"SELECT extract(year FROM {local}), extract(month FROM {local}), {sql.listed(totals)} FROM {differing} d"

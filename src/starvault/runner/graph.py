@@ -15,7 +15,7 @@ from starvault.model.file_names import is_frame
 from starvault.model.functions import Modules
 from starvault.model.reading import for_dumps, for_frames
 from starvault.model.settings import Settings
-from starvault.model.types import is_exact_number
+from starvault.model.types import is_number
 from starvault.runner.keys import KeySet
 from starvault.runner.lineage import STANDARD, ColumnRule, Lineage, derived, notes_of
 
@@ -99,7 +99,7 @@ class Node(ABC):
         return self.table, {}
 
     def sums(self, columns: Iterable[str]) -> dict[str, str]:
-        numbers = (name for name in columns if is_exact_number(kind := self.table.columns[name]) or kind == "float")
+        numbers = (name for name in columns if is_number(self.table.columns[name]))
         return {f"the sum of {name}": f"sum({sql.quote(name)})" for name in numbers}
 
     def blamed(self) -> AbstractContextManager[None]:

@@ -51,6 +51,7 @@ class Stores:
     def options(self, protocol: str) -> dict[str, Any]:
         """fsspec's options, with variables read. Those that name no protocol belong to the store of the folders."""
         kind, options, flat = EXTRAS.get(protocol, protocol), dict[str, Any](), {}
+        _refuse_odd_names(self._given, self._place)
         for name, value in self._given.items():
             if not (isinstance(value, dict) and (name in LIBRARIES or kind_of(f"{name}://"))):
                 flat[name] = value
@@ -129,6 +130,15 @@ def _need_library(protocol: str, what: str) -> None:
         fsspec.get_filesystem_class(protocol)
     except ImportError as error:
         raise ModelError(f"{what} needs another library for {protocol}://: {error}") from None
+
+
+def _refuse_odd_names(options: Mapping[str, Any], section: YamlPath) -> None:
+    """YAML reads {secret:abc} as one name, which a library would repeat in its error."""
+    for name, value in options.items():
+        if value is None and ":" in str(name):
+            raise section.error(f"put a space after the colon of `{str(name).partition(':')[0]}`.")
+        if isinstance(value, dict):
+            _refuse_odd_names(value, section)
 
 
 def _expanded(value: Any, place: YamlPath) -> Any:

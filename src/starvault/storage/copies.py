@@ -24,6 +24,7 @@ class Copy(msgspec.Struct, frozen=True, array_like=True):
     archive_path: str
     run_id: int
     is_kept: bool  # else it was recorded before it was made, and the archive may lack it
+    changed_ns: int = 0  # a sender may keep both the size and the time of a file that it corrects
 
 
 class Copies:
@@ -38,11 +39,13 @@ class Copies:
 
     def add(self, file: Landed, archive_path: str, run_id: int) -> None:
         is_kept = self._folders.keep_landed
-        self.by_name[file.name] = Copy(file.stamp, file.checksum(), list(file.sources), archive_path, run_id, is_kept)
+        self.by_name[file.name] = Copy(file.stamp, file.checksum(), [], archive_path, run_id, is_kept)
+        self.confirm(file)
 
     def confirm(self, file: Landed) -> None:
         """Note the stamp and the sources that a file which it `holds` has now."""
-        self.by_name[file.name] = replace(self.by_name[file.name], stamp=file.stamp, sources=list(file.sources))
+        copy, sources = self.by_name[file.name], list(file.sources)
+        self.by_name[file.name] = replace(copy, stamp=file.stamp, sources=sources, changed_ns=file.changed_ns)
 
     def of(self, file: Landed) -> Copy | None:
         """The last copy of a file with this name, if that was loaded for the same sources."""
@@ -50,13 +53,17 @@ class Copies:
         names = ({name, self._sources[name].renamed_from} for name in file.sources)
         return copy if copy and file.sources and all(own.intersection(copy.sources) for own in names) else None
 
+    def is_landed_again(self, file: Landed) -> bool:
+        """Whether a kept file has been written anew, with whatever bytes."""
+        return bool((copy := self.of(file)) and copy.is_kept and copy.stamp != file.stamp)
+
     def holds(self, file: Landed, *, compares_bytes: bool) -> bool:
         """Whether the file has been archived. With `compares_bytes`, one with a new time but its old size is read."""
         if not (copy := self.of(file)):
             return False
         if not copy.is_kept:
             return copy.stamp == file.stamp and self._folders.in_archive(copy.archive_path).is_file()
-        if has_same_bytes(copy.stamp, file.stamp):
+        if has_same_bytes(copy.stamp, file.stamp) and copy.changed_ns == file.changed_ns:
             return True
         with suppress(RefusedFile):
             return compares_bytes and size_in(copy.stamp) == size_in(file.stamp) and file.checksum() == copy.checksum
@@ -80,4 +87,10 @@ def waiting(folders: Folders, sources: Mapping[str, settings.Source], *, compare
     if not folders.keep_landed:
         return files
     copies = Copies(folders, sources)
-    return [file for file in files if not copies.holds(file, compares_bytes=compares_bytes)]
+    is_dated_by_time = {name for name, source in sources.items() if source.as_of == "modified"}.intersection
+    return [
+        file
+        for file in files
+        if not copies.holds(file, compares_bytes=compares_bytes)
+        or (is_dated_by_time(file.sources) and copies.is_landed_again(file))
+    ]

@@ -96,6 +96,10 @@ class Location(ABC):
         """As `stamp`, but what `files` has just seen will do."""
         return self.stamp()
 
+    def changed_ns(self) -> int:
+        """When it was last written or replaced, by a clock that its sender cannot set. 0 if the store has none."""
+        return 0
+
     @abstractmethod
     def local(self) -> Path:
         """A path on this machine from which the file can be read until `close`."""
@@ -221,6 +225,9 @@ class LocalLocation(Location):
     def stamp(self) -> str:
         status = _status(self._path)
         return f"{status.st_size}:{status.st_mtime_ns}" if status else ""
+
+    def changed_ns(self) -> int:
+        return status.st_ctime_ns if (status := _status(self._path)) else 0
 
     def local(self) -> Path:
         return self._path

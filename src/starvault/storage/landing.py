@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from starvault.model.file_names import FRAMES, globs_of, owners
 from starvault.storage.filesystem import LocalLocation, Location, for_each, is_utf8, open_for_writing, printable
 
 REASON = ".reason.txt"  # beside each file in rejected/
+LANDED_IN = "It was landed in "  # begins that file's last line, as landing folders side by side share one rejected/
 CLOCK_SKEW = 60  # seconds by which a server's clock may be behind ours
 
 
@@ -57,6 +59,10 @@ class Landed:
     @property
     def has_changed(self) -> bool:
         return self.location.stamp() != self.stamp
+
+    @cached_property
+    def changed_ns(self) -> int:
+        return self.location.changed_ns()
 
     @property
     def modified_ns(self) -> int:

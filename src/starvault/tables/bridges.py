@@ -11,7 +11,7 @@ from starvault.model import Derivation, Origin, Table, Value, YamlPath, settings
 from starvault.model.derivation import Lookup
 from starvault.model.expressions import meaning
 from starvault.model.table import INTERVAL, layout, mart_table
-from starvault.model.types import is_exact_number
+from starvault.model.types import is_number
 from starvault.runner import Delta, KeySet, Model, Node, Run, lineage, values
 from starvault.runner.lineage import Lineage
 from starvault.sql import MIN, Query, quote
@@ -64,7 +64,7 @@ class Bridge(Node):
         if self.declared.weight is None:
             return
         expression = builder.namespace.expression(str(self.declared.weight), place)
-        if not (is_exact_number(expression.type) or expression.type == "float"):
+        if not is_number(expression.type):
             raise place.error(f"`{expression.written}` gives {expression.type}. Write a number.")
         builder.add_part("_weight", Value(type="decimal(38,12)", expression=expression, default=0))
         builder.definition["weight"] = meaning(expression)

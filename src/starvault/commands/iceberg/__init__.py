@@ -42,6 +42,7 @@ def export(project: Project, catalog: str | None, names: Sequence[str]) -> list[
         with _exporter(engine, Copies(engine, ledger), catalog) as exporter:
             left = exporter.finish_erasure()
             copied = exporter.update(names, drops=not names)
+            left = left or exporter.finish_erasure()  # in copies that it has just taken over
     if left:
         raise StarvaultError("\n".join(["The copies are up to date, but an erasure is not finished.", *left]))
     return copied
@@ -63,7 +64,10 @@ def after_run(project: Project, engine: Engine, ledger: Ledger, report: Report) 
     if wanted := project.settings.export:
         try:
             with _exporter(engine, copies, wanted.catalog) as exporter:
+                unerased = copies.unerased(wanted.catalog)
                 copied = exporter.update(as_tuple(wanted.tables), drops=True)
+                if copies.unerased(wanted.catalog) != unerased:  # it has taken some over
+                    report.warnings += exporter.finish_erasure()
         except StarvaultError as error:
             report.warnings.append(
                 f"The run is published, but its Iceberg copies in `{wanted.catalog}` are not up to date: {error}"
@@ -72,6 +76,11 @@ def after_run(project: Project, engine: Engine, ledger: Ledger, report: Report) 
             return
         if changes := [f"{copy.copy} {copy.change}" for copy in copied if copy.change != "unchanged"]:
             report.notes.append(f"In the Iceberg catalog `{wanted.catalog}`: {', '.join(changes)}.")
+    report.warnings += [
+        f"The Iceberg copy {copy} in `{copy.catalog}` was exported before this project was copied or moved, so it was"
+        " left alone. If it is this project's, export it again, which also finishes the erasure."
+        for copy in (copies.unerased(inherited=True) if report.command == "erase" else ())
+    ]
 
 
 @contextmanager

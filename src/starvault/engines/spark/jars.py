@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import pyspark
 
+from starvault.errors import EngineError
+
 POM = """<project><modelVersion>4.0.0</modelVersion>
 <groupId>starvault</groupId><artifactId>jars</artifactId><version>1</version>
 <dependencies><dependency>
@@ -48,7 +50,9 @@ def _delta() -> Package:
 def _s3a() -> Package:
     """Of the release of Hadoop that Spark has."""
     home = Path(os.environ.get("SPARK_HOME") or Path(pyspark.__file__).parent)
-    release = max(home.glob("jars/hadoop-client-api-*.jar")).stem.removeprefix("hadoop-client-api-")
+    if not (client := max(home.glob("jars/hadoop-client-api-*.jar"), default=None)):
+        raise EngineError(f"{home} has no Hadoop client, which S3 needs. Point SPARK_HOME to a Spark with Hadoop.")
+    release = client.stem.removeprefix("hadoop-client-api-")
     groups = "org.apache.hadoop,software.amazon.awssdk,software.amazon.s3.analyticsaccelerator,org.wildfly.openssl"
     return Package("org.apache.hadoop", "hadoop-aws", release, groups)
 

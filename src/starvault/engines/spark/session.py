@@ -128,7 +128,12 @@ class WarehouseSession:
 
     @property
     def is_local(self) -> bool:
-        return not self.remote and _is_local(self._master or "local")
+        if self.remote:
+            return False
+        from pyspark import SparkContext
+
+        running = SparkContext._active_spark_context
+        return _is_local(self._master or (running.master if running else "local"))
 
     @contextmanager
     def running(self, statement: str) -> Iterator[tuple[DataFrame, LogEntry]]:

@@ -18,13 +18,12 @@ from pyspark.sql.types import StructType
 
 from starvault import sql
 from starvault.engines.base import WorkTable
-from starvault.engines.local import LocalDuckDB
+from starvault.engines.local import LocalDuckDB, cast_columns
 from starvault.engines.spark import dialect
 from starvault.engines.spark.session import WarehouseSession, as_engine_errors
 from starvault.engines.spark.store import WORK, Files, Lock, Locked, Store
 from starvault.errors import EngineError, StarvaultError
 from starvault.model import Columns, Types
-from starvault.model.types import in_duckdb
 
 FEW_ROWS = 10_000
 # A rename is a copy on S3. Work files are read only after their job, so each task may put its own in place.
@@ -143,8 +142,7 @@ _pickling = threading.Lock()
 
 def save_parquet(local: LocalDuckDB, relation: str, types: Types, store: Store, path: str) -> None:
     """The file appears whole, so a task may be tried twice."""
-    cells = sql.aliased({name: f"CAST({sql.quote(name)} AS {in_duckdb(kind)})" for name, kind in types.items()})
-    select = f"SELECT {cells} FROM {relation}"
+    select = f"SELECT {cast_columns(types)} FROM {relation}"
     store.make(path, lambda file: local.rows(f"COPY ({select}) TO {sql.string(file)} (FORMAT parquet)"))
 
 

@@ -16,7 +16,7 @@ from starvault import sql
 from starvault.model import YamlPath, settings
 from starvault.model.settings import Settings, as_tuple
 from starvault.model.table import columns_of
-from starvault.model.types import is_exact_number
+from starvault.model.types import is_number
 
 _SECRET = re.compile(
     r"pass(word|wd|phrase|code)|secret|credential|apikey|privatekey"
@@ -116,7 +116,7 @@ def _completed_source(source: settings.Source, reflected: Reflected, place: Yaml
             raise at.error(f"`{own}` is also under `exclude`. Remove one.")
         kind = reflected.columns[own].type
         column = replace(column, type=column.type or kind) if column else settings.Column(type=kind)
-        if source.decimal == "," and not column.decimal and (kind == "float" or is_exact_number(kind)):
+        if source.decimal == "," and not column.decimal and is_number(kind):
             column = replace(column, decimal=".")  # the source's `decimal` is for numbers that are stored as text
         columns[name], named[own] = replace(column, header=own), name
 
