@@ -63,7 +63,7 @@ def diff(project: Project, start: When, end: When | None, query: str | None, lim
         files += f"""
             UNION ALL
             SELECT _run_id, outcome, "source", file_name, as_of, CASE outcome WHEN 'replaced' THEN 0 ELSE 1 END
-            FROM {listed} r JOIN {DELIVERIES} d ON d.delivery_id = r._id WHERE _run_id {between("_run_id")}"""
+            FROM {listed} r JOIN {DELIVERIES} d ON d.delivery_id = r._id WHERE _run_id {between}"""
         in_order = f"({files}) f ORDER BY run_id, _order, as_of, file_name"
         labels = sorted({*mart.tables(first), *mart.tables(last)})
         tables = [_of_table(mart, label, runs, 0 if query else limit) for label in labels]

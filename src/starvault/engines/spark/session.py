@@ -133,7 +133,7 @@ class WarehouseSession:
         from pyspark import SparkContext
 
         running = SparkContext._active_spark_context
-        return _is_local(self._master or (running.master if running else "local"))
+        return _is_local(self._master or (str(running.master) if running else "local"))
 
     @contextmanager
     def running(self, statement: str) -> Iterator[tuple[DataFrame, LogEntry]]:
