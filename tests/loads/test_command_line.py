@@ -121,6 +121,15 @@ def test_an_override_never_sends_a_targets_files_into_the_main_warehouse(local):
 
 
 @pytest.mark.only("duckdb", "postgres")
+def test_a_project_that_was_copied_with_its_archive_warns_of_the_shared_warehouse(local, tmp_path_factory):
+    local.load({"customers_2026-01-01.csv": customers("1,Ana,Oslo")})
+    copy = Folder(tmp_path_factory.mktemp("copy"), local.address)
+    shutil.copytree(local.archive, copy.archive)
+    for day, project in enumerate((copy, local), 2):
+        (warning,) = project.load({f"sales_2026-01-0{day}.csv": sales(f"{day},1,,5")}).warnings
+        assert "If that is another copy of this project" in warning
+
+
 def test_a_copied_project_cannot_load_the_first_ones_warehouse_while_that_has_its_archive(folder, tmp_path_factory):
     folder.load({"customers_2026-01-01.csv": customers("1,Ana,Oslo")})
     copy = Folder(tmp_path_factory.mktemp("copy"), folder.address)

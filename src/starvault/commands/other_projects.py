@@ -36,13 +36,19 @@ def check_archive(session: "Session") -> list[str]:
                 f" archive, and not {archive}. Leave it out, and name the warehouse in the target."
             )
     is_other_model = session.migration.lossy and (recorded or session.migration.retired_now())
+    is_same_warehouse = state.get("address", str, "") == address_of(session.engine)
+    if head and recorded and is_same_warehouse and (is_url or Path(recorded, "_starvault").exists()):
+        return [
+            f"This warehouse was last loaded with {recorded} as its archive, and not {archive}. If that is another copy"
+            " of this project, give each its own `warehouse`: neither archive will hold all the files."
+        ]
     if head or not (recorded or is_other_model) or not _lacks_all_files(session):
         return []
     if is_other_model:  # it would look like a changed one, and `migrate` would drop the first project's tables
         raise ModelError(f"This warehouse was built from another model, with {named} as its archive. {REMEDY}")
     # A store is not asked, as this project's credentials are not meant for it. There `migrate` says that it is lost.
     is_still_there = session.report.command != "migrate" if is_url else Path(recorded, "_starvault").exists()
-    if is_still_there and state.get("address", str, "") == address_of(session.engine):
+    if is_still_there and is_same_warehouse:
         if_lost = " If that archive is lost, run `starvault migrate` once." if is_url else ""
         raise ModelError(f"This warehouse has {recorded} as its archive, and not {archive}. {REMEDY}{if_lost}")
     return [
