@@ -30,6 +30,7 @@ def fresh_address(s3):
 
 @pytest.fixture
 def address(s3):
+    s3.path(s3.fresh()).write_bytes(b"ready")  # a new server holds its first write back, which would age a lease
     return fresh_address(s3)
 
 
@@ -74,10 +75,10 @@ def test_one_of_two_contenders_gets_the_lock(lake):
 
 @smoke
 def test_a_holder_that_works_longer_than_the_lease_keeps_it(lake, monkeypatch):
-    monkeypatch.setattr("starvault.engines.spark.lease.SECONDS", 2)
+    monkeypatch.setattr("starvault.engines.spark.lease.SECONDS", 4)
     with lake() as holder:
         with pytest.raises(Busy, match=r"is held by starvault on .*PID"):
-            lake(lock_timeout=3.2)
+            lake(lock_timeout=5.2)
         with holder.transaction():
             pass
 

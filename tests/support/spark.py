@@ -19,6 +19,7 @@ from starvault.engines.spark import session
 
 # Tests are short and their tables tiny: the optimising compiler would take more time than it gives back.
 JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m -XX:+UseSerialGC -Xms1g"
+JAVA += " -Djdk.lang.Process.launchMechanism=vfork"  # Hadoop starts chmod for each local file
 QUICK = {"spark.driver.extraJavaOptions": JAVA}
 WITH_S3 = session.Needs(s3=True)
 FOLDER = "STARVAULT_TEST_WAREHOUSES"
