@@ -76,7 +76,6 @@ def test_a_rejected_row_stays_rejected_when_its_bad_value_is_erased(play, erased
     assert rows(warehouse, 'SELECT "line", "value", reason FROM audit.rejects') == [(3, None, "erased")]
 
 
-@pytest.mark.smoke
 def test_a_correction_reaches_inferred_rows_facts_and_bridges(play):
     first = load(
         "bridges",
