@@ -13,6 +13,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import mean, median
 from typing import NamedTuple
@@ -65,7 +67,8 @@ class Workload:
         for day, files in enumerate(self.files):
             for source, file in files.items():
                 if not file.exists():
-                    data.write(selects[source](day), partial := file.with_stem("partial"))
+                    with ProcessPoolExecutor(1, get_context("spawn")) as writer:  # a child inherits our peak memory
+                        writer.submit(data.write, selects[source](day), partial := file.with_stem("partial")).result()
                     partial.rename(file)
 
     def command(self, tool, day, folder):
