@@ -127,7 +127,7 @@ def test_each_command_downloads_a_file_once_and_keeps_no_download(remote, proxy,
     commands = [
         (lambda: remote.warehouse.load(keep_going=True), 4),
         (lambda: remote.warehouse.verify(archive=True), 3),
-        (lambda: remote.warehouse.erase("customers", 1), 1),
+        (lambda: remote.warehouse.erase("customers", 1), 2),  # the dump, and the reason in rejected/
         (restored.warehouse.restore, 3),
     ]
     for command, files in commands:

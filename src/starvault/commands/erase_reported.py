@@ -224,13 +224,14 @@ class ErasedKeys:
     def _blank(self, log: Log, *, is_named: bool) -> None:
         """`is_named`: erased values may have named inferred members of this dimension."""
         engine, key, types = self.engine, log.table.key, log.table.columns
-        joins: dict[str, str] = {}
+        joins: list[str] = []
 
         def is_in(rows: str | None, by: tuple[str, ...] = key) -> str:
             if not rows:
                 return "FALSE"
-            joins.setdefault(rows, f" LEFT JOIN {rows} ON {sql.equal(by, 'e', rows)}")
-            return f"{quote(by[0], rows)} IS NOT NULL"
+            alias = f"j{len(joins)}"
+            joins.append(f" LEFT JOIN {rows} {alias} ON {sql.equal(by, 'e', alias)}")
+            return f"{quote(by[0], alias)} IS NOT NULL"
 
         is_own, is_naming = is_in(self._own[log.name]), is_in(self._naming_rows(log))
         roles = {role: self._referring_entries(log, role) for role in log.joins if role in types and role in log.inputs}
@@ -251,7 +252,7 @@ class ErasedKeys:
             nulls |= {} if name in log.joins else {name: f"{erased[name]} AND e._action = 'U' AND {is_set}"}
             cells[name] = f"CASE WHEN {erased[name]} THEN {blank} ELSE {cells[name]} END"
         cells["_nulls"] = f"nullif(coalesce(e._nulls, '') || coalesce({null_names(engine, nulls)}, ''), '')"
-        select = f"SELECT {sql.aliased(cells)} FROM {log.stored} e{''.join(joins.values())}"
+        select = f"SELECT {sql.aliased(cells)} FROM {log.stored} e{''.join(joins)}"
         if in_key := [test for name, test in erased.items() if name in key]:
             # A key cannot be blanked, so a row that had an erased value in its key, and is gone, leaves the old states.
             is_gone = "TRUE" if log.until else f"NOT {sql.among(key, 'e', log.table)}"
