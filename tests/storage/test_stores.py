@@ -128,7 +128,7 @@ def test_each_command_downloads_a_file_once_and_keeps_no_download(remote, proxy,
         (lambda: remote.warehouse.load(keep_going=True), 4),
         (lambda: remote.warehouse.verify(archive=True), 3),
         (lambda: remote.warehouse.erase("customers", 1), 2),  # the dump, and the reason in rejected/
-        (restored.warehouse.restore, 3),
+        (restored.warehouse.restore, 4),  # it finishes the erasure, and so reads that reason too
     ]
     for command, files in commands:
         proxy.reset()
