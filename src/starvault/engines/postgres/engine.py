@@ -6,9 +6,11 @@ from contextlib import AbstractContextManager, contextmanager
 
 from starvault import sql
 from starvault.engines.base import DatabaseEngine, ForeignKey, Options, Result, Row, WorkTable, name_taken
+from starvault.engines.postgres.copying import download, upload
 from starvault.engines.postgres.dialect import PostgresDialect, name_hash, stored_name, truncated
 from starvault.engines.postgres.foreign_keys import ForeignKeys
-from starvault.engines.postgres.session import SETTINGS, NameTaken, PostgresSession, download, upload
+from starvault.engines.postgres.plans import corrected_plan
+from starvault.engines.postgres.session import SETTINGS, NameTaken, PostgresSession
 from starvault.errors import EngineError
 from starvault.model import Columns, Table, Types
 from starvault.sql.query import inlined
@@ -55,7 +57,7 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
         return self._run(statement)
 
     def _run(self, statement: str) -> int:
-        with self.session.without_quadratic_plan(statement, self._sizes):
+        with corrected_plan(self.session, statement, self._sizes):
             return self.session.run(statement)
 
     def _insert_order(self, table: Table) -> Columns:
@@ -67,7 +69,7 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
 
     def rows(self, select: str) -> list[Row]:
         select = inlined(select)
-        with self.session.without_quadratic_plan(select, self._sizes):
+        with corrected_plan(self.session, select, self._sizes):
             return self.session.rows(select)
 
     def query(self, select: str) -> Result:
@@ -78,7 +80,7 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
 
     def fetch(self, select: str, types: Types) -> str:
         select = inlined(select)
-        with self.session.without_quadratic_plan(select, self._sizes):
+        with corrected_plan(self.session, select, self._sizes):
             return download(self.session, select, types, self.local)
 
     # Work tables
@@ -86,9 +88,7 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
     @contextmanager
     def _temporary(self, name: str) -> Iterator[str]:
         """Around the making of a work table: gives the clause that limits its life, and takes its statistics."""
-        # A small sample tells the planner enough, and the usual one takes longer than making the table.
-        sample = "SET LOCAL default_statistics_target TO"
-        analyze = f"{sample} 10; ANALYZE {name}; {sample} DEFAULT"
+        analyze = f"ANALYZE {name}"
         if self.session.in_transaction:
             yield "ON COMMIT DROP"
             self.session.run(analyze)
@@ -294,11 +294,9 @@ def _drop_stale_indexes(session: PostgresSession, table: Table) -> None:
 
 
 def _analyze(session: PostgresSession, table: Table) -> None:
-    session.run(f"""
-        SELECT set_config('default_statistics_target', reset_val, false) FROM pg_settings
-        WHERE name = 'default_statistics_target';
-        ANALYZE {table};
-        SET default_statistics_target = {SETTINGS["default_statistics_target"]}""")
+    """From a third of the usual sample, which takes a quarter of the time. Autovacuum then takes the usual one."""
+    sample = "SET default_statistics_target ="
+    session.run(f"{sample} 30; ANALYZE {table}; {sample} {SETTINGS['default_statistics_target']}")
 
 
 def _is_stale(session: PostgresSession, table: Table, changed: int) -> bool:

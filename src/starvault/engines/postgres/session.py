@@ -5,8 +5,7 @@ import re
 import secrets
 import socket
 import zlib
-from collections.abc import Callable, Generator, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import unquote
@@ -15,14 +14,10 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
-from starvault import sql
 from starvault.engines.base import Options, Result, Row, without_zones
-from starvault.engines.local import LocalDuckDB, cast_columns
 from starvault.engines.postgres.dialect import with_stored_names
 from starvault.engines.sql_log import LogEntry, active_log
 from starvault.errors import Busy, EngineError, ModelError
-from starvault.model import Types
-from starvault.model.types import in_duckdb
 
 LOCK = (0x73746172, 0x7661756C)  # "star", "vaul"; advisory locks are per database
 
@@ -35,6 +30,7 @@ SETTINGS = {
     "client_min_messages": "warning",
     # Most statements run once and probe large tables with a few keys.
     "jit": "off",
+    "enable_memoize": "off",  # each key is looked up once
     "random_page_cost": "1.1",
     "cpu_tuple_cost": "0.05",  # at the default, a million rows are scanned for a few thousand keys
     "work_mem": "128MB",
@@ -281,107 +277,3 @@ class PostgresSession:
         if self._reading:
             self._reading.close()
             self._reading = None
-
-    @contextmanager
-    def without_quadratic_plan(self, statement: str, sizes: Mapping[str, int]) -> Iterator[None]:
-        """Around a statement: turn nested loops off if its plan has a quadratic one. `sizes` has work tables' rows."""
-        is_large = any(sizes.get(word, 0) > SMALL for word in set(re.findall(r"\b_\w+", statement)))
-        if is_large and self.in_transaction and re.search(r"\b(JOIN|EXISTS|UPDATE)\b", statement):
-            ((explained,),) = self.rows(f"EXPLAIN (FORMAT JSON) {statement}")
-            if any(_is_quadratic(node, sizes) for node in _nodes(explained[0]["Plan"])):
-                self.run("SET LOCAL enable_nestloop = off")
-                yield
-                self.run("SET LOCAL enable_nestloop = on")
-                return
-        yield
-
-
-# A nested loop over two large inputs, with no index, takes quadratic time. The planner picks it when it expects one
-# row of an input, as it does after a join on several columns. Nested loops cannot simply be turned off, as they are
-# also how a few keys find their rows in a large table.
-
-Node = dict[str, Any]
-
-SMALL = 1000  # rows of a work table
-MOST_PAIRS = 10_000_000  # that a loop may have to compare: about a second's work
-
-
-def _nodes(node: Node) -> Iterator[Node]:
-    yield node
-    for child in node.get("Plans", []):
-        yield from _nodes(child)
-
-
-def _is_quadratic(node: Node, sizes: Mapping[str, int]) -> bool:
-    if node["Node Type"] != "Nested Loop":
-        return False
-
-    def most_rows(side: str) -> float:
-        """What the work tables beneath it hold, unless the planner expects more."""
-        child = next(child for child in node["Plans"] if child["Parent Relationship"] == side)
-        return float(max(max(sizes.get(part.get("Relation Name", ""), 0), part["Plan Rows"]) for part in _nodes(child)))
-
-    return " = " in node.get("Join Filter", "") and most_rows("Outer") * most_rows("Inner") > MOST_PAIRS
-
-
-# Rows cross between the local DuckDB and the server by COPY, through a CSV file.
-
-BLOCK = 1 << 18
-
-
-def upload(local: LocalDuckDB, relation: str, types: Types, session: PostgresSession, table: str) -> int:
-    """Fill a table, and count the rows. The server takes in a file while DuckDB is still writing it."""
-    path = local.scratch / f"{table}.csv"
-    export = f"""
-        COPY (SELECT {cast_columns(types)} FROM {relation}) TO {sql.string(path)}
-        (FORMAT csv, HEADER false, FORCE_QUOTE *, NEW_LINE '\\n', USE_TMP_FILE false)"""
-    try:
-        with (
-            path.open("w+b", buffering=0) as file,
-            session.copy(f"COPY {table} FROM STDIN (FORMAT csv)") as copy,
-            ThreadPoolExecutor(1) as thread,
-        ):
-            writing, is_whole = thread.submit(local.rows, export), False
-            while not is_whole:
-                is_whole = bool(wait([writing], timeout=0.01).done)
-                while block := file.read(BLOCK):
-                    if b"\0" in block:
-                        wait([writing])
-                        raise _nul_error(local, relation, types)
-                    copy.write(block)
-            ((rows,),) = writing.result()
-            if file.tell() != path.stat().st_size:
-                raise EngineError(f"{path} changed while it was sent to PostgreSQL. Nothing was published.")
-    finally:
-        path.unlink(missing_ok=True)
-    return int(rows)
-
-
-def _nul_error(local: LocalDuckDB, relation: str, types: Types) -> EngineError:
-    texts = [name for name, kind in types.items() if kind == "text"]
-    with_nul = sql.listed(f"max({name}) FILTER (contains({name}, chr(0)))" for name in map(sql.quote, texts))
-    (values,) = local.rows(f"SELECT {with_nul} FROM {relation}")
-    name, value = next(cell for cell in zip(texts, values, strict=True) if cell[1])
-    return EngineError(f"PostgreSQL cannot store the NUL character in {name}: {value[:80]!r}.")
-
-
-def download(session: PostgresSession, select: str, types: Types, local: LocalDuckDB) -> str:
-    name = local.fresh_name("fetched")
-    path = local.scratch / f"{name}.csv"
-    # A leading cell keeps a row of one NULL from being a blank line.
-    columns = sql.listed(f"c{number}: '{in_duckdb(kind)}'" for number, kind in enumerate(["integer", *types.values()]))
-    cells = sql.aliased({column: f"c{number}" for number, column in enumerate(types, 1)})
-    longest = 1 << 20
-    try:
-        statement = f"COPY (SELECT 0, {sql.names(types)} FROM ({select}) q) TO STDOUT (FORMAT csv)"
-        with path.open("wb") as file, session.copy(statement) as copy:
-            for row in copy:
-                longest = max(longest, file.write(row))
-        local.rows(f"""
-            CREATE TEMP TABLE {name} AS SELECT {cells}
-            FROM read_csv({sql.string(path)}, columns = {{{columns}}}, auto_detect = false, header = false,
-                          delim = ',', quote = '"', escape = '"', new_line = '\\n', allow_quoted_nulls = false,
-                          parallel = false, max_line_size = {2 * longest}, hive_partitioning = false)""")
-    finally:
-        path.unlink(missing_ok=True)
-    return name
