@@ -346,6 +346,125 @@ def test_erase_goes_by_whom_a_row_looked_up_at_the_time(folder):
         assert reported(folder, "SELECT pay FROM mart.top", 1) == ["-"]
 
 
+LOANS = """
+sources:
+  staff: {files: staff_*, mode: snapshot, key: id, columns: {id: text, boss: text, city: text, pay: integer}}
+  loans: {files: loans_*, mode: append, key: n, columns: {n: integer, id: text, agent: text}}
+facts:
+  loan:
+    source: loans
+    lookups: {who: {source: staff, by: id}, via: {source: staff, by: agent}, boss: {source: staff, by: who.boss}}
+    attributes: {credit: who.pay * 2, fee: via.pay * 3, city: who.city, cover: boss.pay + 1}
+"""
+LOOKED_UP = "SELECT n, credit, fee, city, cover FROM mart.fact_loan"
+
+
+def staff(*rows):
+    return "\n".join(["id,boss,city,pay", *rows, "2,1,Oslo,20", "3,2,Rome,30", "4,,Oslo,40", ""])
+
+
+def loans(*rows):
+    return "\n".join(["n,id,agent", *rows, ""])
+
+
+def correct_and_undo_loans(folder):
+    """Loan 1 moves from key 1 to another in the same city, 2 moves to key 1, and 4 and 5 are withdrawn."""
+    first = loans("1,1,3", "2,3,4", "3,3,3", "4,2,1")
+    folder.load({"staff_2026-01-01.csv": staff("1,,Oslo,1000"), "loans_2026-01-01.csv": first})
+    folder.load({"loans_2026-01-02.csv": loans("5,1,4")})
+    folder.load({"loans_2026-01-01.csv": loans("1,4,3", "2,1,4", "3,4,4")}, replace=True)
+    folder.warehouse.undo("loans_2026-01-02.csv")
+
+
+ERASED_LOANS = ["1 - 90 - -", "2 60 120 Rome 21", "3 60 90 Rome 21", "4 40 - Oslo -", "5 - 120 - -"]
+
+
+@pytest.mark.usefixtures("erased_figures")
+def test_erase_finds_whom_the_rows_of_withdrawn_files_looked_up(folder):
+    folder.model(LOANS)
+    correct_and_undo_loans(folder)
+    assert folder.warehouse.erase("staff", 1).warnings == []
+    assert reported(folder, LOOKED_UP, 2) == ERASED_LOANS
+    assert reported(folder, LOOKED_UP, 4) == ["1 80 90 Oslo -", "2 - 120 - -", "3 80 120 Oslo -"]
+
+
+@pytest.mark.usefixtures("erased_figures")
+@pytest.mark.parametrize("case", ["dropped", "redefined", "unions"])
+def test_erase_follows_the_lookups_of_earlier_models_and_through_unions(local, case):
+    local.model(LOANS)
+    if case == "unions":
+        local.model(LOANS.replace("source: staff", "source: people").replace("source: loans", "source: debts"))
+        local.amend("""
+            sources:
+              people: {key: id, columns: {id: text, boss: text, city: text, pay: integer}, union: [staff]}
+              debts: {key: n, columns: {n: integer, id: text, agent: text}, union: [loans]}""")
+    correct_and_undo_loans(local)
+    changes = {"dropped": "null", "redefined": "{lookups: {who: {by: agent}, via: {by: id}}}", "unions": "{}"}
+    local.amend(f"facts: {{loan: {changes[case]}}}")
+    local.warehouse.migrate()
+    assert local.warehouse.erase("staff", 1).warnings == []
+    assert reported(local, LOOKED_UP, 2) == ERASED_LOANS
+
+
+@pytest.mark.usefixtures("erased_figures")
+def test_erase_finds_a_key_that_only_a_withdrawn_file_had(local):
+    local.model(LOANS)
+    local.load({"staff_2026-01-01.csv": staff("1,,Oslo,1000"), "loans_2026-01-01.csv": loans("1,1,3", "2,4,4")})
+    local.load({"staff_2026-01-01.csv": staff()})
+    local.warehouse.erase("staff", 1)
+    assert reported(local, LOOKED_UP, 1) == ["1 - 90 - -", "2 80 120 Oslo -"]
+
+
+@pytest.mark.usefixtures("erased_figures")
+def test_erase_leaves_what_a_row_computed_from_other_keys_before_and_after(local):
+    local.model(LOANS)
+    local.amend("""
+        dimensions:
+          person:
+            source: staff
+            lookups: {boss: {source: staff, by: boss}}
+            attributes: {target: boss.pay * 2, former: {from: boss.pay, scd: 3}}""")
+    for day, boss in enumerate("31423", 1):
+        local.load({f"staff_2026-01-0{day}.csv": staff("1,,Oslo,1000", f"5,{boss},Pisa,50")})
+    local.warehouse.erase("staff", 1)
+    of_five = "SELECT {} FROM mart.dim_person WHERE id = '5'".format
+    assert [reported(local, of_five("target"), run)[0] for run in range(1, 6)] == ["60", "-", "80", "40", "60"]
+    assert reported(local, of_five("previous_former"), 3) == ["-"]
+
+
+@pytest.mark.usefixtures("erased_figures")
+def test_erase_blanks_the_rows_of_a_withdrawn_file_that_it_cannot_read(local):
+    local.model(LOANS)
+    local.load({"staff_2026-01-01.csv": staff("1,,Oslo,1000"), "loans_2026-01-01.csv": loans("1,3,3")})
+    local.load({"loans_2026-01-02.csv": loans("2,1,4", "3,3,4")})
+    local.warehouse.undo("loans_2026-01-02.csv")
+    next(local.archive.rglob("loans_2026-01-02.csv")).unlink()
+    (warning,) = local.warehouse.erase("staff", 1).warnings
+    assert "mart.fact_loan lost cells of credit, fee, city, cover that may have been other keys'" in warning
+    assert reported(local, LOOKED_UP, 2) == ["1 60 90 Rome 21", "2 - - - -", "3 - - Rome -"]
+
+
+@pytest.mark.usefixtures("erased_figures")
+def test_erase_blanks_what_a_hub_or_a_stored_table_may_have_had_from_withdrawn_files(local):
+    local.model(LOANS)
+    local.amend("""
+        vault:
+          hubs: {person: {key: id, from: {staff: id}}}
+          satellites: {job: {hub: person, source: staff, columns: [boss, pay]}}
+        dimensions:
+          person:
+            hub: person
+            lookups: {head: {source: staff, by: job.boss}}
+            attributes: {pay: job.pay, target: head.pay * 2}
+        tables: {top: {query: "SELECT 'all' AS k, max(pay) AS pay FROM history.staff", key: k}}""")
+    local.load({"staff_2026-01-01.csv": staff("1,,Oslo,1000", "5,1,Pisa,50")})
+    local.load({"staff_2026-01-01.csv": staff("1,,Oslo,10", "5,3,Pisa,55")})
+    assert "mart.dim_person lost cells of target" in " ".join(local.warehouse.erase("staff", 1).warnings)
+    people = reported(local, "SELECT id, pay, target FROM mart.dim_person WHERE id > '0'", 1)
+    assert people == ["1 - -", "2 20 -", "3 30 40", "4 40 -", "5 50 -"]
+    assert reported(local, "SELECT pay FROM mart.top", 1) == ["-"]
+
+
 def test_erase_reaches_tables_and_columns_of_earlier_models(local):
     local.amend("dimensions: {person: {source: customers, scd: 2}, customer: {attributes: {label: name}}}")
     local.load({"customers_2026-01-01.csv": customers("1,Zelda,Quito", "2,Bo,Rome")})

@@ -3,96 +3,55 @@
 The key's own rows lose them all. Another row loses a cell that it got by looking the key up, which shows in one of
 these ways, the most exact first:
 
-- the row then referred to the key's member, by the very columns that the lookup goes by;
-- the cell is a copy of one of the key's values, and the row has ever named the key, or no other key has that value;
-- the cell is computed, and the row has ever named the key, or the cell holds a text that only the key had.
+- the lookup is followed back from the key, which `lookup_paths` does, to the rows and runs that led to it;
+- the cell holds a text that only the key had;
+- where the lookup cannot be followed: the row has ever named the key, or nothing is known of whom it named.
 
 A table that is a query of the mart alone, such as an aggregate, loses its entries, and is computed when asked for.
 """
 
-from contextlib import suppress
-from functools import cached_property
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from starvault import sql
-from starvault.errors import StarvaultError
-from starvault.model import Source
+from starvault.audit.deliveries import Delivery
+from starvault.commands.erased_values import ErasedValues
+from starvault.commands.lookup_paths import Lookups
+from starvault.model import Columns, Source
 from starvault.model.types import is_number
-from starvault.reported.log import Log, Read, null_names
+from starvault.reported.log import STEPS, Log, LookupPath, Read, null_names
 from starvault.runner import Run
-from starvault.sources.erasures import impersonal_columns, personal_columns
-from starvault.sources.reader import Reader
+from starvault.sources.erasures import impersonal_columns
 from starvault.sql import quote
 from starvault.tables.roles import UNKNOWN
 
 if TYPE_CHECKING:
     from starvault.commands.session import Session
 
-SEARCHED = ("text", "date")  # in computed cells. Other values are too often alike by chance
-SHORTEST_PART = 3  # letters of a value that is searched for within longer texts
+
+class Blanking(NamedTuple):
+    """Conditions on the entries of a log, for one column."""
+
+    known: str  # its cell is made from an erased value
+    guessed: str = "FALSE"  # it may be, and nothing tells
+    unchanged: str = "FALSE"  # it has no cell, as the row's next value was the same, though it was another key's
 
 
-class ErasedValues:
-    """What some keys of a source held, in history and in withdrawn files. Each value is text in lower case."""
+class Joins:
+    """Relations that are joined to the entries `e`, each once."""
 
-    def __init__(self, session: "Session", source: Source, keys: str) -> None:
-        self.engine, self.source = session.engine, source
-        self.by_column: dict[str, set[str]] = {name: set() for name in personal_columns(source)}
-        self._add(f"(SELECT * FROM {source.table} j WHERE {sql.among(source.key, 'j', keys)})")
-        reader = Reader(self.engine, session.folders, session.report, {}, ())
-        for delivery in session.deliveries(source.name) if self.by_column else ():
-            if delivery.is_withdrawn and reader.find(delivery):
-                with suppress(StarvaultError):  # `erase` warns of a file that it cannot read
-                    self._add(reader.rows_of(source, [delivery], keys, whole=True))
+    def __init__(self) -> None:
+        self.clauses, self._aliases = list[str](), dict[str, str]()
 
-    def _folded(self, value: str, kind: str) -> str:
-        return f"lower(trim({self.engine.text(value, kind)}))"
+    def alias(self, rows: str, by: Columns) -> str:
+        if rows not in self._aliases:
+            alias = self._aliases[rows] = f"j{len(self.clauses)}"
+            self.clauses.append(f" LEFT JOIN {rows} {alias} ON {sql.equal(by, 'e', alias)}")
+        return self._aliases[rows]
 
-    def _in_history(self, column: str) -> str:
-        return self._folded(quote(column), self.source.stored[column])
-
-    def _add(self, rows: str) -> None:
-        cells = sql.listed(map(self._in_history, self.by_column))
-        for row in self.engine.rows(f"SELECT DISTINCT {cells} FROM {rows} r") if cells else ():
-            for values, value in zip(self.by_column.values(), row, strict=True):
-                values |= {value} if value else set()
-
-    def _is_one_of(self, text: str, values: set[str]) -> str:
-        return f"{text} IN ({sql.listed(map(self.engine.literal, sorted(values)))})" if values else "FALSE"
-
-    # These are for after history is blanked, when it holds the other keys' values alone.
-
-    def is_copy(self, cell: str, kind: str, column: str, *, unshared: bool) -> str:
-        """The condition that a cell holds one of the column's erased values, or one that no other key has."""
-        values, stored = self.by_column.get(column, set()), self._in_history(column) if column in self.by_column else ""
-        if unshared and values:
-            held = f"SELECT DISTINCT {stored} FROM {self.source.table} WHERE {self._is_one_of(stored, values)}"
-            values = values - {value for (value,) in self.engine.rows(held)}
-        return self._is_one_of(self._folded(cell, kind), values)
-
-    @cached_property
-    def _unshared_texts(self) -> tuple[set[str], set[str]]:
-        """Those that no other key has, and those of them that are no part of another key's either."""
-        engine, source = self.engine, self.source
-        columns = [name for name in self.by_column if source.stored[name] in SEARCHED]
-        if not (erased := {value for name in columns for value in self.by_column[name]}):
-            return set(), set()
-        texts = sql.union(f"SELECT {self._in_history(name)} AS _text FROM {source.table}" for name in columns)
-        others = engine.work("others", f"SELECT DISTINCT _text FROM ({texts}) t")
-        values = engine.values([(value,) for value in sorted(erased)], {"_value": "text"})
-        shared = engine.rows(f"""
-            SELECT _value, max(CASE WHEN _text = _value THEN 1 ELSE 0 END)
-            FROM {values} v JOIN {others} o ON position(_value IN _text) > 0 GROUP BY _value""")
-        whole = erased - {value for value, is_equal in shared if is_equal}
-        return whole, {value for value in erased - dict(shared).keys() if len(value) >= SHORTEST_PART}
-
-    def holds_text(self, cell: str, kind: str) -> str:
-        """The condition that a cell holds a text or a date that only the erased keys had."""
-        if kind not in SEARCHED:
-            return "FALSE"
-        (whole, parts), text = self._unshared_texts, self._folded(cell, kind)
-        contained = (f"position({self.engine.literal(part)} IN {text}) > 0" for part in sorted(parts))
-        return sql.any_of([self._is_one_of(text, whole), *contained])
+    def has(self, rows: str | None, by: Columns) -> str:
+        return f"{quote(by[0], self.alias(rows, by))} IS NOT NULL" if rows else "FALSE"
 
 
 class ErasedKeys:
@@ -104,33 +63,32 @@ class ErasedKeys:
         self.is_own_run = session.report.command == "erase"  # or else the run has other changes too
         self.is_erasures = f"e._run_id = {run.id}" if self.is_own_run else "FALSE"
         self._impersonal = impersonal_columns(source)
-        self._withdrawn = {
-            delivery.source for delivery in session.deliveries(*session.sources) if delivery.is_withdrawn
-        }
-        self._own: dict[str, str | None] = {}  # by log: the keys of the erased keys' own rows
+        self.lookups = Lookups(session, run, self.values.rows)
+        self.own: dict[str, str | None] = {}  # by log: the keys of the erased keys' own rows
 
     def blank(self) -> None:
-        self._own = {log.name: self._own_rows(log) for log in self.logs}
-        named = {table for log in self.logs for column, table in log.joins.items() if self._reads(log, column)}
+        self.own = {log.name: self._own_rows(log) for log in self.logs}
+        named = {table for log in self.logs for column, table in log.joins.items() if self.reads(log, column)}
         for log in self.logs:
-            self._note_changed_figures(log)
+            changed = self._changed_columns(log) if self._made(log) else []
+            self._note_changed_figures(log, changed)
             is_query_of_mart = log.selects and log.selects[0][0] <= max(log.since, self.run.undo_log.reported.first_run)
             if is_query_of_mart and all(select for _, select in log.selects) and self._made(log):
                 log.recomputed_before = self.run.id
                 if log.is_created:
                     self.engine.recreate(log.stored, log.stored)
             elif log.is_created and (self._made(log) or log.table.label in named):
-                self._blank(log, is_named=log.table.label in named)
+                self._blank(log, changed, is_named=log.table.label in named)
 
     # Columns
 
-    def _reads(self, log: Log, column: str) -> list[Read]:
+    def reads(self, log: Log, column: str) -> list[Read]:
         """The erased columns from which one is made."""
         reads = log.inputs.get(column, ())
         return [read for read in reads if read.source == self.source.name and read.column not in self._impersonal]
 
     def _made(self, log: Log) -> list[str]:
-        return [column for column in log.table.columns if self._reads(log, column)]
+        return [column for column in log.table.columns if self.reads(log, column)]
 
     def _changed_columns(self, log: Log) -> list[str]:
         """Those that the erasure updated."""
@@ -140,21 +98,23 @@ class ErasedKeys:
         (found,) = self.engine.rows(f"SELECT {counts} FROM {log.stored} e WHERE {self.is_erasures} AND _action = 'U'")
         return [name for name, count in zip(log.values, found, strict=True) if count]
 
-    def _note_changed_figures(self, log: Log) -> None:
+    def _note_changed_figures(self, log: Log, changed: list[str]) -> None:
         """So that a query of an earlier state warns."""
         if log.is_created and self._made(log) and not log.table.name.startswith("dim_"):
-            kinds = [log.table.columns[name] for name in self._changed_columns(log) if name not in log.joins]
+            kinds = [log.table.columns[name] for name in changed if name not in log.joins]
             deleted = f"SELECT 1 FROM {log.stored} e WHERE {self.is_erasures} AND _action = 'D' LIMIT 1"
             if any(map(is_number, kinds)) or self.engine.rows(deleted):
                 log.figures_erased_in = self.run.id
 
     # Rows, each given by the table's key
 
-    def _rows(self, log: Log, condition: str) -> list[str]:
+    def rows(self, log: Log, condition: str, also: Iterable[str] = ()) -> list[str]:
         """Selects of today's and of deleted rows that meet a condition on `r`."""
         tables = [] if log.until else [f"{log.table} r WHERE"]
         tables += [f"{log.stored} r WHERE _action = 'D' AND"] if log.is_created else []
-        return [f"SELECT {sql.names(log.table.key)} FROM {rows} {condition}" for rows in tables]
+        return [
+            f"SELECT {sql.names(dict.fromkeys([*log.table.key, *also]))} FROM {rows} {condition}" for rows in tables
+        ]
 
     def _kept(self, purpose: str, selects: list[str]) -> str | None:
         return self.engine.work(purpose, f"SELECT DISTINCT * FROM ({sql.union(selects)}) s").name if selects else None
@@ -177,29 +137,29 @@ class ErasedKeys:
                 f"{engine.text(quote(name, 'r'), types[name])} = {engine.text(quote(part, 'k'), kind)}"
                 for name, (part, kind) in zip(columns, source.erased.columns.items(), strict=True)
             )
-            return self._kept("own_rows", self._rows(log, f"EXISTS (SELECT 1 FROM {self.keys} k WHERE {equal})"))
+            return self._kept("own_rows", self.rows(log, f"EXISTS (SELECT 1 FROM {self.keys} k WHERE {equal})"))
         reads = [read for name in log.business_key for read in log.inputs.get(name, ())]
         is_computed = any(read.source == source.name and read.column in source.key for read in reads)
         if log.is_query or log.until or not is_computed or not (changed := self._changed(log)):
             return None
         is_changed = sql.among(log.table.key, "t", f"({changed[0]})")
         members = f"(SELECT {sql.names(log.business_key)} FROM {log.table} t WHERE {is_changed})"
-        return self._kept("own_rows", self._rows(log, sql.among(log.business_key, "r", members)))
+        return self._kept("own_rows", self.rows(log, sql.among(log.business_key, "r", members)))
 
-    def _naming_rows(self, log: Log) -> str | None:
+    def naming_rows(self, log: Log) -> str | None:
         """Those that the erasure changed, and those that have ever named the key: the runner found them affected."""
         selects, node = self._changed(log), self.run.model.owners().get(log.table.label)
         if node and node.derivation and self.is_own_run and {*node.key} <= log.table.columns.keys():
             for keys in (keys for keys in self.run.affected[node] if keys.relation):
-                selects += self._rows(log, sql.among(node.key, "r", keys.relation))
+                selects += self.rows(log, sql.among(node.key, "r", keys.relation))
         return self._kept("naming_rows", selects)
 
-    def _referring_entries(self, log: Log, role: str) -> str | None:
+    def referring_entries(self, log: Log, role: str) -> str | None:
         """The key and `_step` of each entry before which its row referred to one of the key's own rows."""
         own = [
-            f"SELECT {quote(other.table.key[0])} AS _member FROM {self._own[other.name]}"
+            f"SELECT {quote(other.table.key[0])} AS _member FROM {self.own[other.name]}"
             for other in self.logs
-            if log.joins[role] in (other.table.label, *other.former_labels) and self._own[other.name]
+            if log.joins[role] in (other.table.label, *other.former_labels) and self.own[other.name]
         ]
         if not (members := self._kept("members", own)):
             return None
@@ -219,66 +179,166 @@ class ErasedKeys:
                 WHERE _following % 2 = 1 OR (_following IS NULL AND {refers_today})""",
         ).name
 
+    def withdrawn_entries(self, log: Log, deliveries: Iterable[Delivery]) -> str | None:
+        """The key and `_step` of the entries that may hold rows of these files: their withdrawal changed the row."""
+        key, spans = log.table.key, {(one.run_id, self.lookups.applied_in(one.withdrawn_run_id)) for one in deliveries}
+        selects = [
+            f"""SELECT {sql.names(key)}, _step FROM {log.stored} e
+                WHERE _step >= {(first + 1) * STEPS} AND _step < {(last + 1) * STEPS}
+                  AND {sql.among(key, "e", ended)}"""
+            for first, last in sorted(spans)
+            for ended in [f"(SELECT * FROM {log.stored} WHERE _run_id >= {last} AND _step < {(last + 1) * STEPS})"]
+        ]
+        return self._kept("withdrawn_entries", selects)
+
     # Cells
 
-    def _blank(self, log: Log, *, is_named: bool) -> None:
+    def _blank(self, log: Log, changed: list[str], *, is_named: bool) -> None:
         """`is_named`: erased values may have named inferred members of this dimension."""
         engine, key, types = self.engine, log.table.key, log.table.columns
-        joins: list[str] = []
-
-        def is_in(rows: str | None, by: tuple[str, ...] = key) -> str:
-            if not rows:
-                return "FALSE"
-            alias = f"j{len(joins)}"
-            joins.append(f" LEFT JOIN {rows} {alias} ON {sql.equal(by, 'e', alias)}")
-            return f"{quote(by[0], alias)} IS NOT NULL"
-
-        is_own, is_naming = is_in(self._own[log.name]), is_in(self._naming_rows(log))
-        roles = {role: self._referring_entries(log, role) for role in log.joins if role in types and role in log.inputs}
-        refers = {role: is_in(entries, (*key, "_step")) for role, entries in roles.items() if entries}
-        changed = self._changed_columns(log)
-        erased = {
-            name: sql.any_of([is_own, self._was_looked_up(log, name, is_naming, refers, name in changed)])
-            for name in self._made(log)
-        }
+        finder = LookedUpCells(self, log, changed)
+        is_own, found = finder.is_own, {name: finder.blanking(name) for name in self._made(log)}
+        entries = f"{log.stored} e{''.join(finder.joins.clauses)}"
+        self._warn_of_guesses(log, entries, found, is_own)
+        erased = {name: sql.any_of([is_own, *blanking]) for name, blanking in found.items()}
         for name in log.business_key if is_named else ():
             is_erased = f"{self.is_erasures} OR {self.values.holds_text(quote(name, 'e'), types[name])}"
             erased[name] = f"(e._action = 'D' AND e.is_inferred AND ({is_erased}))"
         cells, nulls = {name: quote(name, "e") for name in log.stored.columns}, dict[str, str]()
         for name in (name for name in erased if name not in key):
             # What the erasure overwrote in the key's own rows counts as unchanged, and so shows today's blank.
-            is_set = f"{cells[name]} IS NOT NULL AND NOT ({is_own} AND {self.is_erasures} AND e._action = 'U')"
+            has_cell = sql.any_of([f"{cells[name]} IS NOT NULL", found[name].unchanged if name in found else "FALSE"])
+            is_set = f"{has_cell} AND NOT ({is_own} AND {self.is_erasures} AND e._action = 'U')"
             blank = f"CASE WHEN {is_set} THEN {engine.cast(UNKNOWN, 'integer')} END" if name in log.joins else "NULL"
             nulls |= {} if name in log.joins else {name: f"{erased[name]} AND e._action = 'U' AND {is_set}"}
             cells[name] = f"CASE WHEN {erased[name]} THEN {blank} ELSE {cells[name]} END"
         cells["_nulls"] = f"nullif(coalesce(e._nulls, '') || coalesce({null_names(engine, nulls)}, ''), '')"
-        select = f"SELECT {sql.aliased(cells)} FROM {log.stored} e{''.join(joins)}"
+        select = f"SELECT {sql.aliased(cells)} FROM {entries}"
         if in_key := [test for name, test in erased.items() if name in key]:
             # A key cannot be blanked, so a row that had an erased value in its key, and is gone, leaves the old states.
             is_gone = "TRUE" if log.until else f"NOT {sql.among(key, 'e', log.table)}"
             select += f" WHERE NOT coalesce(e._action <> 'H' AND {sql.any_of(in_key)} AND {is_gone}, FALSE)"
         engine.tune(log.stored, engine.recreate(log.stored, log.stored, select))
 
-    def _was_looked_up(self, log: Log, column: str, is_naming: str, refers: dict[str, str], is_changed: bool) -> str:
-        """The condition that a cell of another row than the key's own is made from its values."""
-        cell, kind, reads = quote(column, "e"), log.table.columns[column], self._reads(log, column)
-        if self._own[log.name] and not (reads := [read for read in reads if read.is_looked_up]):
-            return "FALSE"
-        tests = [f"({self.is_erasures} AND e._action = 'U')"]
-        if log.is_query:  # of its columns, only those that the erasure changed are known to be made from erased ones
-            is_concerned = is_changed or column in log.table.key
-            return sql.any_of([*tests, is_naming if is_concerned else "FALSE", self.values.holds_text(cell, kind)])
-        inputs = {read[:2] for read in log.inputs[column]}
-        by_role = [test for role, test in refers.items() if {read[:2] for read in log.inputs[role]} <= inputs]
+    def _warn_of_guesses(self, log: Log, entries: str, found: dict[str, Blanking], is_own: str) -> None:
+        tests = {
+            name: f"{quote(name, 'e')} IS NOT NULL AND {guessed} AND NOT coalesce({is_own} OR {known}, FALSE)"
+            for name, (known, guessed, _) in found.items()
+            if guessed != "FALSE" and name[0] != "_"
+        }
+        counts = sql.listed(f"count(CASE WHEN {test} THEN 1 END)" for test in tests.values())
+        for row in self.engine.rows(f"SELECT {counts} FROM {entries}") if tests else ():
+            if names := [name for name, count in zip(tests, row, strict=True) if count]:
+                log.figures_erased_in = self.run.id
+                self.run.report.warnings.append(
+                    f"Old states of {log.table.label} lost cells of {', '.join(names)} that may have been other keys',"
+                    ' as it is not known whom their rows looked up. See "Old states" in docs/erasure.md.'
+                )
+
+
+class LookedUpCells:
+    """Finds the cells of a log that are made from the erased keys' values, in other rows than their own."""
+
+    def __init__(self, keys: ErasedKeys, log: Log, changed: list[str]) -> None:
+        self.keys, self.log, self.changed, self.joins = keys, log, changed, Joins()
+        self.entry = (*log.table.key, "_step")
+        self.is_own = self.joins.has(keys.own[log.name], log.table.key)
+        self._along, self._referring = cache(self._entries_along), cache(partial(keys.referring_entries, log))
+        self._withdrawn = cache(partial(keys.withdrawn_entries, log))
+
+    def blanking(self, column: str) -> Blanking:
+        keys, log, values = self.keys, self.log, self.keys.values
+        cell, kind, reads = quote(column, "e"), log.table.columns[column], keys.reads(log, column)
+        paths = {place: path for place, path in enumerate(log.lookups) if column in path.columns}
+        if keys.own[log.name] and not paths and not any(read.is_looked_up for read in reads):
+            return Blanking("FALSE")
+        reads = [read for read in reads if read.is_looked_up] or reads
+        is_copy, is_unshared = "TRUE", values.holds_text(cell, kind)
         if all(read.is_copy for read in reads):
-            for name in (read.column for read in reads):
-                is_copy, is_unshared = (self.values.is_copy(cell, kind, name, unshared=flag) for flag in (False, True))
-                tests += [is_unshared, *(by_role or [f"({is_naming} AND {is_copy})"])]
-            return sql.any_of(tests)
-        others = {source for source, _ in inputs} - {self.source.name}
-        if not by_role and others & self._withdrawn and any(read.is_looked_up for read in reads):
-            self.run.report.warnings.append(
-                f"Old states of {log.table.label} may keep a `{column}` that was computed from the key's values, in"
-                " rows of files that were undone or corrected since. `keep_reported` removes old states."
+            is_copy, is_unshared = (
+                sql.any_of(values.is_copy(cell, kind, read.column, unshared=flag) for read in reads)
+                for flag in (False, True)
             )
-        return sql.any_of([*tests, *(by_role or [is_naming]), self.values.holds_text(cell, kind)])
+        found = [
+            _while_in_use(path, self._followed(column, place, is_copy))
+            for place, path in paths.items()
+            if path.hops and path.hops[-1].source == keys.source.name
+        ]
+        if not (paths and all(path.hops for path in paths.values())):
+            found.append(self._of_query(column) if log.is_query else self._not_followed(column, reads, is_copy))
+        found += [Blanking(f"({keys.is_erasures} AND e._action = 'U') OR {is_unshared}")]
+        blanking = Blanking(*map(_either, zip(Blanking("FALSE"), *found, strict=True)))
+        return Blanking(blanking.known) if column in log.table.key else blanking
+
+    def _entries_along(self, place: int) -> str:
+        path = self.log.lookups[place]
+        return self.keys.lookups.entries(
+            self.log, path, f"({sql.union(self.keys.rows(self.log, 'TRUE', path.row_key))})"
+        )
+
+    def _followed(self, column: str, place: int, is_copy: str) -> Blanking:
+        lookups, path = self.keys.lookups, self.log.lookups[place]
+        if not lookups.can_follow(path) or not path.row_key.keys() <= self.log.table.columns.keys():
+            return Blanking("FALSE", guessed=is_copy)
+        is_update = "e._action = 'U'"
+        if not path.is_latest and (role := self._role_of(path)) and (entries := self._referring(role)):
+            refers = self.joins.has(entries, self.entry)
+            return Blanking(refers, unchanged=f"({refers} AND {is_update} AND {quote(role, 'e')} IS NOT NULL)")
+        entries = self._along(place)
+        leads, ends = self.joins.has(entries, self.entry), f"{self.joins.alias(entries, self.entry)}._ends"
+        unread = tuple(one for one in lookups.unread if one.source in (hop.source for hop in path.hops[:-1]))
+        return Blanking(
+            leads if path.is_latest else f"({leads} AND {is_copy})",
+            guessed=self._in_files(unread, is_copy),
+            unchanged=f"({ends} AND {is_update} AND {quote(column, 'e')} IS NULL)",
+        )
+
+    def _role_of(self, path: LookupPath) -> str | None:
+        """A dimension key that the rows have always had, and that goes by the very columns that the lookup does."""
+        log, first = self.log, path.hops[0]
+        by = {(first.source, name) for name in first.reads if name not in path.row_key}
+        roles = (role for role in log.joins if role in log.table.columns and role not in log.added)
+        same = (role for role in roles if by and {read[:2] for read in log.inputs.get(role, ())} == by)
+        return next(same, None) if len(path.hops) == 2 else None
+
+    @cached_property
+    def _is_naming(self) -> str:
+        return self.joins.has(self.keys.naming_rows(self.log), self.log.table.key)
+
+    def _in_files(self, deliveries: tuple[Delivery, ...], condition: str) -> str:
+        entries = self._withdrawn(deliveries)
+        return f"({self.joins.has(entries, self.entry)} AND {condition})" if entries else "FALSE"
+
+    def _unknown(self, column: str, condition: str) -> str:
+        """The entries whose rows are not in today's history, which alone tells whom they named."""
+        if self.log.until or not self.keys.is_own_run:
+            return condition
+        sources = sorted({read.source for read in self.log.inputs[column]})
+        return self._in_files(
+            tuple(one for one in self.keys.lookups.deliveries(*sources) if one.is_withdrawn), condition
+        )
+
+    def _not_followed(self, column: str, reads: list[Read], is_copy: str) -> Blanking:
+        known = f"({self._is_naming} AND {is_copy})"
+        if any(read.is_named for read in reads):
+            return Blanking(known, self._unknown(column, is_copy))
+        has_own_rows = self.keys.own[self.log.name]
+        return Blanking(known, "FALSE" if has_own_rows else self._in_files(tuple(self.keys.values.withdrawn), is_copy))
+
+    def _of_query(self, column: str) -> Blanking:
+        """Of its columns, only those that the erasure changed are known to be made from erased ones."""
+        is_equal = self.keys.values.is_any_value(quote(column, "e"), self.log.table.columns[column])
+        is_concerned = column in self.changed or column in self.log.table.key
+        guessed = self._unknown(column, "TRUE" if column in self.changed else is_equal)
+        return Blanking(self._is_naming if is_concerned else "FALSE", guessed)
+
+
+def _while_in_use(path: LookupPath, blanking: Blanking) -> Blanking:
+    steps = f"e._step >= {(path.since + 1) * STEPS}"
+    steps += f" AND e._step < {(path.until + 1) * STEPS}" if path.until else ""
+    return Blanking(*(test if test == "FALSE" else f"({steps} AND {test})" for test in blanking))
+
+
+def _either(conditions: Iterable[str]) -> str:
+    chosen = [condition for condition in conditions if condition != "FALSE"]
+    return f"({sql.any_of(chosen)})" if chosen else "FALSE"

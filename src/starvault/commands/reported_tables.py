@@ -1,15 +1,18 @@
 """After the model has changed: notes what old states need to know of each table and view of the mart."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cache
 
+from starvault.commands.lookup_paths import paths_of
 from starvault.derivation import given_to_functions
 from starvault.model import Table, Value
 from starvault.model.expressions import owner
-from starvault.reported.log import Log, Read, Selects
+from starvault.reported.log import Log, LookupPath, Read, Selects
 from starvault.runner import Model, Node, Run
 from starvault.sql.query import render
+from starvault.tables.dimensions import COMPANION, Dimension
 from starvault.tables.facts import Fact
 from starvault.tables.unions import Union
 
@@ -27,6 +30,7 @@ def follow_model(run: Run) -> None:
         log = reported.live(label) or run.undo_log.start(node.table, is_new=label in run.created or not is_first)
         log.table = node.table
         sources.describe(node, log)
+        _note_lookups(run, node, log)
         if isinstance(node, Fact):
             log.measures, log.zone = node.measures, node.zone_of_days
         inputs = [] if node.derivation else list(node.inputs())
@@ -55,6 +59,53 @@ def drop_old_values(run: Run, dropped: Collection[str]) -> None:
 def _note(selects: Selects, run_id: int, select: str | None) -> None:
     if not selects or selects[-1][1] != select:
         selects.append((run_id, select))
+
+
+def _note_lookups(run: Run, node: Node, log: Log) -> None:
+    new, since = _lookup_paths(run, node), run.id if log.lookups else 0
+    for place, path in enumerate(log.lookups):
+        if not path.until and (same := path._replace(since=0)) in new:
+            new.remove(same)
+        elif not path.until:
+            log.lookups[place] = path._replace(until=run.id)
+    log.lookups += [path._replace(since=since) for path in new]
+
+
+def _lookup_paths(run: Run, node: Node) -> list[LookupPath]:
+    """The rows of a union count as looked up too, as their key may be computed from a member's."""
+    if not (derivation := node.derivation):
+        return []
+    origin, made = derivation.origin, defaultdict[tuple[str, bool], list[str]](list)
+    is_union = origin.table.name in run.model.unions and origin.table.schema == "history"
+    for column in node.table.columns:
+        attribute = _attribute_of(node, column)
+        lookups = {*map(owner, _names_read(node, attribute))} - {""}
+        if attribute in ("_attributes", "_at", "read_at"):
+            lookups = {name for name in derivation.lookups if name[0] != "_"}
+        for lookup in sorted(lookups | ({""} if is_union else set())):
+            made[lookup, _reads_last_state(run, node, column)].append(column)
+    return [
+        LookupPath(hops, {name: origin.table.columns[name] for name in origin.key}, is_latest, tuple(columns))
+        for (lookup, is_latest), columns in made.items()
+        for hops in paths_of(run, node, lookup) or [()]
+    ]
+
+
+def _reads_last_state(run: Run, node: Node, column: str) -> bool:
+    """Whether a column is made from the last state of its row's key, and that from its own delivery."""
+    derivation = node.derivation
+    source = derivation and run.model.sources.get(derivation.origin.table.label.removeprefix("history."))
+    if not (derivation and source) or source.unchanged or run.model.may_be_pending(source.table):
+        return False
+    if isinstance(node, Fact):
+        return node.grain == "latest" and not (node.keeps_deleted or node.milestones)
+    return column in derivation.latest and not derivation.where
+
+
+def _attribute_of(node: Node, column: str) -> str:
+    """The attribute whose previous or current value a dimension's column holds, or else the column."""
+    kinds = node.scd.items() if isinstance(node, Dimension) else ()
+    return next((name for name, kind in kinds if kind in COMPANION and COMPANION[kind] + name == column), column)
 
 
 class _Sources:
@@ -87,6 +138,7 @@ class _Sources:
                 is_looked_up=read.is_looked_up or is_looked_up,
                 is_copy=(table, name) == (original, str(copied).rpartition(".")[2])
                 and table == f"history.{read.source}",
+                is_named=read.is_named or (is_looked_up and not table.startswith("vault.")),
             )
             for table, name, is_looked_up in self._inputs(self.nodes[label], column)
             if (table, name) != (label, column) and name in self.nodes[table].table.columns
@@ -102,6 +154,8 @@ class _Sources:
             yield label, node.at or "read_at", False
         elif column == "_attributes":  # a hash of the others
             yield from ((label, name, False) for name in node.table.columns)
+        elif (attribute := _attribute_of(node, column)) != column:
+            yield label, attribute, False
         elif rule := lineage.rules.get(column):
             names = [] if node.derivation and column in node.derivation.values else list(rule.inputs)
             yield from ((table, name, False) for table, name in names)
@@ -127,10 +181,18 @@ class _Sources:
 
 
 def _of_derived_column(node: Node, column: str) -> Iterator[tuple[str, str, bool]]:
-    """What it reads, and what the lookups that it reads are found by. A reference reads its parts."""
+    if derivation := node.derivation:
+        for name in _names_read(node, column):
+            table = derivation.lookups[owner(name)].origin.table if owner(name) else derivation.origin.table
+            yield table.label, name.rpartition(".")[2], bool(owner(name))
+
+
+def _names_read(node: Node, column: str) -> list[str]:
+    """What a column reads, and what the lookups that it reads are found by. A reference reads its parts."""
     if not (derivation := node.derivation):
-        return
+        return []
     roles = [*getattr(node, "dimensions", ()), *getattr(node, "followed", ())]
+    roles += node.roles.values() if isinstance(node, Dimension) else ()
     parts = [part for role in roles if role.column == column for part in role.by]
     names: list[str] = []
     for value in (derivation.values[name] for name in (column, *parts) if name in derivation.values):
@@ -138,6 +200,4 @@ def _of_derived_column(node: Node, column: str) -> Iterator[tuple[str, str, bool
     for name, lookup in reversed(derivation.lookups.items()):
         if name in map(owner, names):
             names += [read for part in lookup.by if part.expression for read in part.expression.columns]
-    for name in names:
-        table = derivation.lookups[owner(name)].origin.table if owner(name) else derivation.origin.table
-        yield table.label, name.rpartition(".")[2], bool(owner(name))
+    return names

@@ -15,7 +15,7 @@ import msgspec
 from starvault import sql
 from starvault.audit.state import State
 from starvault.engines import Engine
-from starvault.model import Columns, Table
+from starvault.model import Columns, Table, Types
 from starvault.sql import quote
 from starvault.sql.query import plain_name
 
@@ -31,6 +31,26 @@ class Read(NamedTuple):
     column: str
     is_looked_up: bool  # so it may be of another key than the row's own
     is_copy: bool = False  # it is looked up, and shown as it is
+    is_named: bool = False  # the row names its key, which is not so for a hub's own satellites
+
+
+class Hop(NamedTuple):
+    """One source on the way from a row of the mart to a row that it looks up."""
+
+    source: str  # empty for the table itself, if the lookup goes by its key
+    reads: Types
+    selects: tuple[str, ...]  # select lists, each on the last. They give `_key_0`…, and `_by_0`… for the next hop's
+    key_parts: int
+    by_parts: int
+
+
+class LookupPath(NamedTuple):
+    hops: tuple[Hop, ...]  # none if the way leads through other tables than sources and unions
+    row_key: Types  # the table's columns that hold the first hop's key
+    is_latest: bool  # only a key's last state counts
+    columns: Columns = ()  # those that are made through it
+    since: int = 0  # the run that began that
+    until: int | None = None  # and the one that ended it
 
 
 class Log(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -48,6 +68,7 @@ class Log(msgspec.Struct, kw_only=True, omit_defaults=True):
     zone: str = ""  # of a fact: the time zone of its days
     # For `erase`, from every model that the table has had:
     inputs: dict[str, list[Read]] = {}  # by column
+    lookups: list[LookupPath] = []
     business_key: Columns = ()
     copied: dict[str, list[tuple[str, str]]] = {}  # by part of that: the sources' columns of which it is a plain copy
     joins: dict[str, str] = {}  # by column: the table whose key it holds
@@ -79,6 +100,8 @@ class Log(msgspec.Struct, kw_only=True, omit_defaults=True):
         for by_column in (self.added, self.inputs, self.joins):
             if old in by_column:
                 by_column[new] = by_column.pop(old)  # type: ignore[assignment]
+        for place, path in enumerate(self.lookups):
+            self.lookups[place] = path._replace(columns=tuple(new if name == old else name for name in path.columns))
 
     def covers(self, run_id: int) -> bool:
         return self.since <= run_id and (self.until is None or run_id < self.until)
@@ -122,6 +145,9 @@ class Reported(msgspec.Struct, omit_defaults=True):
         for log in self.logs:
             for reads in log.inputs.values():
                 reads[:] = (read._replace(source=new) if read.source == old else read for read in reads)
+            for place, path in enumerate(log.lookups):
+                hops = tuple(hop._replace(source=new) if hop.source == old else hop for hop in path.hops)
+                log.lookups[place] = path._replace(hops=hops)
             for copies in log.copied.values():
                 copies[:] = ((new if source == old else source, column) for source, column in copies)
 
