@@ -4,10 +4,10 @@ import sqlite3
 import stat
 from contextlib import closing
 
-import duckdb
 import pyarrow.parquet
 import pytest
 from support.folder import SALES, VERSIONS, Folder, customers, names_in, sales
+from support.uncompressed import store_uncompressed
 from support.users import as_ordinary_user
 
 from starvault import EngineError, ModelError, RefusedFile
@@ -26,10 +26,7 @@ NAMES = "SELECT DISTINCT id, name FROM history.customers WHERE _op <> 'D'"
 @pytest.fixture
 def plain(local, monkeypatch):
     """A project whose warehouse is not compressed, so that its bytes can be searched."""
-    connect = duckdb.connect
-    monkeypatch.setattr(
-        duckdb, "connect", lambda config: connect(config=config | {"force_compression": "uncompressed"})
-    )
+    store_uncompressed(monkeypatch)
     return local
 
 

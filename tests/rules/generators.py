@@ -8,6 +8,7 @@ from random import Random
 
 from rules.oracle.reading import BAD, FLAGS, ordering_columns, unchanged_texts
 from rules.oracle.timelines import Refused, names, pick
+from rules.personal import marked
 from rules.renaming import REFERENCES
 from rules.steps import Backup, Delivery, Erase, Line, Load, Migrate, Rebuild, Rename, Restore, State, Undo
 
@@ -214,7 +215,11 @@ class Generator:
         """The correction of a part that had been a copy of another."""
         taken = {pick(line.cells, self.key(file.source)) for line in file.lines}
         rows = {pick(row, self.key(file.source)): row for row in (self.row(file.source) for _ in range(3))}
-        return replace(file, lines=tuple(Line(row) for key, row in rows.items() if key not in taken))
+        lines = (Line(row) for key, row in rows.items() if key not in taken)
+        return replace(file, lines=self.marked(file.source, lines))
+
+    def marked(self, source, lines):
+        return tuple(marked(source, self.sources[source], line) for line in lines)
 
     def without_controls(self, source, columns):
         return tuple(name for name in columns if name not in {*FLAGS, *ordering_columns(self.sources[source])})
@@ -332,4 +337,4 @@ class Generator:
                 lines[place] = flaw
             else:
                 lines.insert(self.random.randint(0, len(lines)), flaw)
-        return tuple(lines)
+        return self.marked(source, lines)

@@ -80,6 +80,7 @@ RULES = {
     "undo of a repeat",
     "undo of one of a fixed number of parts",
 }
+FILE_RULES = {"restore of an outdated backup", "an erasure of values that the warehouse's bytes held"}
 # The same for partial deliveries, intervals, unions and old surrogate keys.
 FEED_SEEDS = {
     "partial": [17],
@@ -167,7 +168,7 @@ def test_random_histories_follow_the_rules(play, taken, reached, engine_name):
     play_all(play, SEEDS)
     assert SEEDS.keys() | FEED_SEEDS.keys() | FACT_SEEDS.keys() == set(MODELS)
     assert taken >= paths.FOR_SOURCES | paths.FOR_VAULTS | paths.FOR_PARQUET
-    assert reached >= RULES | ({"restore of an outdated backup"} if engine_name == "duckdb" else set())
+    assert reached >= RULES | (FILE_RULES if engine_name == "duckdb" else set())
 
 
 @pytest.mark.only("duckdb", "postgres")

@@ -5,9 +5,11 @@ import json
 import shutil
 from collections import Counter
 
+import pytest
 from support.table_sql import assert_sql_gives_stored_rows
+from support.uncompressed import store_uncompressed
 
-from rules import observed
+from rules import observed, personal
 from rules.copies import Copies
 from rules.invariants import Invariants
 from rules.oracle.old_keys import TOO_EARLY
@@ -32,9 +34,12 @@ class Trial:
         self.address, self.warehouse, self.invariants = address, Warehouse(self.folder, address=address), invariants
 
     def play(self, steps, *, verify_each=True):
-        for step in steps:
-            if self.applies(step):
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            if any(isinstance(step, Erase) for step in steps):
+                store_uncompressed(monkeypatch)
+            for step in filter(self.applies, steps):
                 self.take(step)
+                self.search_for_erased_values(step)
                 if verify_each and self.is_built:
                     self.warehouse.verify()
         if self.is_built:
@@ -66,6 +71,8 @@ class Trial:
         except Refused as refusal:
             self.expect_refusal(step, refusal)
             return
+        if isinstance(step, Erase) and "warehouse.duckdb" in self.holders(state):
+            self.reached.add("an erasure of values that the warehouse's bytes held")
         run_id = self.perform(step)
         self.state, self.is_built = state, True
         waiting = sorted(file.name for file in self.landing.iterdir())
@@ -86,6 +93,14 @@ class Trial:
         if run_id:
             self.copies.take(run_id, stored)
         self.note_today(world)
+
+    def holders(self, state):
+        return personal.holders(self.address, self.folder, state.ledger.erased)
+
+    def search_for_erased_values(self, step):
+        """No later step may bring one back either. A server's files are slow to read, so they wait for an erasure."""
+        if self.state.ledger.erased and (personal.is_file(self.address) or isinstance(step, Erase)):
+            assert not (found := self.holders(self.state)), f"erased values are left in {found}"
 
     def note_today(self, world):
         before, self.today = self.today or world.today, world.today
