@@ -10,7 +10,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import jsonschema
+import msgspec
 import pytest
+from openlineage.client.generated.tags_run import TagsRunFacet, TagsRunFacetFields
 from referencing import Registry, Resource
 from support.folder import customers, sales
 
@@ -19,7 +21,21 @@ from starvault.commands import openlineage
 from starvault.commands.openlineage.names import source_names
 from starvault.commands.project import Project
 
+
+def tags_schema():
+    """No package ships it, but the client has classes that OpenLineage generates from it."""
+    fields = msgspec.json.schema(list[TagsRunFacetFields])
+    base = {"$ref": f"{SCHEMAS['OpenLineage.json']['$id']}#/$defs/RunFacet"}
+    facet = {"allOf": [base], "properties": {"tags": fields}, "required": ["tags"]}
+    return {
+        "$schema": SCHEMAS["OpenLineage.json"]["$schema"],
+        "$id": TagsRunFacet._get_schema().partition("#")[0],
+        "$defs": fields.pop("$defs") | {"TagsRunFacet": facet},
+    }
+
+
 SCHEMAS = {file.name: json.loads(file.read_text()) for file in Path(__file__).parent.glob("openlineage_schemas/*.json")}
+SCHEMAS["TagsRunFacet.json"] = tags_schema()
 REGISTRY = Registry().with_resources((schema["$id"], Resource.from_contents(schema)) for schema in SCHEMAS.values())
 DAY = {
     "customers_2026-01-01.csv": customers("C1,Anastasia,Tromso", "C2,Benedikt,Palermo"),
@@ -41,11 +57,8 @@ def validate_event(event):
     datasets = [*event.get("inputs", ()), *event.get("outputs", ())]
     for holder in (event["run"], event["job"], *datasets):
         for group in ("facets", "inputFacets", "outputFacets"):
-            for name, facet in holder.get(group, {}).items():
-                if name == "tags":  # the client builds this one, and its schema is not among the copies
-                    assert all(isinstance(tag["key"], str) and isinstance(tag["value"], str) for tag in facet["tags"])
-                else:
-                    validate(facet, facet["_schemaURL"])
+            for facet in holder.get(group, {}).values():
+                validate(facet, facet["_schemaURL"])
 
 
 class Collector(BaseHTTPRequestHandler):
@@ -124,6 +137,16 @@ def test_a_load_sends_schemas_column_lineage_and_counts(folder, collector, engin
     amount = {"name": "amount", "type": "decimal(12,2)", "fields": []}
     assert amount in outputs[named("mart.fact_sale")]["facets"]["schema"]["fields"]
     assert [field["name"] for field in outputs[named("mart.towns")]["facets"]["schema"]["fields"]] == ["city"]
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"tags": [{"key": "run", "value": 1}]}, {"tags": [{"key": "run"}]}, {"_producer": 1}]
+)
+def test_wrong_tags_would_not_validate(wrong):
+    facet = {"_producer": "urn:a", "_schemaURL": TagsRunFacet._get_schema(), "tags": [{"key": "run", "value": "1"}]}
+    validate(facet, facet["_schemaURL"])
+    with pytest.raises(jsonschema.ValidationError):
+        validate(facet | wrong, facet["_schemaURL"])
 
 
 def test_every_kind_of_table_names_only_columns_that_exist(tmp_path, collector):
