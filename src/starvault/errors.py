@@ -1,19 +1,38 @@
 """Errors that are shown to users. Each message names the place and the remedy."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 
 _SECRETS = re.compile(
     r"""(://[^:/@\s]*:)\S*(?=@)
       | ((?:password|passwd|pwd|token|secret)=)(?:'(?:[^'\\]|\\.)*'|\{[^}]*\}|[^\s&;]+)""",
     re.IGNORECASE | re.VERBOSE,
 )
+SECRET_NAME = re.compile("key|secret|token|pass|credential|connection_string|authorization", re.IGNORECASE)
+SECRET_VARIABLES = ("AWS_", "AZURE_", "FSSPEC_")
 MOST_CHOICES = 30
 
 
 def masked(text: str) -> str:
     """The text without the passwords of any addresses in it."""
     return _SECRETS.sub(lambda match: f"{match[1] or match[2]}***", text)
+
+
+def without_secrets(message: str, options: Mapping[str, object]) -> str:
+    """A store may quote the key that it refuses, which is among its options or in the environment."""
+    environment = {name: value for name, value in os.environ.items() if name.startswith(SECRET_VARIABLES)}
+    for secret in sorted({*_secrets(options), *_secrets(environment)}, key=len, reverse=True):
+        message = message.replace(secret, "***")
+    return message
+
+
+def _secrets(options: object, name: str = "") -> Iterator[str]:
+    if isinstance(options, Mapping):
+        for inner, value in options.items():
+            yield from _secrets(value, f"{name}.{inner}")
+    elif isinstance(options, str) and options and SECRET_NAME.search(name):
+        yield options
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

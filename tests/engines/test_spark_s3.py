@@ -113,13 +113,17 @@ def test_a_store_that_ignores_conditions_is_refused(s3, address, header):
 # The commit
 
 
+def write_without_commit(engine):
+    create_people(engine)
+    engine._begin(rehearse=False)
+    put(engine, PEOPLE, [(3, "Cy")])
+    engine._open._store_now(engine._open.pending(PEOPLE))
+
+
 @smoke
 def test_a_stalled_load_is_unseen_then_restored_and_cannot_commit_when_it_wakes(spark, lake, short_lease):
     with lake() as slow:
-        create_people(slow)
-        slow._begin(rehearse=False)
-        put(slow, PEOPLE, [(3, "Cy")])
-        slow._open._store_now(slow._open.pending(PEOPLE))
+        write_without_commit(slow)
         stall(slow)
         with lake(write=False) as reader:
             assert (read(reader, PEOPLE), as_others_see(reader, PEOPLE)) == (BEFORE, [*BEFORE, (3, "Cy")])
@@ -155,10 +159,7 @@ def test_a_catalog_that_was_read_before_a_takeover_cannot_be_written(lake):
 
 def test_a_stalled_commit_that_overwrites_a_version_of_the_log_changes_no_row(spark, lake, s3):
     with lake() as slow:
-        create_people(slow)
-        slow._begin(rehearse=False)
-        put(slow, PEOPLE, [(3, "Cy")])
-        slow._open._store_now(slow._open.pending(PEOPLE))
+        write_without_commit(slow)
     version = f"{slow.url}/mart/people/_delta_log/{1:020}"
     delayed = s3.fs.cat_file(f"{version}.json")
     s3.fs.rm([f"{version}.json", f"{version}.crc"])

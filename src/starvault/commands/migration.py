@@ -274,7 +274,7 @@ def _alter_undo_log(run: Run, old: Table, new: Table, lost: Columns, added: Colu
         return
     stored, log.table = log.stored, new
     if log.is_created:
-        _alter(run, stored, log.stored, lost, added)
+        _alter(run, stored, log.stored, (), added)
     log.added |= dict.fromkeys(added, run.id)
 
 

@@ -55,8 +55,7 @@ def export(
         with written_together(folder) as path_of:
             for table in map(mart.__getitem__, chosen(names, list(mart), engine.schemas.real("mart"))):
                 name = f"{table.name}.{form}"
-                select = f"SELECT {sql.names(shown_columns(table))} FROM {table}"
-                relation = f"({old.query(select, run_id)})" if old else str(table)
+                relation = _reported_rows(old, run_id, table) if old else str(table)
                 try:
                     rows = _write(engine, table, relation, path_of(name), form, verbatim)
                 except EngineError as error:
@@ -76,6 +75,10 @@ def _reported_mart(mart: ReportedMart, run_id: int) -> dict[str, Table]:
         for today, lost in [mart.columns(log, run_id)]
     )
     return {table.name: table for table in (*tables, *views.values())}
+
+
+def _reported_rows(mart: ReportedMart, run_id: int, table: Table) -> str:
+    return f"({mart.query(f'SELECT {sql.names(shown_columns(table))} FROM {table}', run_id)})"
 
 
 def _write(engine: Engine, table: Table, source: str, path: Path, form: str, verbatim: bool) -> int:

@@ -3,6 +3,7 @@
 import datetime as dt
 import re
 import warnings
+from typing import cast
 
 from starvault import sql
 from starvault.audit.report import PUBLISHED
@@ -11,6 +12,7 @@ from starvault.audit.tables import RUNS
 from starvault.engines import Engine
 from starvault.errors import ModelError, NoWarehouse, StarvaultError, StarvaultWarning, suggestion
 from starvault.model import Table, Types
+from starvault.model.types import coerce
 from starvault.reported.log import Log, Reported, Selects
 from starvault.reported.states import TableHistory
 from starvault.sql import quote
@@ -23,12 +25,10 @@ When = int | str | dt.date
 def as_time(text: str) -> dt.datetime | None:
     """In UTC. A date stands for its last instant."""
     try:
-        time = dt.datetime.fromisoformat(text)
+        time = cast(dt.datetime, coerce(text, "timestamp"))
     except ValueError:
         return None
-    if len(text) <= len("2026-01-31"):
-        return dt.datetime.combine(time, dt.time.max)
-    return time.astimezone(dt.UTC).replace(tzinfo=None) if time.tzinfo else time
+    return dt.datetime.combine(time, dt.time.max) if len(text) <= len("2026-01-31") else time
 
 
 def select_at(selects: Selects, run_id: int) -> str | None:

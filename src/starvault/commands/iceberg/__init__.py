@@ -40,11 +40,9 @@ def export(project: Project, catalog: str | None, names: Sequence[str]) -> list[
                 ledger.missed_by(state) or "The archive is another warehouse's. Run `starvault restore`."
             )
         with _exporter(engine, Copies(engine, ledger), catalog) as exporter:
-            left = exporter.finish_erasure()
             copied = exporter.update(names, drops=not names)
-            left = left or exporter.finish_erasure()  # in copies that it has just taken over
-    if left:
-        raise StarvaultError("\n".join(["The copies are up to date, but an erasure is not finished.", *left]))
+    if exporter.left:
+        raise StarvaultError("\n".join(["The copies are up to date, but an erasure is not finished.", *exporter.left]))
     return copied
 
 
@@ -55,32 +53,34 @@ def after_run(project: Project, engine: Engine, ledger: Ledger, report: Report) 
     except StarvaultError as error:
         report.warnings.append(f"The run is published, but no Iceberg copy was reached: {error}")
         return
-    for catalog in sorted({copy.catalog for copy in copies.unerased()}):
+    wanted = project.settings.export
+    for catalog in sorted({copy.catalog for copy in copies.unerased()} | ({wanted.catalog} if wanted else set())):
+        left, is_wanted = list[str](), wanted and wanted.catalog == catalog
         try:
             with _exporter(engine, copies, catalog) as exporter:
-                report.warnings += exporter.finish_erasure()
+                left = exporter.left
+                if wanted and is_wanted:
+                    report.notes += _changes(catalog, exporter.update(as_tuple(wanted.tables), drops=True))
+                else:
+                    exporter.finish_erasure()
+            report.warnings += left
         except StarvaultError as error:
-            report.warnings += [copy.left(error) for copy in copies.unerased(catalog)]
-    if wanted := project.settings.export:
-        try:
-            with _exporter(engine, copies, wanted.catalog) as exporter:
-                unerased = copies.unerased(wanted.catalog)
-                copied = exporter.update(as_tuple(wanted.tables), drops=True)
-                if copies.unerased(wanted.catalog) != unerased:  # it has taken some over
-                    report.warnings += exporter.finish_erasure()
-        except StarvaultError as error:
-            report.warnings.append(
-                f"The run is published, but its Iceberg copies in `{wanted.catalog}` are not up to date: {error}"
-                " The next load catches up."
-            )
-            return
-        if changes := [f"{copy.copy} {copy.change}" for copy in copied if copy.change != "unchanged"]:
-            report.notes.append(f"In the Iceberg catalog `{wanted.catalog}`: {', '.join(changes)}.")
+            report.warnings += left or [copy.left(error) for copy in copies.unerased(catalog)]
+            if is_wanted:
+                report.warnings.append(
+                    f"The run is published, but its Iceberg copies in `{catalog}` are not up to date: {error}"
+                    " The next load catches up."
+                )
     report.warnings += [
         f"The Iceberg copy {copy} in `{copy.catalog}` was exported before this project was copied or moved, so it was"
         " left alone. If it is this project's, export it again, which also finishes the erasure."
         for copy in (copies.unerased(inherited=True) if report.command == "erase" else ())
     ]
+
+
+def _changes(catalog: str, copied: list[Copied]) -> list[str]:
+    changes = [f"{copy.copy} {copy.change}" for copy in copied if copy.change != "unchanged"]
+    return [f"In the Iceberg catalog `{catalog}`: {', '.join(changes)}."] if changes else []
 
 
 @contextmanager

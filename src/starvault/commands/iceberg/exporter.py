@@ -56,6 +56,7 @@ class Exporter:
         self.engine, self.copies, self.name = engine, copies, catalog
         self.stored = stored_tables(State(engine))
         self.mart, self.namespace = stored_mart(self.stored), engine.schemas.real("mart")
+        self.left: list[str] = []  # warnings of the copies that an erasure could not reach
         config = Config()
         if (properties := config.get_catalog_config(catalog)) is None:
             hint = suggestion(catalog, config.get_known_catalogs())
@@ -71,7 +72,15 @@ class Exporter:
         return IcebergTable(self.catalog, namespace, name, self.copies.owner)
 
     def update(self, names: Sequence[str], *, drops: bool) -> list[Copied]:
-        """With `drops`, the copies of tables that the mart no longer has are dropped."""
+        """Erasures are finished too. With `drops`, the copies of tables that the mart no longer has are dropped."""
+        self.finish_erasure()
+        unerased = self.copies.unerased(self.name)
+        copied = self._update_tables(names, drops=drops)
+        if self.copies.unerased(self.name) != unerased:  # it has taken some over
+            self.finish_erasure()
+        return copied
+
+    def _update_tables(self, names: Sequence[str], *, drops: bool) -> list[Copied]:
         tables = [self.mart[name] for name in chosen(names, list(self.mart), self.namespace)]
         with explained(f"The Iceberg catalog `{self.name}` failed"):
             targets = [self._open(self.namespace, table.name) for table in tables]
@@ -210,18 +219,18 @@ class Exporter:
 
     # Erasure
 
-    def finish_erasure(self) -> list[str]:
-        """Bring the copies to today's rows, and destroy their earlier ones. Says which may still hold erased values."""
-        left, reached = [], []
+    def finish_erasure(self) -> None:
+        """Bring the copies to today's rows, and destroy their earlier ones."""
+        self.left.clear()
+        reached = []
         for copy in self.copies.unerased(self.name):
             try:
                 with explained("it could not be rewritten"):
                     reached += [copy] if self._erase(copy) else []
             except StarvaultError as error:
-                left.append(copy.left(error))
+                self.left.append(copy.left(error))
         if reached:
             self.copies.record(erased=reached)
-        return left
 
     def _erase(self, copy: Copy) -> bool:
         """False if the copy is no more."""

@@ -1,6 +1,5 @@
 """A warehouse on S3. Python reaches its files through s3fs, and Spark through Hadoop's S3A connector."""
 
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -14,10 +13,11 @@ import s3fs
 from botocore.credentials import RefreshableCredentials
 from fsspec.asyn import sync
 
+from starvault.engines.s3_requests import error_code, listed_objects
 from starvault.engines.spark.lease import Lease
 from starvault.engines.spark.store import OWN_FOLDER, Content, Files, Lock, Store
 from starvault.engines.temporary import TemporaryFolder
-from starvault.errors import EngineError
+from starvault.errors import EngineError, without_secrets
 
 CONDITION_FAILED = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 KEYS = {"key": "access.key", "secret": "secret.key", "token": "session.token"}  # s3fs's names, and S3A's
@@ -100,13 +100,7 @@ class S3Store(Store):
             raise EngineError(f"{self.url}: {self.without_secrets(str(error)).rstrip('.')}. {remedy}") from None
 
     def without_secrets(self, message: str) -> str:
-        """A store may quote the key that it refuses."""
-        secrets = [self._options.get(name) for name in (*KEYS, "username", "password")]
-        for name in CLIENT_KEYS.values():
-            secrets += [self._options["client_kwargs"].get(name), os.environ.get(name.upper())]
-        for secret in filter(None, secrets):
-            message = message.replace(str(secret), "***")
-        return message
+        return without_secrets(message, self._options | {"access_key": self._options.get("username")})  # an alias
 
     def _call(self, method: str, *, unless: tuple[str, ...] = (), **arguments: Any) -> Any:
         """The store's answer, or None for an error whose code is among `unless`."""
@@ -114,19 +108,14 @@ class S3Store(Store):
             try:
                 return self._fs.call_s3(method, Bucket=self._bucket, **arguments)
             except OSError as error:
-                if getattr(error.__cause__, "response", {}).get("Error", {}).get("Code") in unless:
+                if error_code(error) in unless:
                     return None
                 raise
 
     def _objects(self, start: str) -> Files:
         """Those whose paths start so, with the markers that stand for folders."""
-        found, following = Files(), dict[str, Any]()
-        while True:
-            page = self._call("list_objects_v2", Prefix=self._prefix + start, **following)
-            found |= {item["Key"].removeprefix(self._prefix): item["Size"] for item in page.get("Contents", ())}
-            if not page["IsTruncated"]:
-                return found
-            following = {"ContinuationToken": page["NextContinuationToken"]}
+        found = listed_objects(self._call, self._prefix + start)
+        return {item["Key"].removeprefix(self._prefix): item["Size"] for item in found}
 
     def _delete(self, objects: list[dict[str, str]]) -> None:
         for start in range(0, len(objects), 1000):
