@@ -222,9 +222,12 @@ def affected_keys(
         return changed
     new = [keys for keys in changed if keys.is_new]
     selects += [f"SELECT {sql.names(key)} FROM {keys.relation} k" for keys in changed if not keys.is_new]
-    is_old = sql.all_of(f"NOT {sql.among(key, 'k', keys.relation)}" for keys in new)
     with run.computing("a lookup's `by`"):
-        old = run.engine.work("keys", f"SELECT DISTINCT * FROM ({sql.union(selects)}) k WHERE {is_old}")
+        old = run.engine.work("keys", f"SELECT DISTINCT * FROM ({sql.union(selects)}) k")
+    for keys in new if old else ():  # which may be very many, so the others are sought among them
+        found = f"SELECT {sql.names(key)} FROM {KeySet(old.name).rows_in(keys.relation, key)} k"
+        if both := run.engine.work("new_keys", found):
+            old = run.engine.work("keys", f"SELECT * FROM {old} k WHERE NOT {sql.among(key, 'k', both)}")
     return [*new, KeySet(old.name)] if old else new
 
 

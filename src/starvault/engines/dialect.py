@@ -84,6 +84,10 @@ class Dialect(ABC):
     def _zone(self, name: str) -> str:
         return self.string(name)
 
+    def sought(self, keys: str, types: Types) -> str:
+        """A relation of keys, in the form in which the engine finds their rows in a large table soonest."""
+        return keys
+
     days_between: Template  # (first, last): for a select list, a row for each date from the first to the last
 
     def date_part(self, unit: str, day: str) -> str:

@@ -27,8 +27,10 @@ STORAGE = "STORAGE_VERSION 'v1.4.0'"
 _WRITES = re.compile(r'"type":"(INSERT|UPDATE|DELETE|MERGE|COPY)\w*_QUERY_NODE"')  # within a WITH
 # Trying zstd on every text column adds a fifth to a write, and it is chosen only for texts of kilobytes.
 # Merging small row groups at every commit would rewrite the same rows day after day, so that waits for `tidy`.
-WRITING = "SET disabled_compression_methods = 'zstd'; SET max_vacuum_tasks = 0"
-ENDS = ("_valid_to", "_next_as_of", "valid_to", "is_current", "is_deleted")
+# A row group that is written as soon as it is full leaves its memory to the next.
+WRITING = "SET disabled_compression_methods = 'zstd'; SET max_vacuum_tasks = 0; SET write_buffer_row_group_count = 1"
+# Columns with long runs of one value. Trying other methods on them costs time, and in the ends of rows at every commit.
+RUNS = ("_as_of", "_delivery_id", "_valid_to", "_next_as_of", "valid_to", "is_current", "is_deleted", "is_inferred")
 # DuckDB's words for a file that is held: on Unix, on Windows, and within one process.
 _HELD = re.compile(
     "Conflicting lock is held|Could not set lock.*temporarily unavailable"
@@ -55,6 +57,15 @@ class DuckDBDialect(Dialect):
         return value if kind == "text" else plain
 
     days_between = "CAST(unnest(generate_series({}, {}, INTERVAL 1 DAY)) AS DATE)".format
+
+    def sought(self, keys: str, types: Types) -> str:
+        """DuckDB filters a scan by the first four bytes of text keys if those lie close, as in CUST-1 and CUST-2.
+
+        That rules out nothing. With one distant text among them it takes a Bloom filter. No stored text has a NUL.
+        """
+        if list(types.values()) != ["text"]:
+            return keys
+        return f"(SELECT {sql.names(types)} FROM {keys} k UNION ALL SELECT chr(1114111) || chr(0))"
 
     def expression(self, duckdb_sql: str, types: Types) -> str:
         return duckdb_sql
@@ -227,11 +238,11 @@ class DuckDBEngine(DuckDBDialect, DatabaseEngine):
 
 
 def _compression(table: Table, column: str) -> str:
-    """Keys are slow to compress, and every load scans them. The ends of rows are written again by every commit."""
+    """Keys are slow to compress, and every load scans them."""
     looked_up = (*table.key, *table.hashes, *(index[0] for index in table.indexes))
     if table.columns[column] == "text" and column in looked_up and table.schema != "audit":
         return " USING COMPRESSION uncompressed"
-    return " USING COMPRESSION rle" if column in ENDS and table.columns[column] != "text" else ""
+    return " USING COMPRESSION rle" if column in RUNS and table.columns[column] != "text" else ""
 
 
 def _holder(refusal: str) -> str:

@@ -212,7 +212,8 @@ def blank_in_place(run: Run, revision: Revision) -> list[KeySet]:
 
 
 def stored_rows(run: Run, source: Source, keys: WorkTable) -> WorkTable:
-    return run.engine.work("stored", f"SELECT * FROM {KeySet(keys.name).rows_in(source.table, source.origin.key)} j")
+    rows = run.rows_of(KeySet(keys.name), source.table, source.origin.key)
+    return run.engine.work("stored", f"SELECT * FROM {rows} j")
 
 
 def fill(run: Run, revision: Revision, wanted: str, *, single: bool) -> list[KeySet]:

@@ -87,6 +87,12 @@ class Run:
         """A SELECT of the keys for each of the table's changed key sets."""
         return [f"SELECT {sql.names(key)} FROM {keys.relation or table} k" for keys in self.changed(table)]
 
+    def rows_of(self, keys: KeySet, table: Table, key: Columns, condition: str = "TRUE") -> str:
+        """As `keys.rows_in`, for a stored table that may be large."""
+        if keys.relation and not self.is_explaining:
+            keys = KeySet(self.engine.sought(keys.relation, {name: table.columns[name] for name in key}))
+        return keys.rows_in(table, key, condition)
+
     def is_rebuilding(self, node: Node) -> bool:
         return node in self.rebuilding
 

@@ -267,7 +267,7 @@ class Dimension(Node):
         given = OLD_KEY if self.old_keys else None
         if keys.is_new and not self.inferred.exist(run):
             return Match(None, (*self.key, "valid_from"), ordinal=next(iter(self._ordinal(keys)), None), given=given)
-        stored = keys.rows_in(self.table, self.key, self.is_real)
+        stored = run.rows_of(keys, self.table, self.key, self.is_real)
         if self.old_keys:
             match = self.by_start(self.old_keys.marked(run, stored))
             return match._replace(same=(*match.same, OLD_KEY), given=given)

@@ -72,7 +72,7 @@ class InferredRows(DimensionPart):
     def _gap_rows(self, run: Run, members: object, real_rows: str | None = None) -> Query:
         """The inferred row that each gap of these members would get."""
         key, dimension = self.key, self.dimension
-        real_rows = real_rows or KeySet(str(members)).rows_in(self.table, key, "NOT is_inferred")
+        real_rows = real_rows or run.rows_of(KeySet(str(members)), self.table, key, "NOT is_inferred")
         carried, defaults = sql.names([*key, *dimension.attributes]), dimension.defaults(run.engine)
         timeline = f"(SELECT {carried}, valid_from AS _valid_from, valid_to AS _valid_to FROM {real_rows} r)"
         neighbours = with_neighbours(self.name, timeline, key)

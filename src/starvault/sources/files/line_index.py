@@ -5,8 +5,10 @@ NumPy takes as long to import as a small dump takes to read, so only large ones 
 
 import io
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +24,7 @@ Lines = NDArray[np.intp]  # numbers of lines, from 0, in their order
 BLANK = np.array([xxh3_64_intdigest(b"\n"), xxh3_64_intdigest(b"\r\n")], np.uint64)
 LINE_FEED, CARRIAGE_RETURN = 10, 13
 BLOCK_BYTES = 2**18  # hashed at a time, while they are in the processor's cache
+CHUNK_LINES = 2**15  # compared at a time, for the same reason. It also spares memory
 SEAL_BYTES = 16
 RANGE_BYTES = 2**20  # lines that start within one such range are fetched by one read
 REQUEST_BYTES = 2**15  # one more request to a server costs about as much as downloading these
@@ -90,12 +93,23 @@ class LineIndex:
         last_bits = np.uint64(2 ** min(24, len(wanted).bit_length() + 6) - 1)
         may_be_wanted = np.zeros(int(last_bits) + 1, bool)
         may_be_wanted[(wanted & last_bits).view(np.intp)] = True
-        candidates = np.flatnonzero(may_be_wanted[(self.hashes & last_bits).view(np.intp)])
+        marks = [may_be_wanted.take((chunk & last_bits).view(np.intp)) for chunk in _chunks(self.hashes)]
+        candidates = np.flatnonzero(np.concatenate(marks))
         return candidates[is_among(self.hashes[candidates], wanted)]
+
+    def _ends(self, lines: Lines) -> NDArray[np.int64]:
+        """Where these lines end in the file."""
+        ends, done = [], 0
+        firsts = np.arange(CHUNK_LINES, len(self.lengths), CHUNK_LINES)
+        for lengths, own in zip(_chunks(self.lengths), np.split(lines, np.searchsorted(lines, firsts)), strict=True):
+            offsets = np.cumsum(lengths, dtype=np.int64)
+            ends.append(done + offsets[own % CHUNK_LINES])
+            done += int(offsets[-1])
+        return np.concatenate(ends)
 
     def copy_lines(self, file: File, lines: Lines, target: Path) -> bool:
         """Write these lines of the file. Tells whether they were what the index says."""
-        ends = np.cumsum(self.lengths, dtype=np.int64)[lines]
+        ends = self._ends(lines)
         starts, texts = ends - self.lengths[lines], list[bytes]()
         ranges = np.flatnonzero(np.diff(starts // RANGE_BYTES)) + 1
         with (
@@ -115,12 +129,11 @@ class LineIndex:
 
     def fetch_lines(self, read: ReadRanges, lines: Lines, target: Path) -> bool:
         """As `copy_lines`, from a remote file. False, without a request, if that would cost too much."""
-        all_ends = np.cumsum(self.lengths, dtype=np.int64)
-        ends = all_ends[lines]
+        ends = self._ends(lines)
         starts, texts = ends - self.lengths[lines], list[bytes]()
         gaps = np.flatnonzero(starts[1:] - ends[:-1] > REQUEST_BYTES) + 1
         firsts, lasts = starts[np.r_[0, gaps]], ends[np.r_[gaps - 1, -1]]
-        if (lasts - firsts + REQUEST_BYTES).sum() > MOST_FETCHED * all_ends[-1]:
+        if (lasts - firsts + REQUEST_BYTES).sum() > MOST_FETCHED * self.lengths.sum(dtype=np.int64):
             return False
         try:
             parts = read(list(zip(firsts.tolist(), lasts.tolist(), strict=True)))
@@ -134,6 +147,10 @@ class LineIndex:
         texts[-1] += b"" if texts[-1].endswith(b"\n") else b"\n"
         target.write_bytes(b"".join(texts))
         return np.array_equal(np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(texts)), self.hashes[lines])
+
+
+def _chunks(by_line: NDArray[Any]) -> list[NDArray[Any]]:
+    return np.split(by_line, range(CHUNK_LINES, len(by_line), CHUNK_LINES))
 
 
 def _cut(data: bytes, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> Iterable[bytes]:
@@ -155,13 +172,17 @@ def _seal(checksum: str, parts: Iterable[memoryview]) -> bytes:
 
 def unpaired(new: Hashes, old: Hashes) -> Hashes:
     """The hashes that do not stand exactly once in each."""
-    both, repeated = np.concatenate([new, old]), []
-    for own in (both[: len(new)], both[len(new) :]):
-        own.sort()
-        repeated.append(own[1:][own[1:] == own[:-1]])
-    both.sort(kind="stable")  # which merges the two
-    differs = np.concatenate([[True], both[1:] != both[:-1], [True]])
-    return np.concatenate([both[differs[1:] & differs[:-1]], *repeated])
+    with ThreadPoolExecutor(2) as threads:
+        new, old = threads.map(np.sort, (new, old))
+    bounds, found = new[CHUNK_LINES::CHUNK_LINES], []
+    for pair in zip(*(np.split(own, np.searchsorted(own, bounds)) for own in (new, old)), strict=True):
+        both = np.concatenate(pair)
+        both.sort(kind="stable")  # which merges the two
+        stands_once = np.ones(len(both), bool)
+        stands_once[1:] = differs = both[1:] != both[:-1]
+        stands_once[:-1] &= differs
+        found += [both[stands_once], *(own[1:][own[1:] == own[:-1]] for own in pair)]
+    return np.concatenate(found)
 
 
 def is_among(hashes: Hashes, wanted: Hashes) -> NDArray[np.bool_]:
