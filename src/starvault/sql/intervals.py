@@ -129,36 +129,28 @@ def merged(
 
     The columns to `carry` are those of the run's first row or its last. `_is_first` marks a key's first version.
     """
-    # Walk towards the row that is kept, so that the run's other end has been passed when that row is reached.
-    near, far = ("_valid_from", "_valid_to") if keep_last else ("_valid_to", "_valid_from")
-    behind = window.previous if keep_last else window.following
-    walk = window if keep_last else window.turned()
+    # The kept row's neighbour on one side starts another run. It so tells that run's kept row where to end or start.
+    near, far = ("_valid_to", "_valid_from") if keep_last else ("_valid_from", "_valid_to")
+    outside, inside = (window.following, window.previous) if keep_last else (window.previous, window.following)
     edges = Query(
         "version_edges",
-        f"""SELECT r.*, {window.previous("_valid_to")} IS NULL AS _is_first,
-                   {behind(far)} IS DISTINCT FROM {near} OR {window.changed(same, behind)} AS _is_edge,
-                   {window.following("_valid_from")} IS DISTINCT FROM _valid_to AS _gap_follows
+        f"""SELECT r.*, {outside(far)} AS _neighbour, {window.changed(same, outside)} AS _differs,
+                   {(window.first if keep_last else window.last)(far)} AS _limit
             FROM {rows} r""",
     )
-    extreme = walk.highest_so_far if keep_last else walk.lowest_so_far
-    at_edge, flag = extreme(f"CASE WHEN _is_edge THEN {near} END"), "_is_first" if keep_last else "_gap_follows"
-    cells = {
-        "valid_from": "_valid_from",
-        "valid_to": "_valid_to",
-        "_is_first": "_is_first",
-        "_gap_follows": "_gap_follows",
-    }
-    cells[near[1:]] = at_edge
-    cells[flag] = f"coalesce({extreme(f'CASE WHEN {flag} THEN {near} END')} = {at_edge}, FALSE)"
-    columns = sql.listed(
-        sql.names(carry), sql.aliased(cells), f"coalesce({walk.following('_is_edge')}, TRUE) AS _is_kept"
+    cells = {near[1:]: near, far[1:]: f"coalesce({inside('_neighbour')}, _limit)"}
+    cells["_is_first"] = f"{window.previous('_valid_to')} IS NULL"
+    cells["_next"] = "_neighbour" if keep_last else window.following("_valid_from")
+    bounds = Query(
+        "version_bounds",
+        f"""SELECT {sql.listed(sql.names(carry), sql.aliased(cells))}
+            FROM {edges} e WHERE _neighbour IS DISTINCT FROM {near} OR _differs""",
     )
-    bounds = Query("version_bounds", f"SELECT {columns} FROM {edges} e")
     return Query(
         "versions",
         f"""SELECT {sql.listed(sql.names(carry), "valid_from, valid_to, _is_first")},
-                   {flags("valid_from", "valid_to", today, "_gap_follows")}
-            FROM {bounds} b WHERE _is_kept""",
+                   {flags("valid_from", "valid_to", today, "_next IS DISTINCT FROM valid_to")}
+            FROM {bounds} b""",
     )
 
 
