@@ -88,6 +88,10 @@ class Dialect(ABC):
         """A relation of keys, in the form in which the engine finds their rows in a large table soonest."""
         return keys
 
+    def row_id(self, table: Table) -> str | None:
+        """A hidden column by which a transaction finds a row that it has read, sooner than by the key."""
+        return None
+
     days_between: Template  # (first, last): for a select list, a row for each date from the first to the last
 
     def date_part(self, unit: str, day: str) -> str:

@@ -67,6 +67,9 @@ class DuckDBDialect(Dialect):
             return keys
         return f"(SELECT {sql.names(types)} FROM {keys} k UNION ALL SELECT chr(1114111) || chr(0))"
 
+    def row_id(self, table: Table) -> str | None:
+        return None if "rowid" in map(str.lower, table.columns) else "rowid"
+
     def expression(self, duckdb_sql: str, types: Types) -> str:
         return duckdb_sql
 

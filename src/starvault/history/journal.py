@@ -262,7 +262,8 @@ def write(run: Run, source: Source, keys: WorkTable, wanted: str, stored: WorkTa
     """Give the affected keys their wanted rows. Unless a stored row's file was `reread`, its values cannot differ."""
     settled = () if reread else tuple(name for name in source.stored if name not in source.key)
     rows = wanted if stored else run.engine.work("journal", f"SELECT * FROM {wanted} w").name
-    changes = sync(run, source.table, rows, Match(stored.name if stored else None, ignored=settled, keeps_all=True))
+    match = Match(stored.name if stored else None, ignored=settled, keeps_all=True, has_row_ids=True)
+    changes = sync(run, source.table, rows, match)
     if not changes:
         return []
     grew = not changes.has("D") and set(changes.columns) <= {"_valid_to", "_next_as_of"}

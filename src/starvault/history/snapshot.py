@@ -57,9 +57,10 @@ class Snapshots:
             single = len(self.series.dumps) == 1
             wanted = self.as_journal(self.read_whole(), single=single)
             return journal.fill(self.run, self.revision, wanted, single=single)
-        changes, keys, stored = self.read_changed_lines() or self.with_stored(
-            self.engine.work("observations", f"SELECT * FROM {self.read_whole()} c")
-        )
+        if not (observed := self.read_changed_lines()):
+            differing = self.engine.work("observations", f"SELECT * FROM {self.read_whole()} c")
+            observed = differing.name, *self.with_stored(differing)
+        changes, keys, stored = observed
         kept = f"NOT {at_any(self.engine, self.series.changed)}"
         kept += f" AND _next_as_of > {self.engine.literal(self.revision.era_start)}" if self.revision.era_start else ""
         observations = [
@@ -71,8 +72,8 @@ class Snapshots:
         wanted = self.with_file_and_row(wanted) if self.series.successors else wanted
         return journal.rewrite(self.run, self.revision, keys, wanted, stored)
 
-    def with_stored(self, changes: WorkTable) -> tuple[str, WorkTable, WorkTable]:
-        """The new observations, the affected keys and their stored rows. The next dump's dates may move too."""
+    def with_stored(self, changes: WorkTable) -> tuple[WorkTable, WorkTable]:
+        """The keys that new observations affect, and their stored rows. The next dump's dates may move too."""
         engine, key = self.engine, sql.names(self.key)
         redated = [dump.as_of for dump in self.series.successors if self.source.settings.effective_at]
         earlier = [delivery.as_of for delivery in self.revision.superseded(self.run)]
@@ -82,7 +83,7 @@ class Snapshots:
         keys = changes
         if others or len(self.series.to_read) > 1:
             keys = engine.work("keys", " UNION ".join([f"SELECT DISTINCT {key} FROM {changes} c", *others]))
-        return changes.name, keys, journal.stored_rows(self.run, self.source, keys)
+        return keys, journal.stored_rows(self.run, self.source, keys)
 
     def staged(self) -> str:
         """The rows of the dumps to read, each once, with `_as_of`."""
@@ -159,10 +160,11 @@ class Snapshots:
         self.note_rejects(delivered, journal.with_as_of(engine, good, to_read))
         old = self.of_unknown_values(f"{gone} p", engine.literal(as_of))
         new = journal.with_as_of(engine, delivered.rows, to_read)
-        observations = engine.work("observations", f"SELECT * FROM {self.differences(new, f'({old})')} o")
-        changes, keys, stored = self.with_stored(observations)
+        changes = self.differences(new, f"({old})")
+        observed = engine.work("observed", f"SELECT {key} FROM {changes} c")
+        keys, stored = self.with_stored(observed)
         # A key stands twice if two new lines have it, or a new line and an unchanged one.
-        if journal.duplicate_keys(engine, f"(SELECT {key} FROM {changes} c UNION ALL {unchanged(stored)})", self.key):
+        if journal.duplicate_keys(engine, f"(SELECT * FROM {observed} UNION ALL {unchanged(stored)})", self.key):
             del report.notes[notes:], report.warnings[warnings:]
             engine.delete(source.rejected_keys, engine.values([(as_of,)], {"_as_of": "timestamp"}), ("_as_of",))
             return None

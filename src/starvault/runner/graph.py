@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -39,6 +39,8 @@ class Match(NamedTuple):
     keeps_all: bool = False  # the changes hold every wanted row whole, so that they can serve as these rows
     ordinal: str | None = None  # a column of distinct numbers, from which new rows may get their surrogate keys
     given: str | None = None  # a column that holds a new row's surrogate key, unless it is NULL
+    has_row_ids: bool = False  # the stored rows come from `Run.rows_of`
+    computed: Mapping[str, str] = {}  # `ignored` columns that are costly, each as SQL over a new row's other columns
 
 
 class Node(ABC):

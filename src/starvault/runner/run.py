@@ -88,10 +88,13 @@ class Run:
         return [f"SELECT {sql.names(key)} FROM {keys.relation or table} k" for keys in self.changed(table)]
 
     def rows_of(self, keys: KeySet, table: Table, key: Columns, condition: str = "TRUE") -> str:
-        """As `keys.rows_in`, for a stored table that may be large."""
-        if keys.relation and not self.is_explaining:
+        """As `keys.rows_in`, for a stored table that may be large. The rows have the engine's `row_id`, if any."""
+        if self.is_explaining:
+            return keys.rows_in(table, key, condition)
+        if keys.relation:
             keys = KeySet(self.engine.sought(keys.relation, {name: table.columns[name] for name in key}))
-        return keys.rows_in(table, key, condition)
+        row_id = self.engine.row_id(table)
+        return keys.rows_in(f"(SELECT *, {row_id} FROM {table})" if row_id else table, key, condition)
 
     def is_rebuilding(self, node: Node) -> bool:
         return node in self.rebuilding

@@ -59,7 +59,8 @@ def sync(
             run.undo_log.deleting(table, changes.marked("D"))
         if "I" in written:
             run.undo_log.inserting(table, changes.marked("I"))
-        run.engine.apply(table, changes.rows, counts, changes.columns + match.refreshed)
+        located = dataclasses.replace(table, key=_row_id(run, table, match) or table.key)
+        run.engine.apply(located, changes.rows, counts, changes.columns + match.refreshed)
         _note_touched(run, table, KeySet(changes.marked("U")).rows_in(table, table.key), if_any_of=changes.columns)
         step = run.step_of(table.label)
         step.inserted += counts.get("I", 0)
@@ -74,6 +75,11 @@ def sync(
     return changes
 
 
+def _row_id(run: Run, table: Table, match: Match) -> Columns:
+    row_id = run.engine.row_id(table) if match.has_row_ids else None
+    return (row_id,) if row_id else ()
+
+
 def _insert_with_given_keys(run: Run, table: Table, rows: str, given: str | None) -> tuple[int, str]:
     """Counts the rows that have a surrogate key in the column `given`, and gives the others."""
     if not given:
@@ -86,7 +92,8 @@ def _insert_with_given_keys(run: Run, table: Table, rows: str, given: str | None
 def _compare(run: Run, table: Table, wanted: str, match: Match) -> Changes:
     identity, same, ignored = match.identity or table.key, match.same, match.ignored
     compared = [name for name in table.columns if name not in (*identity, *same, *ignored, *table.key)]
-    cells = {name: quote(name, "w") for name in table.columns} | {name: quote(name, "s") for name in table.key}
+    cells = {name: quote(name, "w") for name in table.columns}
+    cells |= {name: quote(name, "s") for name in (*table.key, *_row_id(run, table, match))}
     cells |= {name: f"coalesce({quote(name, 'w')}, {quote(name, 's')})" for name in (*identity, *same)}
     is_new, is_gone = (f"{quote(identity[0], side)} IS NULL" for side in "sw")
     if run.row_limit:  # a plan shows whole rows
@@ -109,7 +116,10 @@ def _compare(run: Run, table: Table, wanted: str, match: Match) -> Changes:
     )
     action = "coalesce(_unmatched, CASE WHEN _changed = 0 THEN '=' ELSE 'U' END)"
     where = "" if match.keeps_all else " WHERE _unmatched IS NOT NULL OR _changed <> 0"
-    rows = run.engine.work("changes", f"SELECT {sql.names(cells)}, {action} AS _action, _changed FROM {pairs} c{where}")
+    kept = {name: quote(name) for name in cells}
+    kept |= {name: f"CASE WHEN _unmatched = 'I' THEN {value} END" for name, value in match.computed.items()}
+    select = f"SELECT {sql.aliased(kept)}, {action} AS _action, _changed FROM {pairs} c{where}"
+    rows = run.engine.work("changes", select)
     by_action = f"SELECT _action, count(*), bit_or(_changed) FROM {rows} GROUP BY _action"
     summary = run.engine.rows(by_action) if rows else []
     mask = sum(bits for _, _, bits in summary)

@@ -44,22 +44,25 @@ class Versioned(Node):
     def versions(self, run: Run, states: str, window: KeyWindow, compared: Sequence[str]) -> Query:
         """A version's provenance is that of its first state. So are a view's stamps."""
         carry = [*window.key, *compared, *PROVENANCE, *(STAMPS if self.is_view else ())]
-        hashed = {name: self.table.columns[name] for name in self.table.hashdiff}
-        cells = {name: quote(name) for name in self.table.columns}
-        cells["hashdiff"] = self.hashing.hashdiff(run.engine, hashed)
+        cells = {name: quote(name) for name in self.table.columns} | self._hashdiff(run)
         if not self.is_view:
             cells |= (stamps := load_stamps(run)) | {"updated_run_id": stamps["inserted_run_id"]}
         versions = merged(states, window, compared, carry, keep_last=False, today=run.horizon(self.table))
         return Query("with_hashdiff", f"SELECT {sql.aliased(cells)} FROM {versions} v")
 
+    def _hashdiff(self, run: Run) -> dict[str, str]:
+        hashed = {name: self.table.columns[name] for name in self.table.hashdiff}
+        return {"hashdiff": self.hashing.hashdiff(run.engine, hashed)}
+
     def match(self, run: Run, keys: KeySet) -> Match:
-        stored = keys.stored(self.table, self.key)
+        stored = None if keys.is_new else run.rows_of(keys, self.table, self.key)
         if stored and keys.relation and self.is_looked_up:
             stored = run.engine.work("stored", f"SELECT * FROM {stored} s").name
         # Where timelines were only extended, a stored version can only be closed.
         unchanged = (name for name in self.table.columns if name not in (*self.table.key, *CLOSING))
         ignored = tuple(unchanged if keys.delta.is_extended else STAMPS)
-        return Match(stored, ignored=ignored, refreshed=("updated_run_id",))
+        computed = self._hashdiff(run) if keys.delta.is_extended and not run.row_limit else {}
+        return Match(stored, ignored=ignored, refreshed=("updated_run_id",), has_row_ids=True, computed=computed)
 
     def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
         if changes:
