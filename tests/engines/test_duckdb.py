@@ -1,5 +1,6 @@
 """What DuckDB does in its own way: a file that is locked, and replaced by a purge."""
 
+import dataclasses
 import fcntl
 import os
 import resource
@@ -71,3 +72,20 @@ def test_a_purge_without_room_for_its_copy_leaves_the_warehouse_whole(engine, fi
         put(engine, PEOPLE, [(0, "Zed")])
     engine.purge([PEOPLE])
     assert held(engine)[:2] == [(0, "Zed"), (1, "Ann")]
+
+
+@pytest.mark.parametrize("every", [100_000, 7])
+def test_row_ids_find_committed_rows_and_those_of_the_open_transaction(engine, every):
+    number, name = PEOPLE.columns
+    people = f"(SELECT n AS {number}, 'old' AS {name} FROM range({{}}, {{}}) t(n))".format
+    with engine.transaction():
+        engine.create(PEOPLE)
+        engine.insert(PEOPLE, people(0, 130_000))
+    with engine.transaction():
+        engine.insert(PEOPLE, people(130_000, 400_000))
+        row_id = engine.row_id(PEOPLE)
+        found = engine.work("found", f"SELECT {row_id}, 'new' AS {name} FROM {PEOPLE} WHERE {number} % {every} = 0")
+        engine.update(dataclasses.replace(PEOPLE, key=(row_id,)), found.name, (name,))
+    assert engine.rows(f"SELECT count(*) FROM {PEOPLE} WHERE ({name} = 'new') = ({number} % {every} = 0)") == [
+        (400_000,)
+    ]

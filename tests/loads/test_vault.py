@@ -78,3 +78,17 @@ def test_undo_and_erase_reach_the_vault(bank):
     assert bank.rows("SELECT customer_id FROM vault.hub_customer") == ["-", "1", "2"]
     assert bank.rows("SELECT city FROM vault.hub_city") == ["-", "Oslo"]
     assert bank.command("verify").exit_code == 0
+
+
+def test_a_column_named_rowid_is_not_taken_for_the_engines(folder):
+    folder.model("""
+        sources:
+          items: {files: items*.csv, mode: snapshot, key: id, columns: {id: text, rowid: integer}}
+        vault:
+          hubs: {item: {key: item_id, from: {items: id}}}
+          satellites: {details: {hub: item, source: items}}""")
+    folder.load({"items_2026-01-01.csv": "id,rowid\na,1\nb,1\n"})
+    folder.load({"items_2026-01-02.csv": "id,rowid\na,0\nb,1\n"})
+    rows = ["0 2026-01-02 MAX", "1 2026-01-01 2026-01-02", "1 2026-01-01 MAX"]
+    assert folder.rows('SELECT "rowid", _valid_from, _valid_to FROM history.items') == rows
+    assert folder.rows('SELECT "rowid", valid_from, valid_to FROM vault.sat_details') == rows

@@ -5,7 +5,7 @@ from starvault.history import journal
 from starvault.history.changes import Feed
 from starvault.history.snapshot import Snapshots
 from starvault.sources import line_indexes, reader
-from starvault.sources.files import changed_lines, changed_rows
+from starvault.sources.files import changed_lines, changed_rows, line_index
 from starvault.sources.files import staging as staging_module
 from starvault.sources.reader import Reader
 from starvault.tables import facts
@@ -91,6 +91,7 @@ def watched(monkeypatch):
     monkeypatch.setattr(changed_rows, "MAX_CHANGED", 1)
     monkeypatch.setattr(staging_module, "MANY_ROWS", 4)
     monkeypatch.setattr(line_indexes, "FROM_BYTES", 0)
+    monkeypatch.setattr(line_index, "CHUNK_LINES", 3)
     monkeypatch.setattr(changed_lines, "HEAD_LINES", 2)
     monkeypatch.setattr(changed_lines, "MAX_CHANGED", 1)
     watch(changed_rows, "stage_difference", by_rows)
