@@ -102,7 +102,7 @@ def default(engine: Engine, declared: Value) -> str:
 def calendar_key(engine: Engine, time: str, zone: str, form: str) -> str:
     """The beginning and the end of time keep their dates in any zone, and no date lies outside the years 1 to 9999."""
     local = time if zone == "UTC" else engine.local_time(time, zone)
-    high, middle, low = (engine.cast(f"floor(extract({part} FROM {local}))", "integer") for part in _KEY_PARTS[form])
+    high, middle, low = (engine.cast(f"floor({engine.date_part(part, local)})", "integer") for part in _KEY_PARTS[form])
     key = f"({high} * 10000 + {middle} * 100 + {low})"
     if form == "time_key":
         return key
