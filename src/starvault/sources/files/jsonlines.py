@@ -54,6 +54,7 @@ class JsonLinesTable(FileTable):
         self._seen: set[FieldPath] = set()  # those that some record has
         self._lacked: set[FieldPath] = set()  # and those that some record lacks, other than within a null
         self._split_path = db.fresh_path()
+        self._has_escapes = self._has_nesting = False  # in the split copy
         names = self._split()
         self._is_split = bool(names)
         first = 1 if names and self._document else self._find_names(names)
@@ -113,11 +114,13 @@ class JsonLinesTable(FileTable):
                 if max(map(len, lines)) > LONGEST_SPLIT_LINE or len(names) > table.MAX_COLUMNS:
                     return {}
                 if self._paths or _holds_nested(written := _as_lines(rows)):
+                    self._has_nesting = True
                     columns = dict(zip(names, zip(*rows, strict=True), strict=True))
                     members = (
                         _sorted(own) if folded(name) in self._read_names else own for name, own in columns.items()
                     )
                     written = _as_lines(zip(*self._nested_columns(columns, len(rows)), *members, strict=True))
+                self._has_escapes |= b"\\" in written
                 copy.write(written)
             return names
         return {}
@@ -157,9 +160,11 @@ class JsonLinesTable(FileTable):
         members = [f"m{position}" for position in range(len(self._members))]
         nested = {path: f"n{number}" for number, path in enumerate(self._paths)}
         values = [*members, *(nested[path] for path in self._nested)]
-        cells = {f"c{position}": _as_cell(value, self.null_cell) for position, value in enumerate(values)}
+        has_escapes = any(other._has_escapes for other in tables)
+        cells = {f"c{at}": _as_cell(value, self.null_cell, has_escapes=has_escapes) for at, value in enumerate(values)}
+        searched = members if any(other._has_nesting for other in tables) else ()
         may_be_deep = (
-            f"(strlen({m}) >= {2 * MAX_NESTING} AND {m} >= '[' AND {_brackets(m)} >= {MAX_NESTING})" for m in members
+            f"(strlen({m}) >= {2 * MAX_NESTING} AND {m} >= '[' AND {_brackets(m)} >= {MAX_NESTING})" for m in searched
         )
         return f"""
             SELECT file_index, {sql.aliased(cells)}
@@ -304,12 +309,13 @@ def _members_decoder(names: Collection[str]) -> Callable[[bytes], msgspec.Struct
     return msgspec.json.Decoder(shape).decode
 
 
-def _as_cell(member: str, null_cell: str) -> str:
+def _as_cell(member: str, null_cell: str, *, has_escapes: bool) -> str:
     """SQL for the cell of a value as it is written. It fails at a NUL, which would end the text."""
     unescaped = f"CASE WHEN contains({member}, '\\u0000') THEN error('NUL') ELSE {member} ->> '$' END"
-    return f"""CASE WHEN {member} IS NULL THEN '' WHEN {member} = 'null' THEN '{null_cell}'
-        WHEN {member} < '#' THEN CASE WHEN contains({member}, '\\') THEN {unescaped} ELSE trim({member}, '"') END
-        WHEN {member} = '-0' THEN '0' ELSE {member} END"""
+    unquoted = f"""replace({member}, '"', '')"""  # trim takes three times as long
+    text = f"CASE WHEN contains({member}, '\\') THEN {unescaped} ELSE {unquoted} END" if has_escapes else unquoted
+    return f"""CASE WHEN {member} < '#' THEN {text} WHEN {member} IS NULL THEN ''
+        WHEN {member} = 'null' THEN '{null_cell}' WHEN {member} = '-0' THEN '0' ELSE {member} END"""
 
 
 def _brackets(member: str) -> str:
