@@ -108,6 +108,24 @@ def test_null_and_absent_differ_through_a_path(read):
     assert [row[1:4] for row in read.numbered(staged)] == [(None, None, ".b."), (None, None, ".a."), ("v", None, ".b.")]
 
 
+def test_an_expression_takes_the_nulls_for_null(read):
+    columns = {
+        "total": computed("CAST(price AS INTEGER) * CAST(n AS INTEGER)", "integer"),
+        "name": computed("coalesce(nick, given)"),
+        "inner": computed("doc.a || '!'"),
+    }
+    content = 'price,n,nick,given,doc\n2, -999,NA,Ana,NA\n2,3,Bo,Ben,"{""a"": 1}"\n2,NA,,NA,"{""a"": -999}"\n'
+    assert read.rows(content, columns, nulls=("NA", "-999")) == [(None, "Ana", None), (6, "Bo", "1!"), (None,) * 3]
+
+
+def test_a_null_in_one_field_clears_a_computed_column(read):
+    columns = {"id": "text", "v": computed("a || b")}
+    content = '{"id": 1, "a": "-", "b": "x"}\n{"id": 2, "a": null, "b": "x"}\n{"id": 3}'
+    file = read.file(content, columns, "a.jsonl", key=("id",), is_feed=True, unchanged=("",), nulls=("-",))
+    staged = files.stage(read.local, read.types(file) | {UNCHANGED: "text"}, [file])
+    assert [row[1:3] for row in read.numbered(staged)] == [(None, None), (None, None), (None, ".v.")]
+
+
 def test_skip_when_sees_computed_columns(read):
     columns = {"kind": computed("left(code, 1)"), "at": computed("ms", "timestamp", format="epoch_ms")}
     assert read.rows("code,ms\nH1,x\nD1,1000\n", columns, skip_when="kind = 'H'") == [

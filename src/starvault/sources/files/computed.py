@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from starvault import sql
 from starvault.model.computed import FieldPath, Formula
-from starvault.sources.files.values import is_among
+from starvault.sources.files.values import SPACES, is_among
 
 if TYPE_CHECKING:
     from starvault.sources.files.table import FileTable
@@ -43,6 +43,12 @@ class Input(NamedTuple):
         if self.position is None:
             return str(self.is_absent).upper()
         return f"try({self.json_type}) IS NULL" if self.inside else f"coalesce(c{self.position}, '') = ''"
+
+    def is_stated_null(self, null_cell: str) -> str | None:
+        """SQL for whether a record has a JSON null there, if it can."""
+        if self.position is None:
+            return None
+        return f"try({self.json_type} = 'NULL')" if self.inside else f"c{self.position} = '{null_cell}'"
 
     @property
     def json_type(self) -> str:
@@ -80,7 +86,13 @@ class ComputedColumn(NamedTuple):
         """Its cell, from the cells and the `file_index` of tables of one layout."""
         table = tables[0]
         outer = [_text(field, tables) for field in self.inputs]
-        fields = [field.from_json() if field.inside else text for field, text in zip(self.inputs, outer, strict=True)]
+        written = [field.from_json() if field.inside else text for field, text in zip(self.inputs, outer, strict=True)]
+        fields: list[str] = []
+        are_null: list[str] = []  # conditions that a field is stated to be null
+        for field, whole, own in zip(self.inputs, outer, written, strict=True):
+            is_listed = _is_listed([whole, own] if field.inside else [own], table.parser(column).nulls)
+            fields.append(f"CASE WHEN NOT {is_listed} THEN {own} END" if is_listed else own)
+            are_null += filter(None, (is_listed, field.is_stated_null(table.null_cell)))
         text = f"try(coalesce(CAST({self.formula.over(fields)} AS VARCHAR), ''))"
         cell = f"coalesce({text}, concat_ws(', ', {sql.listed(outer) or 'NULL'}) || chr(0) || '{FAILED[1:]}')"
         cases = []
@@ -89,13 +101,10 @@ class ComputedColumn(NamedTuple):
                 cases.append(f"WHEN contains(c{at}, chr(0)) THEN c{at}")
             if at in table.stored_number_positions() and table.options.fields[column].type != "text":
                 cases.append(f"WHEN suffix(c{at}, 'e0') AND {text} = {_text(Input(at), tables)} THEN c{at}")
-        cases += self._unchanged_cases(table.parser(column).unchanged, fields, text)
-        if table.null_cell and self.inputs and all(field.position is not None for field in self.inputs):
-            nulls = (
-                f"try({field.json_type} = 'NULL')" if field.inside else f"c{field.position} = '{table.null_cell}'"
-                for field in self.inputs
-            )
-            cases.append(f"WHEN {sql.all_of(nulls)} AND {text} = '' THEN '{table.null_cell}'")
+        cases += self._unchanged_cases(table.parser(column).unchanged, written, text)
+        if table.null_cell and are_null:  # an empty result would keep the value from before
+            is_cleared = f"({sql.any_of(are_null)}) AND NOT ({sql.any_of(field.is_left_out for field in self.inputs)})"
+            cases.append(f"WHEN {is_cleared} AND {text} = '' THEN '{table.null_cell}'")
         return f"CASE {' '.join(cases)} ELSE {cell} END" if cases else cell
 
     def _unchanged_cases(self, unchanged: Sequence[str], fields: Sequence[str], result: str) -> list[str]:
@@ -112,6 +121,12 @@ class ComputedColumn(NamedTuple):
             lacks_a_value = sql.any_of(are_marked if self.formula.allows_for_null else are_unchanged)
             cases.append(f"WHEN {lacks_a_value} THEN chr(0) || '{PARTLY_UNCHANGED[1:]}'")
         return cases
+
+
+def _is_listed(texts: Sequence[str], nulls: Sequence[str]) -> str | None:
+    """SQL for whether one of some texts is among the `nulls`, with or without its spaces. None if there are none."""
+    tests = (is_among(own, nulls) for text in texts for own in (text, f"trim({text}, {SPACES})"))
+    return f"({sql.any_of(f'coalesce(try({test}), FALSE)' for test in tests)})" if nulls else None
 
 
 def _text(field: Input, tables: Sequence["FileTable"]) -> str:
