@@ -1,6 +1,10 @@
 """Debezium's events with dlt: the latest state of each key, without the deleted ones. It keeps no history.
 
 `dicts` is the usual way: a resource that yields the rows. `arrow` is the fastest that we found: DuckDB reads the file.
+
+Both read every event, keep each key's one with the highest `lsn`, and apply deletions. They are written for this one
+table. They do not fill in unchanged (TOASTed) values, order a snapshot's row against a change at the same `lsn`, notice
+a truncation or a second table, check that a value fits its type exactly, or archive the file.
 """
 
 import datetime as dt

@@ -25,6 +25,7 @@ from starvault.sources.files.values import is_number, stored_number
 
 _EPOCH = dt.datetime(1970, 1, 1)
 _EPOCH_DAY = _EPOCH.toordinal()
+_MICROSECOND = dt.timedelta(microseconds=1)
 _IS_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}(?:[A-Za-z0-9+/]{2}|[A-Za-z0-9+/]=|==)").fullmatch
 _MAX_SCALE = 16_383  # PostgreSQL's
 as_json = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
@@ -52,7 +53,7 @@ def _date(days: int) -> dt.date:
 
 
 def _timestamp(per_second: int, count: int) -> dt.datetime:
-    return _EPOCH + dt.timedelta(0, 0, count * 10**6 // per_second)
+    return _EPOCH + _MICROSECOND * (count * 10**6 // per_second)
 
 
 def _time(per_second: int, count: int) -> str:
@@ -66,7 +67,10 @@ def _decimal(scale: int, text: str) -> str:
     if abs(scale) > _MAX_SCALE:
         raise ValueError(scale)
     unscaled = int.from_bytes(a2b_base64(text, strict_mode=True), signed=True)
-    return format(Decimal(f"{unscaled}e{-scale}"), "f")
+    if scale <= 0:
+        return str(unscaled) + "0" * -scale if unscaled else "0"
+    padded = str(abs(unscaled)).zfill(scale + 1)
+    return f"{'-' if unscaled < 0 else ''}{padded[:-scale]}.{padded[-scale:]}"
 
 
 # By the last part of a schema's name, in io.debezium.time or org.apache.kafka.connect.data.
@@ -128,7 +132,7 @@ class FieldDecoder:
 
     def _unless_base64(self, text: str) -> str | Unreadable:
         """Base64 can look like digits: 1234 is also the bytes of -2658824."""
-        if not _IS_BASE64(text) or text in self._nulls or text == "Infinity":
+        if "." in text or not _IS_BASE64(text) or text in self._nulls or text == "Infinity":
             return text
         return Unreadable(
             f"{self._column} may be a decimal in base64, and no schema gives its scale. If it is, declare it with the"
