@@ -3,11 +3,14 @@
 import base64
 import gzip
 import json
+import os
+import sys
 
 import pytest
 from test_manual import follow
 
 from starvault.errors import ModelError, StarvaultError
+from starvault.sources.files import processes
 
 MODEL = """
 sources:
@@ -81,6 +84,12 @@ def test_events_are_ordered_by_the_log(local, places):
     assert local.rows(CURRENT) == [f"{key} last" for key in range(len(places) - 1)]
 
 
+def test_the_nulls_do_not_apply_to_a_place_in_the_log(local):
+    local.amend("sources: {customers: {nulls: ['0']}}")
+    load(local, [city("r", "Oslo", lsn=5), city("u", "Rome", lsn=5)])
+    assert local.rows(CURRENT) == ["1 Rome"]
+
+
 def test_a_read_without_a_place_stays_where_it_was_delivered(folder):
     load(folder, [city("c", "Oslo", lsn=5)], [city("r", "Rome", ms=DAY, lsn=None, snapshot="incremental")])
     assert folder.rows(CURRENT) == ["1 Rome"]
@@ -136,6 +145,71 @@ def test_a_late_value_reaches_a_new_key_and_undo_takes_it_back(folder):
     assert folder.rows("SELECT city FROM mart.dim_customer WHERE id = 2") == ["Rome"]
     folder.warehouse.undo("c_2026-02-02.txt")
     assert folder.rows("SELECT city FROM mart.dim_customer WHERE id = 2") == ["Oslo"]
+
+
+def test_a_dumps_value_follows_changed_keys(folder):
+    folder.amend("sources: {customers: {dumps: full_*}}")
+    changes = [
+        event(op, row, ms=old * DAY + 1, lsn=old)
+        for old in (1, 2)
+        for op, row in [("d", {"id": old}), ("c", {"id": old + 1, "city": UNAVAILABLE})]
+    ]
+    assert (
+        folder.load({"full_2026-01-01.csv": "id,city\n1,Oslo\n", "c_2026-02-01.txt": "".join(changes)}).warnings == []
+    )
+    assert folder.rows(CURRENT) == ["3 Oslo"]
+    assert folder.load({"full_2026-01-02.csv": "id,city\n1,Rome\n"}).warnings == []
+    assert folder.rows("SELECT id, city FROM mart.dim_customer WHERE is_current AND id > 0") == ["3 Rome"]
+    folder.warehouse.erase("customers", 3)
+    folder.load({"c_2026-02-02.txt": event("c", {"id": 4, "city": "Pisa"}, ms=3 * DAY, lsn=3)})
+    assert folder.rows(CURRENT) == ["3 -", "4 Pisa"]
+    assert folder.warehouse.verify(archive=True).status == "ok"
+
+
+def test_late_events_that_make_a_dump_delete_many_keys_give_a_warning(folder):
+    folder.amend("sources: {customers: {dumps: full_*}}")
+    folder.load({"full_2026-01-03.csv": "id,city\n1,Oslo\n"})
+    [warning] = load(folder, [event("c", {"id": key, "city": "Rome"}, lsn=key) for key in range(1, 41)]).warnings
+    assert warning.startswith("full_2026-01-03.csv: it now shows that the dump deletes 39 of the 40 keys")
+    assert folder.load({"c_2026-02-02.txt": event("u", {"id": 2, "city": "Pisa"}, ms=1, lsn=50)}).warnings == []
+
+
+@pytest.fixture
+def in_parts(monkeypatch):
+    """Even a small file is shared among processes: two, of which the first has about half of its bytes."""
+    monkeypatch.setattr(processes, "PART_BYTES", 8)
+    monkeypatch.setattr(processes, "MAX_PROCESSES", 2)
+
+
+FIRST_PART = [event("c", {"id": 1, "city": "Oslo", "note": "x" * 1000}, lsn=1, table="a")]
+
+
+def test_a_file_in_parts_whose_fields_differ(local, in_parts):
+    local.amend("sources: {customers: {max_rejects: 1, columns: {zip: text}}}")
+    second_part = ["null\r\n", event("c", {"zip": "00100", "city": "Rome", "id": 2}, lsn=2), "{}\n"]
+    load(local, FIRST_PART + second_part)
+    assert local.rows("SELECT id, city, zip, _row FROM history.customers") == ["1 Oslo - 1", "2 Rome 00100 2"]
+    assert local.rows("SELECT line FROM audit.rejects") == ["4"]
+    local.warehouse.erase("customers", 2)
+    [archived] = (local.path / "archive").rglob("c_*")
+    assert [name for name in ("Oslo", "Rome", "00100") if name in archived.read_text()] == ["Oslo"]
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [(city("u", "Rome", lsn=2, table="b"), "two tables"), (city("u", "Rome", lsn=2, x="?"), "not utf-8")],
+    ids=range(2),
+)
+def test_a_later_part_is_refused_at_its_line(local, in_parts, line, problem):
+    with pytest.raises(StarvaultError, match=f"line 3: .*{problem}"):
+        local.load({"c_2026-02-01.txt": "".join([*FIRST_PART, "null\n", line]).encode().replace(b"?", b"\xff")})
+
+
+def test_jobs_run_in_other_processes_or_else_in_this_one(monkeypatch, tmp_path):
+    own, other = processes.in_processes([os.getpid, os.getpid])
+    assert own == os.getpid() != other
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    assert processes.in_processes([os.getpid, os.getpid]) == [own, own]
 
 
 def test_lines_that_change_no_row(local):

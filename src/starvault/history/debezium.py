@@ -3,13 +3,16 @@
 A snapshot's reads have only a rough place in the log, and a change of key comes as two events of different keys.
 """
 
+from collections.abc import Sequence
+
 from starvault import sql
+from starvault.engines import Engine
 from starvault.errors import RefusedFile
 from starvault.history import journal
 from starvault.history.changes import Events, Feed
 from starvault.history.journal import DELIVERY_ORDER
 from starvault.history.partial_updates import carried_values, unchanged_columns, with_carried_values
-from starvault.model import debezium
+from starvault.model import Source, debezium
 from starvault.model.debezium import OP, POSITION, TABLE
 from starvault.model.derivation import UNCHANGED
 from starvault.runner import KeySet
@@ -61,25 +64,20 @@ class DebeziumFeed(Feed):
             )
 
     def linked_keys(self, staged: str) -> list[str]:
-        """Both keys of each change of key that hands on a value. Any new event may alter that value."""
+        """Any new event may alter a value that a change of key hands on."""
         if self.settings.dumps:
             return []
         columns = sql.names([*self.key, *POSITION, OP, UNCHANGED])
         events = f"(SELECT {columns} FROM {staged} s UNION ALL SELECT {columns} FROM {self.source.table} j)"
-        keys = self._changed_keys(events)
+        keys = changed_keys(self.engine, self.source, events)
         return [f"SELECT * FROM {keys} k"] if keys else []
-
-    def _changed_keys(self, events: str) -> str | None:
-        key, position = sql.names(self.key), sql.names(POSITION)
-        new = self.engine.work("new_keys", f"SELECT {key}, {position} FROM {events} e WHERE {IS_NEW_KEY}")
-        if not new:
-            return None
-        old = f"SELECT {key} FROM {events} e WHERE {OP} = 'd' AND {sql.among(POSITION, 'e', new)}"
-        return self.engine.work("changed_keys", f"SELECT {key} FROM {new} UNION {old}").name
 
     def rearranged(self, events: Events) -> Events:
         events = self._with_reads_placed(events)
-        return events if self.settings.dumps else self._with_values_of_old_keys(events)
+        if self.settings.dumps:  # a value may come from a dump, so it moves once the two are merged
+            return events
+        own = (*self.column_names, "_is_deletion", "_effective", "_part", *self.versions, *events.placed_by)
+        return events._replace(rows=with_values_of_old_keys(self.engine, self.source, events.rows, own, events.order))
 
     def _with_reads_placed(self, events: Events) -> Events:
         """Move a snapshot's read before the changes that it cannot have seen, whatever the log says.
@@ -118,39 +116,6 @@ class DebeziumFeed(Feed):
         joined = f"{events.rows} e LEFT JOIN {places} p ON {sql.equal(('_delivery_id', '_row'), 'e', 'p')}"
         return events.placed(f"(SELECT e.*, coalesce(p._rank, 0) AS _log_place FROM {joined})", "_log_place")
 
-    def _with_values_of_old_keys(self, events: Events) -> Events:
-        """A change of key is a deletion and an insertion at one place in the log. Unchanged values move along."""
-        engine, window = self.engine, KeyWindow(self.key, events.order)
-        if not (keys := self._changed_keys(events.rows)):
-            return events
-        rows = engine.work("events_of_changed_keys", f"SELECT * FROM {KeySet(keys).rows_in(events.rows, self.key)} e")
-        carried = unchanged_columns(engine, self.source, f"(SELECT * FROM {rows} WHERE {IS_NEW_KEY})")
-        values, position = carried_values(carried), sql.names(POSITION)
-        if not values:
-            return events
-        last = {value: window.previous(f"CASE WHEN NOT _is_deletion THEN {value} END") for value in values.values()}
-        filled, count = rows.name, 0
-        while True:  # each round hands the values on by one more change of key
-            with_last = f"""
-                SELECT {position}, _is_deletion, {sql.aliased(last)}
-                FROM {with_carried_values(engine, filled, window, carried)} e"""
-            counted = f"""
-                SELECT e.*, count(*) OVER (PARTITION BY {position}) AS _n FROM ({with_last}) e WHERE _is_deletion"""
-            old = engine.work("old_values", f"SELECT * FROM ({counted}) e WHERE _n = 1")
-            found = engine.value(f"SELECT {' + '.join(f'count({value})' for value in last)} FROM {old}")
-            if found == count:
-                return events._replace(rows=self._filled(events, events.rows, old.name, values))
-            filled, count = self._filled(events, rows.name, old.name, values), found
-
-    def _filled(self, events: Events, rows: str, old: str, values: dict[str, str]) -> str:
-        """The rows, in which new keys have the `old` values."""
-        own = (*self.column_names, "_is_deletion", "_effective", "_part", *self.versions, *events.placed_by)
-        cells = {name: quote(name, "e") for name in own}
-        for name, value in values.items():
-            cells[name] = f"CASE WHEN {is_unchanged(self.engine, name)} THEN o.{value} ELSE {cells[name]} END"
-        joined = f"{rows} e LEFT JOIN {old} o ON {sql.equal(POSITION, 'e', 'o')} AND {OP} = 'c'"
-        return f"(SELECT {sql.aliased(cells)} FROM {joined})"
-
     def _warn_of_doubtful_order(self, events: Events, *, has_deletions: bool) -> None:
         window = self._window(events)
         came_sooner = "FALSE"  # than the event before it in the log
@@ -163,3 +128,47 @@ class DebeziumFeed(Feed):
             "events override others that are newer and came later, but stand earlier in the log. If the log began anew,"
             " as on another server, give the new files a source of their own, and join the two in a `union`.",
         )
+
+
+def changed_keys(engine: Engine, source: Source, events: object) -> str | None:
+    """Both keys of each change of key that hands on a value."""
+    key, position = sql.names(source.key), sql.names(POSITION)
+    new = engine.work("new_keys", f"SELECT {key}, {position} FROM {events} e WHERE {IS_NEW_KEY}")
+    if not new:
+        return None
+    old = f"SELECT {key} FROM {events} e WHERE {OP} = 'd' AND {sql.among(POSITION, 'e', new)}"
+    return engine.work("changed_keys", f"SELECT {key} FROM {new} UNION {old}").name
+
+
+def with_values_of_old_keys(engine: Engine, source: Source, events: str, columns: Sequence[str], order: str) -> str:
+    """A change of key is a deletion and an insertion at one place in the log. Unchanged values move along.
+
+    The result has at least these `columns` of the events, among which are those of their `order`.
+    """
+    if not (keys := changed_keys(engine, source, events)):
+        return events
+    rows = engine.work("events_of_changed_keys", f"SELECT * FROM {KeySet(keys).rows_in(events, source.key)} e")
+    carried = unchanged_columns(engine, source, f"(SELECT * FROM {rows} WHERE {IS_NEW_KEY})")
+    values, position, window = carried_values(carried), sql.names(POSITION), KeyWindow(source.key, order)
+    if not values:
+        return events
+    last = {value: window.previous(f"CASE WHEN NOT _is_deletion THEN {value} END") for value in values.values()}
+    cells = {name: quote(name, "e") for name in columns}
+    for name, value in values.items():
+        cells[name] = f"CASE WHEN {is_unchanged(engine, name)} THEN o.{value} ELSE {cells[name]} END"
+
+    def with_old_values(own: object, old: object) -> str:
+        joined = f"{own} e LEFT JOIN {old} o ON {sql.equal(POSITION, 'e', 'o')} AND {OP} = 'c'"
+        return f"(SELECT {sql.aliased(cells)} FROM {joined})"
+
+    filled, count = rows.name, 0
+    while True:  # each round hands the values on by one more change of key
+        with_last = f"""
+            SELECT {position}, _is_deletion, {sql.aliased(last)}
+            FROM {with_carried_values(engine, filled, window, carried)} e"""
+        counted = f"SELECT e.*, count(*) OVER (PARTITION BY {position}) AS _n FROM ({with_last}) e WHERE _is_deletion"
+        old = engine.work("old_values", f"SELECT * FROM ({counted}) e WHERE _n = 1")
+        found = engine.value(f"SELECT {' + '.join(f'count({value})' for value in last)} FROM {old}")
+        if found == count:
+            return with_old_values(events, old)
+        filled, count = with_old_values(rows, old), found

@@ -4,14 +4,15 @@ The events and the dumps each have a journal of their own, which `changes` and `
 source's journal merges the two by time. A dump gives a row wherever it contradicts the state before it.
 """
 
+import datetime as dt
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from starvault import sql
 from starvault.engines import WorkTable
-from starvault.history import changes, dumps, journal, partial_updates, snapshot
-from starvault.history.dumps import DumpSeries, at_any
+from starvault.history import changes, debezium, dumps, journal, partial_updates, snapshot
+from starvault.history.dumps import Dump, DumpSeries, at_any
 from starvault.history.journal import Revision
 from starvault.model import Source
 from starvault.model.derivation import UNCHANGED
@@ -21,6 +22,8 @@ from starvault.sources.reader import Reader
 from starvault.sources.refusals import refuse_all
 from starvault.sql import MIN, Query, quote
 from starvault.sql.intervals import KeyWindow
+
+IS_DUMPS_DELETION = "_op = 'D' AND _row = 0"
 
 
 def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
@@ -33,13 +36,15 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
                 changed += (str(keys.relation or own.source.table) for keys in revise_mode(run, reader, own))
     revision.to_read[:] = [*of_dumps.to_read, *of_events.to_read]
     series = DumpSeries(of_dumps)
+    judged = {dump.as_of for dump in series.judged}
     if revision.is_first:
         key_sets = journal.fill(run, revision, _merged(run, source, series, KeySet()), single=False)
     else:
         keys = _affected_keys(run, revision, series, changed)
         stored, wanted = journal.stored_rows(run, source, keys), _merged(run, source, series, KeySet(keys.name))
         key_sets = journal.write(run, source, keys, wanted, stored, reread=True)
-    _refuse_mass_deletions(run, source, series)
+        judged |= _deleting_more(run, source, series, key_sets)
+    _refuse_mass_deletions(run, source, [dump for dump in series.dumps if dump.as_of in judged])
     partial_updates.warn_of_unknown_values(run, revision)
     return key_sets
 
@@ -63,12 +68,23 @@ def _revise_dumps(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
     return key_sets
 
 
-def _refuse_mass_deletions(run: Run, source: Source, series: DumpSeries) -> None:
+def _deleting_more(run: Run, source: Source, series: DumpSeries, changed: list[KeySet]) -> set[dt.datetime]:
+    """The as-ofs of the dumps that delete more keys than they did, as when a late event brings keys that they lack."""
+    if not changed or len(series.judged) == len(series.dumps):
+        return set()
+    (keys,) = changed
+    sides = ((keys.delta.before, -1), (keys.origin_rows(source.origin), 1))
+    deletions = (f"SELECT _as_of, {sign} AS _n FROM {rows} j WHERE {IS_DUMPS_DELETION}" for rows, sign in sides)
+    grown = f"SELECT _as_of FROM ({sql.union(deletions)}) d GROUP BY _as_of HAVING sum(_n) > 0"
+    return {time for (time,) in run.engine.rows(grown)}
+
+
+def _refuse_mass_deletions(run: Run, source: Source, judged: list[Dump]) -> None:
     """A dump is judged against the keys that exist just before it, whether a dump or an event gave them."""
-    engine, judged = run.engine, series.judged
+    engine = run.engine
     if not judged:
         return
-    by_dumps = f"_op = 'D' AND _row = 0 AND {at_any(engine, (dump.as_of for dump in judged))}"
+    by_dumps = f"{IS_DUMPS_DELETION} AND {at_any(engine, (dump.as_of for dump in judged))}"
     deletions: dict[object, int] = dict(
         engine.rows(f"SELECT _as_of, count(*) FROM {source.table} WHERE {by_dumps} GROUP BY _as_of")
     )
@@ -93,6 +109,8 @@ def _affected_keys(run: Run, revision: Revision, series: DumpSeries, changed: li
         yield f"{source.rejected_keys} WHERE _as_of >= {since}"
         yield f"{source.table} WHERE {at_any(engine, series.changed)}"
 
+    if source.settings.layout and (linked := debezium.changed_keys(engine, source, as_fed(source).table)):
+        changed = [*changed, linked]  # any delivery may alter a value that a change of key hands on
     relations = [*(f"{keys} k" for keys in changed), *(concerned() if series.changed else ())]
     selects = [*(f"SELECT {key} FROM {rows}" for rows in relations), *revision.revisited_keys()]
     nothing = f"SELECT {key} FROM {source.table} WHERE FALSE"
@@ -111,7 +129,11 @@ def _merged(run: Run, source: Source, series: DumpSeries, keys: KeySet) -> Query
     )
     window, carried = KeyWindow(source.key, "_start, _place"), partial_updates.unchanged_columns(engine, source, both)
     cells = sql.aliased({name: quote(name) for name in columns} | partial_updates.carried_values(carried))
-    filled = partial_updates.with_carried_values(engine, both.name, window, carried)
+    rows = both.name
+    if source.settings.layout and carried:
+        own = [*columns, "_is_deletion", "_start", "_place"]
+        rows = debezium.with_values_of_old_keys(engine, source, rows, own, window.order)
+    filled = partial_updates.with_carried_values(engine, rows, window, carried)
     states = Query("states", f"SELECT {cells}, _is_deletion, _start, _place FROM {filled} e")
     compared = [name for name in source.carried if name in source.origin.columns]
     marked = Query(
