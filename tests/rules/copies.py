@@ -40,8 +40,9 @@ class Copies:
         ):
             yield ReportedMart(engine)
 
-    def reported(self, mart, run_id, table):
-        select = f"SELECT {'date_key' if table == 'mart.dim_date' else '*'} FROM {table}"
+    def reported(self, mart, run_id, table, columns=()):
+        """A column that the table has lost since is there only if `columns` names it."""
+        select = f"SELECT {'date_key' if table == 'mart.dim_date' else sql.names(columns) or '*'} FROM {table}"
         result = mart.engine.query(mart.query(select, run_id))
         return result.names, [dict(zip(result.names, row, strict=True)) for row in result.rows]
 
@@ -75,7 +76,9 @@ class Copies:
                     Counter(mart.engine.rows(f"SELECT {sql.names(columns)} FROM {rows} r"))
                     for rows in mart.changed(table, after, until)
                 )
-                old, new = (counted(self.reported(mart, run_id, table)[1], columns) for run_id in (after, until))
+                old, new = (
+                    counted(self.reported(mart, run_id, table, columns)[1], columns) for run_id in (after, until)
+                )
                 assert (before - later, later - before) == (old - new, new - old), f"{table} from {after} to {until}"
 
     def follow_erasure(self, warehouse, address, today):
