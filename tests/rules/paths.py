@@ -1,6 +1,6 @@
 """Notes which fast paths the loads take. The real code runs: it is only watched."""
 
-from starvault import derivation, history
+from starvault import derivation, history, sql
 from starvault.history import journal
 from starvault.history.changes import Feed
 from starvault.history.snapshot import Snapshots
@@ -22,6 +22,7 @@ FOR_SOURCES = {
     "a file read ahead",
     "a feed whose times all differ",
 }
+FOR_VERSIONS = {"a feed whose versions came in order", "a feed with keys in order and out of it"}
 FOR_VAULTS = {
     "a hub grown from its stored rows",
     "a link grown from its stored rows",
@@ -83,8 +84,16 @@ def watched(monkeypatch):
     def distinct_times(events, *_):
         if events.times_differ:
             taken.add("a feed whose times all differ")
+        if events.came_in_order:
+            taken.add("a feed whose versions came in order")
+
+    def disorder(keys, feed, events):
+        all_keys = f"SELECT DISTINCT {sql.names(feed.key)} FROM {events.rows} e"
+        if keys and keys.rows < feed.engine.value(f"SELECT count(*) FROM ({all_keys}) k"):
+            taken.add("a feed with keys in order and out of it")
 
     watch(Feed, "without_duplicates", distinct_times)
+    watch(Feed, "_disordered_keys", disorder)
     monkeypatch.setattr(history, "MANY_VERSIONS", 2)
     monkeypatch.setattr(reader, "PREFETCH_FROM_BYTES", 0)
     monkeypatch.setattr(reader, "PARQUET_FROM_BYTES", 0)

@@ -167,7 +167,7 @@ def play_all(play, seeds_by_model, **options):
 def test_random_histories_follow_the_rules(play, taken, reached, engine_name):
     play_all(play, SEEDS)
     assert SEEDS.keys() | FEED_SEEDS.keys() | FACT_SEEDS.keys() == set(MODELS)
-    assert taken >= paths.FOR_SOURCES | paths.FOR_VAULTS | paths.FOR_PARQUET
+    assert taken >= paths.FOR_SOURCES | paths.FOR_VERSIONS | paths.FOR_VAULTS | paths.FOR_PARQUET
     assert reached >= RULES | (FILE_RULES if engine_name == "duckdb" else set())
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from starvault import sql
+from starvault.engines import WorkTable
 from starvault.errors import RefusedFile
 from starvault.history import journal
 from starvault.history.journal import DELIVERY_ORDER, Revision
@@ -20,6 +21,7 @@ from starvault.history.partial_updates import (
     warn_of_unknown_values,
     with_carried_values,
 )
+from starvault.model import Columns
 from starvault.model.derivation import UNCHANGED
 from starvault.runner import KeySet, Run, values
 from starvault.runner.values import is_unchanged
@@ -37,10 +39,25 @@ class Events(NamedTuple):
     order: str
     placed_by: tuple[str, ...] = ()  # columns that steps have added to the rows, and that lead the order
     times_differ: bool = False  # each key's events are in order of distinct times, so none is a duplicate or stale
+    disordered: WorkTable | None = None  # if known, the only keys whose events may be repeated, late or stale
 
     def placed(self, rows: str, column: str) -> "Events":
         """The same events, whose `rows` have a new column that comes first in the order."""
-        return Events(rows, f"{column}, {self.order}", (*self.placed_by, column))
+        return Events(rows, f"{column}, {self.order}", (*self.placed_by, column), disordered=self.disordered)
+
+    @property
+    def came_in_order(self) -> bool:
+        return self.disordered is not None and not self.disordered
+
+    def of_disordered_keys(self, key: Columns) -> str:
+        return self.rows if self.disordered is None else KeySet(self.disordered.name).rows_in(self.rows, key)
+
+    def with_other_keys(self, select: str, key: Columns, *cells: str) -> str:
+        """A SELECT that is made from the events `of_disordered_keys`, and the other events with some more `cells`."""
+        if self.disordered is None:
+            return f"({select})"
+        is_other = f"NOT {sql.among(key, 'e', self.disordered)}"
+        return f"({select} UNION ALL SELECT {sql.listed('e.*', cells)} FROM {self.rows} e WHERE {is_other})"
 
 
 def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
@@ -138,6 +155,9 @@ class Feed:
             events = self._overridden(events) if self.settings.business_dates else self._late_rows_placed(events)
             is_duplicate = f"_follows_in_extraction AND NOT {self._window(events).changed(compared)}"
         elif self.versions:
+            events = events._replace(disordered=self._disordered_keys(events))
+            if events.came_in_order:
+                return self._in_final_order(events._replace(order=DELIVERY_ORDER), has_deletions=False)
             is_duplicate = f"row_number() OVER (PARTITION BY {sql.names(compared)} ORDER BY {DELIVERY_ORDER}) > 1"
         elif not journal.duplicate_keys(self.engine, events.rows, (*self.key, "_effective")):
             self._warn_of_doubtful_order(events, has_deletions=True)
@@ -145,15 +165,32 @@ class Feed:
         else:
             time = quote(str(self.settings.effective_at))
             is_duplicate = f"{time} IS NOT NULL AND NOT {self._window(events).changed(compared)}"
-        marked = self.engine.work("events", f"SELECT e.*, {is_duplicate} AS _is_duplicate FROM {events.rows} e")
+        searched = events.of_disordered_keys(self.key)
+        marked = self.engine.work("events", f"SELECT e.*, {is_duplicate} AS _is_duplicate FROM {searched} e")
         summary = f"SELECT bool_or(_is_duplicate), bool_or(_is_deletion) FROM {marked}"
         [(has_duplicates, has_deletions)] = self.engine.rows(summary)
         if has_duplicates:
             count = self.engine.insert(self.source.duplicates, f"(SELECT * FROM {marked} WHERE _is_duplicate)")
             self.engine.tune(self.source.duplicates, count)
-        events = events._replace(rows=f"(SELECT * FROM {marked} WHERE NOT _is_duplicate)")
-        if self.is_extracted:
-            return events
+        first_copies = f"SELECT * FROM {marked} WHERE NOT _is_duplicate"
+        events = events._replace(rows=events.with_other_keys(first_copies, self.key, "FALSE"))
+        return events if self.is_extracted else self._in_final_order(events, has_deletions=has_deletions)
+
+    def _disordered_keys(self, events: Events) -> WorkTable:
+        """All keys but those whose events came with rising versions, and with times that never go back.
+
+        Within one as-of a time may repeat.
+        """
+        window = KeyWindow(self.key, DELIVERY_ORDER)
+        time, as_of = window.previous("_effective"), window.previous("_as_of")
+        is_in_order = f"""{compared_with_previous(self.versions, ">", window)}
+            AND (_effective > {time} OR (_effective = {time} AND _as_of = {as_of}))"""
+        key, follows = sql.names(self.key), f"{as_of} IS NOT NULL"
+        marked = f"SELECT {key}, {follows} AND NOT coalesce({is_in_order}, FALSE) AS _is_out FROM {events.rows} e"
+        return self.engine.work("disordered_keys", f"SELECT DISTINCT {key} FROM ({marked}) e WHERE _is_out")
+
+    def _in_final_order(self, events: Events, *, has_deletions: bool) -> Events:
+        """Only the deletions of keys that may be disordered count for `has_deletions`."""
         if self.versions and self.settings.effective_at and has_deletions:
             events = self._in_lives(events)
         if self.versions and self.settings.business_dates:
@@ -193,7 +230,7 @@ class Feed:
         return events.placed(f"(SELECT e.*, coalesce({latest}, {MIN}) AS _life FROM {joined})", "_life")
 
     def _of_deleted_keys(self, events: Events) -> str:
-        deleted = f"(SELECT {sql.names(self.key)} FROM {events.rows} e WHERE _is_deletion)"
+        deleted = f"(SELECT {sql.names(self.key)} FROM {events.of_disordered_keys(self.key)} e WHERE _is_deletion)"
         return KeySet(deleted).rows_in(events.rows, self.key)
 
     def _corrections_placed(self, events: Events) -> Events:
@@ -305,7 +342,8 @@ class Feed:
         """Events as journal rows. One starts at its own time, and never before its predecessor."""
         window = self._window(events, single=single)
         started = f"(SELECT e.*, _effective AS _start FROM {events.rows} e)"
-        if self.settings.effective_at and not (self.settings.business_dates or single or events.times_differ):
+        none_is_stale = self.settings.business_dates or single or events.times_differ or events.came_in_order
+        if self.settings.effective_at and not none_is_stale:
             started = self._with_stale_events_redated(events)
         started = with_carried_values(self.engine, started, window, carried)
         cells = {name: quote(name) for name in self.column_names} | carried_values(carried)
@@ -324,11 +362,21 @@ class Feed:
         window = self._window(events)
         advances = f"coalesce(_effective > {window.highest_so_far('_effective', until='1 PRECEDING')}, TRUE)"
         next_advance = window.lowest_from_here("CASE WHEN _advances THEN _effective END")
-        return f"""(
+        redated = f"""
             SELECT e.*, CASE WHEN _came_later AND NOT _advances THEN least(_as_of, {next_advance})
                              ELSE _effective END AS _start
             FROM (SELECT e.*, {advances} AS _advances, _as_of > {window.previous("_as_of")} AS _came_later
-                  FROM {events.rows} e) e)"""
+                  FROM {events.of_disordered_keys(self.key)} e) e"""
+        return events.with_other_keys(redated, self.key, "TRUE", "FALSE", "_effective")
+
+
+def compared_with_previous(columns: Sequence[str], sign: str, window: KeyWindow) -> str:
+    """Whether the first of these columns that differs from the row before is `<` or `>` its value there."""
+    condition = "FALSE"
+    for column in reversed(columns):
+        other = window.previous(column)
+        condition = f"({column} {sign} {other} OR ({column} = {other} AND {condition}))"
+    return condition
 
 
 def journal_op(window: KeyWindow) -> str:

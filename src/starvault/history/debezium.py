@@ -9,7 +9,7 @@ from starvault import sql
 from starvault.engines import Engine
 from starvault.errors import RefusedFile
 from starvault.history import journal
-from starvault.history.changes import Events, Feed
+from starvault.history.changes import Events, Feed, compared_with_previous
 from starvault.history.journal import DELIVERY_ORDER
 from starvault.history.partial_updates import carried_values, unchanged_columns, with_carried_values
 from starvault.model import Source, debezium
@@ -73,7 +73,7 @@ class DebeziumFeed(Feed):
         return [f"SELECT * FROM {keys} k"] if keys else []
 
     def rearranged(self, events: Events) -> Events:
-        events = self._with_reads_placed(events)
+        events = events if events.came_in_order else self._with_reads_placed(events)
         if self.settings.dumps:  # a value may come from a dump, so it moves once the two are merged
             return events
         own = (*self.column_names, "_is_deletion", "_effective", "_part", *self.versions, *events.placed_by)
@@ -86,12 +86,12 @@ class DebeziumFeed(Feed):
         snapshot. Such a change is delivered after the read, and is no older. The reads of an incremental snapshot may
         have no place at all, so the order of delivery alone decides.
         """
-        key, place = sql.names(self.key), POSITION[0]
+        key, place, rows = sql.names(self.key), POSITION[0], events.of_disordered_keys(self.key)
         same_key = sql.equal(self.key, "r", "c")
         is_unseen = f"c.{OP} <> 'r' AND c._effective > r._effective - {SNAPSHOT_DELAY}"
         doubtful = self.engine.work(
             "doubtful_reads",
-            f"""SELECT DISTINCT {sql.names(self.key, "r")} FROM {events.rows} r JOIN {events.rows} c ON {same_key}
+            f"""SELECT DISTINCT {sql.names(self.key, "r")} FROM {rows} r JOIN {rows} c ON {same_key}
                 WHERE r.{OP} = 'r' AND c.{place} IS NOT NULL
                   AND (r.{place} IS NULL OR (c.{place} < r.{place} AND {is_unseen}))""",
         )
@@ -117,13 +117,12 @@ class DebeziumFeed(Feed):
         return events.placed(f"(SELECT e.*, coalesce(p._rank, 0) AS _log_place FROM {joined})", "_log_place")
 
     def _warn_of_doubtful_order(self, events: Events, *, has_deletions: bool) -> None:
+        if events.came_in_order:
+            return
         window = self._window(events)
-        came_sooner = "FALSE"  # than the event before it in the log
-        for column in reversed(DELIVERY_ORDER.split(", ")):
-            other = window.previous(column)
-            came_sooner = f"({column} < {other} OR ({column} = {other} AND {came_sooner}))"
+        came_sooner = compared_with_previous(DELIVERY_ORDER.split(", "), "<", window)  # than its predecessor in the log
         self._warn(
-            events.rows,
+            events.of_disordered_keys(self.key),
             f"_effective < {window.previous('_effective')} - {CLOCK_ERROR} AND {came_sooner}",
             "events override others that are newer and came later, but stand earlier in the log. If the log began anew,"
             " as on another server, give the new files a source of their own, and join the two in a `union`.",
