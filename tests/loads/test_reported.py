@@ -41,6 +41,28 @@ def reported(folder, sql, when):
     return sorted(" ".join(map(drawn, row.values())) for row in folder.warehouse.query(sql, as_reported=when))
 
 
+@pytest.mark.parametrize("first_key", [1, 2**40])
+def test_rows_that_were_only_closed_are_open_again(local, first_key):
+    """On DuckDB a bitmap of their keys tells which, unless those lie too far apart."""
+    local.model("""
+        sources:
+          customers: {files: customers*, mode: snapshot, key: id, columns: {id: text, name: text, city: text}}
+          old: {files: old*, mode: intervals, key: id, valid_from: since, valid_to: until,
+                columns: {sk: integer, id: text, since: date, until: date}}
+        dimensions: {customer: {source: customers, scd: 2, keys_from: {source: old, column: sk}}}""")
+    local.land(
+        {"old_2026-01-01.csv": f"sk,id,since,until\n{first_key},1,2026-01-01,\n2,2,2026-01-01,\n3,3,2026-01-01,\n"}
+    )
+    days = ["Oslo Rome Lyon", "Pisa Rome Lyon", "Nice Rome Bern"]
+    for day, cities in enumerate(days, 1):
+        rows = (f"{number},,{city}" for number, city in enumerate(cities.split(), 1))
+        local.load({f"customers_2026-01-0{day}.csv": customers(*rows)})
+    current = (
+        "SELECT string_agg(city, ' ' ORDER BY id) FROM mart.dim_customer WHERE is_current AND year(valid_to) = 9999"
+    )
+    assert [reported(local, current, run)[0] for run in (1, 2, 3)] == days
+
+
 @pytest.mark.smoke
 def test_a_run_is_read_as_it_was_published(folder):
     folder.amend("views: {cities: SELECT city FROM mart.dim_customer WHERE is_current}")

@@ -108,6 +108,13 @@ def encoded(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
+def today_query(after_run: int | None = None) -> str:
+    """A SELECT of the last instant of the latest delivery that is in force, or that was after a run."""
+    was_in_force = f"run_id <= {after_run} AND coalesce(withdrawn_run_id > {after_run}, TRUE)"
+    counts = "status = 'loaded'" if after_run is None else was_in_force
+    return f"SELECT {sql.clamped(f'coalesce(max(read_at), {sql.MIN})')} FROM {DELIVERIES} WHERE {counts}"
+
+
 def in_force(deliveries: Iterable[Delivery]) -> list[Delivery]:
     """By as-of and file name."""
     loaded = (delivery for delivery in deliveries if delivery.status == "loaded")

@@ -1,15 +1,14 @@
 """Refuses `schemas` that are not those of the warehouse: its tables would be missed, or another project's be taken."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from starvault.audit.tables import DELIVERIES, REPEATS
 from starvault.engines import Engine
 from starvault.engines.schemas import SchemaNames
-from starvault.errors import EngineError, ModelError
+from starvault.errors import ModelError
 from starvault.model import Table
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ class _Stored(Struct):
 def refuse_other_schemas(state: "State") -> None:
     """A schema may get another name while it is empty, or once the user has moved its tables there."""
     engine, wanted = state.engine, state.engine.schemas
-    if (recorded := _recorded(state)).renamed == wanted.renamed:
+    if (recorded := recorded_schemas(state)).renamed == wanted.renamed:
         return
     entries = state.get("shapes", dict[str, _Stored], {}).values()
     for schema in dict.fromkeys(entry.table.schema for entry in entries):
@@ -42,36 +41,18 @@ def refuse_other_schemas(state: "State") -> None:
             )
 
 
-def _recorded(state: "State") -> SchemaNames:
+def recorded_schemas(state: "State") -> SchemaNames:
     return SchemaNames(state.get("schemas", dict[str, str], {}))
 
 
 def _were_moved(engine: Engine, tables: list[Table], recorded: SchemaNames) -> bool:
-    with _under(engine, recorded):
+    with under_names(engine, recorded):
         are_gone = not any(map(engine.exists, tables))
     return bool(tables) and are_gone and all(map(engine.exists, tables))
 
 
-def refuse_other_archive(state: "State", is_archived: Callable[[str], bool]) -> None:
-    """Before new `schemas` are first written to. The archived files show which warehouse is this project's."""
-    engine, audit = state.engine, state.engine.schemas.real("audit")
-
-    def archived() -> list[bool]:
-        latest = f"SELECT archive_path FROM {DELIVERIES} ORDER BY delivery_id DESC LIMIT 20"
-        return [is_archived(path) for (path,) in engine.rows(latest)]
-
-    if state.exists:
-        if _recorded(state).renamed != engine.schemas.renamed and set(archived()) == {False}:
-            raise ModelError(f"The warehouse that is recorded in the schema {audit} has another archive. {REMEDY}")
-        return
-    # Format 1 has the usual names, and no record in its archive that would stop a second warehouse.
-    with _under(engine, SchemaNames()), suppress(EngineError):  # another project's may be closed to this role
-        if engine.exists(DELIVERIES) and not engine.exists(REPEATS) and any(archived()):
-            raise ModelError(f"The archive is that of the warehouse in the schema audit, and not {audit}. {REMEDY}")
-
-
 @contextmanager
-def _under(engine: Engine, names: SchemaNames) -> Iterator[None]:
+def under_names(engine: Engine, names: SchemaNames) -> Iterator[None]:
     own, engine.schemas = engine.schemas, names
     try:
         yield

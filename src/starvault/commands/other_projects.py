@@ -1,12 +1,17 @@
 """Keeps a project out of another's warehouse. A warehouse records its archive, which shows whose it is."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from starvault.audit.tables import DELIVERIES, STATE
+from starvault.audit import schemas
+from starvault.audit.state import State
+from starvault.audit.tables import DELIVERIES, REPEATS, STATE
 from starvault.commands.openlineage.names import table_name
 from starvault.engines import Engine
-from starvault.errors import ModelError
+from starvault.engines.schemas import SchemaNames
+from starvault.errors import EngineError, ModelError
+from starvault.storage.landing import Folders
 
 if TYPE_CHECKING:
     from starvault.commands.session import Session
@@ -57,6 +62,24 @@ def check_archive(session: "Session") -> list[str]:
     ]
 
 
+def check_new_schemas(state: State, folders: Folders) -> None:
+    """Before other `schemas` than the recorded ones are first written to."""
+    engine, audit, remedy = state.engine, state.engine.schemas.real("audit"), schemas.REMEDY
+    if state.exists:
+        if schemas.recorded_schemas(state).renamed != engine.schemas.renamed and _has_files(engine, folders) is False:
+            raise ModelError(f"The warehouse that is recorded in the schema {audit} has another archive. {remedy}")
+        return
+    # Format 1 has the usual names, and no record in its archive that would stop a second warehouse.
+    with schemas.under_names(engine, SchemaNames()), suppress(EngineError):  # another project's may be closed to us
+        if engine.exists(DELIVERIES) and not engine.exists(REPEATS) and _has_files(engine, folders):
+            raise ModelError(f"The archive is that of the warehouse in the schema audit, and not {audit}. {remedy}")
+
+
+def _has_files(engine: Engine, folders: Folders) -> bool | None:
+    """Whether the archive has any file that the warehouse has loaded. None if it has loaded none."""
+    paths = engine.rows(f"SELECT archive_path FROM {DELIVERIES} ORDER BY delivery_id DESC")
+    return any(folders.in_archive(path).exists() for (path,) in paths) if paths else None
+
+
 def _lacks_all_files(session: "Session") -> bool:
-    paths = [path for (path,) in session.engine.rows(f"SELECT archive_path FROM {DELIVERIES}")]
-    return bool(paths) and not any(session.folders.in_archive(path).exists() for path in paths)
+    return _has_files(session.engine, session.folders) is False

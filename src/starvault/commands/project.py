@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from starvault.audit.schemas import refuse_other_archive
 from starvault.audit.state import State
 from starvault.engines import Dialect, Engine, Options, connect, dialect_for
 from starvault.engines.addresses import engine_of
@@ -146,7 +145,9 @@ class Project:
                 if self.schemas.renamed:
                     state = State(engine)  # which refuses other schemas than the warehouse has
                     if write:
-                        refuse_other_archive(state, lambda path: self.folders.in_archive(path).exists())
+                        from starvault.commands.other_projects import check_new_schemas
+
+                        check_new_schemas(state, self.folders)
                 if self.has_databases:
                     self.connections.read_stored_layouts(State(engine))
                 yield engine

@@ -69,6 +69,10 @@ class Dialect(ABC):
         """The md5, sha1 or sha256 of a text's UTF-8, in lower-case hexadecimal."""
         return f"{algorithm}({text})"
 
+    # From a number, a select of one column `_number`, and that one's bounds: whether the number is among them.
+    # Only for an engine that has something quicker than a join.
+    in_bitmap: ClassVar[Template | None] = None
+
     def upper(self, text: str) -> str:
         """In capitals, letter by letter, whatever the locale."""
         return f"upper({text})"

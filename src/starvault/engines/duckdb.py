@@ -70,6 +70,11 @@ class DuckDBDialect(Dialect):
     def row_id(self, table: Table) -> str | None:
         return None if "rowid" in map(str.lower, table.columns) else "rowid"
 
+    in_bitmap = (
+        "CASE WHEN {0} BETWEEN {2} AND {3}"
+        " THEN get_bit((SELECT bitstring_agg(_number, {2}, {3}) FROM ({1}) n), CAST({0} - ({2}) AS INTEGER)) = 1 END"
+    ).format
+
     def expression(self, duckdb_sql: str, types: Types) -> str:
         return duckdb_sql
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from starvault.errors import shown_values
 from starvault.model import settings
 from starvault.model.table import Columns, Table
 from starvault.model.types import Types
@@ -190,7 +191,7 @@ class Source(Frozen, frozen=True, kw_only=True):
 
     def shown_key(self, values: Iterable[object]) -> str:
         """For messages."""
-        return ", ".join(f"{name} = {value}" for name, value in zip(self.key, values, strict=True))
+        return shown_values(self.key, values)
 
     def is_mass_deletion(self, before: int, deleted: int, *, is_empty: bool) -> bool:
         """Whether a dump or a table that loses `deleted` of its `before` keys is more than `max_deletes` allows."""

@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from starvault import sql
+from starvault.audit.deliveries import today_query
 from starvault.audit.state import State
-from starvault.audit.tables import DELIVERIES
 from starvault.engines import Engine
 from starvault.model import Types
 from starvault.model.types import is_number
@@ -20,8 +20,6 @@ from starvault.sql import Query, quote
 
 Cell = Callable[[str], str]  # from a table's alias to a value
 TICK, LAST_YEAR = dt.timedelta(microseconds=1), dt.datetime(9999, 1, 1)
-# The last instant of the latest delivery that was in force after a run.
-TODAY = f"SELECT max(read_at) FROM {DELIVERIES} WHERE run_id <= {{0}} AND coalesce(withdrawn_run_id > {{0}}, TRUE)"
 
 
 class Restatement(msgspec.Struct):
@@ -85,7 +83,7 @@ def restated_by(engine: Engine, runs: list[int]) -> list[tuple[int, str, Restate
     for run_id in (run_id for run_id in runs if mart.is_kept(run_id) and mart.is_kept(run_id - 1)):
         facts = [log for log in mart.tables(run_id).values() if log.zone]
         if facts := [log for log in facts if log.since == run_id or not mart.is_unchanged(log, run_id - 1, run_id)]:
-            earlier, later = (engine.value(TODAY.format(number)) or sql.MIN_TIME for number in (run_id - 1, run_id))
+            earlier, later = (engine.value(today_query(number)) for number in (run_id - 1, run_id))
         for log in facts:
             now = min(max(earlier, later), LAST_YEAR) + TICK
             month = f"{now.replace(tzinfo=dt.UTC).astimezone(ZoneInfo(log.zone)):%Y-%m}"

@@ -8,6 +8,9 @@ from starvault.engines import Engine
 from starvault.reported.log import Log, was_null
 from starvault.sql import Query, quote
 
+FLAGS_AND_TIMES = {"boolean", "timestamp"}
+MOST_BITS = 2**28
+
 
 class Writes(NamedTuple):
     """What the entries of one step are like. SQL is written only for what occurs."""
@@ -69,6 +72,8 @@ class TableHistory:
         is_older = "TRUE" if log.serial in updated else self.is_below_marks(run_id, "t")
         if not self.writes("UID", run_id):
             return f"SELECT {sql.aliased(cells)} FROM {table} t{sql.where(is_older)}"
+        if table == str(log.table) and nullable.isdisjoint(updated) and (closed := self._closed_since(run_id, updated)):
+            return f"SELECT {sql.aliased(cells | closed)} FROM {table} t{sql.where(is_older)}"
         for name in updated:
             cells[name] = f"coalesce({quote(name, 'u')}, {quote(name, 't')})"
             if name in nullable:
@@ -82,6 +87,30 @@ class TableHistory:
                      {sql.where(is_older, *stands)}"""
         is_older = self.is_below_marks(run_id, "s", "s") if log.serial in updated else "TRUE"
         return f"SELECT {sql.names(cells)} FROM ({select}) s{sql.where(is_older)}"
+
+    def _closed_since(self, run_id: int, updated: list[str]) -> dict[str, str] | None:
+        """The old cells if all later entries hold the same ones, as when a dimension's rows were only closed.
+
+        Then it is enough to know which rows have an entry, and no join is needed.
+        """
+        engine, types, key = self.engine, self.log.table.columns, self.key[0]
+        is_simple = [types[name] for name in self.key] == ["integer"] and not self.writes("ID", run_id)
+        if not (engine.in_bitmap and is_simple and updated and {types[name] for name in updated} <= FLAGS_AND_TIMES):
+            return None
+        entries, ends = self.entries(run_id), [f"min({quote(name)})" for name in (key, *updated)]
+        alike = sql.all_of(f"count({name}) = count(*) AND min({name}) = max({name})" for name in map(quote, updated))
+        ((are_alike, highest, lowest, *values),) = engine.rows(
+            f"SELECT {alike}, max({quote(key)}), {sql.listed(ends)} FROM {entries} e"
+        )
+        if not are_alike or highest - lowest > MOST_BITS:
+            return None
+        has_entry = engine.in_bitmap(
+            quote(key, "t"), f"SELECT {quote(key)} AS _number FROM {entries} e", lowest, highest
+        )
+        return {
+            name: f"CASE WHEN {has_entry} THEN {engine.literal(value)} ELSE {quote(name, 't')} END"
+            for name, value in zip(updated, values, strict=True)
+        }
 
     def null_flag(self, column: str) -> str:
         return f"_was_null_{self.log.values.index(column)}"

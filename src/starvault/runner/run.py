@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from starvault import sql
 from starvault.audit import checks
-from starvault.audit.deliveries import DELIVERIES
+from starvault.audit.deliveries import today_query
 from starvault.audit.report import Report, Step
 from starvault.engines import Engine, WorkTable
 from starvault.errors import CheckFailed, EngineError
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from starvault.runner.writing import Changes
 
 Progress = Callable[[str], None]
-TODAY = f"SELECT {sql.clamped(f'coalesce(max(read_at), {sql.MIN})')} FROM {DELIVERIES} WHERE status = 'loaded'"
 
 
 class TableFailed(EngineError):
@@ -116,7 +115,7 @@ class Run:
     @cached_property
     def today(self) -> dt.datetime:
         """The last instant of the latest as-of in force. Read it only once the deliveries are recorded."""
-        today: dt.datetime = self.engine.value(TODAY)
+        today: dt.datetime = self.engine.value(today_query())
         return today
 
     def horizon(self, *tables: Table) -> str | None:
@@ -125,7 +124,7 @@ class Run:
 
     @property
     def today_in_sql(self) -> str:
-        return f"({TODAY})" if self.is_explaining else self.engine.literal(self.today)
+        return f"({today_query()})" if self.is_explaining else self.engine.literal(self.today)
 
     def passed(self, time: str) -> str | None:
         """The condition that this run moved today across a time, either way. None if today has not moved."""

@@ -16,6 +16,8 @@ from typing import Any, ClassVar, NamedTuple
 import fsspec
 from fsspec.asyn import sync
 
+from starvault.engines.s3_requests import error_code, listed_objects
+
 BLOCK_BYTES = 2**23
 TIMES = ("LastModified", "mtime", "updated", "last_modified", "modify", "created")  # as the libraries call it
 TAGS = ("ETag", "etag", "generation")
@@ -202,7 +204,7 @@ class S3Client(BucketClient):
         try:
             self.call("list_objects_v2", MaxKeys=1)
         except PermissionError as error:
-            if _code(error) != "AccessDenied":
+            if error_code(error) != "AccessDenied":
                 raise
 
     def entry(self, path: str) -> Entry | None:
@@ -218,20 +220,13 @@ class S3Client(BucketClient):
         return Entry(path, self.stamp(head | {"size": head["ContentLength"]}))
 
     def files(self, top: str, is_entered: Callable[[str], bool]) -> Iterator[Entry]:
-        """One request lists a thousand objects, in any number of folders."""
-        place = {"Prefix": f"{top}/"[1:]}
-        while True:
-            try:
-                page = self.call("list_objects_v2", **place)
-            except FileNotFoundError:
-                raise OSError("there is no such bucket") from None
-            for listed in page.get("Contents", ()):
+        try:
+            for listed in listed_objects(self.call, f"{top}/"[1:]):
                 folder, _, name = f"/{listed['Key']}".rpartition("/")
                 if name and is_entered(folder):
                     yield Entry(f"{folder}/{name}", self.stamp(listed | {"size": listed["Size"]}))
-            if not page.get("IsTruncated"):
-                return
-            place["ContinuationToken"] = page["NextContinuationToken"]
+        except FileNotFoundError:
+            raise OSError("there is no such bucket") from None
 
     def read(self, path: str, start: int | None = None, end: int | None = None) -> bytes:
         return bytes(self.fs.cat_file(self.full(path), start=start, end=end, max_concurrency=1))
@@ -245,7 +240,7 @@ class S3Client(BucketClient):
         except PermissionError:
             return "may keep old versions, which starvault is not allowed to ask (s3:GetBucketVersioning)"
         except OSError as error:
-            if _code(error) != "NotImplemented":
+            if error_code(error) != "NotImplemented":
                 raise
         return None
 
@@ -258,7 +253,7 @@ class S3Client(BucketClient):
         try:
             self.call("copy_object", Key=path[1:], CopySource=original, CopySourceIfMatch=f'"{tag}"')
         except OSError as error:
-            if _code(error) not in ("PreconditionFailed", "NoSuchKey", "NotImplemented", "AccessDenied"):
+            if error_code(error) not in ("PreconditionFailed", "NoSuchKey", "NotImplemented", "AccessDenied"):
                 raise
             return False
         return True
@@ -267,15 +262,10 @@ class S3Client(BucketClient):
         try:
             self.call("delete_object", Key=path[1:], **({"IfMatch": f'"{stamp.split(":", 2)[2]}"'} if stamp else {}))
         except OSError as error:
-            if stamp and _code(error) == "NotImplemented":
+            if stamp and error_code(error) == "NotImplemented":
                 self.delete(path)
-            elif _code(error) not in ("PreconditionFailed", "NoSuchKey"):
+            elif error_code(error) not in ("PreconditionFailed", "NoSuchKey"):
                 raise
-
-
-def _code(error: OSError) -> str:
-    """S3's own name for what went wrong."""
-    return str(getattr(error.__cause__, "response", {}).get("Error", {}).get("Code"))
 
 
 class SftpClient(Client):

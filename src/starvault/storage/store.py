@@ -11,12 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from starvault.engines.temporary import TemporaryFolder
-from starvault.errors import StarvaultError
+from starvault.errors import StarvaultError, without_secrets
 from starvault.storage.clients import Client
 from starvault.storage.filesystem import printable
-
-SECRET_NAME = re.compile("key|secret|token|pass|credential|connection_string|authorization", re.IGNORECASE)
-SECRET_VARIABLES = ("AWS_", "AZURE_", "FSSPEC_")
 
 
 class StoreError(StarvaultError, OSError):
@@ -73,10 +70,7 @@ class Store:
             return self._client
 
     def _error(self, path: str, error: Exception) -> StoreError:
-        problem = self.kind.explain(error)
-        environment = {name: value for name, value in os.environ.items() if name.startswith(SECRET_VARIABLES)}
-        for secret in sorted({*_secrets(self._options), *_secrets(environment)}, key=len, reverse=True):
-            problem = problem.replace(secret, "***")
+        problem = without_secrets(self.kind.explain(error), self._options)
         problem = re.sub(r"(?<=://)[^/\s]*@", "", problem)
         number = errno.EACCES if isinstance(error, PermissionError) else errno.EIO
         return StoreError(printable(self.url + path), str(StarvaultError(problem)).rstrip(". "), number)
@@ -120,11 +114,3 @@ class Store:
                 with suppress(Exception):  # it may be broken already
                     self._client.close(has_failed=self._failure is not None)
             self._client, self._failure, self._folder, self._downloads = None, None, None, {}
-
-
-def _secrets(options: object, name: str = "") -> Iterator[str]:
-    if isinstance(options, Mapping):
-        for inner, value in options.items():
-            yield from _secrets(value, f"{name}.{inner}")
-    elif isinstance(options, str) and options and SECRET_NAME.search(name):
-        yield options
