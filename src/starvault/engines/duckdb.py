@@ -30,7 +30,8 @@ _WRITES = re.compile(r'"type":"(INSERT|UPDATE|DELETE|MERGE|COPY)\w*_QUERY_NODE"'
 # A row group that is written as soon as it is full leaves its memory to the next.
 WRITING = "SET disabled_compression_methods = 'zstd'; SET max_vacuum_tasks = 0; SET write_buffer_row_group_count = 1"
 # Columns with long runs of one value. Trying other methods on them costs time, and in the ends of rows at every commit.
-RUNS = ("_as_of", "_delivery_id", "_valid_to", "_next_as_of", "valid_to", "is_current", "is_deleted", "is_inferred")
+RUNS = {"_valid_to", "_next_as_of", "valid_to", "is_current", "is_deleted", "is_inferred", "updated_run_id"}
+RUNS |= {"_as_of", "_delivery_id", "delivery_id", "loaded_at", "inserted_run_id"}
 # DuckDB's words for a file that is held: on Unix, on Windows, and within one process.
 _HELD = re.compile(
     "Conflicting lock is held|Could not set lock.*temporarily unavailable"
