@@ -180,20 +180,23 @@ class LogWriter:
         log = self.reported.live(table.label)
         return log if log and log.since < self.run_id else None
 
-    def updating(self, table: Table, rows: str, columns: Columns) -> None:
-        """`rows` has the new values."""
+    def updating(self, table: Table, rows: str, columns: Columns, remembered: Columns = ()) -> None:
+        """`rows` has the new values, and as `_old_<column>` the `remembered` ones, which spare a read of the table."""
         if not (log := self._log_of(table)):
             return
         kept = [name for name in columns if log.added.get(name) != self.run_id]
-        differs = {name: sql.differ([name], "t", "n") for name in kept}
-        cells = {name: quote(name, "t") for name in table.key}
-        cells |= {name: f"CASE WHEN {test} THEN {quote(name, 't')} END" for name, test in differs.items()}
-        nulls = {name: f"{quote(name, 't')} IS NULL AND {quote(name, 'n')} IS NOT NULL" for name in kept}
+        old, joined = {name: quote(f"_old_{name}", "n") for name in kept}, f"{rows} n"
+        if not set(kept) <= set(remembered):
+            old = {name: quote(name, "t") for name in kept}
+            joined = f"{table} t JOIN {rows} n ON {sql.equal(table.key, 't', 'n')}"
+        differs = {name: f"({old[name]} IS DISTINCT FROM {quote(name, 'n')})" for name in kept}
+        cells = {name: quote(name, "n") for name in table.key}
+        cells |= {name: f"CASE WHEN {test} THEN {old[name]} END" for name, test in differs.items()}
+        nulls = {name: f"{old[name]} IS NULL AND {quote(name, 'n')} IS NOT NULL" for name in kept}
         cells["_nulls"] = null_names(self.engine, nulls)
         where = f" WHERE {sql.any_of(differs.values())}" if len(kept) < len(columns) else ""
         if kept:
-            joined = f"{table} t JOIN {rows} n ON {sql.equal(table.key, 't', 'n')}{where}"
-            self._write(log, [self._entries(log, "U", cells, f" FROM {joined}")])
+            self._write(log, [self._entries(log, "U", cells, f" FROM {joined}{where}")])
 
     def deleting(self, table: Table, keys: str | None) -> None:
         """Without `keys`, all rows."""
