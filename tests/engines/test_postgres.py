@@ -3,6 +3,7 @@
 import secrets
 import time
 from dataclasses import replace
+from decimal import Decimal
 from urllib.parse import quote
 
 import psycopg
@@ -117,6 +118,25 @@ def test_a_nul_character_is_refused_with_its_column(engine):
         engine.rows(f"SELECT {engine.literal(chr(0))}")
 
 
+@pytest.mark.parametrize("scale", [0, 1, 2, 3, 4, 5, 17, 37, 38])
+def test_decimals_are_copied_digit_for_digit(engine, scale):
+    """The binary format holds them in groups of four digits, counted from the point."""
+    integers = [0, 10**38 - 1, *(10**power for power in range(38)), *(7**power for power in range(45))]
+    numbers = [
+        f"{Decimal(f'{sign}{integer}e-{scale}'):f}" for integer in integers for sign in "+-"[: 1 + (integer > 0)]
+    ]
+    with engine.transaction():
+        taken = engine.take(f"(SELECT unnest({numbers}) AS n)", {"n": f"decimal(38,{scale})"})
+        assert sorted(text for (text,) in engine.rows(f"SELECT n::text FROM {taken}")) == sorted(numbers)
+
+
+def test_a_failure_in_the_middle_of_a_copy_is_raised(engine):
+    rows = "(SELECT CASE WHEN n < 299999 THEN n ELSE error('the last row') END AS id FROM range(300000) t(n))"
+    with pytest.raises(EngineError, match="the last row"), engine.transaction():
+        engine.take(rows, {"id": "integer"})
+    assert engine.value("SELECT 1") == 1
+
+
 def test_a_database_must_hold_unicode(address, bystander, open_engine):
     name = f"latin_{secrets.token_hex(4)}"
     bystander.execute(f"CREATE DATABASE {name} ENCODING 'LATIN1' LOCALE 'C' LOCALE_PROVIDER libc TEMPLATE template0")
@@ -161,11 +181,24 @@ def test_a_few_keys_find_their_rows_by_index(engine):
     scans = "SELECT pg_stat_get_xact_numscans('mart.people'::regclass)"
     with engine.transaction():
         before = engine.value(scans)
-        keys = engine.work("keys", "SELECT n * 97::bigint AS id, 'x' AS name FROM generate_series(1, 2000) n")
-        assert engine.work("found", f"SELECT * FROM {PEOPLE} t WHERE {sql.among(['id'], 't', keys.name)}").rows == 2000
+        keys = engine.work("keys", "SELECT n * 97::bigint AS id, 'x' AS name FROM generate_series(2000, 1, -1) n")
+        found = engine.work("found", f"SELECT * FROM {PEOPLE} t WHERE {sql.among(['id'], 't', keys.name)}")
+        assert engine.rows(f"SELECT id FROM {found}") == [(n * 97,) for n in range(1, 2001)]  # in the index's order
+        assert engine.value("SHOW enable_hashagg") == "on"
         engine.update(PEOPLE, keys.name, ("name",))
         engine.delete(PEOPLE, keys.name, ("id",))
         assert engine.value(scans) == before
+
+
+def test_rows_are_updated_and_deleted_by_their_row_ids(engine):
+    stored(engine, rows=[(1, "Ann"), (2, "Bob")])
+    by_row_id = replace(PEOPLE, key=(engine.row_id(PEOPLE),))
+    with engine.transaction():
+        put(engine, PEOPLE, [(3, "Cy")])
+        cells = f"{by_row_id.key[0]}, upper(name) AS name, (ARRAY['D', '=', 'U'])[id] AS _action"
+        changes = engine.work("changes", f"SELECT {cells} FROM {engine.with_row_ids(PEOPLE)} p")
+        engine.apply(by_row_id, changes, "UD", ("name",))
+    assert held(engine) == [(2, "Bob"), (3, "CY")]
 
 
 def test_a_join_that_the_planner_underestimates_is_not_quadratic(engine):

@@ -324,10 +324,15 @@ class DatabaseEngine(Engine):
 
     def update(self, table: Table, relation: str, columns: Columns) -> None:
         values = sql.listed(f"{sql.quote(column)} = {sql.quote(column, 's')}" for column in columns)
-        self._write(inlined(f"UPDATE {table} t SET {values} FROM {relation} s WHERE {sql.equal(table.key, 't', 's')}"))
+        self._write(inlined(f"UPDATE {table} t SET {values} FROM {relation} s WHERE {self._same_row(table.key)}"))
 
     def delete(self, table: Table, relation: str, by: Columns) -> None:
-        self._write(inlined(f"DELETE FROM {table} t WHERE {sql.among(by, 't', relation)}"))
+        is_named = f"EXISTS (SELECT 1 FROM {relation} s WHERE {self._same_row(by)})"
+        self._write(inlined(f"DELETE FROM {table} t WHERE {is_named}"))
+
+    def _same_row(self, by: Columns) -> str:
+        """The condition that the table's row `t` is the one that a relation's row `s` names."""
+        return sql.equal(by, "t", "s")
 
     @abstractmethod
     def _create(self, table: Table, statement: str) -> None:

@@ -96,6 +96,11 @@ class Dialect(ABC):
         """A hidden column by which a transaction finds a row that it has read, sooner than by the key."""
         return None
 
+    def with_row_ids(self, table: Table) -> str:
+        """A relation of the table's rows, with their `row_id` if there is one."""
+        row_id = self.row_id(table)
+        return f"(SELECT *, {row_id} FROM {table})" if row_id else str(table)
+
     days_between: Template  # (first, last): for a select list, a row for each date from the first to the last
 
     def date_part(self, unit: str, day: str) -> str:

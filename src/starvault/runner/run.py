@@ -92,8 +92,7 @@ class Run:
             return keys.rows_in(table, key, condition)
         if keys.relation:
             keys = KeySet(self.engine.sought(keys.relation, {name: table.columns[name] for name in key}))
-        row_id = self.engine.row_id(table)
-        return keys.rows_in(f"(SELECT *, {row_id} FROM {table})" if row_id else table, key, condition)
+        return keys.rows_in(self.engine.with_row_ids(table), key, condition)
 
     def is_rebuilding(self, node: Node) -> bool:
         return node in self.rebuilding

@@ -271,7 +271,7 @@ class Dimension(Node):
         if self.old_keys:
             match = self.by_start(self.old_keys.marked(run, stored))
             return match._replace(same=(*match.same, OLD_KEY), given=given)
-        return self.by_start(stored, is_extended=keys.delta.is_extended and not self._is_cut)
+        return self.by_start(stored, is_extended=keys.delta.is_extended and not self._is_cut)._replace(has_row_ids=True)
 
     def by_start(self, stored: str, *, is_extended: bool = False) -> Match:
         """Rows that start at the same time with the same type 2 values are the same row.

@@ -8,9 +8,11 @@ from typing import ClassVar
 from starvault import sql
 from starvault.engines.dialect import TargetDialect
 from starvault.errors import ModelError
+from starvault.model import Table
 from starvault.model.types import digits
 
 TYPES = {"integer": "bigint", "float": "double precision"}
+ROW_ID = "_ctid"  # a work table cannot have a column named ctid
 
 
 class PostgresDialect(TargetDialect):
@@ -46,6 +48,12 @@ class PostgresDialect(TargetDialect):
     def _zone(self, name: str) -> str:
         """A leading colon makes `CET` the zone, with its summer time, and not the abbreviation of a fixed offset."""
         return sql.string(f":{name}")
+
+    def row_id(self, table: Table) -> str | None:
+        return ROW_ID
+
+    def with_row_ids(self, table: Table) -> str:
+        return f"(SELECT *, ctid AS {ROW_ID} FROM {table})"
 
     days_between = "{0} + generate_series(0, {1} - {0})".format
 

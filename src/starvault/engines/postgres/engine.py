@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from starvault import sql
 from starvault.engines.base import DatabaseEngine, ForeignKey, Options, Result, Row, WorkTable, name_taken
 from starvault.engines.postgres.copying import download, upload
-from starvault.engines.postgres.dialect import PostgresDialect, name_hash, stored_name, truncated
+from starvault.engines.postgres.dialect import ROW_ID, PostgresDialect, name_hash, stored_name, truncated
 from starvault.engines.postgres.foreign_keys import ForeignKeys
 from starvault.engines.postgres.plans import corrected_plan
 from starvault.engines.postgres.session import SETTINGS, NameTaken, PostgresSession
@@ -64,6 +64,9 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
         """An index takes many rows much sooner in its own order. The key's new values mostly lie together anyway."""
         scattered = next((columns for columns in table.indexes if len(columns) > 1), ())
         return table.cluster_by or (() if table.label in self._unindexed else scattered)
+
+    def _same_row(self, by: Columns) -> str:
+        return f"t.ctid = s.{ROW_ID}" if by == (ROW_ID,) else super()._same_row(by)
 
     # Reading
 
