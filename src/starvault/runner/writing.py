@@ -14,6 +14,7 @@ from starvault.sql import Query, quote
 from starvault.sql.intervals import point_join
 
 BITS = 62  # which columns changed is kept in one integer; in a wider table some share a bit
+FEW_COLUMNS = 6  # if no more are compared, the changes keep their old values for the undo log
 
 
 class Changes(NamedTuple):
@@ -23,6 +24,7 @@ class Changes(NamedTuple):
     counts: dict[str, int]
     columns: Columns = ()  # that some update changes
     stored: str | None = None  # the rows that they were compared with
+    remembered: Columns = ()  # whose stored values are in `_old_<column>`
 
     def __bool__(self) -> bool:
         return self.has("IUD")
@@ -54,7 +56,7 @@ def sync(
         if "I" in written:
             _note_touched(run, table, changes.marked("I"))
         if "U" in written:
-            run.undo_log.updating(table, changes.marked("U"), changes.columns)
+            run.undo_log.updating(table, changes.marked("U"), changes.columns, changes.remembered)
         if "D" in written:
             run.undo_log.deleting(table, changes.marked("D"))
         if "I" in written:
@@ -101,7 +103,8 @@ def _compare(run: Run, table: Table, wanted: str, match: Match) -> Changes:
             cells[name] = f"CASE WHEN {is_gone} THEN {quote(name, 's')} ELSE {cells[name]} END"
     elif not match.keeps_all:
         cells |= {name: f"CASE WHEN {is_new} THEN {cells[name]} END" for name in ignored if name not in match.refreshed}
-    cells |= {f"_old_{name}": quote(name, "s") for name in match.remembered}
+    remembered = (*match.remembered, *(compared if table.schema == "mart" and len(compared) <= FEW_COLUMNS else ()))
+    cells |= {f"_old_{name}": quote(name, "s") for name in remembered}
     bits = [
         f"CASE WHEN {sql.differ(compared[bit::BITS], 'w', 's')} THEN {2**bit} ELSE 0 END"
         for bit in range(min(BITS, len(compared)))
@@ -124,7 +127,7 @@ def _compare(run: Run, table: Table, wanted: str, match: Match) -> Changes:
     summary = run.engine.rows(by_action) if rows else []
     mask = sum(bits for _, _, bits in summary)
     columns = tuple(name for number, name in enumerate(compared) if mask >> number % BITS & 1)
-    return Changes(rows, {action: count for action, count, _ in summary}, columns, match.stored)
+    return Changes(rows, {action: count for action, count, _ in summary}, columns, match.stored, remembered)
 
 
 def insert(run: Run, table: Table, wanted: str, *, numbered: bool = False, ordinal: str | None = None) -> int:
