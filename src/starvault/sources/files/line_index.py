@@ -23,7 +23,7 @@ Lines = NDArray[np.intp]  # numbers of lines, from 0, in their order
 
 BLANK = np.array([xxh3_64_intdigest(b"\n"), xxh3_64_intdigest(b"\r\n")], np.uint64)
 LINE_FEED, CARRIAGE_RETURN = 10, 13
-BLOCK_BYTES = 2**18  # hashed at a time, while they are in the processor's cache
+BLOCK_BYTES = 2**17  # hashed at a time, while they are in the processor's cache
 CHUNK_LINES = 2**15  # compared at a time, for the same reason. It also spares memory
 SEAL_BYTES = 16
 RANGE_BYTES = 2**20  # lines that start within one such range are fetched by one read
