@@ -162,6 +162,15 @@ def test_indexes_are_built_after_the_rows_and_follow_the_layout(engine, bystande
     assert indexes(bystander) == ["(id)", "(lower(name))", "UNIQUE (name)"]
 
 
+def test_a_key_that_changes_before_it_is_built_leaves_its_columns_optional(engine):
+    changed = replace(PEOPLE, key=("name",))
+    with engine.transaction():
+        engine.create(PEOPLE)
+        engine.alter(changed, drop=(), add=(), widen=())
+        put(engine, changed, [(None, "Bob")])
+    assert held(engine) == [(None, "Bob")]
+
+
 def test_statistics_are_refreshed_when_enough_has_changed(engine):
     def add(first, last):
         with engine.transaction():

@@ -121,8 +121,12 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
     def _stored_as(self, kind: str) -> str:
         return 'text COLLATE "C"' if kind == "text" else self.type_name(kind)
 
-    def _columns(self, types: Types) -> str:
-        return sql.listed(f"{sql.quote(name)} {self._stored_as(kind)}" for name, kind in types.items())
+    def _columns(self, types: Types, key: Columns = ()) -> str:
+        """Adding a primary key would read the whole table once more if its columns could be NULL."""
+        cells = (
+            f"{sql.quote(name)} {self._stored_as(kind)}{' NOT NULL' * (name in key)}" for name, kind in types.items()
+        )
+        return sql.listed(cells)
 
     def _index_later(self, table: Table) -> None:
         self._unindexed[table.label] = table
@@ -137,7 +141,7 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
         """A row that is closed is written again. With room for that in its page, no index has to change."""
         is_journal_of_states = "_valid_to" in table.columns and table.key[-1] in ("_as_of", "_row", "_event")
         room = " WITH (fillfactor = 90)" if is_journal_of_states or "valid_to" in table.columns else ""
-        self._create(table, f"CREATE TABLE {table} ({self._columns(table.columns)}){room}")
+        self._create(table, f"CREATE TABLE {table} ({self._columns(table.columns, table.key)}){room}")
         self._index_later(table)
 
     def _create(self, table: Table, statement: str) -> None:
@@ -151,6 +155,7 @@ class PostgresEngine(PostgresDialect, DatabaseEngine):
             raise name_taken(table) from None
 
     def alter(self, table: Table, *, drop: Columns, add: Columns, widen: Columns) -> None:
+        self.tune(table, 0)  # a new table's key is dropped with its index
         if table.schema == "mart":
             self._foreign_keys.release(table.name, only_checked=True)
         _drop_stale_indexes(self.session, self.schemas.stored(table))
