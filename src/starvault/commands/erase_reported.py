@@ -294,12 +294,12 @@ class LookedUpCells:
         )
 
     def _role_of(self, path: LookupPath) -> str | None:
-        """A dimension key that the rows have always had, and that goes by the very columns that the lookup does."""
+        """A fact's dimension key that its rows have always had, and that goes by the same columns as the lookup."""
         log, first = self.log, path.hops[0]
         by = {(first.source, name) for name in first.reads if name not in path.row_key}
         roles = (role for role in log.joins if role in log.table.columns and role not in log.added)
         same = (role for role in roles if by and {read[:2] for read in log.inputs.get(role, ())} == by)
-        return next(same, None) if len(path.hops) == 2 else None
+        return next(same, None) if log.zone and len(path.hops) == 2 else None
 
     @cached_property
     def _is_naming(self) -> str:

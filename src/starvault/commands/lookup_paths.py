@@ -169,20 +169,23 @@ class Lookups:
     def _states(self, source: Source, columns: Columns, *, is_latest: bool) -> str:
         """Every row that a source has had, with its `SPAN`. With `is_latest`, a key's next state ends it."""
         key, deliveries = source.origin.key, self._timed(source)
-        copies = ""  # the other deliveries that hold a state, and may have come before its own
+        first, copies = "own._first", ""  # other deliveries may hold a state too, and have come before its own
         if source.is_dumped or source.settings.dumps:
             until = " AND d.as_of < j._next_as_of" if source.mode == "snapshot" else ""
-            copies = f"{deliveries} d WHERE d._counts AND d.as_of >= j._as_of{until}"
+            dumps = f"SELECT min(d._first) FROM {deliveries} d WHERE d._counts AND d.as_of >= j._as_of{until}"
+            first = f"least(own._first, ({dumps}))"
         elif source.key:
-            copies = f"{source.duplicates} c JOIN {deliveries} d USING (_delivery_id) WHERE {sql.equal(key, 'c', 'j')}"
-        first = f"least(own._first, (SELECT min(d._first) FROM {copies}))" if copies else "own._first"
+            repeats = f"""SELECT {sql.names(key, "c")}, min(d._first) AS _first FROM {source.duplicates} c
+                          JOIN {deliveries} d USING (_delivery_id) GROUP BY {sql.names(key, "c")}"""
+            first, copies = "least(own._first, c._first)", f" LEFT JOIN ({repeats}) c ON {sql.equal(key, 'c', 'j')}"
         following = "min(CASE WHEN j._op <> 'D' AND j._valid_from < j._valid_to THEN own._arrived END)"
         following += f""" OVER (PARTITION BY {sql.names(key, "j")} ORDER BY j._valid_from
                                 ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)"""
-        last = f"coalesce({following}, {self.run.id})" if is_latest else self.engine.cast(self.run.id, "integer")
+        can_end = is_latest and source.mode != "append"
+        last = f"coalesce({following}, {self.run.id})" if can_end else self.engine.cast(self.run.id, "integer")
         selects = [
             f"""SELECT {sql.names(columns, "j")}, {first} AS _first, {last} AS _last
-                FROM {source.table} j JOIN {deliveries} own ON own._delivery_id = j._delivery_id""",
+                FROM {source.table} j JOIN {deliveries} own ON own._delivery_id = j._delivery_id{copies}""",
             *(
                 f"SELECT {sql.names(columns, 'r')}, {SPAN} FROM {rows} r JOIN {deliveries} d USING (_delivery_id)"
                 for rows in self._rows_in_files(source.name, columns)
