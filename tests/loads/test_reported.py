@@ -515,6 +515,91 @@ def test_erase_reaches_the_members_that_erased_values_named(local):
     assert b"zelda" not in (local.path / "warehouse.duckdb").read_bytes()
 
 
+LEAVERS = """
+sources:
+  staff: {files: staff_*, mode: snapshot, key: id,
+          columns: {id: text, mail: text, pay: integer, born: date, card: integer}}
+  cards: {files: cards_*, mode: snapshot, key: card, columns: {card: integer, kind: text}}
+dimensions:
+  person: {source: staff, attributes: {born: {dimension: date, by: born}}}
+  card: {source: cards}
+facts:
+  pay: {source: staff, dimensions: {card: card, born: {dimension: date, by: born}}, measures: [pay]}
+"""
+ZELDA, BO = "1,zelda@x,918273,1971-03-04,4111222233", "2,bo@x,500,1980-01-01,7"
+
+
+def load_staff(folder, day, *rows):
+    files = {f"staff_2026-01-0{day}.csv": "\n".join(["id,mail,pay,born,card", *rows, ""])}
+    folder.load(files | {"cards_2026-01-01.csv": "card,kind\n7,gold\n"})
+
+
+def test_erasing_a_key_that_has_left_makes_old_figures_warn(folder):
+    folder.model(LEAVERS)
+    load_staff(folder, 1, ZELDA, BO)
+    load_staff(folder, 2, ZELDA.replace("918273", "828384"), BO)
+    load_staff(folder, 3, BO)
+    folder.warehouse.erase("staff", 1)
+    with pytest.warns(StarvaultWarning, match=r"changed figures of mart\.fact_pay"):
+        assert reported(folder, "SELECT sum(pay) FROM mart.fact_pay", 1) == ["500"]
+    assert reported(folder, "SELECT card FROM mart.dim_card WHERE is_inferred", 1) == ["-"]
+    sums = "SELECT DISTINCT source_value, target_value, status FROM audit.checks WHERE label = 'mart.fact_pay pay'"
+    assert folder.rows(sums) == ["- - ok"]
+
+
+@pytest.mark.usefixtures("erased_figures")
+def test_erase_reaches_what_an_aggregate_joined_and_may_shorten_the_calendar(local):
+    local.model(LEAVERS + "aggregates: {wide: {fact: pay, columns: [id, born.date]}}")
+    load_staff(local, 1, ZELDA, BO)
+    local.warehouse.erase("staff", 1)
+    assert reported(local, "SELECT id, date FROM mart.agg_wide", 1) == ["1 -", "2 1980-01-01"]
+
+
+@pytest.mark.usefixtures("erased_figures")
+def test_erase_finds_a_key_that_has_left_in_stored_tables(local):
+    now = "FROM history.staff s WHERE _op <> 'D' AND _valid_to > '9000-01-01'"
+    local.model(f"""{LEAVERS}tables:
+  doubled: {{query: "SELECT s.id AS who, pay * 2 AS pay {now}", key: who}}
+  hashes: {{query: "SELECT id, md5(mail) AS hash {now}", key: hash}}
+  top: {{query: "SELECT 'all' AS k, max(pay) AS pay {now}", key: k}}""")
+    load_staff(local, 1, ZELDA, BO)
+    load_staff(local, 2, BO.replace("500", "600"))
+    (warning,) = local.warehouse.erase("staff", 1).warnings
+    assert warning.startswith("Old states of mart.top may keep")
+    assert reported(local, "SELECT who, pay FROM mart.doubled", 1) == ["1 -", "2 1000"]
+    assert reported(local, "SELECT id FROM mart.hashes", 1) == ["2"]
+    assert reported(local, "SELECT pay FROM mart.top", 1) == ["-"]
+
+
+@pytest.mark.usefixtures("erased_figures")
+def test_erase_leaves_no_hash_of_a_bridges_attributes(local):
+    local.model(LEAVERS + "bridges: {holds: {source: staff, dimensions: {card: card, person: id}, attributes: [mail]}}")
+    load_staff(local, 1, ZELDA.replace("4111222233", "7"), BO)
+    load_staff(local, 1, BO)
+    local.warehouse.erase("staff", 1)
+    hashes = "SELECT mail, _attributes = md5('zelda@x') FROM mart.bridge_holds"
+    assert reported(local, hashes, 1) == ["bo@x False"]
+
+
+def test_erase_leaves_what_a_row_copied_from_another_owner(local):
+    local.model("""
+        sources:
+          staff: {files: staff_*, mode: snapshot, key: id, columns: {id: text, boss: text, city: text, pay: integer}}
+          accounts: {files: accounts_*, mode: changes, key: nr, columns: {nr: integer, owner: text}}
+          loans: {files: loans_*, mode: append, key: n, columns: {n: integer, nr: integer, day: date}}
+        facts:
+          loan:
+            source: loans
+            at: day
+            lookups: {account: {source: accounts, by: nr}, who: {source: staff, by: account.owner}}
+            measures: {pay: who.pay}""")
+    local.land({"accounts_2026-01-10.csv": "nr,owner\n5,2\n", "accounts_2026-01-20.csv": "nr,owner\n5,1\n"})
+    local.load({"staff_2026-01-01.csv": staff("1,,Oslo,1000"), "loans_2026-01-06.csv": "n,nr,day\n1,5,2026-01-05\n"})
+    local.load({"accounts_2026-01-10.csv": "nr,owner\n5,3\n"}, replace=True)
+    local.warehouse.erase("staff", 1)
+    assert reported(local, "SELECT pay FROM mart.fact_loan", 1) == ["20"]
+
+
 def test_an_erasure_reaches_the_old_states_of_a_restored_backup(local, tmp_path):
     local.amend("facts: {sale: {lookups: {buyer: {source: customers, by: id}}, attributes: {buyer: buyer.name}}}")
     local.load(JANUARY | {"customers_2026-01-01.csv": customers("1,Zelda,Quito", "2,Bo,Rome")})

@@ -160,7 +160,9 @@ def _purge(session: Session) -> None:
     stored = [shape.table for shape in session.migration.wanted.values() if not shape.is_view]
     stored += [table for table in (WATERMARKS, FINGERPRINTS) if session.engine.exists(table)]
     stored += Reported.of(State(session.engine)).stored
-    session.report.warnings += session.engine.purge([*stored, tables.REJECTS, tables.RUNS, tables.INFERRED])
+    session.report.warnings += session.engine.purge(
+        [*stored, tables.REJECTS, tables.RUNS, tables.INFERRED, tables.CHECKS]
+    )
 
 
 def _own_outputs(project: Path) -> list[str]:

@@ -10,12 +10,17 @@ these ways, the most exact first:
 A table that is a query of the mart alone, such as an aggregate, loses its entries, and is computed when asked for.
 """
 
+import dataclasses
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from msgspec.structs import replace
+
 from starvault import sql
 from starvault.audit.deliveries import Delivery
+from starvault.audit.tables import CHECKS
 from starvault.commands.erased_values import ErasedValues
 from starvault.commands.lookup_paths import Lookups
 from starvault.model import Columns, Source
@@ -65,11 +70,11 @@ class ErasedKeys:
         self._impersonal = impersonal_columns(source)
         self.lookups = Lookups(session, run, self.values.rows)
         self.own: dict[str, str | None] = {}  # by log: the keys of the erased keys' own rows
+        self._references = defaultdict[str, list[str]](list)  # by dimension: selects of `_member` and `_is_erased`
 
     def blank(self) -> None:
         self.own = {log.name: self._own_rows(log) for log in self.logs}
-        named = {table for log in self.logs for column, table in log.joins.items() if self.reads(log, column)}
-        for log in self.logs:
+        for log in sorted(self.logs, key=_has_inferred_members):  # those come after the tables that name them
             changed = self._changed_columns(log) if self._made(log) else []
             self._note_changed_figures(log, changed)
             is_query_of_mart = log.selects and log.selects[0][0] <= max(log.since, self.run.undo_log.reported.first_run)
@@ -77,8 +82,28 @@ class ErasedKeys:
                 log.recomputed_before = self.run.id
                 if log.is_created:
                     self.engine.recreate(log.stored, log.stored)
-            elif log.is_created and (self._made(log) or log.table.label in named):
-                self._blank(log, changed, is_named=log.table.label in named)
+            elif log.is_created and (self._made(log) or self._is_named(log)):
+                self._blank(log, changed)
+        self._blank_reconciliations()
+
+    def _blank_reconciliations(self) -> None:
+        """The sum over the rows that a load changed may be one person's value, or give it by a difference."""
+        labels = {
+            f"{label} {name}"
+            for log in self.logs
+            for label in (log.table.label, *log.former_labels)
+            for column in log.measures
+            for name in (column, log.name_in(0, column))
+            if self.reads(log, column)
+        }
+        cells = dict.fromkeys(("source_value", "target_value"))
+        checks = self.run.report.checks
+        checks[:] = (replace(check, **cells) if check.label in labels else check for check in checks)
+        if labels:
+            key = {"job": "text", "label": "text"}
+            blanked = [("reconciliation", label, None, None) for label in sorted(labels)]
+            rows = self.engine.values(blanked, key | {name: CHECKS.columns[name] for name in cells})
+            self.engine.update(dataclasses.replace(CHECKS, key=tuple(key)), rows, tuple(cells))
 
     # Columns
 
@@ -88,7 +113,19 @@ class ErasedKeys:
         return [read for read in reads if read.source == self.source.name and read.column not in self._impersonal]
 
     def _made(self, log: Log) -> list[str]:
-        return [column for column in log.table.columns if self.reads(log, column)]
+        named_by = self._copies_of_key(log) if log.is_query else ()
+        return [column for column in log.table.columns if self.reads(log, column) and column not in named_by]
+
+    def _copies_of_key(self, log: Log) -> list[str]:
+        """For each part of the source's key, a column that holds it. Empty unless all have one."""
+        source, copies = self.source, [(name, own) for name, own in log.copied.items() if name in log.table.columns]
+        columns = [next((name for name, own in copies if (source.name, part) in own), "") for part in source.key]
+        return columns if all(columns) else []
+
+    def _is_named(self, log: Log) -> bool:
+        """Whether erased values may have named inferred members of this dimension."""
+        joined = (table for other in self.logs for column, table in other.joins.items() if self.reads(other, column))
+        return _has_inferred_members(log) and log.table.label in joined
 
     def _changed_columns(self, log: Log) -> list[str]:
         """Those that the erasure updated."""
@@ -100,7 +137,7 @@ class ErasedKeys:
 
     def _note_changed_figures(self, log: Log, changed: list[str]) -> None:
         """So that a query of an earlier state warns."""
-        if log.is_created and self._made(log) and not log.table.name.startswith("dim_"):
+        if log.is_created and self._made(log) and _has_figures(log):
             kinds = [log.table.columns[name] for name in changed if name not in log.joins]
             deleted = f"SELECT 1 FROM {log.stored} e WHERE {self.is_erasures} AND _action = 'D' LIMIT 1"
             if any(map(is_number, kinds)) or self.engine.rows(deleted):
@@ -128,16 +165,16 @@ class ErasedKeys:
     def _own_rows(self, log: Log) -> str | None:
         """Those whose business key is the erased one. If it is computed, the erasure's changes show which it is."""
         engine, source, types = self.engine, self.source, log.table.columns
-        columns = [
-            next((name for name, copies in log.copied.items() if (source.name, part) in copies and name in types), "")
-            for part in source.key
-        ]
-        if all(columns):
+        if columns := self._copies_of_key(log):
             equal = sql.all_of(
                 f"{engine.text(quote(name, 'r'), types[name])} = {engine.text(quote(part, 'k'), kind)}"
                 for name, (part, kind) in zip(columns, source.erased.columns.items(), strict=True)
             )
-            return self._kept("own_rows", self.rows(log, f"EXISTS (SELECT 1 FROM {self.keys} k WHERE {equal})"))
+            has_key = f"EXISTS (SELECT 1 FROM {self.keys} k WHERE {equal})"
+            selects = self.rows(log, has_key)
+            if log.is_query and log.is_created:  # a query's row may have been another key's since
+                selects.append(f"SELECT {sql.names(log.table.key)} FROM {log.stored} r WHERE {has_key}")
+            return self._kept("own_rows", selects)
         reads = [read for name in log.business_key for read in log.inputs.get(name, ())]
         is_computed = any(read.source == source.name and read.column in source.key for read in reads)
         if log.is_query or log.until or not is_computed or not (changed := self._changed(log)):
@@ -153,6 +190,14 @@ class ErasedKeys:
             for keys in (keys for keys in self.run.affected[node] if keys.relation):
                 selects += self.rows(log, sql.among(node.key, "r", keys.relation))
         return self._kept("naming_rows", selects)
+
+    @cached_property
+    def in_runs_of_keys(self) -> str:
+        """The condition that an entry is from an earlier run which brought or withdrew one of the keys' rows."""
+        numbers = {number for (number,) in self.engine.rows(f"SELECT _delivery_id FROM {self.values.rows}")}
+        own = (one for one in self.lookups.deliveries(self.source.name) if one.delivery_id in numbers)
+        runs = {self.lookups.applied_in(run_id) for one in own for run_id in (one.run_id, one.withdrawn_run_id)}
+        return f"e._run_id IN ({sql.listed(map(str, sorted(runs - {self.run.id}))) or 0})"
 
     def referring_entries(self, log: Log, role: str) -> str | None:
         """The key and `_step` of each entry before which its row referred to one of the key's own rows."""
@@ -193,17 +238,25 @@ class ErasedKeys:
 
     # Cells
 
-    def _blank(self, log: Log, changed: list[str], *, is_named: bool) -> None:
-        """`is_named`: erased values may have named inferred members of this dimension."""
+    def _blank(self, log: Log, changed: list[str]) -> None:
         engine, key, types = self.engine, log.table.key, log.table.columns
         finder = LookedUpCells(self, log, changed)
         is_own, found = finder.is_own, {name: finder.blanking(name) for name in self._made(log)}
         entries = f"{log.stored} e{''.join(finder.joins.clauses)}"
         self._warn_of_guesses(log, entries, found, is_own)
+        self._warn_of_unattributed_cells(log)
         erased = {name: sql.any_of([is_own, *blanking]) for name, blanking in found.items()}
-        for name in log.business_key if is_named else ():
-            is_erased = f"{self.is_erasures} OR {self.values.holds_text(quote(name, 'e'), types[name])}"
-            erased[name] = f"(e._action = 'D' AND e.is_inferred AND ({is_erased}))"
+        has_erased_cell = {name: f"({test} AND {quote(name, 'e')} IS NOT NULL)" for name, test in erased.items()}
+        if "_attributes" in erased:  # a hash of the others
+            erased["_attributes"] = sql.any_of(has_erased_cell[name] for name in erased if name not in log.joins)
+        for role in log.joins.keys() & erased.keys():
+            members = f"SELECT {quote(role, 'e')} AS _member, coalesce({erased[role]}, FALSE) AS _is_erased"
+            self._references[log.joins[role]].append(
+                f"SELECT * FROM {engine.work('named', f'{members} FROM {entries}')}"
+            )
+        if self._is_named(log):
+            erased |= {name: self._names_inferred_member(log, name) for name in log.business_key}
+        figures = [has_erased_cell[name] for name in found if is_number(types[name]) and name not in (*log.joins, *key)]
         cells, nulls = {name: quote(name, "e") for name in log.stored.columns}, dict[str, str]()
         for name in (name for name in erased if name not in key):
             # What the erasure overwrote in the key's own rows counts as unchanged, and so shows today's blank.
@@ -217,8 +270,30 @@ class ErasedKeys:
         if in_key := [test for name, test in erased.items() if name in key]:
             # A key cannot be blanked, so a row that had an erased value in its key, and is gone, leaves the old states.
             is_gone = "TRUE" if log.until else f"NOT {sql.among(key, 'e', log.table)}"
-            select += f" WHERE NOT coalesce(e._action <> 'H' AND {sql.any_of(in_key)} AND {is_gone}, FALSE)"
+            leaves = f"e._action <> 'H' AND {sql.any_of(in_key)} AND {is_gone}"
+            leaving = engine.work("leaving", f"SELECT {sql.names(key, 'e')} FROM {entries} WHERE {leaves}")
+            select += f" WHERE NOT (e._action <> 'H' AND {sql.among(key, 'e', leaving)})"
+            figures += ["TRUE"] if leaving else []
+        if _has_figures(log) and engine.rows(f"SELECT 1 FROM {entries} WHERE {sql.any_of(figures)} LIMIT 1"):
+            log.figures_erased_in = self.run.id
         engine.tune(log.stored, engine.recreate(log.stored, log.stored, select))
+
+    def _names_inferred_member(self, log: Log, column: str) -> str:
+        """The condition that an entry holds the business key of a member that is gone, and came from erased values."""
+        tests = [self.is_erasures, self.values.holds_text(quote(column, "e"), log.table.columns[column])]
+        if references := self._references[log.table.label]:
+            members = f"SELECT _member FROM ({sql.union(references)}) r GROUP BY _member HAVING bool_and(_is_erased)"
+            tests.append(f"{quote(log.table.key[0], 'e')} IN ({members})")
+        return f"(e._action = 'D' AND e.is_inferred AND {sql.any_of(tests)})"
+
+    def _warn_of_unattributed_cells(self, log: Log) -> None:
+        if log.is_query and not self.own[log.name]:
+            overwritten = f"{log.stored} e WHERE _action IN ('U', 'D') AND {self.in_runs_of_keys}"
+            if self.engine.rows(f"SELECT 1 FROM {overwritten} LIMIT 1"):
+                self.run.report.warnings.append(
+                    f"Old states of {log.table.label} may keep what its query computed from the key's values, as no"
+                    f" column of it holds the key of {self.source.name}. `keep_reported` drops them in time."
+                )
 
     def _warn_of_guesses(self, log: Log, entries: str, found: dict[str, Blanking], is_own: str) -> None:
         tests = {
@@ -288,7 +363,7 @@ class LookedUpCells:
         leads, ends = self.joins.has(entries, self.entry), f"{self.joins.alias(entries, self.entry)}._ends"
         unread = tuple(one for one in lookups.unread if one.source in (hop.source for hop in path.hops[:-1]))
         return Blanking(
-            leads if path.is_latest else f"({leads} AND {is_copy})",
+            leads if path.is_latest and len(path.hops) <= 2 else f"({leads} AND {is_copy})",
             guessed=self._in_files(unread, is_copy),
             unchanged=f"({ends} AND {is_update} AND {quote(column, 'e')} IS NULL)",
         )
@@ -330,7 +405,18 @@ class LookedUpCells:
         is_equal = self.keys.values.is_any_value(quote(column, "e"), self.log.table.columns[column])
         is_concerned = column in self.changed or column in self.log.table.key
         guessed = self._unknown(column, "TRUE" if column in self.changed else is_equal)
-        return Blanking(self._is_naming if is_concerned else "FALSE", guessed)
+        known = [self._is_naming] if is_concerned else []
+        if not self.keys.own[self.log.name] and column not in self.log.table.key:
+            known.append(f"({self.keys.in_runs_of_keys} AND {is_equal})")
+        return Blanking(_either(known), guessed)
+
+
+def _has_inferred_members(log: Log) -> bool:
+    return "is_inferred" in log.table.columns and not log.is_query
+
+
+def _has_figures(log: Log) -> bool:
+    return not log.table.name.startswith("dim_")
 
 
 def _while_in_use(path: LookupPath, blanking: Blanking) -> Blanking:

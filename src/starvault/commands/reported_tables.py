@@ -8,12 +8,14 @@ from functools import cache
 from starvault.commands.lookup_paths import paths_of
 from starvault.derivation import given_to_functions
 from starvault.model import Table, Value
-from starvault.model.expressions import owner
+from starvault.model.expressions import aliases_in, owner
 from starvault.reported.log import Log, LookupPath, Read, Selects
 from starvault.runner import Model, Node, Run
 from starvault.sql.query import render
+from starvault.tables.aggregates import Aggregate
 from starvault.tables.dimensions import COMPANION, Dimension
 from starvault.tables.facts import Fact
+from starvault.tables.tables import StoredQuery
 from starvault.tables.unions import Union
 
 
@@ -123,8 +125,20 @@ class _Sources:
         for column in node.table.columns:
             if reads := self.reads(label, column) | {*log.inputs.get(column, ())}:
                 log.inputs[column] = sorted(reads)
-        for column in () if log.is_query else lineage.key:
-            log.copied[column] = sorted({*self._copied(label, column), *log.copied.get(column, ())})
+        copies = self._keys_in_query(node) if isinstance(node, StoredQuery) else [(n, label, n) for n in lineage.key]
+        for column, table, name in copies:
+            log.copied[column] = sorted({*self._copied(table, name), *log.copied.get(column, ())})
+
+    def _keys_in_query(self, node: StoredQuery) -> list[tuple[str, str, str]]:
+        """Its columns that are named after a business key of a table that it reads, or are an alias of one."""
+        originals = aliases_in(node.query)
+        return [
+            (column, table.label, name)
+            for table in node.tables
+            for name in self.lineages[table.label].key
+            for column in node.table.columns
+            if name.lower() in originals.get(column.lower(), {column.lower()})
+        ]
 
     def _reads(self, label: str, column: str) -> frozenset[Read]:
         if label.removeprefix("history.") in self.model.sources:
@@ -160,6 +174,8 @@ class _Sources:
             names = [] if node.derivation and column in node.derivation.values else list(rule.inputs)
             yield from ((table, name, False) for table, name in names)
             yield from _of_derived_column(node, column)
+            if isinstance(node, Aggregate):  # the references by which it joins
+                yield from ((node.fact.table.label, f"{role}_key", False) for role in node.joined)
 
     def _copied(self, label: str, column: str) -> Iterator[tuple[str, str]]:
         """The sources' columns of which a business key is a plain copy."""
@@ -172,7 +188,8 @@ class _Sources:
             from starvault.tables.hubs import Hub
 
             hub = self.model.of(Hub)[node.name]
-            parts = [(feed.source.table, feed.by[hub.business_key.index(column)]) for feed in hub.feeds]
+            feeds = hub.feeds if column in hub.business_key else []
+            parts = [(feed.source.table, feed.by[hub.business_key.index(column)]) for feed in feeds]
         elif node.derivation and node.derivation.origin.table.label != label:  # a calendar is its own origin
             yield from self._copied(node.derivation.origin.table.label, column)
         for table, part in parts:

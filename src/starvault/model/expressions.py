@@ -124,6 +124,15 @@ def tables_read(query: str, place: YamlPath) -> dict[Span, SyntaxNode]:
     return tables
 
 
+def aliases_in(query: str) -> dict[str, set[str]]:
+    """For each name that a query gives to a column as it is, at any depth, the names that the column had."""
+    originals: dict[str, set[str]] = {}
+    for node in _walk(_syntax_tree(query), lambda node: True, frozenset()):
+        if node["class"] == "COLUMN_REF" and node.get("alias"):
+            originals.setdefault(node["alias"].lower(), set()).add(node["column_names"][-1].lower())
+    return originals
+
+
 def with_tables_replaced(query: str, instead: Mapping[str, str]) -> str:
     """The query with other relations in the place of some tables, which are given by their labels."""
     text, relations = query.encode(), {label.casefold(): relation for label, relation in instead.items()}

@@ -167,8 +167,8 @@ class ReportedMart:
     def query(self, select: str, run_id: int) -> str:
         """A query in the engine's SQL, with the run's rows in the place of each table and view of the mart."""
         self.engine.require_schemas()
-        if re.search(r"(?i)\bquery(_table)?\s*\(", select):
-            self._warn("query() and query_table() read today's rows. Name each table as mart.NAME.")
+        if re.search(r"""(?i)\b(query(_table)?|histogram_values|(from|join)\s+histogram)\s*\(""", select):
+            self._warn("Functions that take a table, such as query_table(), read today's rows. Write FROM mart.NAME.")
         return self._rewritten(select, run_id, None)
 
     def _rewritten(self, select: str, run_id: int, view: str | None) -> str:
