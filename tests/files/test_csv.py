@@ -221,3 +221,20 @@ def test_a_dump_without_a_header_may_lack_control_columns(read):
     columns = {"op": {"type": "text", "optional": True}, "ts": {"type": "text", "optional": True}} | TWO
     for row, control in {"I,t,1,x": ("I", "t"), "t,1,x": (None, "t"), "1,x": (None, None)}.items():
         assert read.rows(row, columns, header=False, omissible=("ts", "op")) == [(*control, "1", "x")]
+
+
+AMOUNTS = {"id": "text", "amount": "decimal(9,2)"}
+
+
+def test_a_record_above_the_header_refuses_the_file_unless_it_is_skipped(read):
+    text = "Sales\nC-17,-1.50\nid,amount\nC-3,300\n"
+    assert "line 2: the row looks like data" in read.refusal(text, AMOUNTS, key=("id",))
+    assert "looks like data" in read.refusal(text, AMOUNTS, key=("id",), skip_when="id = 'Total'")
+    assert len(read.rows(text, AMOUNTS, key=("id",), skip_when="id = 'C-17'")) == 1
+    book = read.workbook(data=[["C-17", 1.5], ["id", "amount"], ["C-3", 300]])
+    assert "line 1: the row looks like data" in read.refusal(book, AMOUNTS, "file.xlsx", key=("id",))
+
+
+@pytest.mark.parametrize("title", ["Rows,250", "Printed,2026-01-31", "Customer,Amount", "Q-1,", ",2026", "Q-1,2,3"])
+def test_a_title_may_be_as_wide_as_the_header(read, title):
+    assert len(read.rows(f"{title}\nid,amount\nC-3,300\n", AMOUNTS, key=("id",))) == 1

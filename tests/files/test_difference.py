@@ -163,3 +163,15 @@ def test_only_the_changed_rows_of_parquet_are_staged(read):
 )
 def test_parquet_with_a_repeated_row_a_bad_row_or_other_types_is_read_whole(read, new, old):
     assert parquet_difference(read, new, old, max_rejects=1) is None
+
+
+@pytest.mark.parametrize("moved", ["1,a,2026-01-31\n", "1,,\n"])
+def test_a_line_that_moved_above_the_header_is_not_unchanged(read, moved):
+    texts = (f"{moved}id,name,day\n{SAME}", f"id,name,day\n{moved}{SAME}")
+    assert read.difference(*(read.file(text, COLUMNS, key=("id",)) for text in texts)) is None
+
+
+def test_parquet_floats_that_are_read_as_text_are_read_whole(read):
+    select = "SELECT n AS id, if(n = 1, '{}', '1')::DOUBLE AS name, NULL::DATE AS day FROM range(20) t(n)".format
+    file, base = (read.file(read.parquet(select(zero)), COLUMNS, "f.parquet", key=("id",)) for zero in ("-0.0", "0.0"))
+    assert changed_rows.stage_difference(read.local, COLUMNS, file, replace(base, plain_rows=20)) is None

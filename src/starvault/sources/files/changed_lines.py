@@ -88,6 +88,10 @@ def _excerpt(db: StagingConnection, types: Types, of: IndexedFile, wanted: Hashe
     table = open_table(
         db, replace(of.file, path=path, name=with_name(of.file.name, f"excerpt{format_of(of.file).suffix}"))
     )
+    table.refuse_records_above_header()
+    above = of.lines.hashes[lines[: table.lines_above]]
+    if not is_among(above, np.concatenate([changed, BLANK])).all():  # one of these lines is a row in the other file
+        return None
     staged = stage_batch([table], types)
     below = lines[table.lines_above :]
     below = below[~np.isin(of.lines.hashes[below], BLANK)]

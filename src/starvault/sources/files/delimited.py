@@ -389,6 +389,11 @@ class CsvTable(FileTable):
         return f"""WHEN CASE WHEN {is_number} THEN false ELSE {is_among(f"lower(c{last})", sorted(hints))} END
             THEN CASE WHEN {exact} THEN false WHEN {near} THEN error('header') ELSE true END"""
 
+    def rows_above_header(self) -> list[HeaderRow]:
+        return (
+            self._sound_rows(list(islice(self._lines(), self._title_lines)), self.dialect) if self._title_lines else []
+        )
+
     def outside_rows(self) -> Iterator[OutsideRow]:
         for number, line in enumerate(islice(self._lines(), self._title_lines), 1):
             yield OutsideRow(f"line {number}, above the header", [line])

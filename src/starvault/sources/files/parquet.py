@@ -83,6 +83,10 @@ class ParquetTable(FileTable):
         read = self.inputs()
         has_simple_types = all(_SIMPLE.fullmatch(self._types[at]) and not self._paths[at][1:] for at in read)
         is_special = self._int96 or self._wide_decimals or "file_row_number" in map(str.lower, self.names)
+        texts = self.inputs(
+            name for name, field in self.options.fields.items() if field.type == "text" or field.computed
+        )
+        is_special = is_special or any(self._types[at] in ("FLOAT", "DOUBLE") for at in texts)  # -0.0 equals 0.0
         return bool(read) and has_simple_types and not is_special and self.has_layout_of(other)
 
     @property

@@ -40,6 +40,7 @@ from starvault.sources.files.file import (
 from starvault.sources.files.values import NULL_CELL, ColumnParser, is_among, is_number
 
 MAX_TITLE_LINES = 200  # lines searched for the header
+SAMPLED_RECORDS = 200  # with which a row above the header is compared
 MAX_COLUMNS = 16_384
 TOO_MANY_COLUMNS = f"it has more columns than the limit of {MAX_COLUMNS:,}. Export fewer."
 UNCOMPUTED = "\0\ue000"  # ends the cell of a formula that has no result. No type holds a NUL, so the row is bad
@@ -140,6 +141,10 @@ class FileTable(ABC):
         """Refuse a file that can be read, but shows signs of damage."""
         if self.is_text:
             refuse_mislabelled_utf8(self.file, self.path)
+        self.refuse_records_above_header()
+
+    def rows_above_header(self) -> Iterable[HeaderRow]:
+        return ()
 
     def outside_rows(self) -> Iterator[OutsideRow]:
         """Titles, other sheets, and whatever else the records' cells leave out."""
@@ -284,6 +289,29 @@ class FileTable(ABC):
                 raise self.file.refused(f"{problem} Rename one of them in the file.", header.line)
             self.positions[column] = first
         self._place_other_columns()
+
+    def refuse_records_above_header(self) -> None:
+        """A title is passed over, but not a row whose key, numbers and dates are written like those of the records."""
+        options, width = self.options, len(self.names)
+        columns = (name for name, field in options.fields.items() if name in options.key or field.type != "text")
+        compared, read = sorted(self.inputs(columns)), self.inputs()
+        for line, cells in self.rows_above_header():
+            if len(cells) != width or 2 * sum(bool(cells[at].strip()) for at in read) <= len(read):
+                continue
+            records = list(self.first_cells(SAMPLED_RECORDS))
+            patterns = {at: pattern for at in compared if (pattern := _pattern(cells[at]))}
+            is_alike = all(any(_pattern(record[at]) == own for record in records) for at, own in patterns.items())
+            if is_alike and "9" in "".join(patterns.values()) and not self._is_skipped(cells):
+                raise self.file.refused(
+                    "the row looks like data, but stands above the header. Put the header first. If the row is a title,"
+                    " let the source's `skip_when` pick it.",
+                    line,
+                )
+
+    def _is_skipped(self, cells: Sequence[str]) -> bool:
+        named = sql.listed(f"cells[{at + 1}] AS c{at}" for at in range(len(cells)))
+        row = self.with_computed(f"SELECT 0 AS file_index, {named} FROM {self.db.from_python([cells])}", [self])
+        return not self.db.rows(f"SELECT 1 FROM ({row}) WHERE {self.is_data()}")
 
     def set_positions(self, names: Sequence[str]) -> None:
         """For a file without a header: the declared column at each position, or no name."""
@@ -523,6 +551,11 @@ def _missing(file: File, names: Sequence[str]) -> list[str]:
     paths = field_paths(file.reading) + [(column,) for column in fields if file.reading.is_feeds_dump]
     read = {folded(".".join(path[:length])) for path in paths for length in (1, len(path))}
     return list(fields) if read.isdisjoint(map(folded, names)) else []
+
+
+def _pattern(cell: str) -> str:
+    """With `a` for each word and `9` for each number, so that CUST-17 and Cust-5 are alike."""
+    return re.sub(r"\d[\d.,]*", "9", re.sub(r"[^\W\d]+", "a", cell.strip().lstrip("+-")))
 
 
 def is_header(file: File, names: Sequence[str]) -> bool:

@@ -144,9 +144,12 @@ class WorkbookTable(FileTable):
                     cells[position] = stored_number(repr(value) if position in floats else cells[position])
             yield line, cells, None
 
+    def rows_above_header(self) -> list[HeaderRow]:
+        return _head(self._cells)[: self._header_line - 1] if self._header_line > 1 else []
+
     def outside_rows(self) -> Iterator[OutsideRow]:
-        for line, values in islice(_rows(self._cells), max(self._header_line - 1, 0)):
-            yield OutsideRow(f"line {line}, above the header", list(map(_cell, values)))
+        for line, cells in self.rows_above_header():
+            yield OutsideRow(f"line {line}, above the header", cells)
         for sheet in self._package.sheets:
             for line, values in self._rows_of(sheet) if sheet != self._own else ():
                 yield OutsideRow(f"the sheet {sheet.name!r}", list(map(_cell, values)), sheet.name, line)
