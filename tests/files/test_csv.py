@@ -8,7 +8,7 @@ from starvault.errors import RefusedFile
 from starvault.model.settings import Trailer
 from starvault.sources import files
 from starvault.sources.files.file import MAX_ROW_LENGTH
-from starvault.sources.files.table import MAX_COLUMNS
+from starvault.sources.files.headers import MAX_COLUMNS
 
 COLUMNS = {"id": "integer", "full_name": "text"}
 CLEAN = [(1, "Zoë", 1), (2, "O'Neil, Pat", 2)]

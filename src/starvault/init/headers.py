@@ -9,7 +9,7 @@ from starvault.init.layouts import is_dms
 from starvault.init.sampling import RARE_SEPARATORS, FileSample, cells_at
 from starvault.model import ReadOptions
 from starvault.model.read_options import Field
-from starvault.sources.files.table import folded
+from starvault.sources.files.headers import folded
 
 
 def text_options(given: dict[InputFile, FileSample]) -> tuple[ReadOptions, Entry]:

@@ -24,8 +24,8 @@ from starvault.sources.files import File, unpacked
 from starvault.sources.files.compression import format_suffix
 from starvault.sources.files.connection import StagingConnection
 from starvault.sources.files.delimited import SEPARATORS, CsvTable
+from starvault.sources.files.headers import MAX_TITLE_LINES, folded
 from starvault.sources.files.staging import format_of, open_table
-from starvault.sources.files.table import MAX_TITLE_LINES, folded
 
 SAMPLED_ROWS = 1000
 AIRBYTE_DATA = "_airbyte_data"  # the column in which Airbyte wraps a row

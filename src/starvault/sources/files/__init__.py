@@ -7,7 +7,7 @@ and the SQL in `values` gives each cell its type.
 explains each bad row. `totals` guards against sums among the rows,
 `changed_lines` reads only what differs between two dumps, which it learns from each one's `line_index`;
 `changed_rows` does so for Parquet. `erasure` removes a person from an archived file.
-`processes` shares out the work that Python does on a large file.
+`headers` finds the declared columns in a file. `processes` shares out the work that Python does on a large file.
 
 Every function here works on a connection of its own, so it may be called inside a transaction on the local DuckDB.
 The relations that it returns last as long as that DuckDB, whatever becomes of the transaction.

@@ -17,13 +17,14 @@ from starvault import sql
 from starvault.model import debezium
 from starvault.model.computed import field_paths
 from starvault.model.read_options import Field
-from starvault.sources.files import table
+from starvault.sources.files import headers, table
 from starvault.sources.files.connection import StagingConnection, exact_paths
 from starvault.sources.files.debezium_events import FlatCopy, decode_whole, field_names, flatten, flatten_range
 from starvault.sources.files.file import BOM, File, line_end
+from starvault.sources.files.headers import HeaderRow, folded
 from starvault.sources.files.json_document import JsonDocument
 from starvault.sources.files.processes import in_processes, line_ranges
-from starvault.sources.files.table import FileTable, HeaderRow, KeptCells, OutsideRow, Record, folded
+from starvault.sources.files.table import FileTable, KeptCells, OutsideRow, Record
 from starvault.sources.files.values import ColumnParser
 
 BLOCK_RECORDS = 500
@@ -50,8 +51,8 @@ class DebeziumTable(FileTable):
         self._fields: dict[str, None] = {}
         for first, copy in self._parts:
             self._fields |= copy.fields
-            if len(self._fields) > table.MAX_COLUMNS:
-                raise file.refused(table.TOO_MANY_COLUMNS, self._line_of(first + (copy.too_wide or 0)))
+            if len(self._fields) > headers.MAX_COLUMNS:
+                raise file.refused(headers.TOO_MANY_COLUMNS, self._line_of(first + (copy.too_wide or 0)))
         names = [*debezium.COLUMNS, *self._fields]
         if not any(copy.has_rows for copy in copies):  # a deletion need not have more than the key
             present = set(map(folded, [*names, *self.folders]))

@@ -20,7 +20,7 @@ from starvault.model import ReadOptions, debezium
 from starvault.model.computed import formula
 from starvault.sources.files.debezium_values import FieldDecoder, FieldSchema, Unreadable
 from starvault.sources.files.file import BOM, MAX_ROW_LENGTH
-from starvault.sources.files.table import MAX_COLUMNS, folded
+from starvault.sources.files.headers import MAX_COLUMNS, folded
 
 BLOCK_BYTES = 2**18
 NO_EVENT = "the line is not one of Debezium's change events, a JSON object with `op`, `source` and `before` or `after`"

@@ -17,11 +17,12 @@ from typing import NamedTuple, Self
 
 from starvault import sql
 from starvault.errors import RefusedFile
-from starvault.sources.files import table
+from starvault.sources.files import headers, table
 from starvault.sources.files.compression import CHUNK_BYTES, unpacked
 from starvault.sources.files.connection import StagingConnection, exact_paths
 from starvault.sources.files.file import BOM, MAX_ROW_LENGTH, NL, ROW_TOO_LONG, File, is_ebcdic, line_blocks, line_end
-from starvault.sources.files.table import MAX_COLUMNS, FileTable, HeaderRow, KeptCells, OutsideRow, Record, is_blank
+from starvault.sources.files.headers import MAX_COLUMNS, HeaderRow
+from starvault.sources.files.table import FileTable, KeptCells, OutsideRow, Record, is_blank
 from starvault.sources.files.values import is_among
 
 SEPARATORS = (",", ";", "\t", "|")
@@ -165,7 +166,7 @@ class CsvTable(FileTable):
         super().__init__(db, file, path)
         head = self._head()
         if not any(line.strip() for line in head):
-            raise table.empty_file(file)
+            raise headers.empty_file(file)
         dialects = list(map(self._dialect, [self.options.separator] if self.options.separator else SEPARATORS))
         self._title_lines = self.lines_above = 0  # above the header, and above the first record
         if self.options.header:
@@ -177,7 +178,7 @@ class CsvTable(FileTable):
                 self.dialect = self._dialect(self.dialect.separator, spaced=True)
         else:
             self.dialect, width = self._dialect_without_header(head, dialects)
-            self.set_positions(table.columns_by_width(file)[width])
+            self.set_positions(headers.columns_by_width(file)[width])
         self.point_is_decimal = self.dialect.separator == ","
 
     @property
@@ -199,7 +200,7 @@ class CsvTable(FileTable):
     def _head(self) -> list[str]:
         """The lines in which the header is looked for."""
         head, size = [], 0
-        for line in islice(self._lines(), table.MAX_TITLE_LINES):
+        for line in islice(self._lines(), headers.MAX_TITLE_LINES):
             head.append(line)
             if (size := size + len(line)) > MAX_ROW_LENGTH:
                 break
@@ -223,14 +224,14 @@ class CsvTable(FileTable):
         tried = []
         for start, dialect in product(range(len(head)), dialects):
             row = self._row_at(head, start, dialect)
-            if not row.fault and table.is_header(self.file, row.cells):
+            if not row.fault and headers.is_header(self.file, row.cells):
                 return dialect, row
             tried.append(HeaderRow(row.line, row.cells[:1000]))
-        raise table.no_header(self.file, tried)
+        raise headers.no_header(self.file, tried)
 
     def _guess_header(self, head: list[str], dialects: list[_Dialect]) -> tuple[_Dialect, _Row]:
         """With no columns declared: the separator that gives most rows one width, and its likely header."""
-        guesses = [(*guess, d) for d in dialects if (guess := table.likely_header(self._sound_rows(head, d)))]
+        guesses = [(*guess, d) for d in dialects if (guess := headers.likely_header(self._sound_rows(head, d)))]
         if not guesses:
             raise self.file.refused("no line looks like a header.")
         _, header, dialect = max(guesses, key=lambda guess: (guess[0], len(guess[1].names)))
@@ -238,7 +239,7 @@ class CsvTable(FileTable):
 
     def _dialect_without_header(self, head: list[str], dialects: list[_Dialect]) -> tuple[_Dialect, int]:
         """The separator that gives most rows the declared number of cells, and that number."""
-        most = max(possible := table.columns_by_width(self.file))
+        most = max(possible := headers.columns_by_width(self.file))
         widths = ((dialect, len(row.names)) for dialect in dialects for row in self._sound_rows(head, dialect))
         if self.options.short_rows:
             widths = ((dialect, most) for dialect, width in widths if 1 < width <= most)
@@ -263,7 +264,7 @@ class CsvTable(FileTable):
         for line, _, cells, fault in rows:
             if not is_blank(cells) and not self.repeats_header(line, cells):
                 if len(cells) > MAX_COLUMNS:
-                    raise self.file.refused(table.TOO_MANY_COLUMNS, line)
+                    raise self.file.refused(headers.TOO_MANY_COLUMNS, line)
                 if len(cells) < width and self.options.short_rows and not fault:
                     cells = cells + [""] * (width - len(cells))
                 elif len(cells) != width:

@@ -13,7 +13,7 @@ from typing import Self
 import msgspec
 
 from starvault import sql
-from starvault.sources.files import table
+from starvault.sources.files import headers, table
 from starvault.sources.files.connection import StagingConnection, exact_paths
 from starvault.sources.files.file import BOM, MAX_ROW_LENGTH, NL, File, is_ebcdic, not_in_encoding
 from starvault.sources.files.table import FileTable, KeptCells, Record
@@ -44,8 +44,8 @@ class FixedWidthTable(FileTable):
         self.set_positions([*places, ""])
         line, first = next(self._texts(), (0, None))
         if first is None:
-            raise table.empty_file(file)
-        if len(places) > 1 and list(map(table.folded, self._cells(first)[:-1])) == list(map(table.folded, places)):
+            raise headers.empty_file(file)
+        if len(places) > 1 and list(map(headers.folded, self._cells(first)[:-1])) == list(map(headers.folded, places)):
             self.lines_above = line
         width = max(last for _, last in places.values())
         if not self.options.record_length and len(first) >= 2 * width and next(self._written()) == first:

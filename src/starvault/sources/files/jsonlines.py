@@ -19,11 +19,12 @@ from msgspec.structs import astuple
 
 from starvault import sql
 from starvault.model.computed import FieldPath, field_paths
-from starvault.sources.files import table
+from starvault.sources.files import headers, table
 from starvault.sources.files.connection import StagingConnection, exact_paths
 from starvault.sources.files.file import BOM, MAX_NESTING, TOO_DEEP, File, line_blocks, line_end
+from starvault.sources.files.headers import HeaderRow, folded
 from starvault.sources.files.json_document import JsonDocument
-from starvault.sources.files.table import FileTable, HeaderRow, KeptCells, OutsideRow, Record, folded
+from starvault.sources.files.table import FileTable, KeptCells, OutsideRow, Record
 from starvault.sources.files.values import stored_number
 
 NOT_AN_OBJECT = "the line is not one JSON object"
@@ -64,7 +65,7 @@ class JsonLinesTable(FileTable):
         if first is None and self._document:
             self.names, self.positions, self._nested = [], {}, []
         elif first is None:
-            raise table.empty_file(file)
+            raise headers.empty_file(file)
         elif not names:
             raise file.refused(f"{NOT_AN_OBJECT}. Save the file as JSON Lines, or as an array of objects.", first)
         else:
@@ -78,8 +79,8 @@ class JsonLinesTable(FileTable):
             if self._is_split:
                 break
             names.update(members or {})
-            if len(names) > table.MAX_COLUMNS:
-                raise self.file.refused(table.TOO_MANY_COLUMNS, number)
+            if len(names) > headers.MAX_COLUMNS:
+                raise self.file.refused(headers.TOO_MANY_COLUMNS, number)
             for path in () if members is None else self._paths:
                 if isinstance(parent := _value_at(members, path[:-1]), dict) and _spelling(parent, path[-1]):
                     self._seen.add(path)
@@ -111,7 +112,7 @@ class JsonLinesTable(FileTable):
                 except msgspec.ValidationError:  # a name that is new
                     names |= {name: None for line in lines for name in _decode_raw(line)}
                     rows = list(map(astuple, map(decode := _members_decoder(names), lines)))
-                if max(map(len, lines)) > LONGEST_SPLIT_LINE or len(names) > table.MAX_COLUMNS:
+                if max(map(len, lines)) > LONGEST_SPLIT_LINE or len(names) > headers.MAX_COLUMNS:
                     return {}
                 if self._paths or _holds_nested(written := _as_lines(rows)):
                     self._has_nesting = True

@@ -17,7 +17,8 @@ from starvault.errors import RefusedFile
 from starvault.model.computed import FieldPath, field_paths
 from starvault.sources.files.connection import ReadError, StagingConnection, exact_paths, path_list
 from starvault.sources.files.file import File
-from starvault.sources.files.table import FileTable, HeaderRow, KeptCells, Record, folded
+from starvault.sources.files.headers import HeaderRow, folded
+from starvault.sources.files.table import FileTable, KeptCells, Record
 
 # The header of the first page holds its type and two sizes, and then, if the writer adds them, its checksum.
 _PAGE_WITH_CHECKSUM = re.compile(rb"PAR1(\x15[\x80-\xff]*[\x00-\x7f]){4}")

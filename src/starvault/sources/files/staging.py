@@ -21,9 +21,10 @@ from starvault.sources.files.connection import ReadError, StagingConnection
 from starvault.sources.files.delimited import CsvTable
 from starvault.sources.files.file import NL, File, KeySummary, Staged, codec, is_ebcdic, refuse_mislabelled_utf8
 from starvault.sources.files.fixed_width import FixedWidthTable
+from starvault.sources.files.headers import empty_file, lacks_fields
 from starvault.sources.files.jsonlines import JsonLinesTable
 from starvault.sources.files.parquet import ParquetTable
-from starvault.sources.files.table import EmptyTable, FileTable, empty_file, lacks_fields
+from starvault.sources.files.table import EmptyTable, FileTable
 from starvault.sources.files.validation import CURRENCY, TWO_CURRENCIES, ValidatingReader, detect_points, quoted
 
 BATCH_BYTES = 32 * 2**20  # files are read together up to this size: one bad value sends them all to validation

@@ -20,10 +20,11 @@ from xml.etree import ElementTree
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, MergedCellsNotLoaded
 
 from starvault.errors import RefusedFile
-from starvault.sources.files import table
+from starvault.sources.files import headers
 from starvault.sources.files.connection import StagingConnection
 from starvault.sources.files.file import File
-from starvault.sources.files.table import UNCOMPUTED, FileTable, HeaderRow, KeptCells, OutsideRow, Record, is_blank
+from starvault.sources.files.headers import HeaderRow
+from starvault.sources.files.table import UNCOMPUTED, FileTable, KeptCells, OutsideRow, Record, is_blank
 from starvault.sources.files.values import stored_number
 
 MAX_WORKBOOK_BYTES = 2**30  # unpacked
@@ -72,7 +73,7 @@ class WorkbookTable(FileTable):
     def _table_sheet(self, sheets: list[_Sheet]) -> _Sheet:
         """The one sheet that holds the columns; or, if none are declared, the largest."""
         if not sheets:
-            raise table.empty_file(self.file)
+            raise headers.empty_file(self.file)
         if len(sheets) == 1:
             return sheets[0]
         if not self.options.fields:
@@ -82,9 +83,9 @@ class WorkbookTable(FileTable):
         for top, sheet in zip(tops, sheets, strict=True):
             tried += (head := _head(top))
             if self.options.header:
-                fits = any(table.is_header(self.file, row.names) for row in head)
+                fits = any(headers.is_header(self.file, row.names) for row in head)
             else:
-                fits = max(top.width, _extent(self._package.xml(sheet))[1]) >= min(table.columns_by_width(self.file))
+                fits = max(top.width, _extent(self._package.xml(sheet))[1]) >= min(headers.columns_by_width(self.file))
             fitting += [sheet] if fits else []
         if len(fitting) > 1:
             names = " and ".join(repr(sheet.name) for sheet in fitting)
@@ -95,13 +96,13 @@ class WorkbookTable(FileTable):
 
     def _header(self) -> HeaderRow:
         """With `header: false`, the declared columns start at A; or at the first in use, if there is room for all."""
-        head, columns = _head(self._cells), table.columns_by_width(self.file)
+        head, columns = _head(self._cells), headers.columns_by_width(self.file)
         left, width = self._cells.start[1] if self._cells.start else 0, self._cells.width
         if not self.options.fields:
-            if guess := table.likely_header(head):
+            if guess := headers.likely_header(head):
                 return guess[1]
         elif self.options.header:
-            if row := next((row for row in head if table.is_header(self.file, row.names)), None):
+            if row := next((row for row in head if headers.is_header(self.file, row.names)), None):
                 return row
         elif width >= max(columns):
             return HeaderRow(0, [""] * left + columns[max(columns)])
@@ -112,7 +113,7 @@ class WorkbookTable(FileTable):
     def _no_table(self, tried: list[HeaderRow]) -> RefusedFile:
         if tried and not self.options.header:
             return self.file.refused("no sheet has as many columns as are declared. Mark the last ones `optional`.")
-        return table.no_header(self.file, tried)
+        return headers.no_header(self.file, tried)
 
     def _values_and_cells(self) -> Iterator[tuple[int, list[Any], list[str]]]:
         """Each record's line, its values as stored, and those as text."""
@@ -247,7 +248,7 @@ def _unmerged_rows(sheet: CalamineSheet, codes: Container[int]) -> Iterator[tupl
 
 
 def _head(sheet: CalamineSheet) -> list[HeaderRow]:
-    return [HeaderRow(line, list(map(_cell, row))) for line, row in islice(_rows(sheet), table.MAX_TITLE_LINES)]
+    return [HeaderRow(line, list(map(_cell, row))) for line, row in islice(_rows(sheet), headers.MAX_TITLE_LINES)]
 
 
 def _displayed(number: float, code: str | None) -> str:
@@ -423,7 +424,7 @@ def _is_too_large(xml: bytes) -> bool:
 def _first_rows(xml: bytes) -> bytes:
     """The XML of a sheet's first rows, with cells moved to the left, so that a distant cell needs no memory."""
     for count, row in enumerate(_ROW.finditer(xml), 1):
-        if int(row[1] or count) > table.MAX_TITLE_LINES:
+        if int(row[1] or count) > headers.MAX_TITLE_LINES:
             xml = xml[: row.start()] + xml[xml.rindex(b"</", 0, xml.rindex(b"sheetData>")) :]
             break
     return _CELL_PLACE.sub(rb"\1", _EMPTY_CELL.sub(b"", xml))
