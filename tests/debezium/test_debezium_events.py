@@ -389,3 +389,44 @@ def test_settings_that_contradict_the_layout(local, setting):
 
 def test_the_manual(tmp_path_factory):
     assert follow("debezium.md", tmp_path_factory, lambda: str(tmp_path_factory.mktemp("manual") / "w.duckdb")) == 1
+
+
+def test_a_transaction_that_two_files_share_keeps_its_time(folder):
+    load(folder, [city("c", "Oslo", lsn=1)], [city("u", "Rome", lsn=2)])
+    assert folder.rows("SELECT city, _valid_from FROM history.customers") == ["Oslo 2026-01-01", "Rome 2026-01-01"]
+
+
+def test_a_read_without_a_place_that_reverses_time_gives_a_warning(local):
+    [warning] = load(local, [city("d", "Oslo", ms=DAY, lsn=2)], [city("r", "Oslo", lsn=None)]).warnings
+    assert "incremental snapshot" in warning
+
+
+def test_a_key_that_is_taken_before_it_is_left_gives_a_warning(local):
+    shifted = [city("c", "Rome", ms=DAY, lsn=2), city("d", "Oslo", ms=DAY, lsn=3)]
+    [warning] = load(local, [city("c", "Oslo", lsn=1), *shifted]).warnings
+    assert "deferred" in warning
+
+
+def test_an_undo_that_takes_a_long_value_away_gives_a_warning(local):
+    load(local, [city("c", "Oslo", lsn=1)], [city("u", UNAVAILABLE, ms=DAY, lsn=2)])
+    [warning] = local.warehouse.undo("c_2026-02-01.txt").warnings
+    assert "no earlier event gave" in warning
+
+
+def test_nulls_apply_to_the_tables_values_as_they_were_written(local):
+    local.amend('sources: {customers: {nulls: [d, "0"], columns: {born: date}}}')
+    row = {"id": 1, "city": "d", "born": 0}
+    load(local, [event("c", row, lsn=1), event("d", row, ms=DAY, lsn=2)])
+    assert local.rows("SELECT _op, city, born FROM history.customers") == ["D - -", "I - -"]
+
+
+def test_a_field_within_a_long_json_value_is_carried(local):
+    local.amend("sources: {customers: {columns: {zip: {type: text, from: city.zip}}}}")
+    load(local, [city("c", '{"zip": "0150"}', lsn=1), city("u", UNAVAILABLE, ms=DAY, lsn=2)])
+    assert local.rows("SELECT zip FROM history.customers") == ["0150", "0150"]
+
+
+def test_base64_cannot_be_declared_for_an_expression(local):
+    local.amend('sources: {customers: {columns: {n: {type: "decimal(9,2)", format: base64, from: "coalesce(a, b)"}}}}')
+    with pytest.raises(ModelError, match="an expression gets base64 as it is"):
+        local.load()

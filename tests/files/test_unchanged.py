@@ -1,6 +1,9 @@
+import json
+
 import pytest
 from msgspec.structs import replace
 
+from starvault.errors import RefusedFile
 from starvault.model.derivation import UNCHANGED
 from starvault.sources import files
 
@@ -50,3 +53,34 @@ def test_an_absent_json_field_is_unchanged_but_null_is_not(read, encoding):
         ("2", None, 3, None),
         ("3", "null", 7, None),
     ]
+
+
+KEPT, BAD = (None, ".n."), "bad"
+
+
+@pytest.mark.parametrize(
+    ("formula", "record", "wanted"),
+    [
+        ("nullif(a, '0')", {"a": 0}, (None, None)),
+        ("coalesce(a, b)", {"b": 2}, ("2", None)),
+        ("coalesce(a, b)", {"a": 1, "b": "?"}, ("1", None)),
+        ("coalesce(a, b)", {"a": "?", "b": 2}, KEPT),
+        ("coalesce(a, b)", {"a": None}, BAD),
+        ("coalesce(a, b)", {"a": None, "b": "?"}, BAD),
+        ("coalesce(a::INT, 0) + coalesce(b::INT, 0)", {"a": 5}, BAD),
+        ("CASE WHEN a = '1' THEN b ELSE c END", {"a": 1, "b": 2}, ("2", None)),
+        ("CASE WHEN a = '1' THEN b ELSE c END", {"b": 2, "c": 3}, BAD),
+        ("coalesce(new.a, old.a)", {"new": {}, "old": None}, KEPT),
+        ("coalesce(new.a, old.a)", {"new": {"a": None}}, (None, None)),
+        ("new.a", {"new": None}, (None, None)),
+        ("new.a", {"new": "?"}, KEPT),
+    ],
+)
+def test_a_computed_column_never_takes_an_unchanged_field_for_null(read, formula, record, wanted):
+    columns = {"id": "text", "n": {"type": "text", "computed": formula}}
+    content = json.dumps({"id": 1} | record) + '\n{"id": 2, "new": {"other": 1}}\n'
+    if wanted == BAD:
+        with pytest.raises(RefusedFile, match="only some of the fields"):
+            rows(read, content, columns, "a.jsonl", unchanged=("", "?"))
+    else:
+        assert rows(read, content, columns, "a.jsonl", unchanged=("", "?"))[0][1:] == wanted

@@ -108,6 +108,8 @@ def _feed(run: Run, revision: Revision) -> "Feed":
 class Feed:
     """The SQL that orders and dates a source's events."""
 
+    may_be_stale = True  # an event's time is a cell, which its sender may have failed to move
+
     def __init__(self, run: Run, revision: Revision) -> None:
         self.run, self.engine, self.revision, self.source = run, run.engine, revision, revision.source
         self.settings, self.key = revision.source.settings, revision.source.key
@@ -343,7 +345,7 @@ class Feed:
         window = self._window(events, single=single)
         started = f"(SELECT e.*, _effective AS _start FROM {events.rows} e)"
         none_is_stale = self.settings.business_dates or single or events.times_differ or events.came_in_order
-        if self.settings.effective_at and not none_is_stale:
+        if self.settings.effective_at and self.may_be_stale and not none_is_stale:
             started = self._with_stale_events_redated(events)
         started = with_carried_values(self.engine, started, window, carried)
         cells = {name: quote(name) for name in self.column_names} | carried_values(carried)

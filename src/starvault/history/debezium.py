@@ -28,6 +28,8 @@ IS_NEW_KEY = f"{OP} = 'c' AND {UNCHANGED} IS NOT NULL"
 
 
 class DebeziumFeed(Feed):
+    may_be_stale = False  # the times are the log's own
+
     def check(self, reader: Reader, staged: str) -> None:
         self._refuse_second_table(reader, staged)
         self._warn_of_keyless_deletions(staged)
@@ -117,16 +119,38 @@ class DebeziumFeed(Feed):
         return events.placed(f"(SELECT e.*, coalesce(p._rank, 0) AS _log_place FROM {joined})", "_log_place")
 
     def _warn_of_doubtful_order(self, events: Events, *, has_deletions: bool) -> None:
+        self._warn_of_shifted_keys(events)
         if events.came_in_order:
             return
         window = self._window(events)
+        goes_back = f"_effective < {window.previous('_effective')} - {CLOCK_ERROR}"
+        self._warn(
+            events.of_disordered_keys(self.key),
+            f"{goes_back} AND ({POSITION[0]} IS NULL OR {window.previous(POSITION[0])} IS NULL)",
+            "events override newer ones, as a row of an incremental snapshot counts where it was delivered. See that"
+            " the files' names sort as their events were written.",
+        )
         came_sooner = compared_with_previous(DELIVERY_ORDER.split(", "), "<", window)  # than its predecessor in the log
         self._warn(
             events.of_disordered_keys(self.key),
-            f"_effective < {window.previous('_effective')} - {CLOCK_ERROR} AND {came_sooner}",
+            f"{goes_back} AND {came_sooner}",
             "events override others that are newer and came later, but stand earlier in the log. If the log began anew,"
             " as on another server, give the new files a source of their own, and join the two in a `union`.",
         )
+
+    def _warn_of_shifted_keys(self, events: Events) -> None:
+        """Under a deferred constraint, `SET id = id + 1` gives a row a key that another has yet to leave."""
+        window, moment = self._window(events), (*self.key, "_effective")
+        deletions = f"(SELECT {sql.names(moment)} FROM {events.rows} e WHERE _is_deletion)"
+        created = f"SELECT {sql.names(self.key)} FROM {events.rows} e WHERE {OP} = 'c'"
+        if keys := self.engine.work("keys", f"{created} AND {sql.among(moment, 'e', deletions)}"):
+            self._warn(
+                KeySet(keys.name).rows_in(events.rows, self.key),
+                f"""{OP} = 'c' AND NOT {window.previous("_is_deletion")} AND {window.following("_is_deletion")}
+                    AND {window.following("_effective")} = _effective""",
+                "keys were inserted while they existed, and deleted at once, as when keys are shifted under a deferred"
+                " constraint. They count as deleted. If they are not, deliver a dump of the table.",
+            )
 
 
 def changed_keys(engine: Engine, source: Source, events: object) -> str | None:

@@ -63,10 +63,12 @@ def warn_of_unknown_values(run: Run, revision: Revision) -> None:
     """A placeholder stands for a value that exists, unlike an empty cell."""
     source = revision.source
     new = [delivery for delivery in revision.new(run) if not delivery.is_dump(source)]
-    if not (new and source.unchanged) or "" in source.unchanged:
+    if not ((new or revision.withdrawn) and source.unchanged) or "" in source.unchanged:
         return
-    key = sql.names(source.key)
-    is_event = f"{journal.brought_by(run.engine, new)} AND _op = 'I' AND {UNCHANGED} IS NOT NULL"
+    key, concerned = sql.names(source.key), [journal.brought_by(run.engine, new)]
+    if revision.withdrawn:  # it may have given the value
+        concerned.append(f"_as_of >= {run.engine.literal(min(delivery.as_of for delivery in revision.withdrawn))}")
+    is_event = f"{sql.any_of(concerned)} AND _op = 'I' AND {UNCHANGED} IS NOT NULL"
     is_event += f" AND {sql.any_of(f'({is_unchanged(run.engine, c)} AND {quote(c)} IS NULL)' for c in source.carried)}"
     first = f"SELECT {key}, {UNCHANGED}, count(*) OVER () FROM {source.table} WHERE {is_event} ORDER BY {key} LIMIT 1"
     for *parts, columns, count in run.engine.rows(first):

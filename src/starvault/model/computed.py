@@ -38,9 +38,9 @@ class Formula(NamedTuple):
         return "(" + re.sub(r'"_field_(\d+)"', lambda match: fields[int(match[1])], self.sql) + ")"
 
     @property
-    def allows_for_null(self) -> bool:
-        """Whether it says what to do without a field."""
-        return bool(re.search(r"(?i)\b(CASE|coalesce|ifnull|if|IS)\b", self.sql))
+    def is_choice(self) -> bool:
+        """Whether it takes the first of some fields that a record has."""
+        return bool(re.fullmatch(r'(?i)[(\s]*coalesce\((\(*"_field_\d+"\)*,?\s*)+\)[)\s]*', self.sql))
 
     def only_tests_for_null(self, number: int) -> bool:
         return not re.search(rf'(?i)"_field_{number}"(?!\s+IS\s+(NOT\s+)?NULL\b)', self.sql)

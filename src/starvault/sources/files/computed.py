@@ -3,7 +3,7 @@
 Each becomes a further cell of text, which is then read like any other.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 FAILED = "\0\ue001"  # ends the cell of an expression that failed. No type holds a NUL, so the row is bad
 PARTLY_UNCHANGED = "\0\ue003"  # ends that of one which needs a field that its event leaves unchanged
+_PARTLY_UNCHANGED = f"chr(0) || '{PARTLY_UNCHANGED[1:]}'"
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _STRING_OR_NUMBER = r'("(?:[^"\\]|\\.)*")|(-?\d[\d.eE+-]*)'
 
@@ -43,12 +44,6 @@ class Input(NamedTuple):
         if self.position is None:
             return str(self.is_absent).upper()
         return f"try({self.json_type}) IS NULL" if self.inside else f"coalesce(c{self.position}, '') = ''"
-
-    def is_stated_null(self, null_cell: str) -> str | None:
-        """SQL for whether a record has a JSON null there, if it can."""
-        if self.position is None:
-            return None
-        return f"try({self.json_type} = 'NULL')" if self.inside else f"c{self.position} = '{null_cell}'"
 
     @property
     def json_type(self) -> str:
@@ -88,12 +83,10 @@ class ComputedColumn(NamedTuple):
         outer = [_text(field, tables) for field in self.inputs]
         written = [field.from_json() if field.inside else text for field, text in zip(self.inputs, outer, strict=True)]
         fields: list[str] = []
-        are_null: list[str] = []  # conditions that a field is stated to be null
         for field, whole, own in zip(self.inputs, outer, written, strict=True):
             is_listed = _is_listed([whole, own] if field.inside else [own], table.parser(column).nulls)
             fields.append(f"CASE WHEN NOT {is_listed} THEN {own} END" if is_listed else own)
-            are_null += filter(None, (is_listed, field.is_stated_null(table.null_cell)))
-        text = f"try(coalesce(CAST({self.formula.over(fields)} AS VARCHAR), ''))"
+        text = self._result(fields)
         cell = f"coalesce({text}, concat_ws(', ', {sql.listed(outer) or 'NULL'}) || chr(0) || '{FAILED[1:]}')"
         cases = []
         for at in sorted(self.positions):
@@ -101,32 +94,53 @@ class ComputedColumn(NamedTuple):
                 cases.append(f"WHEN contains(c{at}, chr(0)) THEN c{at}")
             if at in table.stored_number_positions() and table.options.fields[column].type != "text":
                 cases.append(f"WHEN suffix(c{at}, 'e0') AND {text} = {_text(Input(at), tables)} THEN c{at}")
-        cases += self._unchanged_cases(table.parser(column).unchanged, written, text)
-        if table.null_cell and are_null:  # an empty result would keep the value from before
-            is_cleared = f"({sql.any_of(are_null)}) AND NOT ({sql.any_of(field.is_left_out for field in self.inputs)})"
-            cases.append(f"WHEN {is_cleared} AND {text} = '' THEN '{table.null_cell}'")
+        if (unchanged := table.parser(column).unchanged) and fields:
+            marks = list(filter(None, unchanged))
+            are_marked = [_is_one_of(dict.fromkeys(pair), marks) for pair in zip(outer, written, strict=True)]
+            cases += self._unchanged_cases(unchanged, are_marked, fields)
+        if table.null_cell and fields:  # an empty result would keep the value from before
+            cases.append(f"WHEN {text} = '' THEN '{table.null_cell}'")
         return f"CASE {' '.join(cases)} ELSE {cell} END" if cases else cell
 
-    def _unchanged_cases(self, unchanged: Sequence[str], fields: Sequence[str], result: str) -> list[str]:
-        """The column is unchanged if all of its fields are. If only some are, their values are not at hand."""
-        if not (unchanged and fields):
-            return []
-        marks, kept = list(filter(None, unchanged)), sql.string(unchanged[0])
-        are_marked = [f"coalesce(try({is_among(field, marks)}), FALSE)" if marks else "FALSE" for field in fields]
+    def _result(self, fields: Sequence[str]) -> str:
+        """NULL if the expression fails."""
+        return f"try(coalesce(CAST({self.formula.over(fields)} AS VARCHAR), ''))"
+
+    def _unchanged_cases(self, unchanged: Sequence[str], are_marked: list[str], fields: list[str]) -> list[str]:
+        """The column is unchanged if all of its fields are. If it needs some that are, their values are not at hand."""
+        kept, formula = sql.string(unchanged[0]), self.formula
         are_empty = [field.is_left_out if "" in unchanged else "FALSE" for field in self.inputs]
         are_unchanged = [f"({marked} OR {empty})" for marked, empty in zip(are_marked, are_empty, strict=True)]
         cases = [f"WHEN {sql.all_of(are_unchanged)} THEN {kept}"]
-        if fields[1:]:
-            cases += [f"WHEN {is_among(result, marks)} THEN {kept}"] if marks else []
-            lacks_a_value = sql.any_of(are_marked if self.formula.allows_for_null else are_unchanged)
-            cases.append(f"WHEN {lacks_a_value} THEN chr(0) || '{PARTLY_UNCHANGED[1:]}'")
-        return cases
+        if not fields[1:]:
+            return cases
+        if formula.is_choice:
+            result = self._result(fields)
+            if len({path[-1] for path in formula.paths}) == 1:  # one column, as in after.city and before.city
+                is_marked = _is_one_of([result], list(filter(None, unchanged)))
+                cases.append(f"WHEN {is_marked} OR ({result} = '' AND {are_empty[0]}) THEN {kept}")
+            else:
+                cases.append(f"WHEN {are_marked[0]} THEN {kept}")
+                cases.append(f"WHEN {result} = '' AND {sql.any_of(are_empty)} THEN {_PARTLY_UNCHANGED}")
+        # Reading a field that is not at hand makes the expression fail.
+        failing = [
+            f"CASE WHEN {is_lacking} THEN CAST(CAST(concat('?', {field}) AS INTEGER) AS VARCHAR) ELSE {field} END"
+            for is_lacking, field in zip(are_marked if formula.is_choice else are_unchanged, fields, strict=True)
+        ]
+        return [
+            *cases,
+            f"WHEN {sql.any_of(are_unchanged)} AND {self._result(failing)} IS NULL THEN {_PARTLY_UNCHANGED}",
+        ]
+
+
+def _is_one_of(texts: Iterable[str], values: Sequence[str]) -> str:
+    return sql.any_of(f"coalesce(try({is_among(text, values)}), FALSE)" for text in texts if values)
 
 
 def _is_listed(texts: Sequence[str], nulls: Sequence[str]) -> str | None:
     """SQL for whether one of some texts is among the `nulls`, with or without its spaces. None if there are none."""
-    tests = (is_among(own, nulls) for text in texts for own in (text, f"trim({text}, {SPACES})"))
-    return f"({sql.any_of(f'coalesce(try({test}), FALSE)' for test in tests)})" if nulls else None
+    spellings = (own for text in texts for own in (text, f"trim({text}, {SPACES})"))
+    return f"({_is_one_of(spellings, nulls)})" if nulls else None
 
 
 def _text(field: Input, tables: Sequence["FileTable"]) -> str:

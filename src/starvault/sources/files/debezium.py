@@ -5,6 +5,7 @@ row. Opening the file has `debezium_events` write the records into a flat copy, 
 file are flattened side by side, in several processes.
 """
 
+import dataclasses
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import accumulate, islice
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from starvault import sql
 from starvault.model import debezium
@@ -109,9 +111,13 @@ class DebeziumTable(FileTable):
                 records = false, columns = {{cells: 'VARCHAR[]'}}, maximum_object_size = {longest}) AS copies"""
 
     def parser(self, column: str) -> ColumnParser:
-        if column not in debezium.POSITION:
-            return super().parser(column)
-        return _PositionParser(Field(type="integer", nulls=()), self.options)
+        """The source's `nulls` are for the table's own values."""
+        if column in debezium.POSITION:
+            return _PositionParser(Field(type="integer", nulls=()), self.options)
+        parser = super().parser(column)
+        return (
+            dataclasses.replace(parser, field=replace(parser.field, nulls=())) if column in debezium.COLUMNS else parser
+        )
 
     def layout(self) -> Hashable:
         return super().layout(), self.may_hold_nul(0)

@@ -103,6 +103,8 @@ class FieldDecoder:
         self._has_comma = is_number(self._field.type) and self._field.decimal == ","
         self._is_local = options.zone_of(self._field) != "UTC"
         self._read_integer, self._read_text = self._integer_reader(schema), self._text_reader(schema)
+        if (read := self._read_integer) and any(text.lstrip("-").isdigit() for text in self._nulls):
+            self._read_integer = lambda count: None if str(count) in self._nulls else read(count)
 
     def _integer_reader(self, schema: FieldSchema | None) -> Callable[[int], object] | None:
         kind, format = self._field.type, self._field.format

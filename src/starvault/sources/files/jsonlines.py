@@ -60,6 +60,8 @@ class JsonLinesTable(FileTable):
         self._is_split = bool(names)
         first = 1 if names and self._document else self._find_names(names)
         self._members = list(names)
+        if self.null_cell:  # a null clears all that lies within it, whichever fields the other records have
+            self._seen |= {path for path in self._paths if _spelling(names, path[0])}
         found = (path for path in self._paths if path in self._seen or path not in self._lacked)
         self._nested = [path for path in found if ".".join(path) not in names]
         if first is None and self._document:
@@ -84,9 +86,14 @@ class JsonLinesTable(FileTable):
             for path in () if members is None else self._paths:
                 if isinstance(parent := _value_at(members, path[:-1]), dict) and _spelling(parent, path[-1]):
                     self._seen.add(path)
-                elif parent is not None:
+                elif parent is not None and not self._placeholder_at(members, path):
                     self._lacked.add(path)
         return first
+
+    def _placeholder_at(self, members: object, path: FieldPath) -> str:
+        """The text that says `unchanged` in the place of an object on the way to a field, if any."""
+        parents = (_value_at(members, path[:length]) for length in range(1, len(path)))
+        return next((text for text in parents if type(text) is str and text and text in self.options.unchanged), "")
 
     def _blocks(self) -> Iterator[list[bytes]]:
         """The records as they are written, in UTF-8 and without line ends."""
@@ -201,7 +208,7 @@ class JsonLinesTable(FileTable):
                 yield number, [], NOT_AN_OBJECT
                 continue
             values = [members.get(name, "") for name in self._members]
-            values += [_value_at(members, path) for path in self._nested]
+            values += [self._placeholder_at(members, path) or _value_at(members, path) for path in self._nested]
             cells = [value if type(value) is str else _cell(value) or self.null_cell for value in values]
             for position in numeric:
                 if type(values[position]) is msgspec.Raw:
