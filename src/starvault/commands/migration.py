@@ -14,7 +14,6 @@ from starvault.audit.state import FORMAT_VERSION, State
 from starvault.audit.tables import DELIVERIES
 from starvault.commands import renaming, table_states
 from starvault.commands.project import Project
-from starvault.commands.reported_tables import drop_old_values, follow_model
 from starvault.commands.table_states import TableState, TableStates, retired_source, source_columns
 from starvault.engines import Engine
 from starvault.errors import ModelError
@@ -182,6 +181,8 @@ class Migration:
             self._create_views(run, self._kept_views())
             state.save({"shapes": self.wanted})
         if self.is_pending or not run.undo_log.reported.first_run:
+            from starvault.commands.reported_tables import follow_model
+
             follow_model(run)
         readers, earlier = self.model.settings.readers, state.get("readers", list[str], [])
         mart = [entry.table for entry in self.wanted.values() if entry.table.schema == "mart"]
@@ -218,6 +219,8 @@ class Migration:
         run.replayed |= self.revised
 
     def _withdraw_dropped(self, run: Run) -> None:
+        from starvault.commands.reported_tables import drop_old_values
+
         withdrawn = [delivery for delivery in deliveries.recorded(run.engine, self.drop) if not delivery.is_withdrawn]
         for delivery in withdrawn:
             delivery.status, delivery.withdrawn_run_id = "undone", run.id
