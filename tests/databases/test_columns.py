@@ -160,7 +160,8 @@ def test_a_model_of_files_imports_none_of_this(lite):
 
 @pytest.mark.parametrize("mode", ["changes", "append"])
 def test_an_empty_table_with_awkward_names_fills_and_gains_a_column(lite, mode):
-    lite.run('CREATE TABLE "order" (n integer PRIMARY KEY, j text, "Select" date, deleted text, "a.b" text, side text)')
+    columns = 'n integer PRIMARY KEY, j text, "Select" date, deleted text, "a.b" text, side text'
+    lite.run(f'CREATE TABLE "order" ({columns})')
     lite.model(f"""
         connections: {{shop: "${{SHOP_URL}}"}}
         sources: {{orders: {{connection: shop, table: order, mode: {mode}, effective_at: Select}}}}
@@ -169,6 +170,9 @@ def test_an_empty_table_with_awkward_names_fills_and_gains_a_column(lite, mode):
     for number in (1, 2):
         assert lite.extract(f"""INSERT INTO "order" VALUES ({number}, 'j', '2026-01-01', 'no', 'x', 's')""") == 1
     lite.amend("facts: {order: {measures: [rowid]}}")
-    lite.extract('ALTER TABLE "order" ADD rowid integer DEFAULT 7')
+    # Newer versions of SQLite do not add a column of this name to a table.
+    lite.run('ALTER TABLE "order" RENAME TO earlier')
+    lite.run(f'CREATE TABLE "order" ({columns}, rowid integer)')
+    lite.extract('INSERT INTO "order" SELECT *, 7 FROM earlier')
     assert lite.rows('SELECT n, a_b, "rowid" FROM mart.fact_order') == ["1 x 7", "2 x 7"]
     lite.warehouse.verify(archive=True, source=True)

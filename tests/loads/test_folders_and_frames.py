@@ -189,11 +189,11 @@ sources:
 
 def test_a_computed_column_is_unchanged_if_all_its_fields_are(folder):
     folder.model(PARTIAL)
-    folder.load({"s_2026-01-01.csv": "id,price,qty,cc,title,body\n1,2,3,SE,a,\n1,,same,,same,\n"})
-    assert folder.rows("SELECT total, country, label FROM history.s") == ["6 SE a", "6 SE a"]
+    folder.load({"s_2026-01-01.csv": "id,price,qty,cc,title,body\n1,2,3,SE,a,b\n1,,same,,same,\n"})
+    assert folder.rows("SELECT total, country, label FROM history.s") == ["6 SE ab", "6 SE ab"]
 
 
-@pytest.mark.parametrize(("row", "column"), [("1,,5,,,", "total"), ("1,,,,b,same", "label")])
+@pytest.mark.parametrize(("row", "column"), [("1,,5,,,", "total"), ("1,,,,b,same", "label"), ("1,,,,b,", "label")])
 def test_a_computed_column_needs_the_values_of_all_its_fields(local, row, column):
     local.model(PARTIAL)
     with pytest.raises(RefusedFile, match=f"{column}.*only some of the fields"):

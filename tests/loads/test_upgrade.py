@@ -66,7 +66,6 @@ def fresh_load(folder, tmp_path, files):
     return new.everything()
 
 
-@pytest.mark.smoke
 def test_files_and_a_database_carry_on_with_their_keys_and_erasures(folder, released):
     folder.amend("""
         connections: {shop: "sqlite:///shop.db"}

@@ -87,7 +87,10 @@ class Run:
         return [f"SELECT {sql.names(key)} FROM {keys.relation or table} k" for keys in self.changed(table)]
 
     def rows_of(self, keys: KeySet, table: Table, key: Columns, condition: str = "TRUE") -> str:
-        """As `keys.rows_in`, for a stored table that may be large. The rows have the engine's `row_id`, if any."""
+        """As `keys.rows_in`, for a stored table that may be large. The rows have the engine's `row_id`, if any.
+
+        That may change when a row is updated, so they serve for one write.
+        """
         if self.is_explaining:
             return keys.rows_in(table, key, condition)
         if keys.relation:
