@@ -41,13 +41,6 @@ def expanded(given: settings.Source, place: YamlPath) -> settings.Source:
     for name, column in columns.items():
         if column and column.at:
             raise (place / "columns" / name / "at").error("it applies to fixed width. Name a field with `header`.")
-        if column and column.format == BASE64 and column.from_:
-            from starvault.model.computed import parse_formula
-
-            if not parse_formula(column.from_, place / "columns" / name / "from").is_path:
-                raise (place / "columns" / name / "format").error(
-                    "an expression gets base64 as it is. Declare the field as a column, and compute in the mart."
-                )
     return replace(
         given,
         mode="changes",

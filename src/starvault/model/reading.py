@@ -137,6 +137,10 @@ def _check_column(given: settings.Source, column: settings.Column, kind: str, pl
         formula = parse_formula(column.from_, place / "from")
         if _fails(f"DESCRIBE SELECT try({formula.over(['field'] * len(formula.paths))}) FROM (SELECT '' AS field)"):
             raise (place / "from").error(f"`{column.from_}` is not deterministic, or calls error(). Leave that out.")
+        if given.layout and column.format == debezium.BASE64 and not formula.is_path:
+            raise (place / "format").error(
+                "an expression gets base64 as it is. Declare the field as a column, and compute in the mart."
+            )
     if column.implied_decimals:
         _, scale = types.digits(kind) or (0, 38 if kind == "float" else 0)
         if scale < column.implied_decimals:

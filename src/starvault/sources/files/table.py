@@ -294,10 +294,10 @@ class FileTable(ABC):
         options, width = self.options, len(self.names)
         columns = (name for name, field in options.fields.items() if name in options.key or field.type != "text")
         compared, read = sorted(self.inputs(columns)), self.inputs()
-        for line, cells in self.rows_above_header():
-            if len(cells) != width or 2 * sum(bool(cells[at].strip()) for at in read) <= len(read):
-                continue
-            records = list(self.first_cells(SAMPLED_RECORDS))
+        as_wide = (row for row in self.rows_above_header() if len(row.names) == width)
+        filled = [row for row in as_wide if 2 * sum(bool(row.names[at].strip()) for at in read) > len(read)]
+        records = list(self.first_cells(SAMPLED_RECORDS)) if filled else []
+        for line, cells in filled:
             patterns = {at: pattern for at in compared if (pattern := pattern_of(cells[at]))}
             is_alike = all(any(pattern_of(record[at]) == own for record in records) for at, own in patterns.items())
             if is_alike and "9" in "".join(patterns.values()) and not self._is_skipped(cells):
