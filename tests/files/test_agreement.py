@@ -1,13 +1,14 @@
-"""The fast pass, the validating reader and the comparison of lines give the same rows."""
+"""The fast passes, the validating reader and the comparison of lines give the same rows."""
 
 from unittest import mock
 
+import pytest
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
 from starvault.errors import RefusedFile
 from starvault.model.settings import Trailer
-from starvault.sources.files import values
+from starvault.sources.files import fast_pass, values
 from starvault.sources.files.delimited import CsvTable
 from starvault.sources.files.jsonlines import JsonLinesTable
 
@@ -134,3 +135,75 @@ def test_the_three_ways_agree(read, spelling, separator, has_trailer, data):
             repr(row[:-1]) for row in expected[0]
         )
         assert (staged.counts, staged.rejects, staged.outlines) == (*expected[1:], read.stage(file).outlines)
+
+
+def whole_outcome(read, file):
+    try:
+        staged = read.stage(file)
+    except RefusedFile as refusal:
+        return str(refusal)
+    return read.numbered(staged), staged.counts, staged.rejects, staged.spellings, staged.plain_rows
+
+
+def sampled(read, file):
+    """The outcome as for a large file, and whether its ordinary rows were spared validation."""
+    results, real = [], fast_pass.stage_ordinary
+
+    def watched(*given):
+        results.append(real(*given))
+        return results[-1]
+
+    with mock.patch.multiple(fast_pass, SAMPLED_FROM_BYTES=0, HEAD_RECORDS=3, stage_ordinary=watched):
+        return whole_outcome(read, file), any(results)
+
+
+ORDINARY = [
+    (["2026-01-31", "", "2026-03-29 02:30:00"], ["1", "", "-0.5", "12.500"]),
+    (["31.01.2026", "", "29.03.2026 02:30:00"], ['"1,5"', "", "1", '"-1.234,5"']),
+    (["01/31/2026", "01/02/2026"], ['"1,234.5"', "1.234", "7"]),
+]
+ODD = (
+    st.sampled_from([" 7", "1 234", "€5", "$5", "1e1", "5-", "1.2345", "1.2.2026", "2026-1-2", "31 Jan 2026"]) | STRAYS
+)
+
+
+@quick(60)
+@given(st.sampled_from(ORDINARY), st.sampled_from(",;"), st.sampled_from([0, 0, 1, 12]), st.data())
+def test_a_sample_gives_what_the_whole_file_does(read, spelling, separator, skipped, data):
+    times, amounts = spelling
+    rows = [("a", amounts[number % len(amounts)], times[number % len(times)]) for number in range(9)]
+    odd = st.tuples(NAMES, ODD, st.sampled_from(times)) | st.tuples(NAMES, st.sampled_from(amounts), ODD)
+    for row in data.draw(st.lists(odd | st.just(("short",)), max_size=2)) + [("skip", "x", "y")] * skipped:
+        rows.insert(data.draw(st.integers(1, len(rows))), row)
+    lines = [[*COLUMNS], *([str(key), *row] for key, row in enumerate(rows))]
+    reading = {"key": ("id",), "max_rejects": 2, "timezone": "Europe/Prague", "nulls": ("NA",)}
+    if skipped:
+        lines.append(["T", str(len(rows) - skipped), *data.draw(st.sampled_from([[], ["", ""]]))])
+        reading |= {"trailer": Trailer(when="id = 'T'", rows="name"), "skip_when": "name = 'skip'"}
+    file = read.file("".join(separator.join(line) + "\n" for line in lines), COLUMNS, **reading)
+    found, was_sampled = sampled(read, file)
+    event(f"sampled: {was_sampled}")
+    assert found == whole_outcome(read, file)
+
+
+@pytest.mark.parametrize(
+    ("amounts", "total", "is_sampled"),
+    [
+        (["1.5", "2", "3", "4.25", "n/a", "1 000"], "1010.75", True),
+        (["1,5", "2", "3", "1.004,25", "", "(1)"], "1009,75", True),
+        (["1", "2", "3", "4.5", "n/a"], "10.5", True),  # only an ordinary row shows the point
+        (["1", "2", "3", "4.5", "5.5", "6,5"], "16", False),  # the sample alone would take the comma
+        (["1,5", "2", "3", "4.5", "5.5"], "15", False),  # and here the head would
+    ],
+)
+def test_a_trailer_sums_ordinary_and_odd_rows(read, amounts, total, is_sampled):
+    def file(stated):
+        lines = ["id;amount", *(f"{key};{amount}" for key, amount in enumerate(amounts)), f"T;{stated}"]
+        trailer = Trailer(when="id = 'T'", sums={"amount": "amount"})
+        columns = {"id": "integer", "amount": "decimal(8,2)"}
+        return read.file("\n".join(lines), columns, key=("id",), max_rejects=1, trailer=trailer)
+
+    right, wrong = file(total), file("99")
+    assert sampled(read, right) == (whole_outcome(read, right), is_sampled)
+    assert not isinstance(whole_outcome(read, right), str)
+    assert "the trailer gives the sum of amount as 99" in sampled(read, wrong)[0]

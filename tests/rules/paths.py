@@ -4,8 +4,9 @@ from starvault import derivation, history, sql
 from starvault.history import journal
 from starvault.history.changes import Feed
 from starvault.history.snapshot import Snapshots
+from starvault.reported.states import TableHistory
 from starvault.sources import line_indexes, reader
-from starvault.sources.files import changed_lines, changed_rows, line_index
+from starvault.sources.files import changed_lines, changed_rows, fast_pass, line_index
 from starvault.sources.files import staging as staging_module
 from starvault.sources.reader import Reader
 from starvault.tables import facts
@@ -20,6 +21,7 @@ FOR_SOURCES = {
     "timelines that were only extended",
     "facts on keys of many versions",
     "a file read ahead",
+    "a file of which only a sample was validated",
     "a feed whose times all differ",
 }
 FOR_VERSIONS = {"a feed whose versions came in order", "a feed with keys in order and out of it"}
@@ -29,6 +31,7 @@ FOR_VAULTS = {
     "keys that a vault table need not read",
 }
 FOR_PARQUET = {"a Parquet dump by its changed rows"}
+ON_DUCKDB = {"an old state by a bitmap of closed rows"}
 RARE = {"a dump whose changed lines repeat a key"}
 
 
@@ -52,10 +55,6 @@ def watched(monkeypatch):
             taken.add("a dump by its changed lines" if result else f"a dump {fallback}")
             if result and snapshots.series.has_rejects:
                 taken.add("a dump with rejects by its changed lines")
-
-    def by_rows(staged, *_):
-        if staged:
-            taken.add("a Parquet dump by its changed rows")
 
     def first_load(_, run, revision, rows, *, single):
         if single:
@@ -92,6 +91,9 @@ def watched(monkeypatch):
         if keys and keys.rows < feed.engine.value(f"SELECT count(*) FROM ({all_keys}) k"):
             taken.add("a feed with keys in order and out of it")
 
+    def if_given(path):
+        return lambda result, *_: result and taken.add(path)
+
     watch(Feed, "without_duplicates", distinct_times)
     watch(Feed, "_disordered_keys", disorder)
     monkeypatch.setattr(history, "MANY_VERSIONS", 2)
@@ -103,7 +105,11 @@ def watched(monkeypatch):
     monkeypatch.setattr(line_index, "CHUNK_LINES", 3)
     monkeypatch.setattr(changed_lines, "HEAD_LINES", 2)
     monkeypatch.setattr(changed_lines, "MAX_CHANGED", 1)
-    watch(changed_rows, "stage_difference", by_rows)
+    monkeypatch.setattr(fast_pass, "SAMPLED_FROM_BYTES", 0)
+    monkeypatch.setattr(fast_pass, "HEAD_RECORDS", 2)
+    watch(fast_pass, "stage_ordinary", if_given("a file of which only a sample was validated"))
+    watch(changed_rows, "stage_difference", if_given("a Parquet dump by its changed rows"))
+    watch(TableHistory, "_closed_since", if_given("an old state by a bitmap of closed rows"))
     watch(Reader, "stage", staging)
     watch(journal, "rewrite", extension)
     watch(facts, "point_join", points)

@@ -318,9 +318,19 @@ class CsvTable(FileTable):
 
     def scans_with_faults(self, tables: Sequence[Self]) -> Iterator[str]:
         for scan in super().scans_with_faults(tables):
-            yield scan
+            may_fail = len(tables) == 1 and self._ends_ragged()
+            yield from [] if may_fail else [scan]
             if len(tables) == 1 and (mended := self._mended_scan()):
                 yield mended
+            elif may_fail:
+                yield scan
+
+    def _ends_ragged(self) -> bool:
+        """Whether the last line has another number of cells, as a trailer often has. DuckDB would fail only there."""
+        with (self._safe_path or self.path).open("rb") as stream:
+            stream.seek(max(0, stream.seek(0, io.SEEK_END) - 2**16))
+            last = stream.read().rstrip().rpartition(b"\n")[2].decode(errors="replace")
+        return len(self.dialect.split(last) or self.names) != len(self.names)
 
     def _mended_scan(self) -> str | None:
         """DuckDB reads a copy in which Python has mended the few lines that have too many or too few separators.

@@ -1,4 +1,4 @@
-"""Opens files and stages them: in one fast statement if all their values are plain, and else through `validation`."""
+"""Opens files and stages them: in the `fast_pass` if it can read them, and else through `validation`."""
 
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ from starvault.errors import RefusedFile
 from starvault.model import Columns, Types
 from starvault.model.file_names import is_packed
 from starvault.model.types import in_duckdb
-from starvault.sources.files import totals
+from starvault.sources.files import fast_pass, totals
 from starvault.sources.files.compression import format_suffix, unpacked
 from starvault.sources.files.connection import ReadError, StagingConnection
 from starvault.sources.files.delimited import CsvTable
@@ -25,7 +25,7 @@ from starvault.sources.files.headers import empty_file, lacks_fields
 from starvault.sources.files.jsonlines import JsonLinesTable
 from starvault.sources.files.parquet import ParquetTable
 from starvault.sources.files.table import EmptyTable, FileTable
-from starvault.sources.files.validation import CURRENCY, TWO_CURRENCIES, ValidatingReader, detect_points, quoted
+from starvault.sources.files.validation import CURRENCY, TWO_CURRENCIES, ValidatingReader, quoted
 
 BATCH_BYTES = 32 * 2**20  # files are read together up to this size: one bad value sends them all to validation
 MANY_ROWS = 2_000_000
@@ -190,38 +190,16 @@ def unfilled_columns(tables: Sequence[FileTable], types: Types, staged: Staged) 
 
 def stage_batch(tables: Sequence[FileTable], types: Types) -> Staged:
     """Stage tables of one layout, without the checks that need a whole file."""
-    first, options = tables[0], tables[0].options
-    if not options.skips_rows and not options.bad_rows and (scan := first.scan(tables)):
-        with suppress(ReadError):  # the fast pass
-            ids = [table.file.delivery_id for table in tables]
-            plain = _plain_values(first, types, first.with_computed(scan, tables, types))
-            values, sizes = first.db.numbered(plain, ids, "_row", keep=True)
-            counts, rows = dict(zip(ids, sizes, strict=True)), first.staged_rows(types, values)
-            columns = first.decimal_points(first.value_names(types))
-            points = detect_points(first.db, {column: f"point_{first.cell(column)}" for column in columns}, values)
-            outlines = {id: table.outline(counts[id]) for id, table in zip(ids, tables, strict=True) if table.suffix}
-            return Staged(rows, counts, plain_rows=counts, spellings=points, outlines=outlines)
-    try:
-        reader = ValidatingReader(tables, types)
-        staged = reader.stage()
-        staged.trailers = list(totals.trailer_figures(reader, options.trailer)) if options.trailer else []
-    except ReadError as error:
-        raise first.file.refused(f"it cannot be read with the source's settings: {error}") from None
-    first.db.drop_temporary()
+    first, trailer = tables[0], tables[0].options.trailer
+    if not (staged := fast_pass.stage(tables, types)):
+        try:
+            reader = ValidatingReader(tables, types)
+            staged = reader.stage()
+            staged.trailers = list(totals.trailer_figures(reader, trailer)) if trailer else []
+        except ReadError as error:
+            raise first.file.refused(f"it cannot be read with the source's settings: {error}") from None
+        first.db.drop_temporary()
     return staged
-
-
-def _plain_values(table: FileTable, types: Types, scan: str) -> str:
-    """A SELECT of a scan's typed values, and of which cells have a decimal point. It fails unless all are plain."""
-    names, values = table.value_names(types), {}
-    for column, name in names.items():
-        cell = table.cell(column)
-        values[name] = table.parser(column).plain_or_fail(cell)
-        if column in table.computed or any(map(table.may_hold_nul, table.inputs([column]))):
-            values[name] = f"CASE WHEN contains({cell}, chr(0)) THEN error('NUL') ELSE {values[name]} END"
-    values |= table.unchanged_columns(types, is_plain=True)
-    values |= {f"point_{table.cell(column)}": has for column, has in table.decimal_points(names).items()}
-    return f"SELECT {sql.listed('file_index', sql.aliased(values or {'v': 'true'}))} FROM ({scan})"
 
 
 # Opening a file

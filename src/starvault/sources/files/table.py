@@ -7,7 +7,7 @@ In SQL, the cell at position n (from 0) is the column `cn`, and an empty cell is
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -430,20 +430,29 @@ class FileTable(ABC):
         names = sql.listed(f"CASE WHEN {test} THEN {sql.string(f'.{column}.')} END" for column, test in tests.items())
         return {UNCHANGED: f"CASE WHEN {sql.any_of(tests.values())} THEN concat({names or 'NULL'}) END"}
 
+    def _as_texts(self) -> dict[str, str]:
+        return {column: self.or_null(self.cell(column)) for column in self.options.fields}
+
     def over_cells(self, expression: str) -> str:
         """A user's expression, in which declared names stand for their cells as text. It is NULL where it fails."""
-        columns = self.options.fields
-        texts = sql.listed(self.or_null(self.cell(column)) for column in columns)
-        return f"(SELECT try(({expression}\n)) FROM (SELECT {texts}) AS cells({sql.names(columns)}))"
-
-    def _meets(self, condition: str | None) -> str:
-        return f"coalesce(CAST({self.over_cells(condition)} AS BOOLEAN), false)" if condition else "false"
+        return f"(SELECT {_tried(expression)} FROM (SELECT {sql.aliased(self._as_texts())}) AS cells)"
 
     def is_trailer(self) -> str:
-        return self._meets(self.options.trailer.when if self.options.trailer else None)
+        return _meets(self.options.trailer.when if self.options.trailer else None, self.over_cells)
 
     def is_data(self) -> str:
-        return f"NOT ({self._meets(self.options.skip_when)} OR {self.is_trailer()})"
+        return self._is_data(self.over_cells)
+
+    def with_is_data(self, select: str) -> str:
+        """A SELECT of cells, with `is_data` as `_is_data`. Unlike that subquery, it is quick and keeps their order."""
+        if not self.options.skips_rows:
+            return f"SELECT *, true AS _is_data FROM ({select})"
+        texts = sql.listed("_records AS _cells", sql.aliased(self._as_texts()))
+        return f"SELECT _cells.*, {self._is_data(_tried)} AS _is_data FROM (SELECT {texts} FROM ({select}) _records)"
+
+    def _is_data(self, evaluated: Callable[[str], str]) -> str:
+        conditions = (self.options.skip_when, self.options.trailer.when if self.options.trailer else None)
+        return f"NOT {sql.any_of(_meets(condition, evaluated) for condition in conditions)}"
 
     def decimal_points(self, columns: Iterable[str]) -> dict[str, str]:
         """For each of the columns that has fractions and no declared `decimal`: whether its cell has a point."""
@@ -483,6 +492,14 @@ class EmptyTable(FileTable):
 
     def write_blanked(self, kept: KeptCells, target: Path, emptied: Collection[tuple[str, int]] = ()) -> bool:
         return False
+
+
+def _tried(expression: str) -> str:
+    return f"try(({expression}\n))"
+
+
+def _meets(condition: str | None, evaluated: Callable[[str], str]) -> str:
+    return f"coalesce(CAST({evaluated(condition)} AS BOOLEAN), false)" if condition else "false"
 
 
 def failing_on_faults(select: str) -> str:

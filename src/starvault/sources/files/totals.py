@@ -142,16 +142,23 @@ def _sums(numbers: str) -> str:
             AND {sql.any_of(f"abs(n - ({total})) < 1e-12 * size" for total in sums)}"""
 
 
-def trailer_figures(reader: ValidatingReader, trailer: Trailer) -> Iterator[TrailerFigure]:
-    """What each file's trailer states, and what its data rows give. A file is refused unless it has one trailer."""
-    figures = {}  # as stated, and as computed
+def trailer_figures(reader: ValidatingReader, trailer: Trailer, others: str | None = None) -> Iterator[TrailerFigure]:
+    """What each file's trailer states, and what its data rows give. A file is refused unless it has one trailer.
+
+    `others` are the typed values of the rows that the reader was not given.
+    """
+    figures, values = {}, {}  # each figure as stated, and as computed
     if trailer.rows:
         figures["number of rows"] = _stated(reader.first, trailer.rows), "count(*)"
     for column, expression in trailer.sums.items():
-        if column in reader.names:
-            figures[f"sum of {column}"] = _stated(reader.first, expression, column), f"sum({reader.value(column)})"
+        if name := reader.names.get(column):
+            values[name] = reader.value(column)
+            figures[f"sum of {column}"] = _stated(reader.first, expression, column), f"sum({name})"
+    rows = [f"SELECT {sql.listed('_delivery_id', sql.aliased(values))} FROM {reader.rows}"]
+    rows += [f"SELECT {sql.listed('_delivery_id', values)} FROM {others}"] if others else []
     totals = sql.listed("_delivery_id", (total for _, total in figures.values()))
-    computed = {row[0]: row[1:] for row in reader.db.rows(f"SELECT {totals} FROM {reader.rows} GROUP BY _delivery_id")}
+    sums = reader.db.rows(f"SELECT {totals} FROM ({sql.union(rows)}) GROUP BY _delivery_id")
+    computed = {row[0]: row[1:] for row in sums}
     trailers = reader.db.rows(f"""
         SELECT {sql.listed("_delivery_id, _record", (stated for stated, _ in figures.values()))}
         FROM {reader.not_data} WHERE {reader.first.is_trailer()} ORDER BY _record""")

@@ -1,7 +1,7 @@
 """The validating reader: detects each column's format, types every row, and explains the bad ones.
 
-It reads the files on which the fast pass in `staging` fails. A column has one format in a file: the one that fits most
-of its values. The other values are bad. The file is refused if a second format would read some value differently and
+It reads the files and rows that the `fast_pass` cannot. A column has one format in a file: the one that fits most of
+its values. The other values are bad. The file is refused if a second format would read some value differently and
 is not ruled out: it fits every value that the first fits, or it fits a value that the first does not.
 """
 
@@ -38,6 +38,7 @@ CURRENCY = " currency"  # after a column's name in `spellings`, where that gives
 TWO_CURRENCIES = "To load both, give the sign a column of its own, and take it off the amount with `from`."
 _WHOLE_ROW = -1  # in `_bad`, which otherwise holds the number of the first bad column
 MAX_ODD_RECORDS = 1000  # skipped or rejected, in an outline
+_FEW_SKIPPED = 8  # records; with more, the others are numbered by a join
 _FEW_DATES = 5  # fewer may all fall on the first 12 days of their months by chance
 _MAX_SHIFTS = 20  # places at which the key of a row with the wrong number of cells is looked for
 
@@ -75,29 +76,42 @@ class Detection(NamedTuple):
 
 
 class ValidatingReader:
-    """Reads the columns in `types` from tables of one layout. `extra` are the positions of further cells to keep."""
+    """Reads the columns in `types` from tables of one layout.
 
-    def __init__(self, tables: Sequence[FileTable], types: Types, extra: Iterable[int] = ()) -> None:
+    `extra` are the positions of further cells to keep. Given `records`, it reads only those. They must include all
+    that are no data.
+    """
+
+    def __init__(
+        self, tables: Sequence[FileTable], types: Types, extra: Iterable[int] = (), records: str | None = None
+    ) -> None:
         self.first, self.types = tables[0], types
         self.db, self.options = self.first.db, self.first.options
         self.tables = {table.file.delivery_id: table for table in tables}
         self.names = self.first.value_names(types)
         self.parsers = {column: self.first.parser(column) for column in self.names}
-        self.records = self._records(sorted({*self.first.inputs(), *extra}))
-        self.rows = f"(SELECT *, _record AS _row FROM {self.records})"  # the data rows: not skipped, nor the trailer
-        self.not_data = f"(FROM {self.records} WHERE false)"
+        self.records = records or self._records(sorted({*self.first.inputs(), *extra}))
+        self.not_data, self._skipped = f"(FROM {self.records} WHERE false)", []
         if self.options.skips_rows:
-            self.not_data, _ = self.db.table(f"FROM {self.records} WHERE NOT ({self.first.is_data()})")
-            self.rows = self._data_rows()
+            self.not_data, _ = self.db.table(
+                f"FROM ({self.first.with_is_data(f'FROM {self.records}')}) WHERE NOT _is_data"
+            )
+            self._skipped = self.db.rows(f"SELECT _delivery_id, _record FROM {self.not_data} LIMIT {_FEW_SKIPPED + 1}")
+        self.rows = self.data_rows(self.records)
 
-    def _data_rows(self) -> str:
-        """If only a file's last records are no data, as with a trailer, the others keep their numbers."""
-        ((first, count),) = self.db.rows(f"SELECT min(_record), count(*) FROM {self.not_data}")
-        if not count or (len(self.tables) == 1 and first + count - 1 == self.first.record_count):
-            return f"(FROM {self.rows} WHERE _record < {first})" if count else self.rows
-        return self.db.table(f"""
-            SELECT *, row_number() OVER (PARTITION BY _delivery_id ORDER BY _record) AS _row
-            FROM {self.records} ANTI JOIN {self.not_data} USING (_delivery_id, _record)""")[0]
+    def data_rows(self, records: str, *, keep: bool = False) -> str:
+        """The records that are neither skipped nor the trailer, with `_row`. With `keep` they outlive the reader."""
+        if len(self._skipped) <= _FEW_SKIPPED:
+            follows = "".join(f" - CAST(_delivery_id = {id} AND _record > {at} AS INTEGER)" for id, at in self._skipped)
+            is_data = sql.all_of(f"(_record <> {at} OR _delivery_id <> {id})" for id, at in self._skipped)
+            return f"(SELECT *, _record{follows} AS _row FROM {records} WHERE {is_data})"
+        place = "row_number() OVER (PARTITION BY _delivery_id ORDER BY _record)"
+        select = f"""
+            SELECT r.*, r._record - coalesce(s.place, 0) AS _row
+            FROM {records} r ASOF LEFT JOIN (SELECT _delivery_id, _record, {place} AS place FROM {self.not_data}) s
+                ON r._delivery_id = s._delivery_id AND r._record >= s._record
+            WHERE r._record IS DISTINCT FROM s._record"""
+        return self.db.table(select, keep=keep)[0]
 
     def _records(self, positions: list[int]) -> str:
         """A table of `_delivery_id`, `_record`, `_fault` (what is wrong with a row as a whole) and some cells."""
@@ -144,28 +158,39 @@ class ValidatingReader:
         outlines = self._outlines(typed) if len(self.tables) == 1 and self.first.suffix else {}
         return Staged(good, counts, rejects, spellings=self._detected_settings(), outlines=outlines)
 
-    def _outlines(self, typed: str) -> dict[int, Outline]:
-        """There is none with very many odd records, or if a bad value could have a say in its column's format."""
-        number, formats = self.first.file.delivery_id, {}
+    @cached_property
+    def formats(self) -> dict[str, Sequence[ValueFormat]] | None:
+        """For each column of one table whose good values are not all plain, the formats that fit those.
+
+        None if a bad value could have a say in its column's format.
+        """
+        formats = {}
         for column, detections in self.detections.items():
-            if not (detection := detections.get(number)) or (parser := self.parsers[column]).declared:
+            detection, parser = detections.get(self.first.file.delivery_id), self.parsers[column]
+            if not detection or parser.declared:
                 continue
             if any(any(mismatch.meanings) for mismatch in detection.mismatches):
-                return {}
-            is_odd = f"_fault IS NULL AND text IS NOT NULL AND {parser.plain('text')} IS NULL"
-            bad, texts = (
-                sum(group.rows for group in detection.mismatches),
-                f"SELECT {self.text(column)} AS text, _fault",
-            )
-            if self.db.rows(f"SELECT 1 FROM ({texts} FROM {self.rows}) WHERE {is_odd} LIMIT 1 OFFSET {bad}"):
-                formats[column] = [format.example for format in detection.alike]
+                return None
+            texts = f"SELECT {self.text(column)} AS text FROM {self.rows} WHERE _fault IS NULL"
+            is_not_plain = f"text IS NOT NULL AND {parser.plain('text')} IS NULL"
+            bad = sum(group.rows for group in detection.mismatches)
+            if self.db.rows(f"SELECT 1 FROM ({texts}) WHERE {is_not_plain} LIMIT 1 OFFSET {bad}"):
+                formats[column] = detection.alike
+        return formats
+
+    def _outlines(self, typed: str) -> dict[int, Outline]:
+        """There is none with very many odd records, or without `formats`."""
+        if self.formats is None:
+            return {}
+        formats = {column: [format.example for format in alike] for column, alike in self.formats.items()}
         formats |= {column + CURRENCY: list(signs.values()) for column, signs in self.currencies.items()}
         odd = (self.not_data, f"{typed} WHERE _bad IS NOT NULL")
         numbers = (f"(SELECT list(_record)[:{MAX_ODD_RECORDS + 1}] FROM {rows})" for rows in odd)
         ((records, skipped, rejected),) = self.db.rows(f"SELECT count(*), {sql.listed(numbers)} FROM {self.records}")
         skipped, rejected = (tuple(sorted(numbers or ())) for numbers in (skipped, rejected))
-        outline = replace(self.first.outline(records), skipped=skipped, rejected=rejected, formats=formats)
-        return {number: outline} if len(outline.not_good) <= MAX_ODD_RECORDS else {}
+        whole = self.first.outline(self.first.record_count or records)
+        outline = replace(whole, skipped=skipped, rejected=rejected, formats=formats)
+        return {self.first.file.delivery_id: outline} if len(outline.not_good) <= MAX_ODD_RECORDS else {}
 
     def typed(self, rows: str) -> str:
         """A SELECT of the rows' values, which are NULL where they are bad, with `_bad`."""

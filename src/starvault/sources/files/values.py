@@ -92,9 +92,7 @@ class ColumnParser:
         """The cell's trimmed text, or NULL if it counts as empty."""
         text = self.trimmed(cell)
         return (
-            f"CASE WHEN NOT ({self._is_empty(text)}) THEN {text} END"
-            if self._empty_texts[1:]
-            else f"nullif({text}, '')"
+            f"CASE WHEN NOT ({self.is_empty(text)}) THEN {text} END" if self._empty_texts[1:] else f"nullif({text}, '')"
         )
 
     def trimmed(self, cell: str) -> str:
@@ -125,22 +123,27 @@ class ColumnParser:
             return f"CAST(NULL AS {in_duckdb(self.kind)})"
         return self.value(text, format)
 
-    def plain_or_fail(self, cell: str) -> str:
-        """The value of a plain or empty cell. Any other cell, or an empty key, stops the statement."""
-        stop, has_default = "error('not plain')", self.field.default is not None
-        empty = stop if self.is_key and not has_default else self.default(cell)
+    def quick_value(self, cell: str, format: ValueFormat | None, otherwise: str) -> str:
+        """The value of a cell that is empty, or else plain or in the commonest form of a format.
+
+        Any other cell, or an empty key, gives `otherwise`.
+        """
+        has_default = self.field.default is not None
+        empty = otherwise if self.is_key and not has_default else self.default(cell)
         if self.kind == "text":
             return f"coalesce({self.text(cell)}, {empty})" if self.is_key or has_default else self.text(cell)
-        return f"CASE WHEN {self._is_empty(cell)} THEN {empty} ELSE coalesce({self.plain(cell)}, {stop}) END"
+        value = self._shortcut(cell, format.to_plain) if format and format.to_plain else self.plain(cell)
+        return f"CASE WHEN {self.is_empty(cell)} THEN {empty} ELSE coalesce({value}, {otherwise}) END"
 
     def value(self, text: str, format: ValueFormat) -> str:
         """The value of a text in a format, or NULL if it is bad."""
-        if not format.to_plain:
-            return self._parse(text, format)
-        shortcut = let("plain", format.to_plain(text), self._cast_plain("plain", point_is_decimal=True))
-        return f"coalesce({shortcut}, {self._parse(text, format)})"
+        parsed = self._parse(text, format)
+        return f"coalesce({self._shortcut(text, format.to_plain)}, {parsed})" if format.to_plain else parsed
 
-    def _is_empty(self, text: str) -> str:
+    def _shortcut(self, text: str, to_plain: Callable[[str], str]) -> str:
+        return let("plain", to_plain(text), self._cast_plain("plain", point_is_decimal=True))
+
+    def is_empty(self, text: str) -> str:
         return is_among(text, self._empty_texts)
 
     def _cast_plain(self, text: str, point_is_decimal: bool) -> str:
@@ -205,10 +208,18 @@ _MAY_BE_THOUSANDS = r"[^\d.]*[1-9]\d{0,2}\.\d{3}[^\d.,]*"  # as 1.234
 def number_formats(decimal: str | None, point_is_decimal: bool) -> list[ValueFormat]:
     """The formats with a decimal point and with a decimal comma, or the one that `decimal` names."""
     read = partial(_read_number, point_is_decimal=point_is_decimal and not decimal)
-    comma_to_point = "replace(replace({}, '.', '?'), ',', '.')".format
-    point = ValueFormat("1,234.50", partial(read, mark="."), ".", to_plain=str)
-    comma = ValueFormat("1.234,50", partial(read, mark=","), ",", to_plain=comma_to_point)
+    point = ValueFormat("1,234.50", partial(read, mark="."), ".", to_plain=partial(_with_point, mark="."))
+    comma = ValueFormat("1.234,50", partial(read, mark=","), ",", to_plain=partial(_with_point, mark=","))
     return [format for format in (point, comma) if decimal in (None, format.setting)]
+
+
+def _with_point(text: str, mark: str) -> str:
+    """A number with a point as its mark. One that has decimals loses the marks between its thousands."""
+    group = "." if mark == "," else ","
+    is_grouped = matches(text, rf"-?[1-9]\d{{0,2}}([{group}]\d{{3}})+[{mark}]\d+")
+    ungrouped = f"""CASE WHEN NOT contains({text}, '{group}') THEN {text}
+        WHEN {is_grouped} THEN replace({text}, '{group}', '') END"""
+    return ungrouped if mark == "." else f"replace({ungrouped}, ',', '.')"
 
 
 def _implied_decimals(count: int) -> ValueFormat:
