@@ -17,7 +17,7 @@ from starvault.reported.log import Log, Reported, Selects
 from starvault.reported.states import TableHistory
 from starvault.sql import quote
 from starvault.sql.query import render
-from starvault.sql.references import Reference, references, replaced
+from starvault.sql.references import Reference, references, replaced, with_selects
 
 When = int | str | dt.date
 
@@ -172,7 +172,8 @@ class ReportedMart:
         return self._rewritten(select, run_id, None)
 
     def _rewritten(self, select: str, run_id: int, view: str | None) -> str:
-        tables = self.tables(run_id)
+        tables, escapes = self.tables(run_id), self.engine.backslash_escapes
+        select = with_selects(select, backslash_escapes=escapes)
         logs = {former.casefold(): log for log in tables.values() for former in log.former_labels}
         logs |= {label.casefold(): log for label, log in tables.items()}
         views = {label.casefold(): text for label, text in self.views(run_id).items()}
@@ -199,7 +200,6 @@ class ReportedMart:
                 )
             return rows if reference.has_alias else f"{rows} AS {alias}"
 
-        escapes = self.engine.backslash_escapes
         return replaced(select.strip().removesuffix(";"), instead, backslash_escapes=escapes)
 
     def _view(self, label: str, query: str, run_id: int) -> str:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-_BEFORE_A_TABLE = {"JOIN", "INTO", "UPDATE", "USING", "TABLE", "VIEW", "EXISTS", "ONLY", "ANALYZE"}
-_BEFORE_A_TABLE |= {"DESCRIBE", "DESC", "SHOW", "SUMMARIZE", "PIVOT", "UNPIVOT"}
+_SHORT_FORMS = {"TABLE", "DESCRIBE", "DESC", "SHOW", "SUMMARIZE"}  # each may stand for a query of a whole table
+_BEFORE_A_TABLE = {"JOIN", "INTO", "UPDATE", "USING", "VIEW", "EXISTS", "ONLY", "ANALYZE", "PIVOT", "UNPIVOT"}
+_BEFORE_A_TABLE |= _SHORT_FORMS
 _ENDS_FROM = {"SELECT", "WHERE", "BY", "HAVING", "WINDOW", "QUALIFY", "LIMIT", "SET", "VALUES", "RETURNING", ";"}
 _FUNCTIONS_WITH_FROM = {"EXTRACT", "SUBSTRING", "SUBSTR", "TRIM", "OVERLAY"}
 _NO_ALIAS = re.compile(
@@ -59,6 +60,16 @@ def replaced(statement: str, instead: Callable[[Reference], str | None], *, back
             pieces += [statement[position : reference.span[0]], text]
             position = reference.span[1]
     return "".join([*pieces, statement[position:]])
+
+
+def with_selects(statement: str, *, backslash_escapes: bool = False) -> str:
+    """Spell out short forms such as TABLE mart.t and SUMMARIZE mart.t, so that a subquery can stand for the table."""
+    terms = _terms(statement, backslash_escapes)
+    for place in reversed(list(_places_of_tables(terms))):
+        if (before := terms[place - 1]).word in _SHORT_FORMS and terms[place].parts[1:]:
+            start, end = before.parts[0].span
+            statement = f"{statement[: start if before.word == 'TABLE' else end]} SELECT * FROM {statement[end:]}"
+    return statement
 
 
 class _Part(NamedTuple):
