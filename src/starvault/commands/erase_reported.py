@@ -14,6 +14,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, cached_property, partial
+from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -23,6 +24,7 @@ from starvault.audit.deliveries import Delivery
 from starvault.audit.tables import CHECKS
 from starvault.commands.erased_values import ErasedValues
 from starvault.commands.lookup_paths import Lookups
+from starvault.engines import WorkTable
 from starvault.model import Columns, Source
 from starvault.model.types import is_number
 from starvault.reported.log import STEPS, Log, LookupPath, Read, null_names
@@ -76,14 +78,16 @@ class ErasedKeys:
         self.own = {log.name: self._own_rows(log) for log in self.logs}
         for log in sorted(self.logs, key=_has_inferred_members):  # those come after the tables that name them
             changed = self._changed_columns(log) if self._made(log) else []
-            self._note_changed_figures(log, changed)
+            lost_figures = self._changed_figures(log, changed)
             is_query_of_mart = log.selects and log.selects[0][0] <= max(log.since, self.run.undo_log.reported.first_run)
             if is_query_of_mart and all(select for _, select in log.selects) and self._made(log):
                 log.recomputed_before = self.run.id
                 if log.is_created:
                     self.engine.recreate(log.stored, log.stored)
             elif log.is_created and (self._made(log) or self._is_named(log)):
-                self._blank(log, changed)
+                lost_figures |= self._blank(log, changed)
+            if lost_figures:  # so that a query of an earlier state warns
+                log.figures_erased_in = self.run.id
         self._blank_reconciliations()
 
     def _blank_reconciliations(self) -> None:
@@ -135,13 +139,13 @@ class ErasedKeys:
         (found,) = self.engine.rows(f"SELECT {counts} FROM {log.stored} e WHERE {self.is_erasures} AND _action = 'U'")
         return [name for name, count in zip(log.values, found, strict=True) if count]
 
-    def _note_changed_figures(self, log: Log, changed: list[str]) -> None:
-        """So that a query of an earlier state warns."""
-        if log.is_created and self._made(log) and _has_figures(log):
-            kinds = [log.table.columns[name] for name in changed if name not in log.joins]
-            deleted = f"SELECT 1 FROM {log.stored} e WHERE {self.is_erasures} AND _action = 'D' LIMIT 1"
-            if any(map(is_number, kinds)) or self.engine.rows(deleted):
-                log.figures_erased_in = self.run.id
+    def _changed_figures(self, log: Log, changed: list[str]) -> bool:
+        """Whether the erasure changed a number of today's rows, or deleted one of them."""
+        if not (log.is_created and self._made(log) and _has_figures(log)):
+            return False
+        kinds = [log.table.columns[name] for name in changed if name not in log.joins]
+        deleted = f"SELECT 1 FROM {log.stored} e WHERE {self.is_erasures} AND _action = 'D' LIMIT 1"
+        return any(map(is_number, kinds)) or bool(self.engine.rows(deleted))
 
     # Rows, each given by the table's key
 
@@ -238,45 +242,62 @@ class ErasedKeys:
 
     # Cells
 
-    def _blank(self, log: Log, changed: list[str]) -> None:
+    def _blank(self, log: Log, changed: list[str]) -> bool:
+        """Tells whether old figures may have changed."""
         engine, key, types = self.engine, log.table.key, log.table.columns
         finder = LookedUpCells(self, log, changed)
         is_own, found = finder.is_own, {name: finder.blanking(name) for name in self._made(log)}
         entries = f"{log.stored} e{''.join(finder.joins.clauses)}"
-        self._warn_of_guesses(log, entries, found, is_own)
+        has_guessed = self._warn_of_guesses(log, entries, found, is_own)
         self._warn_of_unattributed_cells(log)
         erased = {name: sql.any_of([is_own, *blanking]) for name, blanking in found.items()}
         has_erased_cell = {name: f"({test} AND {quote(name, 'e')} IS NOT NULL)" for name, test in erased.items()}
         if "_attributes" in erased:  # a hash of the others
             erased["_attributes"] = sql.any_of(has_erased_cell[name] for name in erased if name not in log.joins)
-        for role in log.joins.keys() & erased.keys():
-            members = f"SELECT {quote(role, 'e')} AS _member, coalesce({erased[role]}, FALSE) AS _is_erased"
-            self._references[log.joins[role]].append(
-                f"SELECT * FROM {engine.work('named', f'{members} FROM {entries}')}"
-            )
+        self._note_references(log, entries, erased)
         if self._is_named(log):
             erased |= {name: self._names_inferred_member(log, name) for name in log.business_key}
         figures = [has_erased_cell[name] for name in found if is_number(types[name]) and name not in (*log.joins, *key)]
+        select = f"SELECT {sql.aliased(self._blanked_cells(log, erased, found, is_own))} FROM {entries}"
+        if leaving := self._leaving_rows(log, entries, erased):
+            select += f" WHERE NOT (e._action <> 'H' AND {sql.among(key, 'e', leaving)})"
+            figures.append("TRUE")
+        lost = _has_figures(log) and engine.rows(f"SELECT 1 FROM {entries} WHERE {sql.any_of(figures)} LIMIT 1")
+        engine.tune(log.stored, engine.recreate(log.stored, log.stored, select))
+        return has_guessed or bool(lost)
+
+    def _blanked_cells(
+        self, log: Log, erased: dict[str, str], found: dict[str, Blanking], is_own: str
+    ) -> dict[str, str]:
+        """An entry's cells, given the condition on which each column's is `erased`."""
         cells, nulls = {name: quote(name, "e") for name in log.stored.columns}, dict[str, str]()
-        for name in (name for name in erased if name not in key):
+        unknown = self.engine.cast(UNKNOWN, "integer")
+        for name in (name for name in erased if name not in log.table.key):
             # What the erasure overwrote in the key's own rows counts as unchanged, and so shows today's blank.
             has_cell = sql.any_of([f"{cells[name]} IS NOT NULL", found[name].unchanged if name in found else "FALSE"])
             is_set = f"{has_cell} AND NOT ({is_own} AND {self.is_erasures} AND e._action = 'U')"
-            blank = f"CASE WHEN {is_set} THEN {engine.cast(UNKNOWN, 'integer')} END" if name in log.joins else "NULL"
+            blank = f"CASE WHEN {is_set} THEN {unknown} END" if name in log.joins else "NULL"
             nulls |= {} if name in log.joins else {name: f"{erased[name]} AND e._action = 'U' AND {is_set}"}
             cells[name] = f"CASE WHEN {erased[name]} THEN {blank} ELSE {cells[name]} END"
-        cells["_nulls"] = f"nullif(coalesce(e._nulls, '') || coalesce({null_names(engine, nulls)}, ''), '')"
-        select = f"SELECT {sql.aliased(cells)} FROM {entries}"
-        if in_key := [test for name, test in erased.items() if name in key]:
-            # A key cannot be blanked, so a row that had an erased value in its key, and is gone, leaves the old states.
-            is_gone = "TRUE" if log.until else f"NOT {sql.among(key, 'e', log.table)}"
-            leaves = f"e._action <> 'H' AND {sql.any_of(in_key)} AND {is_gone}"
-            leaving = engine.work("leaving", f"SELECT {sql.names(key, 'e')} FROM {entries} WHERE {leaves}")
-            select += f" WHERE NOT (e._action <> 'H' AND {sql.among(key, 'e', leaving)})"
-            figures += ["TRUE"] if leaving else []
-        if _has_figures(log) and engine.rows(f"SELECT 1 FROM {entries} WHERE {sql.any_of(figures)} LIMIT 1"):
-            log.figures_erased_in = self.run.id
-        engine.tune(log.stored, engine.recreate(log.stored, log.stored, select))
+        cells["_nulls"] = f"nullif(coalesce(e._nulls, '') || coalesce({null_names(self.engine, nulls)}, ''), '')"
+        return cells
+
+    def _leaving_rows(self, log: Log, entries: str, erased: dict[str, str]) -> WorkTable | None:
+        """A key cannot be blanked, so a row that had an erased value in its key, and is gone, leaves the old states."""
+        key = log.table.key
+        if not (in_key := [test for name, test in erased.items() if name in key]):
+            return None
+        is_gone = "TRUE" if log.until else f"NOT {sql.among(key, 'e', log.table)}"
+        leaves = f"e._action <> 'H' AND {sql.any_of(in_key)} AND {is_gone}"
+        return self.engine.work("leaving", f"SELECT {sql.names(key, 'e')} FROM {entries} WHERE {leaves}")
+
+    def _note_references(self, log: Log, entries: str, erased: dict[str, str]) -> None:
+        """The members that its entries name, in the dimensions that can have inferred ones."""
+        dimensions = {other.table.label for other in self.logs if _has_inferred_members(other)}
+        for role in (role for role in erased if log.joins.get(role) in dimensions):
+            members = f"SELECT {quote(role, 'e')} AS _member, coalesce({erased[role]}, FALSE) AS _is_erased"
+            named = self.engine.work("named", f"{members} FROM {entries}")
+            self._references[log.joins[role]].append(f"SELECT * FROM {named}")
 
     def _names_inferred_member(self, log: Log, column: str) -> str:
         """The condition that an entry holds the business key of a member that is gone, and came from erased values."""
@@ -295,20 +316,21 @@ class ErasedKeys:
                     f" column of it holds the key of {self.source.name}. `keep_reported` drops them in time."
                 )
 
-    def _warn_of_guesses(self, log: Log, entries: str, found: dict[str, Blanking], is_own: str) -> None:
+    def _warn_of_guesses(self, log: Log, entries: str, found: dict[str, Blanking], is_own: str) -> bool:
+        """Tells whether it has warned."""
         tests = {
             name: f"{quote(name, 'e')} IS NOT NULL AND {guessed} AND NOT coalesce({is_own} OR {known}, FALSE)"
             for name, (known, guessed, _) in found.items()
             if guessed != "FALSE" and name[0] != "_"
         }
         counts = sql.listed(f"count(CASE WHEN {test} THEN 1 END)" for test in tests.values())
-        for row in self.engine.rows(f"SELECT {counts} FROM {entries}") if tests else ():
-            if names := [name for name, count in zip(tests, row, strict=True) if count]:
-                log.figures_erased_in = self.run.id
-                self.run.report.warnings.append(
-                    f"Old states of {log.table.label} lost cells of {', '.join(names)} that may have been other keys',"
-                    ' as it is not known whom their rows looked up. See "Old states" in docs/erasure.md.'
-                )
+        row = self.engine.rows(f"SELECT {counts} FROM {entries}")[0] if tests else ()
+        if names := list(compress(tests, row)):
+            self.run.report.warnings.append(
+                f"Old states of {log.table.label} lost cells of {', '.join(names)} that may have been other keys',"
+                ' as it is not known whom their rows looked up. See "Old states" in docs/erasure.md.'
+            )
+        return bool(names)
 
 
 class LookedUpCells:

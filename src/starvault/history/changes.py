@@ -108,8 +108,6 @@ def _feed(run: Run, revision: Revision) -> "Feed":
 class Feed:
     """The SQL that orders and dates a source's events."""
 
-    may_be_stale = True  # an event's time is a cell, which its sender may have failed to move
-
     def __init__(self, run: Run, revision: Revision) -> None:
         self.run, self.engine, self.revision, self.source = run, run.engine, revision, revision.source
         self.settings, self.key = revision.source.settings, revision.source.key
@@ -133,6 +131,11 @@ class Feed:
     def rearranged(self, events: Events) -> Events:
         """A layout has the last word on the events, once they are in order."""
         return events
+
+    def may_be_stale(self, events: Events) -> bool:
+        """An event's time is a cell, which its sender may have failed to move."""
+        is_in_order = events.times_differ or events.came_in_order
+        return bool(self.settings.effective_at) and not (self.settings.business_dates or is_in_order)
 
     def timed(self, rows: str) -> Events:
         """The events with what orders them: `_effective`, `_part` and their versions."""
@@ -344,8 +347,7 @@ class Feed:
         """Events as journal rows. One starts at its own time, and never before its predecessor."""
         window = self._window(events, single=single)
         started = f"(SELECT e.*, _effective AS _start FROM {events.rows} e)"
-        none_is_stale = self.settings.business_dates or single or events.times_differ or events.came_in_order
-        if self.settings.effective_at and self.may_be_stale and not none_is_stale:
+        if not single and self.may_be_stale(events):
             started = self._with_stale_events_redated(events)
         started = with_carried_values(self.engine, started, window, carried)
         cells = {name: quote(name) for name in self.column_names} | carried_values(carried)

@@ -28,7 +28,9 @@ IS_NEW_KEY = f"{OP} = 'c' AND {UNCHANGED} IS NOT NULL"
 
 
 class DebeziumFeed(Feed):
-    may_be_stale = False  # the times are the log's own
+    def may_be_stale(self, events: Events) -> bool:
+        """The times are the log's own."""
+        return False
 
     def check(self, reader: Reader, staged: str) -> None:
         self._refuse_second_table(reader, staged)

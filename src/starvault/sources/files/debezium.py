@@ -5,7 +5,6 @@ row. Opening the file has `debezium_events` write the records into a flat copy, 
 file are flattened side by side, in several processes.
 """
 
-import dataclasses
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import accumulate, islice
@@ -18,7 +17,6 @@ from msgspec.structs import replace
 from starvault import sql
 from starvault.model import debezium
 from starvault.model.computed import field_paths
-from starvault.model.read_options import Field
 from starvault.sources.files import headers, table
 from starvault.sources.files.connection import StagingConnection, exact_paths
 from starvault.sources.files.debezium_events import FlatCopy, decode_whole, field_names, flatten, flatten_range
@@ -112,12 +110,11 @@ class DebeziumTable(FileTable):
 
     def parser(self, column: str) -> ColumnParser:
         """The source's `nulls` are for the table's own values."""
-        if column in debezium.POSITION:
-            return _PositionParser(Field(type="integer", nulls=()), self.options)
         parser = super().parser(column)
-        return (
-            dataclasses.replace(parser, field=replace(parser.field, nulls=())) if column in debezium.COLUMNS else parser
-        )
+        if column not in debezium.COLUMNS:
+            return parser
+        kind = _PositionParser if column in debezium.POSITION else ColumnParser
+        return kind(replace(parser.field, nulls=()), self.options, parser.is_key, typed_dates=self.typed_dates)
 
     def layout(self) -> Hashable:
         return super().layout(), self.may_hold_nul(0)
