@@ -4,7 +4,7 @@ import sqlite3
 import zipfile
 
 import duckdb
-from data import Members, date
+from data import Members, date, write
 
 CASES = {}
 VAULT = {
@@ -71,29 +71,7 @@ shape("json_feed", suffix="jsonl", mode="changes")
 shape("xlsx", suffix="xlsx", share=20)
 
 
-def bank_dump(name, settings, columns="*", ending=lambda day, size: ""):
-    """A dump as banks send it: with other `columns`, or with further lines at its `ending`."""
-
-    def run(bench, size):
-        members = Members(size)
-        model = dimension(members)
-        model["sources"]["members"] |= settings
-        bench.model(model)
-        for day in range(3):
-            bench.land(file := f"members_{date(day)}.csv", f"SELECT {columns} FROM ({members.select(day)})")
-            with (bench.path / "landing" / file).open("a") as dump:
-                dump.write(ending(day, size))
-            bench.time("daily" if day else "first", "load")
-
-    CASES[name] = run
-
-
-EUROPEAN = """* REPLACE (replace(balance::VARCHAR, '.', ',') AS balance, strftime(born, '%d.%m.%Y') AS born,
-    strftime(updated_at, '%d.%m.%Y %H:%M:%S') AS updated_at)"""
-bank_dump("trailer", {"trailer": {"when": "id = 'END'", "rows": "name"}}, ending=lambda _, n: f"END,{n},,,,,,,\n")
-bank_dump("bad_values", {"max_rejects": 9}, ending=lambda day, _: f"X{day},A,a,B,1,n/a,soon,true,\nY,,,,one,,,,\n")
-bank_dump("short_rows", {"max_rejects": 9}, ending=lambda day, _: f"X{day},Ada\nY,Li, Wei,a,B,1,1.00,,true,\n")
-bank_dump("european", {}, EUROPEAN)
+READER = "import csv, io\n\ndef rows(file):\n    yield from csv.DictReader(io.TextIOWrapper(file, 'utf-8'))\n"
 
 
 def other_layout(name, land, settings=None, column=lambda name, kind: kind):
@@ -107,18 +85,39 @@ def other_layout(name, land, settings=None, column=lambda name, kind: kind):
         (bench.path / "readers.py").write_text(READER)
         bench.model(model)
         for day in range(3):
-            land(bench.path / "landing" / f"members_{date(day)}", members.select(day))
+            land(bench.path / "landing" / f"members_{date(day)}", members, day)
             bench.time("daily" if day else "first", "load")
 
     CASES[name] = run
 
 
-READER = "import csv, io\n\ndef rows(file):\n    yield from csv.DictReader(io.TextIOWrapper(file, 'utf-8'))\n"
+def bank_dump(name, settings, columns="*", ending=lambda day, size: ""):
+    """A dump as banks send it: with other `columns`, or with further lines at its `ending`."""
+
+    def land(path, members, day):
+        write(f"SELECT {columns} FROM ({members.select(day)})", file := path.with_suffix(".csv"))
+        with file.open("a") as dump:
+            dump.write(ending(day, members.count))
+
+    other_layout(name, land, settings)
+
+
+EUROPEAN = """* REPLACE (replace(balance::VARCHAR, '.', ',') AS balance, strftime(born, '%d.%m.%Y') AS born,
+    strftime(updated_at, '%d.%m.%Y %H:%M:%S') AS updated_at)"""
+bank_dump("trailer", {"trailer": {"when": "id = 'END'", "rows": "name"}}, ending=lambda _, n: f"END,{n},,,,,,,\n")
+bank_dump("bad_values", {"max_rejects": 9}, ending=lambda day, _: f"X{day},A,a,B,1,n/a,soon,true,\nY,,,,one,,,,\n")
+bank_dump("short_rows", {"max_rejects": 9}, ending=lambda day, _: f"X{day},Ada\nY,Li, Wei,a,B,1,1.00,,true,\n")
+bank_dump("european", {}, EUROPEAN)
+
+
 WIDTHS = dict(zip(Members(1).columns, (10, 16, 28, 9, 4, 9, 10, 5, 19), strict=True))
 
 
 def copied(suffix, options="", columns="*"):
-    return lambda path, rows: duckdb.execute(f"COPY (SELECT {columns} FROM ({rows}) m) TO '{path}{suffix}' {options}")
+    def land(path, members, day):
+        duckdb.execute(f"COPY (SELECT {columns} FROM ({members.select(day)}) m) TO '{path}{suffix}' {options}")
+
+    return land
 
 
 def fixed_column(name, kind):
@@ -130,8 +129,8 @@ def nested_column(name, kind):
     return {"type": kind, "from": "coalesce(after.id, before.id)" if name == "id" else f"after.{name}"}
 
 
-def zipped(path, rows):
-    copied(".csv")(path, rows)
+def zipped(path, members, day):
+    copied(".csv")(path, members, day)
     with zipfile.ZipFile(f"{path}.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.write(path.with_suffix(".csv"), "members.csv")
     path.with_suffix(".csv").unlink()

@@ -8,17 +8,13 @@ starvault builds the history and a type 2 dimension; dlt merges the latest state
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
 import duckdb
-import yaml
-from side_by_side import python_of
+from side_by_side import CACHE, load_command, measured, python_of
 
 FIELDS = {  # each one's type in the model, and in Debezium's schema
     "id": ("integer", {"type": "int64"}),
@@ -73,22 +69,16 @@ def run(tool, file, kind, cache):
     with tempfile.TemporaryDirectory(dir=cache) as name:
         folder = Path(name)
         if tool == "starvault":
-            (folder / "starvault.yml").write_text(yaml.safe_dump(MODEL, sort_keys=False))
-            (folder / "landing").mkdir()
-            os.link(file, folder / "landing" / "members_2026-01-31.jsonl")
-            command, current = [sys.executable, "-m", "starvault", "load"], "mart.dim_member WHERE is_current"
+            command = load_command(folder, MODEL, {"members_2026-01-31.jsonl": file})
+            current = "mart.dim_member WHERE is_current"
         else:
             script = Path(__file__).resolve().parent / "peers" / "with_dlt_debezium.py"
             command, current = [python_of("dlt", cache), script, tool, file, kind], "loaded.member"
-        started = time.perf_counter()
-        _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL).pid, 0)
-        seconds = time.perf_counter() - started
-        if status:
-            sys.exit(f"{tool} failed.")
+        figures = measured(tool, command, folder)
         with duckdb.connect(folder / "warehouse.duckdb", read_only=True) as db:
             cells = "id, name, email, city, CAST(balance AS DECIMAL(12,2)), born, epoch_us(seen), active"
             [checksum] = db.sql(f"SELECT count(*), sum(hash({cells})) FROM {current}").fetchall()
-    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20, checksum
+    return *figures, checksum
 
 
 def main():
@@ -97,7 +87,7 @@ def main():
     parser.add_argument("--kinds", default="plain,schemas")
     parser.add_argument("--peers", default="dicts,arrow")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "starvault-benchmarks")
+    parser.add_argument("--cache", type=Path, default=CACHE)
     asked = parser.parse_args()
     asked.cache.mkdir(parents=True, exist_ok=True)
     print("| events | kind | tool | seconds | CPU seconds | peak GiB | against starvault |\n|--:|---|---|" + "--:|" * 4)

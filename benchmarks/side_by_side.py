@@ -26,6 +26,7 @@ import yaml
 
 from starvault.model.types import in_duckdb
 
+CACHE = Path(tempfile.gettempdir()) / "starvault-benchmarks"
 DAYS = range(3)
 DBT = "dbt-core==1.12.0 dbt-core-experimental-parser==2.0.0a4"  # later parsers have no wheel on PyPI
 
@@ -53,6 +54,25 @@ def python_of(peer, cache):
     return home / "bin" / "python"
 
 
+def load_command(folder, model, files):
+    """Writes the model and lands the files, each under its name. Gives the command that loads them."""
+    (folder / "starvault.yml").write_text(yaml.safe_dump(model, sort_keys=False))
+    (folder / "landing").mkdir(exist_ok=True)
+    for name, file in files.items():
+        os.link(file, folder / "landing" / name)
+    return [sys.executable, "-m", "starvault", "load"]
+
+
+def measured(tool, command, folder):
+    """The seconds, CPU seconds and peak GiB of a whole process."""
+    started = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL).pid, 0)
+    seconds = time.perf_counter() - started
+    if status:
+        sys.exit(f"{tool} failed.")
+    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20
+
+
 class Workload:
     def __init__(self, name, count, cache):
         self.members, self.cache = data.Members(count, has_turnover=True), cache
@@ -73,11 +93,7 @@ class Workload:
 
     def command(self, tool, day, folder):
         if tool == "starvault":
-            (folder / "starvault.yml").write_text(yaml.safe_dump(self.model, sort_keys=False))
-            (folder / "landing").mkdir(exist_ok=True)
-            for file in self.files[day].values():
-                os.link(file, folder / "landing" / file.name)
-            return [sys.executable, "-m", "starvault", "load"]
+            return load_command(folder, self.model, {file.name: file for file in self.files[day].values()})
         task = {"day": str(data.date(day))}
         for source, file in self.files[day].items():
             types = {name: in_duckdb(kind) for name, kind in self.model["sources"][source]["columns"].items()}
@@ -90,13 +106,9 @@ class Workload:
         seconds, peaks = [], []
         with tempfile.TemporaryDirectory(dir=self.cache) as folder:
             for day in DAYS:
-                command = self.command(tool, day, Path(folder))
-                started = time.perf_counter()
-                _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL).pid, 0)
-                seconds.append(time.perf_counter() - started)
-                peaks.append(usage.ru_maxrss / 2**20)
-                if status:
-                    sys.exit(f"{tool} failed on day {day + 1}.")
+                elapsed, _, peak = measured(tool, self.command(tool, day, Path(folder)), folder)
+                seconds.append(elapsed)
+                peaks.append(peak)
             current = PEERS[tool].current if tool in PEERS else "mart.dim_member WHERE is_current"
             with duckdb.connect(f"{folder}/warehouse.duckdb", read_only=True) as db:
                 [(found,)] = db.sql(f"SELECT count(*) FROM {current}").fetchall()
@@ -111,7 +123,7 @@ def main():
     parser.add_argument("--workloads", default="dump,feed,star")
     parser.add_argument("--peers", default=",".join(PEERS))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "starvault-benchmarks")
+    parser.add_argument("--cache", type=Path, default=CACHE)
     asked = parser.parse_args()
     print("| members | workload | first load | fastest peer | ratio | daily load | fastest peer | ratio | peak GiB |")
     print("|--:|---|" + "--:|" * 7)

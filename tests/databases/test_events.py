@@ -16,7 +16,7 @@ def warnings(shop, *statements):
     return " ".join(shop.load().warnings)
 
 
-def columns(sold="timestamp", price="float", note="text"):
+def columns(sold, price, note="text"):
     return f"columns: {{sold: {sold}, amount: integer, price: {price}, note: {note}}}"
 
 

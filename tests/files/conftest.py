@@ -5,6 +5,7 @@ import pytest
 
 from starvault.engines.local import LocalDuckDB
 from starvault.errors import RefusedFile
+from starvault.model.derivation import UNCHANGED
 from starvault.model.read_options import Field, ReadOptions
 from starvault.sources import files
 from starvault.sources.files import changed_lines
@@ -36,6 +37,10 @@ class Reader:
 
     def stage(self, *deliveries):
         return files.stage(self.local, self.types(deliveries[0]), deliveries)
+
+    def stage_partial(self, file, only=None):
+        """With the column that names each row's unchanged cells."""
+        return files.stage(self.local, self.types(file) | {UNCHANGED: "text"}, [file], only)
 
     def difference(self, file, base):
         """As for large files, of which the excerpts have little more than the changed lines."""

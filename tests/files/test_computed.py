@@ -7,8 +7,6 @@ import pytest
 from msgspec.structs import replace
 
 from starvault.errors import RefusedFile
-from starvault.model.derivation import UNCHANGED
-from starvault.sources import files
 from starvault.sources.files import changed_rows
 from starvault.sources.files.connection import StagingConnection
 
@@ -104,7 +102,7 @@ def test_null_and_absent_differ_through_a_path(read):
     columns = {"id": "text", "a": computed("x.a"), "b": computed("upper(x.b)")}
     content = '{"id": 1, "x": {"a": null}}\n{"id": 2, "x": {"b": null}}\n{"id": 3, "x": {"a": "v", "b": "keep"}}'
     file = read.file(content, columns, "a.jsonl", key=("id",), is_feed=True, unchanged=("", "keep"))
-    staged = files.stage(read.local, read.types(file) | {UNCHANGED: "text"}, [file])
+    staged = read.stage_partial(file)
     assert [row[1:4] for row in read.numbered(staged)] == [(None, None, ".b."), (None, None, ".a."), ("v", None, ".b.")]
 
 
@@ -122,7 +120,7 @@ def test_a_null_in_one_field_clears_a_computed_column(read):
     columns = {"id": "text", "v": computed("a || b")}
     content = '{"id": 1, "a": "-", "b": "x"}\n{"id": 2, "a": null, "b": "x"}\n{"id": 3}'
     file = read.file(content, columns, "a.jsonl", key=("id",), is_feed=True, unchanged=("",), nulls=("-",))
-    staged = files.stage(read.local, read.types(file) | {UNCHANGED: "text"}, [file])
+    staged = read.stage_partial(file)
     assert [row[1:3] for row in read.numbered(staged)] == [(None, None), (None, None), (None, ".v.")]
 
 

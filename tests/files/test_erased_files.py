@@ -16,9 +16,9 @@ COLUMNS = {"id": "integer", "name": "text", "day": "date"}
 DAY = date(2026, 1, 31)
 
 
-def blanked(read, file, keep=("id", "day")):
+def blanked(read, file, keep=("id", "day"), others=()):
     copy = replace(file, path=file.path.with_name(f"copy-{file.path.name}"))
-    return copy if files.blank(read.local, file, [(2,), (9,)], keep, copy.path) else None
+    return copy if files.blank(read.local, file, [(2,), (9,)], keep, copy.path, others) else None
 
 
 @pytest.mark.parametrize(("encoding", "written"), [("utf-8", "utf-8"), ("utf-16", "utf-16-be")])
@@ -156,9 +156,9 @@ def test_a_blanked_parquet_file_keeps_its_instants_and_digits(read):
 
 def erased(read, file, keep=("id",), others=()):
     """The blanked copy of key 2, and what remains in it. Blanking that again changes nothing."""
-    copy = replace(file, path=file.path.with_name(f"copy-{file.path.name}"))
-    assert files.blank(read.local, file, [(2,)], keep, copy.path, others)
-    assert not files.blank(read.local, copy, [(2,)], keep, file.path.with_name("again"), others)
+    copy = blanked(read, file, keep, others)
+    assert copy
+    assert blanked(read, copy, keep, others) is None
     return copy, files.remains(read.local, copy, [(2,)], keep, ["Secret"], others)
 
 

@@ -4,8 +4,6 @@ import pytest
 from msgspec.structs import replace
 
 from starvault.errors import RefusedFile
-from starvault.model.derivation import UNCHANGED
-from starvault.sources import files
 
 COLUMNS = {"id": "text", "name": "text", "age": {"type": "integer", "default": "7"}}
 
@@ -14,7 +12,7 @@ def rows(read, content, columns=COLUMNS, name="a.csv", only=None, **settings):
     """The rows, which are the same in the fast pass and in the validating reader."""
     file = read.file(content, columns, name, key=("id",), is_feed=True, **settings)
     fast, validated = (
-        [row[:-1] for row in read.numbered(files.stage(read.local, read.types(file) | {UNCHANGED: "text"}, [f], only))]
+        [row[:-1] for row in read.numbered(read.stage_partial(f, only))]
         for f in (file, replace(file, reading=replace(file.reading, skip_when="false")))
     )
     assert fast == validated

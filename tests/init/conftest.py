@@ -1,5 +1,7 @@
+import io
 from types import SimpleNamespace
 
+import openpyxl
 import pytest
 import yaml
 
@@ -21,8 +23,25 @@ def put(tmp_path):
 
 
 @pytest.fixture
+def workbook():
+    """Gives the bytes of a workbook that has these sheets, each a list of rows."""
+
+    def saved(**sheets):
+        book = openpyxl.Workbook()
+        book.remove(book.active)
+        for title, rows in sheets.items():
+            sheet = book.create_sheet(title)
+            for row in rows:
+                sheet.append(row)
+        book.save(content := io.BytesIO())
+        return content.getvalue()
+
+    return saved
+
+
+@pytest.fixture
 def drafted(put, tmp_path):
-    """Drafts a model from files or a database and loads it. Gives its sections, and `rows` to query it.
+    """Drafts a model from files or a database and loads it. Gives its sections, `rows` to query, and `land`.
 
     With `edit`, the draft must be refused at first, and must name the line on which that text is then replaced.
     """
@@ -42,6 +61,7 @@ def drafted(put, tmp_path):
         return SimpleNamespace(
             draft=found,
             warehouse=warehouse,
+            land=lambda later: put(later, "home/landing"),
             rows=lambda select: [tuple(row.values()) for row in warehouse.query(select)],
             **{"dimensions": {}, "facts": {}} | yaml.safe_load(found.model_file.read_text()),
         )

@@ -20,10 +20,15 @@ INSERT INTO "Sales" VALUES (1, 2, 7, 'A', '2026-01-05 10:00:00', 2.5);
 """
 
 
+def sqlite(folder, script):
+    with closing(sqlite3.connect(folder / "shop.db")) as db:
+        db.executescript(script)
+    return f"sqlite:///{folder / 'shop.db'}"
+
+
 def test_keys_and_foreign_keys_make_a_star(drafted, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with closing(sqlite3.connect("shop.db")) as db:
-        db.executescript(SHOP)
+    sqlite(tmp_path, SHOP)
     model = drafted(database="sqlite:///shop.db")
     assert {name: source["mode"] for name, source in model.sources.items()} == {
         "sales": "snapshot",
@@ -84,12 +89,6 @@ INSERT INTO film_actor VALUES (1, 1);
 INSERT INTO inventory VALUES (9, 1);
 INSERT INTO rental VALUES (1, 1, 2026, 9, '2026-01-05 10:00:00', 2.5);
 """
-
-
-def sqlite(folder, script):
-    with closing(sqlite3.connect(folder / "shop.db")) as db:
-        db.executescript(script)
-    return f"sqlite:///{folder / 'shop.db'}"
 
 
 def assert_is_a_star(model):

@@ -4,7 +4,6 @@ import io
 import json
 from decimal import Decimal
 
-import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -106,14 +105,11 @@ def test_undated_parts_do_not_delete_each_other(drafted):
     assert len(model.sources) == 2
 
 
-def test_files_as_people_save_them(drafted):
-    book, saved = openpyxl.Workbook(), io.BytesIO()
-    for row in (["Staff list"], [], ["No.", "Name", "Hired"], [1, "Ana", dt.date(2020, 5, 1)]):
-        book.active.append(row)
-    book.save(saved)
+def test_files_as_people_save_them(drafted, workbook):
+    staff = [["Staff list"], [], ["No.", "Name", "Hired"], [1, "Ana", dt.date(2020, 5, 1)]]
     model = drafted(
         {
-            "staff.xlsx": saved.getvalue(),
+            "staff.xlsx": workbook(Sheet=staff),
             "costs.csv": "Ort;Betrag;Menge\nKöln;1.234,50;NULL\nBonn;2,00;3\nTotal;1.236,50;3\n".encode("cp1252"),
             "clicks.jsonl.gz": gzip.compress(b'{"page": "a", "at": "2026-01-01T10:00:00Z"}\n' * 2),
             "bare.csv": "1,Ana,2026-01-01\n2,Ben,2026-01-02\n",

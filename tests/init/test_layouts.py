@@ -155,8 +155,8 @@ def test_dms(drafted, shape, has_times):
 @pytest.mark.parametrize("header", ["id,city\n", ""])
 def test_dms_before_its_first_change(drafted, header):
     model = drafted({"customers/LOAD00000001.csv": header + "1,Oslo\n2,Rome\n"})
-    later = model.draft.model_file.parent / f"landing/customers/{dt.datetime.now(dt.UTC):%Y%m%d}-235959000.csv"
-    later.write_text(f"{header and 'Op,'}{header}D,2,\n")
+    later = f"customers/{dt.datetime.now(dt.UTC):%Y%m%d}-235959000.csv"
+    model.land({later: f"{header and 'Op,'}{header}D,2,\n"})
     model.warehouse.load()
     assert model.rows(CURRENT.format("id" if header else "column_1")) == [(1,)]
 
@@ -215,9 +215,7 @@ def test_spark(drafted):
     cities = {(1, "north"): "1,Oslo", (1, "south"): "2,Rome", (2, "north"): "1,Bergen", (2, "south"): "2,Rome"}
     files = {f"{part(*place)}.snappy.parquet": parquet(f"id,city\n{row}\n") for place, row in cities.items()}
     model = drafted(files | {f"customers/dt=2026-01-0{number}/_SUCCESS": "" for number in (1, 2)})
-    unfinished = model.draft.model_file.parent / f"landing/{part(3, 'north')}.snappy.parquet"
-    unfinished.parent.mkdir(parents=True)
-    unfinished.write_bytes(parquet("id,city\n1,Hamar\n"))
+    model.land({f"{part(3, 'north')}.snappy.parquet": parquet("id,city\n1,Hamar\n")})  # without its _SUCCESS
     model.warehouse.load()
     assert model.rows(CURRENT.format("id, city, region")) == [(1, "Bergen", "north"), (2, "Rome", "south")]
 

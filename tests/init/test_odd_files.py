@@ -2,13 +2,11 @@
 
 import bz2
 import datetime as dt
-import io
 import lzma
-import zipfile
 from decimal import Decimal
 
-import openpyxl
 import pytest
+from support.compression import zipped
 
 from starvault import RefusedFile, StarvaultError, Warehouse
 
@@ -69,7 +67,7 @@ def test_a_footer_is_left_out_and_no_other_row(drafted, footer):
     assert model.rows("SELECT count(*), sum(amount) FROM history.payments") == [(2, Decimal("17.75"))]
     later = "department,paid_on,amount\nReport made in May,2026-02-01,1\nTotal,2026-02-02,1\n"
     footer = footer.replace("February", "March").replace("17.75", "2")
-    (model.draft.model_file.parent / "landing/payments_2026-02-28.csv").write_text(later + footer)
+    model.land({"payments_2026-02-28.csv": later + footer})
     model.warehouse.load()
     assert model.rows("SELECT count(*), sum(amount) FROM history.payments") == [(4, Decimal("19.75"))]
 
@@ -144,18 +142,12 @@ def test_a_broken_file_among_a_sources_files_is_refused(put, tmp_path):
         Warehouse.init(put(files), model=tmp_path)
 
 
-def zipped(text):
-    with zipfile.ZipFile(saved := io.BytesIO(), "w") as archive:
-        archive.writestr("inner.csv", text)
-    return saved.getvalue()
-
-
 def test_every_suffix_that_a_load_reads(drafted):
     text = "id,name\n1,Tromsø\n"
     files = {
         "a.csv.bz2": bz2.compress(text.encode()),
         "b.csv.xz": lzma.compress(text.encode()),
-        "c_2026-01-01.zip": zipped(text),
+        "c_2026-01-01.zip": zipped({"inner.csv": text}),
         "d": text,
         "e.unl": text.encode("utf-16"),
         "f.json": '[{"id": 1, "name": "Tromsø"}]',
@@ -165,15 +157,9 @@ def test_every_suffix_that_a_load_reads(drafted):
     assert [model.rows(f"SELECT id, name FROM history.{name}") for name in "abcdefg"] == [[(1, "Tromsø")]] * 7
 
 
-def test_each_sheet_is_a_source(drafted):
-    book, saved = openpyxl.Workbook(), io.BytesIO()
-    book.active.append(["Read me first"])
-    for title, rows in {"Shops": [["id", "name"], [1, "Quay"]], "Sales": [["shop_id", "amount"], [1, 2.5]]}.items():
-        sheet = book.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-    book.save(saved)
-    model = drafted({"report_2026-01-31.xlsx": saved.getvalue()})
+def test_each_sheet_is_a_source(drafted, workbook):
+    shops, sales = [["id", "name"], [1, "Quay"]], [["shop_id", "amount"], [1, 2.5]]
+    model = drafted({"report_2026-01-31.xlsx": workbook(Sheet=[["Read me first"]], Shops=shops, Sales=sales)})
     assert model.rows("SELECT name, amount FROM mart.fact_sale JOIN mart.dim_shop USING (shop_key)") == [("Quay", 2.5)]
 
 
@@ -233,7 +219,7 @@ def test_every_amount_counts(drafted, text):
 def test_header_detail_and_trailer_records(drafted):
     model = drafted({"pay_20260131.txt": "H|20260131|PAY\nD|1|Ana|10.50\nD|2|Ben|5.00\nD|3|Cy|5.00\nT|3|20.50\n"})
     assert model.rows("SELECT sum(column_4) FROM history.pay WHERE _op <> 'D'") == [(20.5,)]
-    (model.draft.model_file.parent / "landing/pay_20260228.txt").write_text("H|20260228|PAY\nD|1|Ana|1.00\nT|2|6\n")
+    model.land({"pay_20260228.txt": "H|20260228|PAY\nD|1|Ana|1.00\nT|2|6\n"})
     with pytest.raises(RefusedFile, match="trailer"):
         model.warehouse.load()
 
