@@ -94,6 +94,11 @@ def shop(tmp_path_factory):
     return open_shop(tmp_path_factory.mktemp("shop"))
 
 
+@pytest.fixture(scope="session")
+def shop_docs(shop, tmp_path_factory):
+    return shop.docs(tmp_path_factory.mktemp("docs"))
+
+
 @pytest.fixture
 def own_shop(shop, tmp_path):
     return Warehouse(shutil.copytree(shop.model_file.parent, tmp_path / "shop"))

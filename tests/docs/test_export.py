@@ -50,7 +50,7 @@ def test_verbatim_csv_changes_no_text(shop, tmp_path):
 
 
 @pytest.mark.only("postgres")
-def test_a_load_during_an_export_does_not_show_in_it(engine_name, fresh, empty_shop, monkeypatch):
+def test_a_load_during_an_export_does_not_show_in_it(fresh, empty_shop, monkeypatch):
     warehouse, landing = Warehouse(empty_shop.model_file, address=fresh()), empty_shop.model_file.parent / "landing"
 
     def load(day):

@@ -38,15 +38,15 @@ def test_the_page_shows_what_the_warehouse_holds(any_shop, visit, tmp_path):
     assert len(texts(page, "#runs tr")) == 1 + 2
 
 
-def test_descriptions_stay_text(shop, visit, tmp_path):
-    page = visit(shop.docs(tmp_path).page)
+def test_descriptions_stay_text(shop_docs, visit):
+    page = visit(shop_docs.page)
     assert texts(page, "header p") == ["<script>alert(1)</script> {{ shop }}"]
     assert "<img src=x onerror=alert(1)>" in texts(page, "#tables .message")
     assert page.locator("script, img, u").count() == 0
 
 
-def test_every_table_is_drawn_and_leads_to_its_columns(shop, visit, tmp_path):
-    page = visit(shop.docs(tmp_path).page)
+def test_every_table_is_drawn_and_leads_to_its_columns(shop, shop_docs, visit):
+    page = visit(shop_docs.page)
     stored = shop.query("SELECT table_name FROM information_schema.tables WHERE table_schema <> 'audit'")
     names = sorted(row["table_name"] for row in stored if not row["table_name"].startswith("_"))
     assert sorted(texts(page, ".node .name")) == sorted(texts(page, "#tables summary b")) == names
@@ -55,8 +55,8 @@ def test_every_table_is_drawn_and_leads_to_its_columns(shop, visit, tmp_path):
     assert page.locator("#tables details[open] td code").all_inner_texts()[:3] == ["id", "at", "customer_key"]
 
 
-def test_pointing_at_a_table_picks_out_its_lineage(shop, visit, tmp_path):
-    page = visit(shop.docs(tmp_path).page)
+def test_pointing_at_a_table_picks_out_its_lineage(shop_docs, visit):
+    page = visit(shop_docs.page)
     page.locator(".node", has_text="mart.refunds").hover()
     page.wait_for_timeout(400)
     bright = (
@@ -65,8 +65,8 @@ def test_pointing_at_a_table_picks_out_its_lineage(shop, visit, tmp_path):
     assert page.locator(".node").evaluate_all(bright) == ["sales", "fact_sale", "refunds"]
 
 
-def test_it_fits_a_phone_and_follows_the_dark_setting(shop, visit, tmp_path):
-    page = visit(shop.docs(tmp_path).page, width=390)
+def test_it_fits_a_phone_and_follows_the_dark_setting(shop_docs, visit):
+    page = visit(shop_docs.page, width=390)
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     light = page.evaluate("getComputedStyle(document.body).backgroundColor")
     page.emulate_media(color_scheme="dark")

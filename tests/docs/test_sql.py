@@ -36,8 +36,8 @@ def test_a_wrong_name_gets_the_nearest(empty_shop):
         empty_shop.sql("mart.fact_sales")
 
 
-def test_the_page_shows_it(shop, visit, tmp_path):
-    page = visit(shop.docs(tmp_path).page)
+def test_the_page_shows_it(shop, shop_docs, visit):
+    page = visit(shop_docs.page)
     assert shop.sql("mart.fact_sale") in page.locator("#tables .sql code").all_text_contents()
 
 

@@ -5,8 +5,8 @@ from starvault import Warehouse
 
 
 @pytest.fixture(scope="module")
-def book(shop, tmp_path_factory):
-    return openpyxl.load_workbook(shop.docs(tmp_path_factory.mktemp("docs")).workbook)
+def book(shop_docs):
+    return openpyxl.load_workbook(shop_docs.workbook)
 
 
 def lines(sheet):

@@ -1,5 +1,6 @@
 import secrets
 from contextlib import ExitStack, closing
+from urllib.parse import quote
 
 import psycopg
 import pytest
@@ -40,3 +41,11 @@ def role(bystander):
     name = f"Analyst {secrets.token_hex(4)}"
     bystander.execute(f'CREATE ROLE "{name}" LOGIN')
     return name
+
+
+@pytest.fixture
+def ordinary(address, bystander, role):
+    """The address for a role that is no superuser."""
+    bystander.execute(f"""ALTER ROLE "{role}" PASSWORD 'x'""")
+    bystander.execute(f'GRANT CREATE ON DATABASE {bystander.info.dbname} TO "{role}"')
+    return f"postgresql://{quote(role)}:x@{address.rpartition('@')[2]}"

@@ -1,7 +1,6 @@
 """What BI tools read in the database's catalog: comments, and on PostgreSQL foreign keys."""
 
 import subprocess
-from urllib.parse import quote
 
 import psycopg
 import pytest
@@ -56,11 +55,10 @@ def test_descriptions_are_comments_and_stay_up_to_date(folder, engine_name):
 
 
 @pytest.fixture(params=["superuser", "owner"])
-def star(request, engine_name, tmp_path, address, bystander, role):
+def star(request, tmp_path, address, bystander, role):
     if request.param == "owner":
-        bystander.execute(f"""ALTER ROLE "{role}" PASSWORD 'secret'""")
         bystander.execute(f'ALTER DATABASE {bystander.info.dbname} OWNER TO "{role}"')
-        address = f"postgresql://{quote(role)}:secret@{address.rpartition('@')[2]}"
+        address = request.getfixturevalue("ordinary")
     folder = Folder(tmp_path, address)
     folder.amend("{lock_timeout: 1, facts: {sale: {dimensions: {day: {dimension: date, by: sold_at}}}}}")
     folder.joins = [JOIN, "fact_sale.day_key dim_date"]

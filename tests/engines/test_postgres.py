@@ -261,14 +261,6 @@ def test_a_grant_on_the_whole_schema_is_narrowed(engine, bystander, role):
     assert readable(bystander, role) == ["mart.people"]
 
 
-@pytest.fixture
-def ordinary(address, bystander, role):
-    """The address for a role that is no superuser."""
-    bystander.execute(f"""ALTER ROLE "{role}" PASSWORD 'x'""")
-    bystander.execute(f'GRANT CREATE ON DATABASE {bystander.info.dbname} TO "{role}"')
-    return f"postgresql://{quote(role)}:x@{address.rpartition('@')[2]}"
-
-
 def test_a_schema_that_another_role_owns_is_named_with_the_remedy(open_engine, ordinary, bystander, role):
     bystander.execute("CREATE SCHEMA mart")
     engine = open_engine(at=ordinary)

@@ -63,8 +63,7 @@ def test_every_command_works_under_other_names(folder, engine_name):
 
 @pytest.mark.only("postgres")
 def test_readers_are_granted_the_real_schema(tmp_path, address, role):
-    folder = Folder(tmp_path, address)
-    folder.amend(f"{{schemas: {{mart: a_mart}}, readers: [{role}]}}")
+    folder = project(tmp_path, address, f"{{schemas: {{mart: a_mart}}, readers: [{role}]}}")
     folder.load(FIRST)
     may_read = f"SELECT has_table_privilege('{role}', 'a_mart.fact_sale', 'SELECT')"
     may_use = f"SELECT has_schema_privilege('{role}', 'a_mart', 'USAGE')"

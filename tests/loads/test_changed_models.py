@@ -126,7 +126,7 @@ def test_a_new_column_never_removes_a_loaded_row(star):
     assert star.rows("SELECT DISTINCT city, tier FROM history.customers") == ["Oslo -", "Pisa -", "Rome -"]
 
 
-def test_a_column_that_is_no_longer_named_no_longer_makes_changes(folder, fresh):
+def test_a_column_that_is_no_longer_named_no_longer_makes_changes(folder):
     folder.amend(
         "facts: {state: {source: customers, grain: every_change}}\ndimensions: {customer: {attributes: {name: null}}}"
     )

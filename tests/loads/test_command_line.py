@@ -97,7 +97,7 @@ def test_a_load_imports_no_heavy_library(local):
     local.land({"customers_2026-01-01.csv": customers("1,Ana,Oslo"), "sales_2026-01-01.csv": sales("1,1,,5")})
     script = "import sys, starvault; starvault.Warehouse().load(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=local.path, text=True).split()
-    assert not {"pandas", "numpy", "pyarrow", "sqlglot", "sqlalchemy", "jinja2"} & set(loaded)
+    assert not {"pandas", "numpy", "pyarrow", "sqlglot", "sqlalchemy", "jinja2", "fsspec"} & set(loaded)
 
 
 def test_sql_prints_a_query_that_gives_the_table(local):
@@ -120,7 +120,6 @@ def test_an_override_never_sends_a_targets_files_into_the_main_warehouse(local):
         assert Warehouse(local.path, target="dev", address="other.duckdb").load().warnings == []
 
 
-@pytest.mark.only("duckdb", "postgres")
 def test_a_project_that_was_copied_with_its_archive_warns_of_the_shared_warehouse(local, tmp_path_factory):
     local.load({"customers_2026-01-01.csv": customers("1,Ana,Oslo")})
     copy = Folder(tmp_path_factory.mktemp("copy"), local.address)

@@ -90,10 +90,10 @@ def test_two_loads_at_once_take_turns(daily, store):
 @pytest.mark.stores("local", "sftp")
 def test_files_that_were_committed_but_not_archived_are_not_loaded_again(folder):
     folder.amend("sources: {sales: {key: []}}")
-    (folder.archive).write_text("no folder can be made here")
+    folder.archive.write_text("no folder can be made here")
     with pytest.raises(StarvaultError, match=r"published, but .* next load"):
         folder.load({"sales.csv": sales("1,1,,5")}, as_of="2026-01-01")
-    (folder.archive).unlink()
+    folder.archive.unlink()
     folder.load(as_of="2026-01-02")
     assert folder.rows("SELECT _valid_from FROM history.sales") == ["2026-01-01"]
     assert (folder.files("landing"), folder.files("archive")) == ([], ["sales/2026-01-01/sales.csv"])

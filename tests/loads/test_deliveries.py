@@ -2,7 +2,7 @@ import gzip
 import os
 
 import pytest
-from support.folder import VERSIONS, customers, sales
+from support.folder import TOTAL, VERSIONS, customers, sales
 
 from starvault import RefusedFile, StarvaultError, Warehouse
 
@@ -146,7 +146,6 @@ def test_an_edited_archive_file_is_not_taken_for_the_dump_before(local):
     assert local.rows(f"{VERSIONS} AND id = '1'") == ["1 Oslo 2026-01-01 2026-01-02", "1 Rome 2026-01-02 MAX"]
 
 
-TOTAL = "SELECT sum(amount) AS total FROM mart.fact_sale"
 CURRENT = "SELECT id, city FROM mart.dim_customer WHERE is_current"
 
 

@@ -1,8 +1,6 @@
 import gzip
 import os
-import sqlite3
 import stat
-from contextlib import closing
 
 import pyarrow.parquet
 import pytest
@@ -366,11 +364,10 @@ def test_an_erased_measure_is_a_warning(local):
 
 def shop(folder, **sources):
     """Each source is given by what it adds to the connection and the mode."""
-    with closing(sqlite3.connect(folder.path / "shop.db")) as database:
-        database.executescript("""
-            CREATE TABLE IF NOT EXISTS people (id integer PRIMARY KEY, name text, n integer);
-            CREATE TABLE IF NOT EXISTS items (id integer PRIMARY KEY, name text);
-            REPLACE INTO people VALUES (1, 'Wilhelmina', 5), (2, 'Ben', 6); REPLACE INTO items VALUES (1, 'pen')""")
+    folder.change_shop("""
+        CREATE TABLE IF NOT EXISTS people (id integer PRIMARY KEY, name text, n integer);
+        CREATE TABLE IF NOT EXISTS items (id integer PRIMARY KEY, name text);
+        REPLACE INTO people VALUES (1, 'Wilhelmina', 5), (2, 'Ben', 6); REPLACE INTO items VALUES (1, 'pen')""")
     listed = ", ".join(f"{name}: {{connection: shop, mode: changes, {own}}}" for name, own in sources.items())
     folder.model(f"connections: {{shop: 'sqlite:///shop.db'}}\nsources: {{{listed}}}")
 

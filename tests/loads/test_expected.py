@@ -1,7 +1,6 @@
 """`expect`: deliveries that are missing or overdue."""
 
 import datetime as dt
-import sqlite3
 from contextlib import closing
 
 import pytest
@@ -82,8 +81,7 @@ def test_a_feeds_dumps_and_repeats_count_but_half_a_dump_does_not(local, clock):
 
 def test_a_database_is_overdue_when_no_load_has_extracted_it(local, clock):
     pytest.importorskip("sqlalchemy")
-    with closing(sqlite3.connect(local.path / "shop.db")) as shop:
-        shop.executescript("CREATE TABLE items (id integer PRIMARY KEY); INSERT INTO items VALUES (1)")
+    local.change_shop("CREATE TABLE items (id integer PRIMARY KEY); INSERT INTO items VALUES (1)")
     local.model("""
         connections: {shop: "sqlite:///shop.db"}
         sources: {items: {connection: shop, table: items, mode: changes, expect: daily}}""")

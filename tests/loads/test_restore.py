@@ -1,8 +1,6 @@
 """The archive is enough to build the warehouse again."""
 
 import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 from support.folder import SALES, VERSIONS, customers, sales
@@ -23,14 +21,9 @@ aggregates: {by_city: {fact: sale, by: [customer.city], measures: {total: sum(am
 """
 
 
-def change_shop(folder, script):
-    with closing(sqlite3.connect(folder.path / "shop.db")) as shop:
-        shop.executescript(script)
-
-
 def live_a_little(folder):
     folder.amend(WHOLE)
-    change_shop(folder, "CREATE TABLE items (id integer PRIMARY KEY, name text); INSERT INTO items VALUES (1, 'pen')")
+    folder.change_shop("CREATE TABLE items (id integer PRIMARY KEY, name text); INSERT INTO items VALUES (1, 'pen')")
     folder.load(
         {
             "customers_2026-01-01.csv": customers("1,Ana,Oslo", "2,Ben,Rome"),
@@ -43,7 +36,7 @@ def live_a_little(folder):
 
 
 def live_on(folder):
-    change_shop(folder, "DELETE FROM items; INSERT INTO items VALUES (2, 'ink')")
+    folder.change_shop("DELETE FROM items; INSERT INTO items VALUES (2, 'ink')")
     folder.load({"customers_2026-01-02.csv": customers("1,Ana,Typo"), "sales_2026-01-02.csv": sales("3,2,,900")})
     folder.load({"customers_2026-01-02.csv": customers("1,Ana,Bari", "2,Ben,Rome")})
     folder.warehouse.undo("sales_2026-01-02.csv")

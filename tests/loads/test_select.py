@@ -1,8 +1,5 @@
 """`load --select`."""
 
-import sqlite3
-from contextlib import closing
-
 import pytest
 
 from starvault import ModelError
@@ -71,10 +68,9 @@ def test_a_file_of_several_sources_needs_them_all(three):
 
 def test_other_tables_are_not_extracted_nor_reconciled_and_keep_their_watermarks(local):
     def add(number):
-        with closing(sqlite3.connect(local.path / "shop.db")) as shop:
-            for table in ("items", "orders"):
-                shop.execute(f"CREATE TABLE IF NOT EXISTS {table} (id integer PRIMARY KEY)")
-                shop.executescript(f"INSERT INTO {table} VALUES ({number})")
+        for table in ("items", "orders"):
+            local.change_shop(f"CREATE TABLE IF NOT EXISTS {table} (id integer PRIMARY KEY)")
+            local.change_shop(f"INSERT INTO {table} VALUES ({number})")
 
     local.model("""
         connections: {shop: "sqlite:///shop.db"}

@@ -1,6 +1,7 @@
 """Unions, old surrogate keys and the other kinds of history, where the model changes or is wrong."""
 
 import pytest
+from support.folder import customers
 
 from starvault import ModelError, RefusedFile, StarvaultError
 
@@ -26,13 +27,9 @@ def old(*rows):
     return "\n".join(["sk,id,city,since,until", *rows, ""])
 
 
-def crm(*rows):
-    return "\n".join(["id,name,city", *rows, ""])
-
-
 def test_a_union_takes_the_place_of_a_loaded_source(folder):
     folder.model(f"sources: {{customers: {CRM}}}\ndimensions: {{customer: {{source: customers, scd: 2}}}}")
-    folder.load({"crm_2026-01-01.csv": crm("1,Ana,Oslo", "2,Ben,Rome")})
+    folder.load({"crm_2026-01-01.csv": customers("1,Ana,Oslo", "2,Ben,Rome")})
     before = folder.rows(KEYS)
     union = "{key: id, columns: {id: text, name: text, city: text}, union: {crm: , erp: {from: 2026-02-01}}}"
     model = f"""
@@ -47,7 +44,7 @@ def test_a_union_takes_the_place_of_a_loaded_source(folder):
     folder.model(model.replace("RENAMED", ", renamed_from: customers"))
     folder.warehouse.migrate()
     assert folder.rows(KEYS) == before
-    folder.load({"erp_2026-02-01.csv": crm("1,Ana,Bergen")})
+    folder.load({"erp_2026-02-01.csv": customers("1,Ana,Bergen")})
     assert folder.rows(KEYS) == [*before, "3 1 Bergen"]
     folder.warehouse.verify(archive=True)
 
@@ -60,7 +57,9 @@ def test_a_unions_key_is_erased_in_its_members(folder):
           customers:
             {{key: id, columns: {{id: text, name: text}}, union: {{crm: , erp: {{columns: {{id: "'E' || n"}}}}}}}}
         dimensions: {{customer: {{source: customers}}}}""")
-    folder.load({"crm_2026-01-01.csv": crm("E1,Anabel,Oslo", "2,Ben,Rome"), "erp_2026-01-01.csv": "n,name\n1,Anabel\n"})
+    folder.load(
+        {"crm_2026-01-01.csv": customers("E1,Anabel,Oslo", "2,Ben,Rome"), "erp_2026-01-01.csv": "n,name\n1,Anabel\n"}
+    )
     folder.warehouse.erase("customers", "E1")
     assert folder.rows("SELECT id, name FROM mart.dim_customer WHERE is_current") == ["2 Ben", "E1 -"]
     assert [file for file in (folder.path / "archive").rglob("*.csv") if "Anabel" in file.read_text()] == []
@@ -72,11 +71,11 @@ def test_two_keys_that_become_one_are_refused_and_rows_without_one_are_a_warning
         sources:
           crm: {CRM}
           people: {{key: name, columns: {{name: text, city: text}}, union: [crm]}}""")
-    report = folder.load({"crm_2026-01-01.csv": crm("1, Ana ,Oslo", "2,,Rome")})
+    report = folder.load({"crm_2026-01-01.csv": customers("1, Ana ,Oslo", "2,,Rome")})
     assert report.warnings[0].startswith("people: 1 rows of crm give no name")
     assert folder.rows("SELECT name, city FROM history.people") == ["Ana Oslo"]
     with pytest.raises(StarvaultError, match="two rows of crm have the key name = Ana at once"):
-        folder.load({"crm_2026-01-02.csv": crm("1,Ana,Oslo", "2,Ana,Rome")})
+        folder.load({"crm_2026-01-02.csv": customers("1,Ana,Oslo", "2,Ana,Rome")})
 
 
 @pytest.mark.parametrize(
@@ -116,7 +115,7 @@ def test_no_key_is_issued_before_the_old_ones_are_known(folder):
         folder.load({"old_2026-03-01.csv": old("501,1,Oslo,2026-01-01,", "501,2,Rome,2026-01-01,")})
     folder.load({"old_2026-03-01.csv": old("502,1,Oslo,2026-01-01,", "700,2,Rome,2026-01-01,")})
     assert folder.rows("SELECT n, customer_key FROM mart.fact_sale") == ["1 502", "2 601"]
-    folder.load({"crm_2026-03-01.csv": crm("3,Cy,Linz")})
+    folder.load({"crm_2026-03-01.csv": customers("3,Cy,Linz")})
     assert folder.rows(KEYS) == ["502 1 Oslo", "601 9 -", "700 2 Rome", "701 3 Linz"]
     folder.warehouse.verify(archive=True)
 
@@ -126,7 +125,7 @@ def test_a_loaded_dimension_takes_over_old_keys_by_migration(folder):
     folder.load(
         {
             "old_2026-02-28.csv": old("2,1,Oslo,2026-01-01,", "1,2,Rome,2026-01-01,"),
-            "crm_2026-03-01.csv": crm("1,Ana,Oslo", "2,Ben,Pisa"),
+            "crm_2026-03-01.csv": customers("1,Ana,Oslo", "2,Ben,Pisa"),
             "sales_2026-03-02.csv": "n,id,at\n1,1,2026-01-10\n2,2,2026-01-10\n",
         }
     )
@@ -160,7 +159,9 @@ def test_a_dump_that_loses_most_keys_is_refused(folder, settings):
 
 def test_dumps_become_the_dumps_of_a_feed(folder):
     folder.model(f"sources: {{customers: {CRM}}}\ndimensions: {{customer: {{source: customers, scd: 2}}}}")
-    folder.load({"crm_2026-01-01.csv": crm("1,Ana,Oslo", "2,Ben,Rome"), "crm_2026-01-02.csv": crm("1,Ana,Oslo")})
+    folder.load(
+        {"crm_2026-01-01.csv": customers("1,Ana,Oslo", "2,Ben,Rome"), "crm_2026-01-02.csv": customers("1,Ana,Oslo")}
+    )
     before = folder.rows(KEYS)
     folder.amend("""sources: {customers: {mode: changes, files: cdc_*, dumps: crm_*, deleted_when: op = 'D',
                                           columns: {op: text}}}""")
@@ -221,7 +222,7 @@ def test_a_cut_over_before_the_first_dump_is_warned_of(folder):
     folder.model(TAKEN_OVER)
     [warning] = folder.load({"old_2026-03-02.csv": old("5,1,Oslo,2026-01-01,")}).warnings
     assert "crm takes over from old, but has no delivery, so 1 keys count as deleted" in warning
-    [warning] = folder.load({"crm_2026-03-05.csv": crm("1,Ana,Oslo")}).warnings
+    [warning] = folder.load({"crm_2026-03-05.csv": customers("1,Ana,Oslo")}).warnings
     assert "its first delivery is of 2026-03-05 00:00:00 UTC, so 1 keys count as deleted" in warning
     folder.model(TAKEN_OVER.replace("2026-03-01", "2026-03-05"))
     assert folder.warehouse.migrate().warnings == []
@@ -240,7 +241,7 @@ ERP = {"erp_2026-01-01.csv": "nr,city\n1,Secret\n2,Rome\n"}
 @pytest.mark.parametrize("is_restored", [False, True])
 def test_a_late_member_does_not_bring_back_a_key_that_it_computes(folder, fresh, is_restored):
     folder.model(COMPUTED_KEY)
-    folder.load({"crm_2026-02-01.csv": crm("C1,Ana,Oslo")})
+    folder.load({"crm_2026-02-01.csv": customers("C1,Ana,Oslo")})
     folder.warehouse.erase("customers", "C1")
     if is_restored:
         (folder := folder.beside(fresh())).warehouse.restore()
@@ -252,7 +253,7 @@ def test_a_late_member_does_not_bring_back_a_key_that_it_computes(folder, fresh,
 
 def test_erase_names_undone_files_that_it_cannot_search_for_a_computed_key(folder):
     folder.model(COMPUTED_KEY)
-    folder.load(ERP | {"crm_2026-02-01.csv": crm("C1,Ana,Oslo")})
+    folder.load(ERP | {"crm_2026-02-01.csv": customers("C1,Ana,Oslo")})
     folder.warehouse.undo("erp_2026-01-01.csv")
     assert any("run `starvault erase erp KEY`" in text for text in folder.warehouse.erase("customers", "C1").warnings)
 
@@ -260,7 +261,7 @@ def test_erase_names_undone_files_that_it_cannot_search_for_a_computed_key(folde
 def test_old_surrogate_keys_survive_erase_and_restore(folder, fresh):
     folder.model(TAKEN_OVER)
     rows = old("5,1,Oslo,2026-01-01,2026-02-01", "7,1,Rome,2026-02-01,", "6,2,Bern,2026-01-01,")
-    folder.load({"old_2026-02-28.csv": rows, "crm_2026-03-01.csv": crm("1,Ana,Rome", "2,Ben,Bern")})
+    folder.load({"old_2026-02-28.csv": rows, "crm_2026-03-01.csv": customers("1,Ana,Rome", "2,Ben,Bern")})
     folder.warehouse.erase("customers", "1")
     (restored := folder.beside(fresh())).warehouse.restore()
     assert folder.rows(KEYS) == restored.rows(KEYS) == ["5 1 -", "6 2 Bern", "7 1 -"]
@@ -268,11 +269,11 @@ def test_old_surrogate_keys_survive_erase_and_restore(folder, fresh):
 
 def test_a_new_member_does_not_bring_back_an_erased_key(folder):
     folder.model(COMPUTED_KEY)
-    folder.load({"crm_2026-02-01.csv": crm("C1,Ana,Oslo")})
+    folder.load({"crm_2026-02-01.csv": customers("C1,Ana,Oslo")})
     folder.warehouse.erase("customers", "C1")
     folder.amend(f"sources: {{web: {CRM.replace('crm', 'web')}, customers: {{union: {{web: {{}}}}}}}}")
     folder.warehouse.migrate()
-    folder.load({"web_2026-03-01.csv": crm("C1,Ana,Oslo")})
+    folder.load({"web_2026-03-01.csv": customers("C1,Ana,Oslo")})
     assert folder.rows("SELECT id, name, city FROM history.web") == ["C1 - -"]
 
 

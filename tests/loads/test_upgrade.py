@@ -4,12 +4,10 @@ import gzip
 import io
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
 import tarfile
 import textwrap
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -88,8 +86,7 @@ def test_files_and_a_database_carry_on_with_their_keys_and_erasures(folder, rele
     keys, items = folder.rows(KEYS), folder.rows("SELECT * FROM mart.dim_item")
     assert folder.warehouse.status().model_changes == ["the warehouse goes from format 1 to format 2"]
     assert "not compared with its source databases" in folder.command("verify", "--source").output
-    with closing(sqlite3.connect(folder.path / "shop.db")) as shop:
-        shop.executescript("INSERT INTO items VALUES (3, 'pad')")
+    folder.change_shop("INSERT INTO items VALUES (3, 'pad')")
     report = folder.load({"customers_2026-01-03.csv": customers("1,Ana,Pisa", "2,Ben,Linz")})
     assert report.model_changes == ["the warehouse goes from format 1 to format 2"]
     assert [step.inserted for step in report.steps if step.table.startswith("history.")] == [0, 1]

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pyarrow
 import pytest
-from support.folder import customers, sales
+from support.folder import TOTAL, customers, sales
 from support.users import as_ordinary_user
 
 from starvault import RefusedFile, StarvaultError
@@ -15,7 +15,6 @@ from starvault.storage.landing import Landed
 
 everywhere = pytest.mark.stores("local", "s3", "sftp")
 
-TOTAL = "SELECT sum(amount) FROM mart.fact_sale"
 NAME = "sales_2026-01-01.csv"
 ANA = {"customers_2026-01-01.csv": customers("1,Wilhelmina,Oslo", "2,Ben,Rome")}
 
@@ -218,48 +217,44 @@ def landed_again(folder, files, day):
         os.utime(folder.landing / name, (day * 86400,) * 2)
 
 
-def test_an_undated_dump_that_comes_again_gets_its_new_as_of(local):
-    local.amend("keep_landed: true")
+def test_an_undated_dump_that_comes_again_gets_its_new_as_of(kept):
     for day in (1, 3):
-        landed_again(local, {"customers.csv": customers("1,Ann,Oslo")}, day)
-        local.load(as_of=f"2026-01-0{day}")
-    local.load({"customers_2026-01-02.csv": customers("1,Ann,Rome")})
-    assert local.load(as_of="2026-01-04").files == []
-    assert local.rows("SELECT city FROM mart.dim_customer WHERE is_current") == ["Oslo"]
+        landed_again(kept, {"customers.csv": customers("1,Ann,Oslo")}, day)
+        kept.load(as_of=f"2026-01-0{day}")
+    kept.load({"customers_2026-01-02.csv": customers("1,Ann,Rome")})
+    assert kept.load(as_of="2026-01-04").files == []
+    assert kept.rows("SELECT city FROM mart.dim_customer WHERE is_current") == ["Oslo"]
 
 
 @pytest.mark.parametrize("comes_again", [True, False])
-def test_a_second_version_keeps_a_part_that_is_landed_again(local, comes_again):
-    local.amend("keep_landed: true")
+def test_a_second_version_keeps_a_part_that_is_landed_again(kept, comes_again):
     second = {"customers_2026-01-01_b.csv": customers("3,Cy,Oslo", "4,Di,Oslo")}
-    local.load({"customers_2026-01-01_a.csv": customers("1,Ann,Oslo", "2,Bo,Oslo")} | second)
-    landed_again(local, second if comes_again else {}, 1)
-    report = local.load({"customers_2026-01-01_a2.csv": customers("1,Ann,Rome", "2,Bo,Rome")}, replace=True)
-    assert local.rows("SELECT count(*) AS n FROM mart.dim_customer WHERE is_current") == ["4" if comes_again else "2"]
+    kept.load({"customers_2026-01-01_a.csv": customers("1,Ann,Oslo", "2,Bo,Oslo")} | second)
+    landed_again(kept, second if comes_again else {}, 1)
+    report = kept.load({"customers_2026-01-01_a2.csv": customers("1,Ann,Rome", "2,Bo,Rome")}, replace=True)
+    assert kept.rows("SELECT count(*) AS n FROM mart.dim_customer WHERE is_current") == ["4" if comes_again else "2"]
     assert any(warning.startswith("customers_2026-01-01_b.csv no longer") for warning in report.warnings) != comes_again
 
 
-def test_a_kept_file_is_read_with_mended_settings_under_replace(local):
-    local.amend("{keep_landed: true, sources: {sales: {columns: {sold_at: {type: date, format: '%d/%m/%Y'}}}}}")
-    local.load(file := {"sales_2026-03-01.csv": sales("1,1,01/02/2026,5")})
-    local.amend("sources: {sales: {columns: {sold_at: {format: '%m/%d/%Y'}}}}")
-    landed_again(local, file, 1)
-    local.load(replace=True)
-    assert local.rows("SELECT sold_at FROM mart.fact_sale") == ["2026-01-02"]
+def test_a_kept_file_is_read_with_mended_settings_under_replace(kept):
+    kept.amend("sources: {sales: {columns: {sold_at: {type: date, format: '%d/%m/%Y'}}}}")
+    kept.load(file := {"sales_2026-03-01.csv": sales("1,1,01/02/2026,5")})
+    kept.amend("sources: {sales: {columns: {sold_at: {format: '%m/%d/%Y'}}}}")
+    landed_again(kept, file, 1)
+    kept.load(replace=True)
+    assert kept.rows("SELECT sold_at FROM mart.fact_sale") == ["2026-01-02"]
 
 
-def test_a_correction_of_the_same_size_and_time_is_seen(local):
-    local.amend("keep_landed: true")
+def test_a_correction_of_the_same_size_and_time_is_seen(kept):
     for city in ("Oslo", "Rome"):
-        landed_again(local, {"customers_2026-01-01.csv": customers(f"1,Ann,{city}")}, 1)
-        local.load()
-    assert local.rows("SELECT city FROM mart.dim_customer WHERE is_current") == ["Rome"]
+        landed_again(kept, {"customers_2026-01-01.csv": customers(f"1,Ann,{city}")}, 1)
+        kept.load()
+    assert kept.rows("SELECT city FROM mart.dim_customer WHERE is_current") == ["Rome"]
 
 
-def test_an_undone_file_that_its_sender_packs_stays_undone(local):
-    local.amend("keep_landed: true")
-    local.load({"sales_2026-01-01.csv": (text := sales("1,1,,500"))})
-    local.warehouse.undo("sales_2026-01-01.csv")
-    (local.landing / "sales_2026-01-01.csv").unlink()
-    assert local.load({"sales_2026-01-01.csv.gz": gzip.compress(text.encode())}).files == []
-    assert local.rows("SELECT * FROM mart.fact_sale") == []
+def test_an_undone_file_that_its_sender_packs_stays_undone(kept):
+    kept.load({"sales_2026-01-01.csv": (text := sales("1,1,,500"))})
+    kept.warehouse.undo("sales_2026-01-01.csv")
+    (kept.landing / "sales_2026-01-01.csv").unlink()
+    assert kept.load({"sales_2026-01-01.csv.gz": gzip.compress(text.encode())}).files == []
+    assert kept.rows("SELECT * FROM mart.fact_sale") == []

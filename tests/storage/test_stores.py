@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import sqlite3
 import tempfile
 import threading
 from collections import Counter
@@ -16,7 +15,7 @@ import pyarrow.parquet
 import pytest
 import yaml
 from support import sftp as sftp_servers
-from support.folder import VERSIONS, Folder, customers, names_in, sales
+from support.folder import TOTAL, VERSIONS, Folder, customers, names_in, sales
 from support.proxy import Proxy
 
 from starvault import RefusedFile, StarvaultError, Warehouse
@@ -26,7 +25,6 @@ from starvault.storage import clients
 pytestmark = pytest.mark.stores("s3")
 on_both, on_sftp = pytest.mark.stores("s3", "sftp"), pytest.mark.stores("sftp")
 
-TOTAL = "SELECT sum(amount) FROM mart.fact_sale"
 SALE = {"sales_2026-01-01.csv": sales("1,1,,5")}
 ARCHIVED = "sales/2026-01-01/sales_2026-01-01.csv"
 ANA = {"customers_2026-01-01.csv": customers("1,Wilhelmina,Oslo", "2,Ben,Rome")}
@@ -331,8 +329,7 @@ def test_a_password_in_a_url_is_not_shown(local, sftp):
 
 @on_both
 def test_frames_extractions_undo_and_exports_work_there(remote, store, servers):
-    with closing(sqlite3.connect(remote.path / "shop.db")) as shop:
-        shop.executescript("CREATE TABLE items (id integer PRIMARY KEY); INSERT INTO items VALUES (4)")
+    remote.change_shop("CREATE TABLE items (id integer PRIMARY KEY); INSERT INTO items VALUES (4)")
     remote.amend(
         "connections: {shop: 'sqlite:///shop.db'}\nsources: {items: {connection: shop, table: items, mode: snapshot}}"
     )

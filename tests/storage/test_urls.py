@@ -1,10 +1,8 @@
 """What is said of a URL and of `storage` before any server is asked."""
 
-import subprocess
 import sys
 
 import pytest
-from support.folder import sales
 
 from starvault import ModelError
 from starvault.commands.project import Project
@@ -73,12 +71,6 @@ def test_rejected_lies_beside_the_landing_folder_or_else_in_it(local, landing, r
 def test_a_landing_folder_in_the_archive_is_refused(local):
     with pytest.raises(ModelError, match="Keep them apart"):
         _ = project(local, "landing: s3://bucket/in\narchive: s3://bucket").folders
-
-
-def test_a_local_load_imports_no_fsspec(local):
-    local.land({"sales_2026-01-01.csv": sales("1,1,,5")})
-    script = "import sys, starvault; starvault.Warehouse().load(); print('fsspec' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=local.path, text=True) == "False\n"
 
 
 def test_a_secret_that_lacks_its_space_is_not_repeated(local):

@@ -3,11 +3,12 @@
 import copy
 import datetime as dt
 import os
+import sqlite3
 import subprocess
 import sys
 import textwrap
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -36,6 +37,7 @@ facts:
 """
 VERSIONS = "SELECT id, city, valid_from, valid_to FROM mart.dim_customer WHERE customer_key <> -1 AND NOT is_inferred"
 SALES = "SELECT sale_id, city FROM mart.fact_sale f JOIN mart.dim_customer d ON d.customer_key = f.customer_key"
+TOTAL = "SELECT sum(amount) FROM mart.fact_sale"
 
 
 def customers(*rows):
@@ -106,6 +108,11 @@ class Folder:
             file.write_bytes(text.encode() if isinstance(text, str) else text)
             if self.times:
                 os.utime(file, (second := next(self.times), second))
+
+    def change_shop(self, script):
+        """Run SQL in the source database `sqlite:///shop.db`."""
+        with closing(sqlite3.connect(self.path / "shop.db")) as shop:
+            shop.executescript(script)
 
     def load(self, files=None, **options):
         self.land(files or {})

@@ -3,7 +3,6 @@
 import getpass
 import secrets
 import shutil
-import socket
 import subprocess
 import tempfile
 import time
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import pymysql
 
-from support.programs import need
+from support.programs import free_ports, need
 
 
 class Server:
@@ -42,8 +41,7 @@ class Server:
             f"CREATE USER starvault@'127.0.0.1' IDENTIFIED BY '{self.password}';\n"
             "GRANT ALL ON *.* TO starvault@'127.0.0.1';\n"
         )
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        (self.port,) = free_ports(1)
         own = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder / 'socket'}"]
         own += [f"--init-file={self.folder / 'init.sql'}", f"--log-error={self.folder / 'log'}", "--skip-name-resolve"]
         own += ["--default-time-zone=+09:00", "--character-set-server=utf8mb4"]

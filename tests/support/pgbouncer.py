@@ -1,22 +1,20 @@
 """A throwaway PgBouncer on loopback."""
 
 import os
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from support.programs import need
+from support.programs import free_ports, need
 
 
 @contextmanager
 def pool(address, mode):
     """The address of a pool of one connection to a database."""
     program, server = need("pgbouncer"), urlsplit(address)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    (port,) = free_ports(1)
     with tempfile.TemporaryDirectory(prefix="starvault-pgbouncer-") as folder:
         Path(folder).chmod(0o755)
         Path(folder, "users").write_text(f'"{server.username}" "{server.password}"\n')

@@ -1,7 +1,9 @@
-"""Programs that some tests need."""
+"""Programs that some tests need, and ports for them to listen on."""
 
 import os
 import shutil
+import socket
+from contextlib import ExitStack
 
 import pytest
 
@@ -13,3 +15,8 @@ def need(*names):
         if found := shutil.which(name, path=path):
             return found
     raise (pytest.fail if os.environ.get("STARVAULT_TEST_EVERYTHING") else pytest.skip).Exception(f"needs {names[0]}")
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]

@@ -8,8 +8,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from support.programs import need
-from support.s3 import free_ports
+from support.programs import free_ports, need
 
 
 def new_key(path):
@@ -68,5 +67,5 @@ class Server:
         self.process.kill()
         self.process.wait()
 
-    def url(self, path, port=None):
-        return f"sftp://{getpass.getuser()}@127.0.0.1:{port or self.port}{path}"
+    def url(self, path):
+        return f"sftp://{getpass.getuser()}@127.0.0.1:{self.port}{path}"
