@@ -13,6 +13,8 @@ from starvault.sources.files.delimited import CsvTable
 from starvault.sources.files.jsonlines import JsonLinesTable
 
 COLUMNS = {"id": "integer", "name": "text", "amount": "decimal(8,3)", "seen": "timestamp"}
+READING = {"key": ("id",), "max_rejects": 2, "timezone": "Europe/Prague", "nulls": ("NA",)}
+WITH_TRAILER = READING | {"trailer": Trailer(when="id = 'T'", rows="name"), "skip_when": "name = 'skip'"}
 NAMES = st.sampled_from(["", "a", " b ", '"c,;d"', '"e""f"', 'g"h', ' "i"', "é", "NA"])
 FAULTS = st.sampled_from(['"', '"\n"', "\r", "\n", ",", ";", " ", "\0", "x", ",5"])
 
@@ -21,12 +23,12 @@ def quick(examples):
     return settings(max_examples=examples, derandomize=True, deadline=None, database=None)
 
 
-def outcome(read, file):
+def outcome(read, file, *more):
     try:
         staged = read.stage(file)
     except RefusedFile as refusal:
         return str(refusal)
-    return read.numbered(staged), staged.counts, staged.rejects
+    return read.numbered(staged), staged.counts, staged.rejects, *(getattr(staged, name) for name in more)
 
 
 def validated_outcome(read, file):
@@ -120,8 +122,7 @@ def test_the_three_ways_agree(read, spelling, separator, has_trailer, data):
     for fault in data.draw(st.lists(FAULTS, max_size=1) | st.just([]) | st.just([])):
         at = data.draw(st.integers(0, len(text)))
         text = text[:at] + fault + text[at:]
-    reading = {"key": ("id",), "max_rejects": 2, "timezone": "Europe/Prague", "nulls": ("NA",)}
-    reading |= {"trailer": Trailer(when="id = 'T'", rows="name"), "skip_when": "name = 'skip'"} if has_trailer else {}
+    reading = WITH_TRAILER if has_trailer else READING
     base, file = (read.file(body, COLUMNS, **reading) for body in (dump(old), text))
     expected = outcome(read, file)
     assert expected == validated_outcome(read, file)
@@ -138,11 +139,7 @@ def test_the_three_ways_agree(read, spelling, separator, has_trailer, data):
 
 
 def whole_outcome(read, file):
-    try:
-        staged = read.stage(file)
-    except RefusedFile as refusal:
-        return str(refusal)
-    return read.numbered(staged), staged.counts, staged.rejects, staged.spellings, staged.plain_rows
+    return outcome(read, file, "spellings", "plain_rows")
 
 
 def sampled(read, file):
@@ -176,10 +173,9 @@ def test_a_sample_gives_what_the_whole_file_does(read, spelling, separator, skip
     for row in data.draw(st.lists(odd | st.just(("short",)), max_size=2)) + [("skip", "x", "y")] * skipped:
         rows.insert(data.draw(st.integers(1, len(rows))), row)
     lines = [[*COLUMNS], *([str(key), *row] for key, row in enumerate(rows))]
-    reading = {"key": ("id",), "max_rejects": 2, "timezone": "Europe/Prague", "nulls": ("NA",)}
+    reading = WITH_TRAILER if skipped else READING
     if skipped:
         lines.append(["T", str(len(rows) - skipped), *data.draw(st.sampled_from([[], ["", ""]]))])
-        reading |= {"trailer": Trailer(when="id = 'T'", rows="name"), "skip_when": "name = 'skip'"}
     file = read.file("".join(separator.join(line) + "\n" for line in lines), COLUMNS, **reading)
     found, was_sampled = sampled(read, file)
     event(f"sampled: {was_sampled}")

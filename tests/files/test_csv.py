@@ -157,6 +157,14 @@ def test_a_totals_row_does_not_load_as_data(read):
     assert len(read.rows(content.replace("3.25", "9"), SALES)) == 3
 
 
+def test_skipping_other_rows_does_not_let_a_total_in(read):
+    content, comments = "id,shop,amount\n#,by shop,7\n1,a,1.25\n2,b,2\nTotal,,3.25\n", "id = '#'"
+    assert "line 5: the row is a total" in read.refusal(content, SALES, skip_when=comments)
+    assert "line 5: the row is a total" in read.refusal(content, SALES, trailer=Trailer(when=comments))
+    assert len(read.rows(content, SALES, skip_when=f"{comments} OR id = 'Total'")) == 2
+    assert len(read.rows(content, SALES, skip_when=f"{comments} OR false")) == 3
+
+
 def test_a_clean_file_imports_nothing_heavy(tmp_path):
     (tmp_path / "a.csv").write_text("id\n1\n")
     script = """

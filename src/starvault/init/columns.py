@@ -61,7 +61,7 @@ class TypeFinder:
             for name in {name for name, _ in mismatches}:
                 samples[name] |= {value for column, value in mismatches if column == name and value}
                 fields[name] = self._guess(name, samples[name]) if attempt < MAX_ATTEMPTS else self.columns[name]
-        if self.reading.skip_unnoticed_totals(fields, staged):
+        if self.reading.skip_bare_totals(fields, staged):
             return self.typed()
         self.reading.note_rejects(staged)
         for name in (name for name in fields if fields[name].type == "text" and samples[name]):

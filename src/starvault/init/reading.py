@@ -104,18 +104,14 @@ class SourceReading:
 
     def skip_totals(self, fields: dict[str, Field]) -> bool:
         """Skip the rows that a load would refuse as totals. Tells whether any are new."""
-        is_new, options = False, replace(self.options, fields=fields, skip_when=None, trailer=None)
+        is_new, options = False, replace(self.options, fields=fields)
         for own, file in zip(self.files, self._files(options), strict=True):
             with StagingConnection(self.local) as db:
                 is_new |= self._skip(total_rows(open_table(db, file), types_of(fields)), own)
         return is_new
 
-    def skip_unnoticed_totals(self, fields: dict[str, Field], staged: Staged) -> bool:
-        """A load does not look for totals in files that have a `skip_when`, nor for those without a label."""
-        return (self.options.skips_rows and self.skip_totals(fields)) or self._skip_bare_totals(fields, staged)
-
-    def _skip_bare_totals(self, fields: dict[str, Field], staged: Staged) -> bool:
-        """Skip rows that hold only numbers, if each of them holds the sum of its file's other rows."""
+    def skip_bare_totals(self, fields: dict[str, Field], staged: Staged) -> bool:
+        """Skip rows that hold only numbers, if each holds the sum of its file's other rows. A load would not notice."""
         numbers = [name for name, field in fields.items() if is_number(field.type)]
         others = [name for name in fields if name not in numbers]
         if not numbers or not others:

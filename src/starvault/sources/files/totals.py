@@ -33,7 +33,12 @@ class UndeclaredTotal(RefusedFile):
 
 def _may_hold_totals(options: ReadOptions) -> bool:
     kinds = (field.type for column, field in options.fields.items() if column not in options.key)
-    return not options.skips_rows and not options.is_trusted and any(map(is_number, kinds))
+    return not _wants_totals(options) and not options.is_trusted and any(map(is_number, kinds))
+
+
+def _wants_totals(options: ReadOptions) -> bool:
+    """Whether `skip_when` ends in a condition that is never met, which says that the other rows are all data."""
+    return bool(re.search(r"(?i)(^|\bOR\b)[\s(]*(false|1 *= *0|0 *= *1)[\s)]*$", options.skip_when or ""))
 
 
 def deliveries_with_labels(table: FileTable, types: Types, rows: str) -> set[int]:
@@ -79,17 +84,18 @@ def rejects_may_be_totals(table: FileTable, staged: Staged) -> bool:
 def refuse_totals(table: FileTable, types: Types) -> None:
     for record, column in find_totals(table, types)[:1]:
         problem = f"the row is a total: its {column} is the sum of other rows."
-        remedy = 'Set the source\'s `skip_when` or `trailer` to leave it out, or `skip_when: "false"` to load it.'
+        to_load = "end `skip_when` with `OR false`" if table.options.skip_when else 'set `skip_when: "false"`'
+        remedy = f"Let the source's `skip_when` or `trailer` leave it out. To load it, {to_load}."
         raise UndeclaredTotal(table.file.name, f"{problem} {remedy}", table.line(record)) from None
 
 
 def labelled_records(table: FileTable, types: Types) -> tuple[ValidatingReader, str] | None:
-    """If some record looks like a total: a reader, and its records with `_is_labelled`."""
+    """If some data row looks like a total: a reader, and its rows with `_is_labelled`."""
     if not _may_hold_totals(table.options):
         return None
     positions = range(len(table.names)) if table.reads_undeclared else sorted(table.inputs())
     reader = ValidatingReader([table], types, positions)
-    labelled, _ = table.db.table(f"SELECT *, {_is_labelled(table, positions)} AS _is_labelled FROM {reader.records}")
+    labelled, _ = table.db.table(f"SELECT *, {_is_labelled(table, positions)} AS _is_labelled FROM {reader.rows}")
     return (reader, labelled) if table.db.rows(f"SELECT 1 FROM {labelled} WHERE _is_labelled LIMIT 1") else None
 
 
