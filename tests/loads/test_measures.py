@@ -58,3 +58,10 @@ def test_quotients_of_totals_are_exact_and_others_stay_floats(folder):
     folder.load({"p_2026-01-01.csv": "n,a,rate,k\n1,1.00,1,1\n2,0.15,1,1\n"})
     assert folder.rows("SELECT half, cents, mean FROM mart.fact_pay") == ["0.075 15 0.58", "0.5 57 0.58"]
     assert folder.rows("SELECT mean FROM mart.agg_all") == ["0.58"]
+
+
+def test_a_measure_that_divides_by_zero_is_a_warning(folder):
+    folder.model(PAY)
+    folder.amend("facts: {pay: {measures: {each: a / k, safe: 'a / nullif(k, 0)'}}}")
+    (warning,) = folder.load({"p_2026-01-01.csv": "n,a,rate,k\n1,5,1,2\n2,5,1,0\n3,0,1,0\n"}).warnings
+    assert "mart.fact_pay: each is infinite or not a number in 2 rows" in warning

@@ -233,8 +233,11 @@ def test_erase_warns_when_it_moves_a_facts_time_or_a_share(folder):
     assert any("mart.bridge_share" in warning for warning in folder.warehouse.erase("lines", "1", "a").warnings)
 
 
-def test_postings_that_count_in_the_month_of_their_delivery_are_a_warning(folder):
+@pytest.mark.parametrize("has_own_fact", [True, False])
+def test_postings_that_count_in_the_month_of_their_delivery_are_a_warning(folder, has_own_fact):
     folder.model(BANK.replace("    effective_at: posted_at\n", ""))
+    if not has_own_fact:
+        folder.amend("facts: {posting: {at: null, attributes: [id, posted_at]}}")
     assert folder.load(ACCOUNTS | {"p_2026-01-31.csv": postings("1,A,2026-01-05,10")}).warnings == []
     (warning,) = folder.load({"p_2026-02-01.csv": postings("2,A,2026-01-31 10:00,5", "3,A,2026-02-01,1")}).warnings
     assert "1 rows of postings count in the month of their delivery" in warning

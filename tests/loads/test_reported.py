@@ -783,3 +783,11 @@ def test_keep_going_holds_back_the_files_that_change_a_closed_period(closed):
     assert closed.load(reopen=True).warnings[0].startswith("Reopened")
     closed.warehouse.verify(archive=True)
     assert closed.files("landing") == []
+
+
+def test_short_forms_of_a_query_read_the_old_state(local):
+    local.load(JANUARY)
+    local.load(LATE)
+    assert reported(local, "SELECT sum(amount) FROM (TABLE mart.fact_sale)", 1) == ["22.00"]
+    assert reported(local, "SELECT max FROM (summarize mart.fact_sale) WHERE column_name = 'amount'", 1) == ["10.00"]
+    assert len(reported(local, "DESCRIBE mart.fact_sale", 1)) == len(local.warehouse.query("DESCRIBE mart.fact_sale"))

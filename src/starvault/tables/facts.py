@@ -214,6 +214,20 @@ class Fact(Node):
                 dimension.inferred.changes_in(run).released.append(former)
         with run.step("reconciliation"):
             self._reconcile(run, str(keys.input_rows), self._stored(keys))
+        self._warn_of_infinite_measures(run, str(keys.input_rows))
+
+    def _warn_of_infinite_measures(self, run: Run, rows: str) -> None:
+        """A division by zero gives infinity or NaN, and so does every sum over its row."""
+        floats = {name: "float" for name in self.measures if self.table.columns[name] == "float"}
+        tests = (run.engine.expression(f"NOT isfinite({quote(name)})", floats) for name in floats)
+        cells = sql.listed(f"count(CASE WHEN {test} THEN 1 END)" for test in tests)
+        counts = run.engine.rows(f"SELECT {cells} FROM {rows} r")[0] if floats else ()
+        run.report.warnings += [
+            f"{self.table.label}: {name} is infinite or not a number in {count:,} rows, and so is any sum over them."
+            " If it divides by zero, write `a / nullif(b, 0)`."
+            for name, count in zip(floats, counts, strict=True)
+            if count
+        ]
 
     def _reconcile(self, run: Run, derived: str, stored: str) -> None:
         """The table must now hold as many rows, with the same sums, as history gave."""

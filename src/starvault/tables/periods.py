@@ -66,8 +66,9 @@ def warn_of_undated_rows(run: Run, fact: "Fact", facts: Iterable["Fact"]) -> Non
     dated = {other.source.name: other.at for other in facts if other.at}
     for source in run.model.sources.values():
         is_undated = source.mode == "append" and not source.settings.effective_at
-        if is_undated and source.table in summed and source.name in dated:
-            _warn_of_other_periods(run, fact, source, dated[source.name])
+        times = (name for name, kind in source.origin.columns.items() if kind in ("date", "timestamp"))
+        if is_undated and source.table in summed and (column := dated.get(source.name) or next(times, None)):
+            _warn_of_other_periods(run, fact, source, column)
 
 
 def _warn_of_other_periods(run: Run, fact: "Fact", source: Source, column: str) -> None:
