@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from starvault.errors import RefusedFile
+from starvault.model.settings import Trailer
 from starvault.sources import files
 
 
@@ -155,6 +156,27 @@ def test_a_totals_label_may_stand_in_any_column(read, content, columns, max_reje
 def test_a_row_that_only_looks_like_a_total_is_loaded(read, rows):
     columns = {"id": "integer", "name": "text", "city": "text", "amount": "integer"}
     assert len(read.rows(f"id,name,city,amount\n{rows}\n", columns, key=("id",))) == len(rows.split())
+
+
+def test_a_total_is_found_though_it_counts_a_bad_value(read):
+    assert "line 5: the row is a total" in read.refusal(
+        "name,amount\na,9\nb,1O\nc,20\nTotal,39\n", SALES, max_rejects=1
+    )
+    assert len(read.rows("name,amount\na,9\nb,1O\nc,20\nTotal,7\n", SALES, max_rejects=1)) == 3
+
+
+def test_an_unchanged_line_that_has_become_a_total_is_found(read):
+    text = "name,amount\n" + "".join(f"n{n},1\n" for n in range(20)) + "last,{}\nTotal,25\n"
+    file, base = (read.file(text.format(last), SALES, key=("name",)) for last in (5, 4))
+    assert read.difference(file, base) is None
+    assert (read.stage(base).counts, read.stage(base).plain_rows) == ({base.delivery_id: 22}, {})  # as for Parquet
+
+
+def test_a_trailers_sum_names_the_bad_value_that_it_lacks(read):
+    trailer = Trailer(when="name = 'T'", sums={"amount": "amount"})
+    refusal = read.refusal("name,amount\na,9\nb,1O\nT,19\n", SALES, max_rejects=1, trailer=trailer)
+    assert "but it is 9" in refusal
+    assert "lacks the value in line 3, which is not exactly" in refusal
 
 
 def test_a_difference_gives_way_to_a_subtotal_or_a_repeated_header(read):

@@ -175,7 +175,7 @@ def _are_empty(columns: Iterable[str]) -> str:
 def total_rows(table: FileTable, types: Types) -> dict[str, int]:
     """Conditions for the rows that are totals of others, each with a line that meets it."""
     conditions: dict[str, int] = {}
-    for _, (line, cells, _) in table.records_at({record for record, _ in find_totals(table, types)}):
+    for _, (line, cells, _) in table.records_at({record for record, _ in find_totals(table, types) or ()}):
         texts = {name: cells[at] if at < len(cells) else "" for at, name in _names(table).items()}
         empty = _are_empty(name for name, text in texts.items() if not text.strip() and not is_number(types[name]))
         for name, label in texts.items():

@@ -47,7 +47,7 @@ def stage_plain(tables: Sequence[FileTable], types: Types, scan: str) -> Staged:
     values, sizes = first.db.numbered(select, ids, "_row", keep=True)
     counts, points = dict(zip(ids, sizes, strict=True)), detect_points(first.db, _points(first, types, {}), values)
     outlines = {id: table.outline(counts[id]) for id, table in zip(ids, tables, strict=True) if table.suffix}
-    return Staged(first.staged_rows(types, values), counts, plain_rows=counts, spellings=points, outlines=outlines)
+    return Staged(first.staged_rows(types, values), counts, plain_rows={**counts}, spellings=points, outlines=outlines)
 
 
 def stage_ordinary(table: FileTable, types: Types, scan: str) -> Staged | None:
@@ -79,7 +79,7 @@ def stage_ordinary(table: FileTable, types: Types, scan: str) -> Staged | None:
     staged.counts[number] += db.rows(f"SELECT count(*) FROM {ordinary}")[0][0]
     staged.spellings[number] = points.get(number, {}) | staged.spellings.get(number, {})
     staged.trailers = list(totals.trailer_figures(sample, trailer, ordinary)) if trailer else []
-    staged.plain_rows = {} if count or formats or table.options.skips_rows else staged.counts
+    staged.plain_rows = {} if count or formats or table.options.skips_rows else {**staged.counts}
     return staged
 
 

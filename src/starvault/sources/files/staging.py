@@ -159,11 +159,13 @@ def _stage_with_checks(tables: Sequence[FileTable], types: Types) -> Staged:
         if not table.may_be_absent(column):
             raise lacks_fields(table.file, column, table.computed[column], table.names)
         table.absent.append(column)
-    totals.check_trailers(tables, staged.trailers)
+    totals.check_trailers(tables, staged)
     suspects = totals.deliveries_with_labels(tables[0], types, staged.rows)
     for table in tables:
-        if table.file.delivery_id in suspects or totals.rejects_may_be_totals(table, staged):
-            totals.refuse_totals(table, types)
+        if (number := table.file.delivery_id) in suspects or totals.rejects_may_be_totals(table, staged):
+            if totals.refuse_totals(table, types):  # it may be one in the next dump, which must then be read whole
+                staged.outlines.pop(number, None)
+                staged.plain_rows.pop(number, None)
             table.db.drop_temporary()
     return staged
 

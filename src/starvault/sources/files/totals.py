@@ -81,12 +81,15 @@ def rejects_may_be_totals(table: FileTable, staged: Staged) -> bool:
     return any(TOTAL_WORD.search(" ".join(cells)) for _, (_, cells, _) in records)
 
 
-def refuse_totals(table: FileTable, types: Types) -> None:
-    for record, column in find_totals(table, types)[:1]:
+def refuse_totals(table: FileTable, types: Types) -> bool:
+    """Tells whether some row looks like a total, though it is none."""
+    totals = find_totals(table, types)
+    for record, column in (totals or [])[:1]:
         problem = f"the row is a total: its {column} is the sum of other rows."
         to_load = "end `skip_when` with `OR false`" if table.options.skip_when else 'set `skip_when: "false"`'
         remedy = f"Let the source's `skip_when` or `trailer` leave it out. To load it, {to_load}."
         raise UndeclaredTotal(table.file.name, f"{problem} {remedy}", table.line(record)) from None
+    return totals is not None
 
 
 def labelled_records(table: FileTable, types: Types) -> tuple[ValidatingReader, str] | None:
@@ -99,15 +102,18 @@ def labelled_records(table: FileTable, types: Types) -> tuple[ValidatingReader, 
     return (reader, labelled) if table.db.rows(f"SELECT 1 FROM {labelled} WHERE _is_labelled LIMIT 1") else None
 
 
-def find_totals(table: FileTable, types: Types) -> list[tuple[int, str]]:
-    """The number of each record that is a total, with a column in which it holds a sum."""
+def find_totals(table: FileTable, types: Types) -> list[tuple[int, str]] | None:
+    """The number of each record that is a total, with a column in which it holds a sum. None if none has a label."""
     if not (suspects := labelled_records(table, types)):
-        return []
+        return None
     (reader, labelled), db = suspects, table.db
     totals = []
     for column, parser in reader.parsers.items():
         if is_number(parser.kind) and not parser.is_key and table.has(column):
-            numbers = f"(SELECT _record, _is_labelled, CAST({reader.value(column)} AS DOUBLE) AS n FROM {labelled})"
+            numbers = f"""(
+                SELECT _record, _is_labelled, CAST({reader.value(column)} AS DOUBLE) AS n,
+                    n IS NULL AND {reader.text(column)} IS NOT NULL AND NOT _is_labelled AS is_bad
+                FROM {labelled})"""
             totals += [(record, column) for (record,) in db.rows(_sums(numbers))]
     return sorted(totals)
 
@@ -130,7 +136,7 @@ def _is_labelled(table: FileTable, positions: Iterable[int]) -> str:
 def _sums(numbers: str) -> str:
     """The labelled records whose `n` is the sum of the rows above it, since the last label, or in the file.
 
-    A zero counts only where the rows above it cancel out.
+    A zero counts only where the rows above it cancel out. If one of those has a bad value, a near sum is enough.
     """
     sums = ("above", "above_with_labelled", "above - lag(above, 1, 0) OVER (ORDER BY _record)", "whole")
     return f"""
@@ -140,12 +146,14 @@ def _sums(numbers: str) -> str:
                 fsum(n) OVER earlier AS above_with_labelled,
                 fsum(n) FILTER (NOT _is_labelled) OVER () AS whole,
                 fsum(abs(n)) FILTER (NOT _is_labelled) OVER () AS size,
-                fsum(abs(n)) FILTER (NOT _is_labelled) OVER earlier AS size_above
+                fsum(abs(n)) FILTER (NOT _is_labelled) OVER earlier AS size_above,
+                bool_or(is_bad) OVER earlier AS lacks_value
             FROM {numbers}
             WINDOW earlier AS (ORDER BY _record ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))
         WHERE _is_labelled
         QUALIFY (n <> 0 OR size_above > 0 AND abs(above) < 1e-12 * size)
-            AND {sql.any_of(f"abs(n - ({total})) < 1e-12 * size" for total in sums)}"""
+            AND ({sql.any_of(f"abs(n - ({total})) < 1e-12 * size" for total in sums)}
+                 OR lacks_value AND abs(n - above) < abs(above) / 2)"""
 
 
 def trailer_figures(reader: ValidatingReader, trailer: Trailer, others: str | None = None) -> Iterator[TrailerFigure]:
@@ -180,12 +188,15 @@ def trailer_figures(reader: ValidatingReader, trailer: Trailer, others: str | No
             yield TrailerFigure(figure, delivery_id, record, text, [Decimal(n) for n in numbers if n], total or 0)
 
 
-def check_trailers(tables: Sequence[FileTable], figures: Iterable[TrailerFigure]) -> None:
-    for figure in figures:
+def check_trailers(tables: Sequence[FileTable], staged: Staged) -> None:
+    for figure in staged.trailers:
         if not any(_agrees(number, figure.actual) for number in figure.stated):
             table = next(table for table in tables if table.file.delivery_id == figure.delivery_id)
             claim = f"the trailer gives the {figure.name} as {table.as_written(figure.text or 'nothing')}"
-            raise table.file.refused(f"{claim}, but it is {figure.actual}. {_ALTERED}", table.line(figure.record))
+            rejects = (reject for reject in staged.rejects if reject.delivery_id == figure.delivery_id)
+            bad = next((reject for reject in rejects if figure.name == f"sum of {reject.column}"), None)
+            cause = f"That lacks the value in line {bad.line}, which {bad.reason}. Correct it." if bad else _ALTERED
+            raise table.file.refused(f"{claim}, but it is {figure.actual}. {cause}", table.line(figure.record))
 
 
 def trailers_agree(new: Sequence[TrailerFigure], old: Sequence[TrailerFigure]) -> bool:
