@@ -91,6 +91,9 @@ def on_warehouse(function: Command) -> Any:
 
     @functools.wraps(function)
     def run(model: str | None, target: str | None, **arguments: Any) -> int | None:
+        from starvault.model.expressions import start_duckdb
+
+        start_duckdb()  # while the rest is imported
         from starvault.warehouse import Warehouse
 
         context = click.get_current_context()

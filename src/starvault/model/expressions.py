@@ -40,9 +40,22 @@ _SPELLED = re.compile(rf"(?P<kept>{_STRING}|(?:{_NAME}|\w+) :=)|{_NAME}|\w+| !?~
 _spare = threading.local()
 
 
+def _connect() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={"autoinstall_known_extensions": False})
+
+
+def start_duckdb() -> None:
+    """Start this thread's next `empty_duckdb` in the background."""
+    spare = vars(_spare)
+    _spare.starting = threading.Thread(target=lambda: spare.update(db=_connect()))
+    _spare.starting.start()
+
+
 def empty_duckdb(*, to_keep: bool = False) -> duckdb.DuckDBPyConnection:
-    """A database in memory. Starting one takes 10 ms, so that which parsed the model is handed on `to_keep`."""
-    db = vars(_spare).pop("db", None) or duckdb.connect(config={"autoinstall_known_extensions": False})
+    """A database in memory. Starting one takes 20 ms, so that which parsed the model is handed on `to_keep`."""
+    if starting := vars(_spare).pop("starting", None):
+        starting.join()
+    db = vars(_spare).pop("db", None) or _connect()
     if not to_keep:
         _spare.db = db
     return db
