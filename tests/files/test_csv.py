@@ -165,6 +165,15 @@ def test_skipping_other_rows_does_not_let_a_total_in(read):
     assert len(read.rows(content, SALES, skip_when=f"{comments} OR false")) == 3
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_ragged_rows_far_into_a_file_keep_their_lines_and_keys(read, end):
+    lines = ["id,shop,amount", *(f"k{n},{'x' * 500},1" for n in range(5000))]
+    lines[3000], lines[-1] = "far,a", "last,a,b,1"
+    staged = read.stage(read.file(end.join(lines), SALES, key=("id",), max_rejects=2))
+    found = [(reject.line, reject.key, reject.shifted_key) for reject in staged.rejects]
+    assert found == [(3001, ("far",), None), (5001, ("last",), ("a",))]
+
+
 def test_a_clean_file_imports_nothing_heavy(tmp_path):
     (tmp_path / "a.csv").write_text("id\n1\n")
     script = """

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, islice, pairwise, product
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -20,7 +20,17 @@ from starvault.errors import RefusedFile
 from starvault.sources.files import headers, table
 from starvault.sources.files.compression import CHUNK_BYTES, unpacked
 from starvault.sources.files.connection import StagingConnection, exact_paths
-from starvault.sources.files.file import BOM, MAX_ROW_LENGTH, NL, ROW_TOO_LONG, File, is_ebcdic, line_blocks, line_end
+from starvault.sources.files.file import (
+    BOM,
+    MAX_ROW_LENGTH,
+    NL,
+    ROW_TOO_LONG,
+    File,
+    is_ebcdic,
+    line_blocks,
+    line_end,
+    lines_at,
+)
 from starvault.sources.files.headers import MAX_COLUMNS, HeaderRow
 from starvault.sources.files.table import FileTable, KeptCells, OutsideRow, Record, is_blank
 from starvault.sources.files.values import is_among
@@ -275,11 +285,10 @@ class CsvTable(FileTable):
         if not self.has_record_on_each_line():
             yield from super().records_at(numbers)
             return
-        with self.path.open(encoding=self.encoding, newline="") as lines:
-            for before, line in pairwise([0, *sorted(self.lines(numbers).values())]):
-                text = next(islice(lines, line - before - 1, None))
-                rows = self.dialect.rows(self.file, [text.removeprefix(BOM) if line == 1 else text], line)
-                yield line - self.lines_above, next(self._as_records(rows))
+        for number, line in lines_at(self.path, self.lines(numbers).values()):
+            text = line.decode(self.encoding)
+            rows = self.dialect.rows(self.file, [text.removeprefix(BOM) if number == 1 else text], number)
+            yield number - self.lines_above, next(self._as_records(rows))
 
     def layout(self) -> Hashable:
         return super().layout(), self.dialect.separator, self.dialect.spaced, self.options.header

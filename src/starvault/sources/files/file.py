@@ -2,7 +2,8 @@
 
 import codecs
 import re
-from collections.abc import Generator, Iterator, Mapping
+from bisect import bisect_right
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from decimal import Decimal
 from functools import cache, partial
@@ -125,6 +126,23 @@ def line_blocks(path: Path, name: str, size: int = CHUNK_BYTES) -> Iterator[byte
             yield rest + (memoryview(chunk)[:end] or b"\n")
             rest = b""
         rest += chunk[end:]
+
+
+def count_lines(block: bytes) -> int:
+    return block.count(b"\n") + (block.count(b"\r") - block.count(b"\r\n") if b"\r" in block else 0)
+
+
+def lines_at(path: Path, numbers: Iterable[int]) -> Iterator[tuple[int, bytes]]:
+    """Some lines, by their numbers from 1. Only the blocks that hold one are split."""
+    wanted, before = sorted(numbers), 0
+    for block in line_blocks(path, ""):
+        if not wanted:
+            return
+        last = before + count_lines(block)
+        if count := bisect_right(wanted, last):
+            lines = block.splitlines(keepends=True)
+            yield from ((number, lines[number - before - 1]) for number in wanted[:count])
+        wanted, before = wanted[count:], last
 
 
 def is_cut_at_line_feeds(encoding: str) -> bool:

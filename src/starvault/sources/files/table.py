@@ -28,6 +28,7 @@ from starvault.sources.files.file import (
     File,
     Outline,
     codec,
+    count_lines,
     first_bytes,
     is_cut_at_line_feeds,
     line_blocks,
@@ -247,7 +248,7 @@ class FileTable(ABC):
         """Without the blank ones at the end."""
         count, block = 0, b""
         for block in line_blocks(self.path, ""):
-            count += block.count(b"\n") + (block.count(b"\r") - block.count(b"\r\n") if b"\r" in block else 0)
+            count += count_lines(block)
         return count + 1 - block[len(block.rstrip(b"\r\n")) :].count(b"\n")
 
     def line(self, number: int) -> int:
