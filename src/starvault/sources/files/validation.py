@@ -234,9 +234,14 @@ class ValidatingReader:
 
     @cached_property
     def _not_plain(self) -> list[str]:
-        """The columns with a value that is not plain."""
+        """The columns with a value that is not plain. Of a faulty row, only its key and what a trailer sums count."""
         cells = {column: self.first.cell(column) for column, parser in self.parsers.items() if parser.formats()}
-        tests = [f"bool_or({cell} <> '' AND {self.parsers[c].plain(cell)} IS NULL)" for c, cell in cells.items()]
+        of_all_rows = {*self.options.key, *(self.options.trailer.sums if self.options.trailer else ())}
+        tests = [
+            f"bool_or({cell} <> '' AND {self.parsers[column].plain(cell)} IS NULL)"
+            + ("" if column in of_all_rows else " FILTER (_fault IS NULL)")
+            for column, cell in cells.items()
+        ]
         return list(compress(cells, self.db.rows(f"SELECT {sql.listed(tests)} FROM {self.rows}")[0] if tests else ()))
 
     @cached_property
