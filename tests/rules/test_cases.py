@@ -14,7 +14,7 @@ def rows(warehouse, query):
 
 
 @not_on_spark
-def test_every_fast_path_follows_the_rules(play, taken):
+def test_every_fast_path_follows_the_rules(play, taken, engine_name):
     steady = [f"{number},Ben,Rome,1," for number in range(20, 26)]
     steps = [
         load("vault", crm_20260102=["1,Ana,Oslo,1,", *steady], accounts_20260102=["1,U,1,home,1,"]),
@@ -31,7 +31,8 @@ def test_every_fast_path_follows_the_rules(play, taken):
         load("dumps", customers_20260105=steady),
     ]
     play("dumps", steps)
-    assert taken == paths.FOR_SOURCES | paths.FOR_VAULTS | paths.RARE
+    of_engine = paths.ON_DUCKDB if engine_name == "duckdb" else set()
+    assert taken == paths.FOR_SOURCES | paths.FOR_VAULTS | paths.RARE | of_engine
 
 
 @pytest.mark.parametrize("day", ["2026-01-01", "2026-01-08"], ids=["before", "after"])
