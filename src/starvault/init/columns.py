@@ -14,8 +14,8 @@ from starvault.init.sampling import NULLS
 from starvault.model import ReadOptions, Types
 from starvault.model.read_options import Field
 from starvault.sources.files.connection import StagingConnection
+from starvault.sources.files.detection import detect_formats
 from starvault.sources.files.totals import UndeclaredTotal
-from starvault.sources.files.validation import detect_formats
 from starvault.sources.files.values import ColumnParser, ValueFormat, currency_of, is_number, matches, without_currency
 
 MAX_SHAPES = 2000  # of a column's values, such as 99.99 or 09: numbers and times have fewer

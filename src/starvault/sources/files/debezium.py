@@ -122,8 +122,8 @@ class DebeziumTable(FileTable):
     def scan(self, tables: Sequence[Self]) -> str:
         return table.failing_on_faults(self._select(tables))
 
-    def scans_with_faults(self, tables: Sequence[Self]) -> Iterator[str]:
-        yield self._select(tables)
+    def scan_with_faults(self, tables: Sequence[Self]) -> str:
+        return self._select(tables)
 
     def may_hold_nul(self, position: int) -> bool:
         return any(copy.has_nul for _, copy in self._parts)

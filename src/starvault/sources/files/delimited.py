@@ -6,7 +6,6 @@ to read on where DuckDB stops, and to write a copy without a person's values.
 
 import io
 import re
-import uuid
 from collections import Counter
 from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,7 +16,7 @@ from typing import NamedTuple, Self
 
 from starvault import sql
 from starvault.errors import RefusedFile
-from starvault.sources.files import headers, table
+from starvault.sources.files import headers, mending, table
 from starvault.sources.files.compression import CHUNK_BYTES, unpacked
 from starvault.sources.files.connection import StagingConnection, exact_paths
 from starvault.sources.files.file import (
@@ -27,17 +26,13 @@ from starvault.sources.files.file import (
     ROW_TOO_LONG,
     File,
     is_ebcdic,
-    line_blocks,
     line_end,
-    lines_at,
 )
 from starvault.sources.files.headers import MAX_COLUMNS, HeaderRow
 from starvault.sources.files.table import FileTable, KeptCells, OutsideRow, Record, is_blank
 from starvault.sources.files.values import is_among
 
 SEPARATORS = (",", ";", "\t", "|")
-MAX_MENDED = 10_000  # lines; with more, Python reads the whole file
-_QUOTED = re.compile(rb'"[^"\n]*"')
 STRAY_QUOTE = "text follows a closing quote; a quote inside a quoted cell is written twice, or after the `escape`"
 _NEVER_CLOSED = "a quote opens here and is never closed. Close it, or write it twice inside quotes."
 
@@ -285,7 +280,7 @@ class CsvTable(FileTable):
         if not self.has_record_on_each_line():
             yield from super().records_at(numbers)
             return
-        for number, line in lines_at(self.path, self.lines(numbers).values()):
+        for number, line in self.counted_lines.at(self.lines(numbers).values()):
             text = line.decode(self.encoding)
             rows = self.dialect.rows(self.file, [text.removeprefix(BOM) if number == 1 else text], number)
             yield number - self.lines_above, next(self._as_records(rows))
@@ -325,65 +320,22 @@ class CsvTable(FileTable):
         paths = [other._safe_path for other in tables if other._safe_path]
         return self._scan(paths) if len(paths) == len(tables) else None
 
-    def scans_with_faults(self, tables: Sequence[Self]) -> Iterator[str]:
-        for scan in super().scans_with_faults(tables):
-            may_fail = len(tables) == 1 and self._ends_ragged()
-            yield from [] if may_fail else [scan]
-            if len(tables) == 1 and (mended := self._mended_scan()):
-                yield mended
-            elif may_fail:
-                yield scan
+    def scan_with_faults(self, tables: Sequence[Self]) -> str | None:
+        paths = [path for other in tables if (path := other._mended_path or other._safe_path)]
+        if len(paths) == len(tables) and any(other._mended_path for other in tables):
+            return mending.with_faults(self._scan(paths), len(self.names))
+        return super().scan_with_faults(tables)
 
-    def _ends_ragged(self) -> bool:
-        """Whether the last line has another number of cells, as a trailer often has. DuckDB would fail only there."""
-        with (self._safe_path or self.path).open("rb") as stream:
-            stream.seek(max(0, stream.seek(0, io.SEEK_END) - 2**16))
-            last = stream.read().rstrip().rpartition(b"\n")[2].decode(errors="replace")
-        return len(self.dialect.split(last) or self.names) != len(self.names)
+    @cached_property
+    def _mended_path(self) -> Path | None:
+        options, copy = self.options, self.db.fresh_path()
+        mender = mending.Mender(self.dialect.separator, len(self.names), options.short_rows, self._first_row)
+        return copy if self._safe_path and mender.mend(self._safe_path, copy, has_header=options.header) else None
 
-    def _mended_scan(self) -> str | None:
-        """DuckDB reads a copy in which Python has mended the few lines that have too many or too few separators.
-
-        Such a line's fault follows its last cell, after a mark.
-        """
-        separator, width, mark = self.dialect.separator.encode(), len(self.names), f"fault {uuid.uuid4().hex}:"
-        others, usual = bytes(set(range(256)) - {*separator, *b'"\n'}), separator * (width - 1)
-        if not self._safe_path or width == 1 or self.options.short_rows:
-            return None
-        path, mended = self.db.fresh_path(), 0
-        with path.open("wb") as copy, suppress(RefusedFile, UnicodeDecodeError):
-            for number, block in enumerate(line_blocks(self._safe_path, "")):
-                separators = _QUOTED.sub(b"", block.translate(None, others))
-                if separators != (usual + b"\n") * block.count(b"\n"):
-                    lines, is_header = block.split(b"\n"), self.options.header and not number
-                    for at, own in islice(enumerate(separators.split(b"\n")[:-1]), is_header, None):
-                        if own != usual:
-                            text = lines[at].decode("utf-8" if at or number else "utf-8-sig")
-                            lines[at], mended = self._mended(text, mark), mended + 1
-                    block = b"\n".join(lines)
-                if mended > MAX_MENDED:
-                    return None
-                copy.write(block)
-            copy.close()
-            cells = sql.listed(f"c{position}" for position in range(width - 1))
-            last = f"c{width - 1}"
-            return f"""
-                SELECT file_index, {cells}, split_part({last}, '{mark}', 1) AS {last},
-                    nullif(split_part(scanned.{last}, '{mark}', 2), '') AS _fault
-                FROM ({self._scan([path])}) scanned"""
-        return None
-
-    def _mended(self, line: str, mark: str) -> bytes:
-        """Raises RefusedFile unless the line is a whole row."""
-        text, width = line.removesuffix("\r"), len(self.names)
-        if "\r" in text:
-            raise self.file.refused("the line holds another")
-        written = ""
-        for _, cells, fault in self._as_records(self.dialect.rows(self.file, [text])):
-            cells = [*cells, *[""] * width][:width]
-            cells[-1] += f"{mark}{fault}" if fault else ""
-            written = self.dialect.separator.join('"' + cell.replace('"', '""') + '"' for cell in cells)
-        return (written + line[len(text) :]).encode()
+    def _first_row(self, lines: Iterable[str]) -> tuple[str, Sequence[str], str | None]:
+        row = next(self.dialect.rows(self.file, lines))
+        _, cells, fault = next(self._as_records([row]), (0, [], ""))
+        return row.text, cells, fault
 
     def _scan(self, paths: Sequence[Path]) -> str:
         """The rows that are not blank. If '' read as NULL, DuckDB would overlook empty cells past the last column."""

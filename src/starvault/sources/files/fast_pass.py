@@ -13,9 +13,10 @@ from starvault.errors import RefusedFile
 from starvault.model import Types
 from starvault.sources.files import totals
 from starvault.sources.files.connection import ReadError
+from starvault.sources.files.detection import detect_points
 from starvault.sources.files.file import Staged
 from starvault.sources.files.table import FileTable
-from starvault.sources.files.validation import ValidatingReader, detect_points
+from starvault.sources.files.validation import ValidatingReader
 from starvault.sources.files.values import ValueFormat
 
 HEAD_RECORDS = 1000
@@ -33,10 +34,9 @@ def stage(tables: Sequence[FileTable], types: Types) -> Staged | None:
     if not options.skips_rows and not (can_sample and options.max_rejects) and (scan := first.scan(tables)):
         with suppress(ReadError):
             return stage_plain(tables, types, scan)
-    with suppress(RefusedFile):  # the reason may be another for the whole file
-        for scan in first.scans_with_faults(tables) if can_sample else ():
-            with suppress(ReadError):
-                return stage_ordinary(first, types, scan)
+    with suppress(RefusedFile, ReadError):  # the reason may be another for the whole file
+        if can_sample and (scan := first.scan_with_faults(tables)):
+            return stage_ordinary(first, types, scan)
     return None
 
 
@@ -76,7 +76,7 @@ def stage_ordinary(table: FileTable, types: Types, scan: str) -> Staged | None:
     ordinary = sample.data_rows(f"(FROM {values} WHERE _odd IS NULL AND _record > {HEAD_RECORDS})", keep=True)
     staged, points = sample.stage(), detect_points(db, _points(table, types, formats), ordinary)
     staged.rows = f"({staged.rows} UNION ALL {table.staged_rows(types, ordinary)})"
-    staged.counts[number] += db.rows(f"SELECT count(*) FROM {ordinary}")[0][0]
+    staged.counts[number] += table.record_count - db.rows(f"SELECT count(*) FROM {sample.records}")[0][0]
     staged.spellings[number] = points.get(number, {}) | staged.spellings.get(number, {})
     staged.trailers = list(totals.trailer_figures(sample, trailer, ordinary)) if trailer else []
     staged.plain_rows = {} if count or formats or table.options.skips_rows else {**staged.counts}

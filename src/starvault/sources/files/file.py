@@ -2,12 +2,12 @@
 
 import codecs
 import re
-from bisect import bisect_right
+from bisect import bisect_left
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from decimal import Decimal
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import IO, Any
 
@@ -128,21 +128,25 @@ def line_blocks(path: Path, name: str, size: int = CHUNK_BYTES) -> Iterator[byte
         rest += chunk[end:]
 
 
-def count_lines(block: bytes) -> int:
-    return block.count(b"\n") + (block.count(b"\r") - block.count(b"\r\n") if b"\r" in block else 0)
+class CountedLines:
+    """A file's lines, counted block by block, so that some of them can be read without the others."""
 
+    def __init__(self, path: Path) -> None:
+        self._path, self._offsets, self._lines_before, block = path, [0], [0], b""
+        for block in line_blocks(path, ""):
+            lone_returns = block.count(b"\r") - block.count(b"\r\n") if b"\r" in block else 0
+            self._offsets.append(self._offsets[-1] + len(block))
+            self._lines_before.append(self._lines_before[-1] + block.count(b"\n") + lone_returns)
+        blank_at_end = block[len(block.rstrip(b"\r\n")) :].count(b"\n") - 1
+        self.count = self._lines_before[-1] - blank_at_end
 
-def lines_at(path: Path, numbers: Iterable[int]) -> Iterator[tuple[int, bytes]]:
-    """Some lines, by their numbers from 1. Only the blocks that hold one are split."""
-    wanted, before = sorted(numbers), 0
-    for block in line_blocks(path, ""):
-        if not wanted:
-            return
-        last = before + count_lines(block)
-        if count := bisect_right(wanted, last):
-            lines = block.splitlines(keepends=True)
-            yield from ((number, lines[number - before - 1]) for number in wanted[:count])
-        wanted, before = wanted[count:], last
+    def at(self, numbers: Iterable[int]) -> Iterator[tuple[int, bytes]]:
+        """Some lines, by their numbers from 1."""
+        with self._path.open("rb") as stream:
+            for block, wanted in groupby(sorted(numbers), lambda number: bisect_left(self._lines_before, number) - 1):
+                start = stream.seek(self._offsets[block])
+                lines = stream.read(self._offsets[block + 1] - start).splitlines(keepends=True)
+                yield from ((number, lines[number - self._lines_before[block] - 1]) for number in wanted)
 
 
 def is_cut_at_line_feeds(encoding: str) -> bool:

@@ -131,8 +131,8 @@ class FixedWidthTable(FileTable):
     def scan(self, tables: Sequence[Self]) -> str:
         return table.failing_on_faults(self._select(tables))
 
-    def scans_with_faults(self, tables: Sequence[Self]) -> Iterator[str]:
-        yield self._select(tables)
+    def scan_with_faults(self, tables: Sequence[Self]) -> str:
+        return self._select(tables)
 
     def _select(self, tables: Sequence[Self]) -> str:
         paths = [other._as_json for other in tables]

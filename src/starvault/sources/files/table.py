@@ -25,13 +25,12 @@ from starvault.sources.files.computed import FAILED, PARTLY_UNCHANGED, ComputedC
 from starvault.sources.files.connection import StagingConnection
 from starvault.sources.files.file import (
     BOM,
+    CountedLines,
     File,
     Outline,
     codec,
-    count_lines,
     first_bytes,
     is_cut_at_line_feeds,
-    line_blocks,
     read_lines,
     refuse_mislabelled_utf8,
 )
@@ -123,10 +122,10 @@ class FileTable(ABC):
         """
         return None
 
-    def scans_with_faults(self, tables: Sequence[Self]) -> Iterator[str]:
-        """The ways to try in turn: each as `scan`, with what is wrong with a whole row as `_fault`."""
-        if scan := self.scan(tables):
-            yield f"SELECT *, CAST(NULL AS VARCHAR) AS _fault FROM ({scan})"
+    def scan_with_faults(self, tables: Sequence[Self]) -> str | None:
+        """As `scan`, with what is wrong with a whole row as `_fault`."""
+        scan = self.scan(tables)
+        return scan and f"SELECT *, CAST(NULL AS VARCHAR) AS _fault FROM ({scan})"
 
     def layout(self) -> Hashable:
         """Tables with equal layouts and options can be staged in one statement."""
@@ -241,15 +240,11 @@ class FileTable(ABC):
     def has_record_on_each_line(self) -> bool:
         """If that is known, a record is found without reading those before it."""
         is_known = self.suffix and self.record_count is not None and is_cut_at_line_feeds(self.encoding)
-        return bool(is_known) and self._line_count == self.lines_above + (self.record_count or 0)
+        return bool(is_known) and self.counted_lines.count == self.lines_above + (self.record_count or 0)
 
     @cached_property
-    def _line_count(self) -> int:
-        """Without the blank ones at the end."""
-        count, block = 0, b""
-        for block in line_blocks(self.path, ""):
-            count += count_lines(block)
-        return count + 1 - block[len(block.rstrip(b"\r\n")) :].count(b"\n")
+    def counted_lines(self) -> CountedLines:
+        return CountedLines(self.path)
 
     def line(self, number: int) -> int:
         return self.lines([number])[number]

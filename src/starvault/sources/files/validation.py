@@ -1,15 +1,14 @@
 """The validating reader: detects each column's format, types every row, and explains the bad ones.
 
-It reads the files and rows that the `fast_pass` cannot. A column has one format in a file: the one that fits most of
-its values. The other values are bad. The file is refused if a second format would read some value differently and
-is not ruled out: it fits every value that the first fits, or it fits a value that the first does not.
+It reads the files and rows that the `fast_pass` cannot.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations_with_replacement, compress, islice
+from operator import eq
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -19,7 +18,8 @@ from starvault.errors import RefusedFile
 from starvault.model import Types
 from starvault.model.types import in_duckdb
 from starvault.sources.files.computed import FAILED, PARTLY_UNCHANGED
-from starvault.sources.files.connection import ReadError, StagingConnection
+from starvault.sources.files.connection import ReadError
+from starvault.sources.files.detection import Detection, detect_formats, detect_points
 from starvault.sources.files.file import File, Outline, Reject, Staged
 from starvault.sources.files.table import UNCOMPUTED, FileTable
 from starvault.sources.files.values import (
@@ -37,6 +37,7 @@ UNCOMPUTED_FORMULA = "is a formula that was never computed; open the workbook in
 CURRENCY = " currency"  # after a column's name in `spellings`, where that gives its sign
 TWO_CURRENCIES = "To load both, give the sign a column of its own, and take it off the amount with `from`."
 _WHOLE_ROW = -1  # in `_bad`, which otherwise holds the number of the first bad column
+_NOT_PLAIN, _PADDED, _WITH_SIGN = 1, 2, 4  # a cell may be a value in some format, has spaces around it, or a currency
 MAX_ODD_RECORDS = 1000  # skipped or rejected, in an outline
 _FEW_SKIPPED = 8  # records; with more, the others are numbered by a join
 _FEW_DATES = 5  # fewer may all fall on the first 12 days of their months by chance
@@ -49,30 +50,6 @@ class ShiftedKey(NamedTuple):
     key: tuple[Any, ...]
     positions: set[int]
     is_from_end: bool  # its cells are counted from the row's end
-
-
-class ValueGroup(NamedTuple):
-    """Values of a column that every format treats alike."""
-
-    meanings: list[int | None]  # for each format: equal where two agree, None where one cannot parse the values
-    fits: list[bool]  # for each format: whether its meaning is possible in the column's type
-    rows: int
-    record: int  # the first, and its text
-    text: str
-
-
-class Detection(NamedTuple):
-    """What a column's values in one file say of its format."""
-
-    format: ValueFormat | None  # None if no value fits any
-    mismatches: list[ValueGroup]  # in the file's order
-    alternative: ValueFormat | None = None  # a second format that is not ruled out
-    disputed: ValueGroup | None = None  # values that the two read differently
-    alike: Sequence[ValueFormat] = ()  # the formats that read all the good values as `format` does
-
-    @property
-    def is_certain(self) -> bool:
-        return len(self.alike) == 1
 
 
 class ValidatingReader:
@@ -116,7 +93,7 @@ class ValidatingReader:
     def _records(self, positions: list[int]) -> str:
         """A table of `_delivery_id`, `_record`, `_fault` (what is wrong with a row as a whole) and some cells."""
         tables = list(self.tables.values())
-        for scan in self.first.scans_with_faults(tables):
+        if scan := self.first.scan_with_faults(tables):
             with suppress(ReadError):
                 select = f"SELECT {sql.listed('file_index, _fault', (f'c{at}' for at in positions))} FROM ({scan})"
                 select = self.first.with_computed(select, tables)
@@ -166,17 +143,40 @@ class ValidatingReader:
         """
         formats = {}
         for column, detections in self.detections.items():
-            detection, parser = detections.get(self.first.file.delivery_id), self.parsers[column]
-            if not detection or parser.declared:
-                continue
-            if any(any(mismatch.meanings) for mismatch in detection.mismatches):
-                return None
-            texts = f"SELECT {self.text(column)} AS text FROM {self.rows} WHERE _fault IS NULL"
-            is_not_plain = f"text IS NOT NULL AND {parser.plain('text')} IS NULL"
-            bad = sum(group.rows for group in detection.mismatches)
-            if self.db.rows(f"SELECT 1 FROM ({texts}) WHERE {is_not_plain} LIMIT 1 OFFSET {bad}"):
+            detection = detections.get(self.first.file.delivery_id)
+            if detection and not self.parsers[column].declared and column not in self._only_plain:
+                if detection.has_rival:
+                    return None
                 formats[column] = detection.alike
         return formats
+
+    @cached_property
+    def _only_plain(self) -> set[str]:
+        """The columns with a detected format, all of whose good values are plain all the same."""
+        in_first_format = (
+            column
+            for column, detections in self.detections.items()
+            for first in [self.parsers[column].formats()[0]]
+            if all(not format or format.example == first.example for format, *_ in detections.values())
+        )
+        return self._read_by({column: self.parsers[column].plain for column in in_first_format})
+
+    @cached_property
+    def _without_parsing(self) -> set[str]:
+        """The columns whose good values all take the `shortcut`. To plan the whole parser takes longer than this."""
+        detected = [column for column in self.detections if column not in self._of_all_rows]
+        plain = self._only_plain.intersection(detected)
+        shortcuts = {column: partial(self.value, column, is_quick=True) for column in detected if column not in plain}
+        return plain | self._read_by(shortcuts)
+
+    def _read_by(self, readers: Mapping[str, Callable[[str], str]]) -> set[str]:
+        """The columns in which the reader gives a value for every text that fits the column's format."""
+        texts = {self.names[column]: self.text(column) for column in readers}
+        unread = [f"count({name}) - count({read(name)})" for name, read in zip(texts, readers.values(), strict=True)]
+        rows = f"SELECT {sql.listed('_delivery_id', sql.aliased(texts))} FROM {self.rows} WHERE _fault IS NULL"
+        counts = self.db.rows(f"SELECT {sql.listed(unread)} FROM ({rows})")[0] if readers else ()
+        bad = (sum(group.rows for own in self.detections[c].values() for group in own.mismatches) for c in readers)
+        return set(compress(readers, map(eq, counts, bad)))
 
     def _outlines(self, typed: str) -> dict[int, Outline]:
         """There is none with very many odd records, or without `formats`."""
@@ -214,42 +214,65 @@ class ValidatingReader:
             FROM ({with_values})"""
 
     def text(self, column: str) -> str:
-        text = self.parsers[column].text(self.first.cell(column))
+        text = self.parsers[column].text(
+            self.first.cell(column), trims=bool(self._traits.get(column, _PADDED) & _PADDED)
+        )
         return without_currency(text) if column in self.currencies else text
 
-    def value(self, column: str, text: str | None = None) -> str:
-        """The value of a column's cell, or of another text, in each delivery's own format. NULL if it is bad."""
+    def value(self, column: str, text: str | None = None, *, is_quick: bool = False) -> str:
+        """The value of a column's cell, or of another text, in each delivery's own format. NULL if it is bad.
+
+        If it `is_quick`, it is NULL too unless the text is in the format's commonest form.
+        """
         parser, text = self.parsers[column], text or self.text(column)
         if parser.kind == "text":
             return f"CASE WHEN NOT contains({text}, chr(0)) THEN {text} END"
         groups: dict[str, tuple[ValueFormat, list[int]]] = {}
         for delivery_id, (format, *_) in self.detections.get(column, {}).items():
-            if format:
+            if format and (format.to_plain or not is_quick):
                 groups.setdefault(format.example, (format, []))[1].append(delivery_id)
-        cases = (f"WHEN _delivery_id IN {ids} THEN {parser.value(text, format)}" for format, ids in groups.values())
+        read = parser.shortcut if is_quick else parser.value
+        if [len(ids) for _, ids in groups.values()] == [len(self.tables)]:
+            return read(text, *(format for format, _ in groups.values()))
+        cases = (f"WHEN _delivery_id IN {ids} THEN {read(text, format)}" for format, ids in groups.values())
         return f"CASE {' '.join(cases)} ELSE {parser.plain(text)} END" if groups else parser.plain(text)
 
     def _value_or_default(self, column: str, text: str, cell: str | None = None) -> str:
-        return f"CASE WHEN {text} IS NULL THEN {self.parsers[column].default(cell)} ELSE {self.value(column, text)} END"
+        value = self.value(column, text, is_quick=column in self._without_parsing)
+        return f"CASE WHEN {text} IS NULL THEN {self.parsers[column].default(cell)} ELSE {value} END"
+
+    @property
+    def _of_all_rows(self) -> set[str]:
+        """The columns that are read in a faulty row too: its key, and what a trailer sums."""
+        return {*self.options.key, *(self.options.trailer.sums if self.options.trailer else ())}
 
     @cached_property
-    def _not_plain(self) -> list[str]:
-        """The columns with a value that is not plain. Of a faulty row, only its key and what a trailer sums count."""
-        cells = {column: self.first.cell(column) for column, parser in self.parsers.items() if parser.formats()}
-        of_all_rows = {*self.options.key, *(self.options.trailer.sums if self.options.trailer else ())}
-        tests = [
-            f"bool_or({cell} <> '' AND {self.parsers[column].plain(cell)} IS NULL)"
-            + ("" if column in of_all_rows else " FILTER (_fault IS NULL)")
-            for column, cell in cells.items()
-        ]
-        return list(compress(cells, self.db.rows(f"SELECT {sql.listed(tests)} FROM {self.rows}")[0] if tests else ()))
+    def _traits(self) -> dict[str, int]:
+        """For each column of numbers or times: what is found among its cells that are not plain."""
+        traits = {}
+        for column, parser in self.parsers.items():
+            if parser.formats():
+                cell = self.first.cell(column)
+                is_read = "true" if column in self._of_all_rows else "_fault IS NULL"
+                may_be_value = (
+                    "true" if parser.field.at else f"regexp_matches({cell}, '\\d')"
+                )  # overpunch needs no digit
+                tests = {
+                    _NOT_PLAIN: f"{is_read} AND {may_be_value}",
+                    _PADDED: f"{cell} <> {parser.trimmed(cell)}",
+                    _WITH_SIGN: f"regexp_matches({cell}, '\\p{{Sc}}')" if is_number(parser.kind) else "false",
+                }
+                bits = " + ".join(f"if({test}, {bit}, 0)" for bit, test in tests.items())
+                traits[column] = f"bit_or(CASE WHEN {cell} <> '' AND {parser.plain(cell)} IS NULL THEN {bits} END)"
+        found = self.db.rows(f"SELECT {sql.listed(traits.values())} FROM {self.rows}")[0] if traits else ()
+        return {column: bits or 0 for column, bits in zip(traits, found, strict=True)}
 
     @cached_property
     def currencies(self) -> dict[str, dict[int, str]]:
         """For each column with a currency sign, that sign in each delivery. A second one refuses the file."""
         signs: dict[str, dict[int, str]] = {}
-        for column in self._not_plain:
-            if is_number((parser := self.parsers[column]).kind) and not parser.is_key:
+        for column, traits in self._traits.items():
+            if traits & _WITH_SIGN and not (parser := self.parsers[column]).is_key:
                 cell = self.first.cell(column)
                 for delivery_id, sign, record in self.db.rows(f"""
                     SELECT _delivery_id, {currency_of(parser.text(cell))} AS sign, min(_record) AS record
@@ -265,7 +288,7 @@ class ValidatingReader:
     @cached_property
     def detections(self) -> dict[str, dict[int, Detection]]:
         """For each column with a value that is not plain, its format in each delivery."""
-        return {column: self._detect(column) for column in self._not_plain}
+        return {column: self._detect(column) for column, traits in self._traits.items() if traits & _NOT_PLAIN}
 
     def _detect(self, column: str) -> dict[int, Detection]:
         if len(formats := self.parsers[column].formats()) == 1:
@@ -274,10 +297,14 @@ class ValidatingReader:
             texts = f"(SELECT _delivery_id, _record, {self.text(column)} AS text FROM {self.rows} WHERE _fault IS NULL)"
             detections = detect_formats(self.db, self.parsers[column], texts)
         for delivery_id, detection in detections.items():
-            _refuse_ambiguous(self.tables[delivery_id], column, detection)
+            _refuse_ambiguous(self.tables[delivery_id], column, detection, partial(self._text_at, column, delivery_id))
             if self.first.sheet and self.parsers[column].is_time and len(formats) > 1 and detection.format:
                 self._refuse_swapped_dates(column, delivery_id, detection.format)
         return detections
+
+    def _text_at(self, column: str, delivery_id: int, record: int) -> str:
+        place = f"_delivery_id = {delivery_id} AND _record = {record}"
+        return str(self.db.rows(f"SELECT {self.text(column)} FROM {self.rows} WHERE {place}")[0][0])
 
     def _refuse_swapped_dates(self, column: str, delivery_id: int, format: ValueFormat) -> None:
         """A spreadsheet that expects the other order makes date cells only of days up to 12. The rest stay text."""
@@ -383,77 +410,24 @@ def _shifted_cells(table: FileTable, faulty: set[int]) -> Iterator[list[object]]
                     yield [record, set(shifts) == {extra}, " ".join(map(str, moved.values())), *parts]
 
 
-# Detecting formats
-
-
-def detect_points(db: StagingConnection, conditions: dict[str, str], relation: str) -> dict[int, dict[str, str]]:
-    """For each delivery, "." as the `decimal` of each column whose condition from `decimal_points` some row meets."""
-    if not conditions:
-        return {}
-    met = sql.listed(f"bool_or({condition})" for condition in conditions.values())
-    return {
-        delivery_id: dict.fromkeys(compress(conditions, flags), ".")
-        for delivery_id, *flags in db.rows(f"SELECT _delivery_id, {met} FROM {relation} GROUP BY _delivery_id")
-    }
-
-
-def detect_formats(db: StagingConnection, parser: ColumnParser, texts: str) -> dict[int, Detection]:
-    """A column's format in each delivery, from a relation of `_delivery_id`, `_record` and `text`."""
-    formats = parser.formats()
-    # Only distinct days, or distinct patterns of digits, are parsed: a column has few, however many rows it has.
-    pattern = day_of("text") if parser.is_time else "translate(text, '23456789', '11111111')"
-    # Nobody writes whole numbers with three decimals, so 1,234 as an integer has one meaning.
-    fits = r"NOT regexp_matches(meaning, '\.\d*[1-9]\d*$')" if parser.kind == "integer" else "true"
-    groups: dict[int, list[ValueGroup]] = {}
-    for delivery_id, *group in db.rows(f"""
-        WITH patterns AS (
-            SELECT _delivery_id, {pattern} AS pattern, count(*) AS n, min(_record) AS record
-            FROM {texts} WHERE text IS NOT NULL GROUP BY ALL
-        ), parsed AS (
-            SELECT *, [{sql.listed(format.read("pattern") for format in formats)}] AS meanings FROM patterns
-        ), value_groups AS (
-            SELECT _delivery_id,
-                [if(meaning IS NULL, NULL, list_position(meanings, meaning)) FOR meaning IN meanings] AS agreement,
-                [meaning IS NOT NULL AND {fits} FOR meaning IN meanings] AS fits, sum(n) AS n, min(record) AS _record
-            FROM parsed GROUP BY ALL
-        )
-        SELECT _delivery_id, agreement, fits, n, _record, text
-        FROM value_groups JOIN {texts} USING (_delivery_id, _record) ORDER BY _record"""):
-        groups.setdefault(delivery_id, []).append(ValueGroup(*group))
-    return {delivery_id: _choose_format(formats, own) for delivery_id, own in groups.items()}
-
-
-def _choose_format(formats: list[ValueFormat], groups: list[ValueGroup]) -> Detection:
-    best = max(range(len(formats)), key=lambda index: sum(group.rows for group in groups if group.fits[index]))
-    good = [group for group in groups if group.fits[best]]
-    mismatches = [group for group in groups if not group.fits[best]]
-    for index, alternative in enumerate(formats):
-        disputed = next((group for group in good if group.meanings[index] not in (None, group.meanings[best])), None)
-        fits_a_mismatch = any(group.meanings[index] and not group.meanings[best] for group in mismatches)
-        if disputed and (fits_a_mismatch or all(group.fits[index] for group in good)):
-            return Detection(formats[best], mismatches, alternative, disputed)
-    alike = [all(group.meanings[index] == group.meanings[best] for group in good) for index in range(len(formats))]
-    return Detection(formats[best] if good else None, mismatches, alike=list(compress(formats, alike)))
-
-
 # Messages
 
 
-def _refuse_ambiguous(table: FileTable, column: str, detection: Detection) -> None:
+def _refuse_ambiguous(table: FileTable, column: str, detection: Detection, text_at: Callable[[int], str]) -> None:
     """Refuse a column that cannot be read without a setting. If bad values refuse the file anyway, name those."""
-    parser, file, (format, mismatches, alternative, disputed, _) = table.parser(column), table.file, detection
+    parser, file, (format, mismatches, alternative, disputed, *_) = table.parser(column), table.file, detection
     lacks_century = format and format.short_year and parser.field.years_from is None
     if not format or not (lacks_century or alternative):
         return
     if sum(mismatch.rows for mismatch in mismatches) > file.reading.max_rejects:
-        record, text = mismatches[0].record, table.as_written(mismatches[0].text)
+        record, text = mismatches[0].record, table.as_written(text_at(mismatches[0].record))
         reason = _why_bad(parser, text, detection, record)
         raise _too_many_rejects(file, Reject(file.delivery_id, table.line(record), column, text, reason, None), 1)
     doubts = []
     if alternative and disputed:
         ways = f"like {format.example}, or like {alternative.example}"
         remedy = f'Set its `{parser.setting}` to "{format.setting}" or "{alternative.setting}".'
-        doubts.append(f"{column} {quoted(disputed.text)} can be read two ways: {ways}. {remedy}")
+        doubts.append(f"{column} {quoted(text_at(disputed.record))} can be read two ways: {ways}. {remedy}")
     if lacks_century:
         doubts.append(f"{column} has two-digit years. Set its `years_from` to the first year they can mean, like 1930.")
     raise file.refused(" ".join(doubts), table.line(disputed.record) if disputed else None)

@@ -32,6 +32,7 @@ class ValueFormat(NamedTuple):
     setting: str | None = None  # the `format` or `decimal` that chooses it, if it can be taken for another
     short_year: bool = False
     to_plain: Callable[[str], str] | None = None  # cheap SQL that rewrites its commonest form as a plain value
+    shape: str = ""  # a pattern that each of its days fits. Formats of different shapes never read one text two ways
 
 
 @dataclass
@@ -88,9 +89,9 @@ class ColumnParser:
         closed_up = rf"regexp_replace({text}, '^([-+]) +|^([\d.,]+) *(?:\+|(-))$', '\1\2\3')"
         return let("signed", f"CASE WHEN {is_punched} THEN {unpunched} ELSE {closed_up} END", format.read("signed"))
 
-    def text(self, cell: str) -> str:
+    def text(self, cell: str, *, trims: bool = True) -> str:
         """The cell's trimmed text, or NULL if it counts as empty."""
-        text = self.trimmed(cell)
+        text = self.trimmed(cell) if trims else cell
         return (
             f"CASE WHEN NOT ({self.is_empty(text)}) THEN {text} END" if self._empty_texts[1:] else f"nullif({text}, '')"
         )
@@ -132,16 +133,19 @@ class ColumnParser:
         empty = otherwise if self.is_key and not has_default else self.default(cell)
         if self.kind == "text":
             return f"coalesce({self.text(cell)}, {empty})" if self.is_key or has_default else self.text(cell)
-        value = self._shortcut(cell, format.to_plain) if format and format.to_plain else self.plain(cell)
+        value = self.shortcut(cell, format)
         return f"CASE WHEN {self.is_empty(cell)} THEN {empty} ELSE coalesce({value}, {otherwise}) END"
 
     def value(self, text: str, format: ValueFormat) -> str:
         """The value of a text in a format, or NULL if it is bad."""
         parsed = self._parse(text, format)
-        return f"coalesce({self._shortcut(text, format.to_plain)}, {parsed})" if format.to_plain else parsed
+        return f"coalesce({self.shortcut(text, format)}, {parsed})" if format.to_plain else parsed
 
-    def _shortcut(self, text: str, to_plain: Callable[[str], str]) -> str:
-        return let("plain", to_plain(text), self._cast_plain("plain", point_is_decimal=True))
+    def shortcut(self, text: str, format: ValueFormat | None) -> str:
+        """The value of a text in the commonest form of a format, or else of a plain one. Cheap to plan and to run."""
+        if not format or not format.to_plain:
+            return self.plain(text)
+        return let("plain", format.to_plain(text), self._cast_plain("plain", point_is_decimal=True))
 
     def is_empty(self, text: str) -> str:
         return is_among(text, self._empty_texts)
@@ -352,18 +356,22 @@ def _day_formats(format: str | None, years_from: int | None, typed_dates: bool) 
         example = "2026-1-31" if format in _ISO else _EXAMPLE.strftime(format)
         read = partial(_numeric_day, format=format, years_from=years_from)
         setting = None if format.startswith("%Y") else format
-        return ValueFormat(example, read, setting, "%y" in format, _to_plain(format))
+        return ValueFormat(example, read, setting, "%y" in format, _to_plain(format), _numeric_shape(format))
+
+    def named(example: str, year: str) -> ValueFormat:
+        read = partial(_day_with_month_name, year=year, years_from=years_from)
+        return ValueFormat(example, read, short_year=year == "%y", shape=_month_name_shape(year))
 
     def or_stored(format: ValueFormat) -> ValueFormat:
         return format._replace(read=lambda day: f"coalesce({format.read(day)}, {_iso_day(day)})")
 
     typed_as_text = [
         *map(numeric, _NUMERIC),
-        ValueFormat("31 Jan 2026", partial(_day_with_month_name, year="%Y", years_from=None)),
+        named("31 Jan 2026", "%Y"),
         *map(numeric, _SHORT_YEAR),
-        ValueFormat("31 Jan 26", partial(_day_with_month_name, year="%y", years_from=years_from), short_year=True),
+        named("31 Jan 26", "%y"),
     ]
-    iso = ValueFormat("2026-01-31", _iso_day, to_plain=str)
+    iso = ValueFormat("2026-01-31", _iso_day, to_plain=str, shape="|".join(_ISO.values()))
     return [iso, *(map(or_stored, typed_as_text) if typed_dates else typed_as_text)]
 
 
@@ -442,18 +450,24 @@ def _iso_day(day: str) -> str:
     return f"CASE {' '.join(f'WHEN {matches(day, shape)} THEN {form(format)}' for format, shape in _ISO.items())} END"
 
 
+def _numeric_shape(format: str) -> str:
+    return re.sub("%[dm]", r"\\d\\d?", re.escape(format)).replace("%Y", r"\d{4}").replace("%y", r"\d\d")
+
+
 def _numeric_day(day: str, format: str, years_from: int | None) -> str:
-    shape = re.sub("%[dm]", r"\\d\\d?", re.escape(format)).replace("%Y", r"\d{4}").replace("%y", r"\d\d")
-    return f"CASE WHEN {matches(day, shape)} THEN {_strptime(day, [format], years_from)} END"
+    return f"CASE WHEN {matches(day, _numeric_shape(format))} THEN {_strptime(day, [format], years_from)} END"
+
+
+def _month_name_shape(year: str) -> str:
+    day_and_month = r"\d\d?(st|nd|rd|th|\.)?[ /-]?[a-z]{3,9}\.?,?[ /-]?|[a-z]{3,9}\.?[ -]\d\d?(st|nd|rd|th)?(, ?|[ -])"
+    return rf"(?i:{day_and_month})\d{{{4 if year == '%Y' else 2}}}"
 
 
 def _day_with_month_name(day: str, year: str, years_from: int | None) -> str:
-    shape = r"(?i)(\d\d?(st|nd|rd|th|\.)?[ /-]?[a-z]{3,9}\.?,?[ /-]?|[a-z]{3,9}\.?[ -]\d\d?(st|nd|rd|th)?(, ?|[ -]))"
-    shape += r"\d{4}" if year == "%Y" else r"\d\d"
     words = rf"array_to_string(regexp_extract_all(lower({day}), '\d+|[a-z]{{3,}}'), ' ')"
     formats = [f"{order} {year}" for order in ("%d %b", "%d %B", "%b %d", "%B %d")]
     parsed = let("words", rf"regexp_replace({words}, 'sept\b', 'sep')", _strptime("words", formats, years_from))
-    return f"CASE WHEN {matches(day, shape)} THEN {parsed} END"
+    return f"CASE WHEN {matches(day, _month_name_shape(year))} THEN {parsed} END"
 
 
 def _to_plain(format: str) -> Callable[[str], str] | None:
