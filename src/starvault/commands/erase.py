@@ -2,7 +2,7 @@
 
 One transaction records the key, blanks history and `audit`, derives the vault and the mart again, and prepares blanked
 copies of the files. After the commit the copies are published, and the engine destroys its old values. If that is cut
-short, the next command finishes it. Every load runs within `keeping_erased`, so a changed model brings nobody back.
+short, the next command finishes it. Later loads run within `keeping_erased`, so a changed model brings nobody back.
 """
 
 import math
@@ -348,9 +348,6 @@ def _changed_figures(before: Mapping[tuple[str, str], Any], after: Mapping[tuple
 @contextmanager
 def keeping_erased(session: Session) -> Iterator[None]:
     """Around the part of a load that revises history: no changed model may bring an erased person back."""
-    if not session.erased:
-        yield
-        return
     engine, kept = session.engine, erasures.kept_columns(session.state)
     changed, overlaps = _share(session)
     session.state.save({erasures.KEPT_COLUMNS: {name: kept[name] for name in kept if name not in changed}})

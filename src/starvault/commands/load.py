@@ -7,7 +7,7 @@ without that file. Files leave the landing folder only after the commit.
 import datetime as dt
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,7 +17,6 @@ from starvault.audit.deliveries import Delivery, in_force
 from starvault.audit.report import FileOutcome
 from starvault.commands import checks, expected
 from starvault.commands.archiving import Archiving, StillWritten
-from starvault.commands.erase import keeping_erased
 from starvault.commands.migrate import emptied_by_migration, upgrade
 from starvault.commands.revisions import revise_history
 from starvault.commands.session import Session
@@ -37,6 +36,8 @@ from starvault.storage.landing import Landed
 
 if TYPE_CHECKING:
     from starvault.commands.extraction import Extractions
+
+SMALL_LOAD_BYTES = 2**22
 
 
 class Request(NamedTuple):
@@ -65,6 +66,8 @@ def load(session: Session, request: Request) -> None:
     session.allow_future = request.allow_future
     arrivals = _Arrivals(session, request, selected)
     extractions = _extractions(session, request.tenant, selected)
+    if not extractions and _is_small(session, arrivals.files.values()):
+        session.engine.expect_few_rows()
     with closing(arrivals.contents):
         while True:
             try:
@@ -79,6 +82,15 @@ def load(session: Session, request: Request) -> None:
     if not request.rehearse:
         archiving.move_files(arrivals.copies, arrivals.archived)
         arrivals.remove_markers()
+
+
+def _is_small(session: Session, landed: Iterable[Landed]) -> bool:
+    """Whether the files are small, and no table of the model can make many rows out of few."""
+    model = session.model.settings
+    repeats_rows = any(fact.grain not in ("latest", "every_change") for fact in model.facts.values())
+    if repeats_rows or model.vault.pits or model.bridges or model.tables:
+        return False
+    return sum(file.size for file in landed) < SMALL_LOAD_BYTES
 
 
 def _selected(session: Session, names: Sequence[str] | None) -> set[str]:
@@ -101,7 +113,7 @@ def _attempt(session: Session, arrivals: "_Arrivals", extractions: "Extractions 
     archiving = Archiving(session, arrivals.accepted, arrivals.refused)
     with session.run(rehearse=request.rehearse) as run:
         run.allow_deletes, run.row_limit = request.allow_deletes, request.row_limit
-        with keeping_erased(session):
+        with _keeping_erased(session):
             reader = session.reader(classified.landed)
             changed = revise_history(session, run, reader, classified.deliveries, classified.before)
             arrivals.check_read(reader, classified)
@@ -120,6 +132,14 @@ def _attempt(session: Session, arrivals: "_Arrivals", extractions: "Extractions 
     if not request.rehearse:
         reader.indexes.save()
     return archiving
+
+
+def _keeping_erased(session: Session) -> AbstractContextManager[None]:
+    if not session.erased:
+        return nullcontext()
+    from starvault.commands.erase import keeping_erased
+
+    return keeping_erased(session)
 
 
 def _can_retry(

@@ -280,6 +280,9 @@ class Engine(Dialect):
     def tune(self, table: Table, changed: int) -> None:
         """After a step has written `changed` rows: build indexes that were put off, and refresh statistics."""
 
+    def expect_few_rows(self) -> None:
+        """Before a load that brings few rows, and derives few from each."""
+
     def tidy(self) -> None:
         """In a transaction, now and then: do the upkeep that would cost too much in every one."""
 

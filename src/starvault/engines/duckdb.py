@@ -24,6 +24,7 @@ from starvault.sql.query import inlined
 
 # The oldest storage format that has all we need, so that the DuckDB inside a BI tool can open the file.
 STORAGE = "STORAGE_VERSION 'v1.4.0'"
+SMALL_FILE_BYTES = 2**24  # its tables have about one row group each, which only one thread scans
 _WRITES = re.compile(r'"type":"(INSERT|UPDATE|DELETE|MERGE|COPY)\w*_QUERY_NODE"')  # within a WITH
 # Trying zstd on every text column adds a fifth to a write, and it is chosen only for texts of kilobytes.
 # Merging small row groups at every commit would rewrite the same rows day after day, so that waits for `tidy`.
@@ -207,6 +208,10 @@ class DuckDBEngine(DuckDBDialect, DatabaseEngine):
         """Copy the table: DuckDB cannot both alter a table and update it in one transaction."""
         if drop or add or widen:
             self._alter_by_copy(table, add)
+
+    def expect_few_rows(self) -> None:
+        if self.path.stat().st_size < SMALL_FILE_BYTES:
+            self.local.start_with_one_thread()
 
     def tidy(self) -> None:
         self.rows("RESET max_vacuum_tasks")

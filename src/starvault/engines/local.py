@@ -1,6 +1,8 @@
 """The local DuckDB in which files are read and rows cross between Python and an engine."""
 
+import math
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
@@ -17,6 +19,7 @@ from starvault.model.expressions import empty_duckdb
 from starvault.model.types import in_duckdb
 
 BYTES_PER_THREAD = 1150 * 2**20
+ONE_THREAD_SECONDS = 0.25
 
 
 def failure(error: duckdb.Error) -> EngineError:
@@ -54,6 +57,7 @@ class LocalDuckDB:
     def _connect(self) -> None:
         self.db = empty_duckdb(to_keep=True)
         self._usual_limit: str | None = None  # while memory is saved
+        self._all_threads_from = math.inf
         self.rows("; ".join(f"SET {name} = {sql.string(value)}" for name, value in self._settings.items()))
 
     def save_memory(self) -> None:
@@ -74,6 +78,11 @@ class LocalDuckDB:
             self.rows(f"SET memory_limit = '{limit}'")
         return bool(limit)
 
+    def start_with_one_thread(self) -> None:
+        """For small tables, which one thread gets through sooner. The others join in if the work turns out longer."""
+        self.rows("SET threads = 1")
+        self._all_threads_from = time.monotonic() + ONE_THREAD_SECONDS
+
     def reconnect(self) -> None:
         """Start again, without the tables and attached files. `scratch` stays."""
         self.db.close()
@@ -88,6 +97,10 @@ class LocalDuckDB:
 
     def execute(self, statement: str, connection: duckdb.DuckDBPyConnection) -> list[tuple[Any, ...]]:
         """Run and log a statement on `db` or on one of its cursors. Errors are DuckDB's own."""
+        if connection is self.db and time.monotonic() > self._all_threads_from:
+            self._all_threads_from = math.inf
+            with self.db.cursor() as cursor:  # the transaction may have failed
+                self.execute("RESET threads", cursor)
         with self._log.recording("DuckDB", statement) as entry:
             rows = connection.execute(statement).fetchall()
             match [column[0] for column in connection.description or []]:

@@ -23,8 +23,7 @@ from starvault.model.file_names import is_packed
 from starvault.model.sources import LINEAGE
 from starvault.runner import values
 from starvault.sources import erasures, files
-from starvault.sources.files import ERASED_KEY, File, Reject, Staged, changed_rows
-from starvault.sources.files.parquet import ParquetTable
+from starvault.sources.files import ERASED_KEY, File, Reject, Staged
 from starvault.sources.files.staging import format_of
 from starvault.sources.line_indexes import LineIndexes, is_worth_indexing
 from starvault.storage import archive
@@ -139,7 +138,9 @@ class Reader:
                 staged = stage_difference(self.engine.local, types, IndexedFile(file, new), indexed)
         elif archived.is_remote:
             return None
-        elif format_of(earlier) is ParquetTable and file.path.stat().st_size >= PARQUET_FROM_BYTES:
+        elif format_of(earlier).signature == b"PAR1" and file.path.stat().st_size >= PARQUET_FROM_BYTES:
+            from starvault.sources.files import changed_rows
+
             staged = changed_rows.stage_difference(self.engine.local, types, file, earlier)
         if not staged or not staged.gone:
             return None

@@ -65,6 +65,10 @@ class Landed:
         return self.location.changed_ns()
 
     @property
+    def size(self) -> int:
+        return int(self.stamp.split(":")[0]) if self.stamp else 0
+
+    @property
     def modified_ns(self) -> int:
         return int(self.stamp.split(":")[1]) if self.stamp else 0
 

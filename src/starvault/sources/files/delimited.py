@@ -54,8 +54,16 @@ class _Dialect:
         quoted = f'"[^"]*+"{after}'
         character = f"[^{mark}\r\n]" if len(separator) == 1 else f"(?:(?!{mark})[^\r\n])"
         cell = f'(?:{before}(?:{quoted})++|(?!{before}"){character}*+)'
-        self._cell = re.compile(f"({cell}){mark}|(?s:.+)")
-        self._ends_in_quotes = re.compile(f'(?:{cell}{mark})*+{before}(?:{quoted})*+"[^"]*+')
+        self._cell_pattern = f"({cell}){mark}|(?s:.+)"
+        self._open_pattern = f'(?:{cell}{mark})*+{before}(?:{quoted})*+"[^"]*+'
+
+    @cached_property
+    def _cell(self) -> re.Pattern[str]:
+        return re.compile(self._cell_pattern)
+
+    @cached_property
+    def _ends_in_quotes(self) -> re.Pattern[str]:
+        return re.compile(self._open_pattern)
 
     def rows(self, file: File, lines: Iterable[str], first: int = 1) -> Iterator[_Row]:
         numbered = enumerate(lines, first)
@@ -116,7 +124,7 @@ class _EscapingDialect(_Dialect):
         inside = f'(?:[^"{sign}]++|{escaped})*+'
         quoted = f'"{inside}"{after}'
         cell = f'(?:{before}(?:{quoted})++|(?!{before}")(?:{escaped}|(?!{mark})[^\r\n{sign}])*+)'
-        self._cell = re.compile(f"({cell}){mark}|(?s:.+)")
+        self._cell_pattern = f"({cell}){mark}|(?s:.+)"
         in_quotes, in_cell = f'{before}(?:{quoted})*+"{inside}', f"{cell}(?<=[\r\n])"
         self._goes_on = re.compile(f"(?:{cell}{mark})*+(?:({in_quotes})|{in_cell})")
         self._escapes = re.compile(f"{sign}((?s:.))"), re.compile(f'{sign}((?s:.))|"("?)')  # outside quotes, and inside

@@ -20,10 +20,7 @@ from starvault.sources.files.compression import format_suffix, unpacked
 from starvault.sources.files.connection import ReadError, StagingConnection
 from starvault.sources.files.delimited import CsvTable
 from starvault.sources.files.file import NL, File, KeySummary, Staged, codec, is_ebcdic, refuse_mislabelled_utf8
-from starvault.sources.files.fixed_width import FixedWidthTable
 from starvault.sources.files.headers import empty_file, lacks_fields
-from starvault.sources.files.jsonlines import JsonLinesTable
-from starvault.sources.files.parquet import ParquetTable
 from starvault.sources.files.table import EmptyTable, FileTable
 from starvault.sources.files.validation import CURRENCY, TWO_CURRENCIES, ValidatingReader, quoted
 
@@ -237,7 +234,7 @@ def open_table(db: StagingConnection, file: File) -> FileTable:
             raise empty_file(file)
         if file.reading.reader:
             return format.open(db, file, path)
-        has_header = file.reading.header and file.reading.fields and format is not FixedWidthTable
+        has_header = file.reading.header and file.reading.fields and format.has_separators
         if not has_header and not file.reading.is_trusted:
             _refuse_other_format(file, path, format)  # no missing header would give it away
         try:
@@ -261,6 +258,8 @@ def format_of(file: File) -> type[FileTable]:
 
         return ReaderTable
     if any(field.at for field in file.reading.fields.values()):
+        from starvault.sources.files.fixed_width import FixedWidthTable
+
         return FixedWidthTable
     if (suffix := format_suffix(file.path, file.name)) in _WORKBOOK:
         from starvault.sources.files.workbook import WorkbookTable
@@ -269,8 +268,14 @@ def format_of(file: File) -> type[FileTable]:
     if suffix in ("xls", "xlsb", "ods", "numbers"):
         raise file.refused(f"a .{suffix} workbook cannot be read. Save it as xlsx or CSV.")
     if suffix in _PARQUET:
+        from starvault.sources.files.parquet import ParquetTable
+
         return ParquetTable
-    return JsonLinesTable if _is_json(file, suffix) else CsvTable
+    if _is_json(file, suffix):
+        from starvault.sources.files.jsonlines import JsonLinesTable
+
+        return JsonLinesTable
+    return CsvTable
 
 
 def _is_json(file: File, suffix: str) -> bool:
