@@ -134,9 +134,9 @@ class CountedLines:
     def __init__(self, path: Path) -> None:
         self._path, self._offsets, self._lines_before, block = path, [0], [0], b""
         for block in line_blocks(path, ""):
-            lone_returns = block.count(b"\r") - block.count(b"\r\n") if b"\r" in block else 0
+            count = len(block.splitlines()) if b"\r" in block else block.count(b"\n")
             self._offsets.append(self._offsets[-1] + len(block))
-            self._lines_before.append(self._lines_before[-1] + block.count(b"\n") + lone_returns)
+            self._lines_before.append(self._lines_before[-1] + count)
         blank_at_end = block[len(block.rstrip(b"\r\n")) :].count(b"\n") - 1
         self.count = self._lines_before[-1] - blank_at_end
 

@@ -41,6 +41,7 @@ class Mender:
         letter = f'[^{re.escape(separator)}"\r\n]'
         self._quote_in_text = re.compile(f'"(?<={letter}"){letter}'.encode())
         self._usual = separator.encode() * (width - 1)
+        self._all_quoted = (separator.join(['""'] * width) + "\n").encode()
 
     def mend(self, path: Path, target: Path, *, has_header: bool) -> bool:
         """Write the copy. Tells whether there is one: not if the file is sound, or is beyond mending."""
@@ -78,7 +79,9 @@ class Mender:
         """Whether each line has its number of separators outside quotes, and no quote stands within a text."""
         marks = block.translate(None, self._others)
         if b'"' in marks:
-            marks = _QUOTED.sub(b"", marks.replace(b'""', b""))
+            marks = _QUOTED.sub(
+                b"", marks.replace(self._all_quoted, b"").replace(b'""', b"")
+            )  # these two only save time
             if b'"' in marks or self._quote_in_text.search(block):
                 return False
         if self._short_rows:
