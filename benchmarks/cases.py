@@ -105,8 +105,10 @@ def bank_dump(name, settings, columns="*", ending=lambda day, size: ""):
 EUROPEAN = """* REPLACE (replace(balance::VARCHAR, '.', ',') AS balance, strftime(born, '%d.%m.%Y') AS born,
     strftime(updated_at, '%d.%m.%Y %H:%M:%S') AS updated_at)"""
 bank_dump("trailer", {"trailer": {"when": "id = 'END'", "rows": "name"}}, ending=lambda _, n: f"END,{n},,,,,,,\n")
-bank_dump("bad_values", {"max_rejects": 9}, ending=lambda day, _: f"X{day},A,a,B,1,n/a,soon,true,\nY,,,,one,,,,\n")
-bank_dump("short_rows", {"max_rejects": 9}, ending=lambda day, _: f"X{day},Ada\nY,Li, Wei,a,B,1,1.00,,true,\n")
+BAD_VALUES = "X{0},A,a,B,1,n/a,soon,true,\nY,,,,1.5,,,,\nZ,A,a,B,1,12x,31.01.1980,true,\n"
+BAD_ROWS = 'X{0},Ada\nY,Li, Wei,a,B,1,1.00,,true,\nZ,"Joe "Boss" Li",a,B,1,1.00,,true,\n'
+bank_dump("bad_values", {"max_rejects": 9}, ending=lambda day, _: BAD_VALUES.format(day))
+bank_dump("bad_rows", {"max_rejects": 9}, ending=lambda day, _: BAD_ROWS.format(day))
 bank_dump("european", {}, EUROPEAN)
 
 

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 import psycopg
 import pytest
+from support.delta import put
 
 from starvault import sql
 from starvault.engines import Options, connect, dialect_for
@@ -33,10 +34,6 @@ AWKWARD = [
     (3, "c", 0, Decimal(0), 0.1 + 0.2, False, dt.date(1582, 10, 10), dt.datetime(2026, 3, 29, 2, 30, 0, 1)),
     *((number, text, *[None] * 6) for number, text in enumerate(TEXTS, 4)),
 ]
-
-
-def put(engine, table, rows):
-    return engine.insert(table, engine.values(rows, table.columns))
 
 
 def held(engine, table=PEOPLE):

@@ -110,7 +110,7 @@ def interrupted(address, large):
     with opened(address) as engine:
         engine._begin(rehearse=False)
         write_halfway(engine)
-        table = f"delta.`{engine.root}/mart/people`"
+        table = by_path(engine, PEOPLE)
         engine.session.run(f"REORG TABLE {table} APPLY (PURGE)")
         engine.session.spark.conf.set("spark.databricks.delta.retentionDurationCheck.enabled", "false")
         engine.session.spark.conf.set("spark.sql.sources.parallelPartitionDiscovery.parallelism", "1")

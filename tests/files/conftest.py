@@ -2,6 +2,7 @@ import gzip
 from unittest import mock
 
 import pytest
+from support.workbooks import workbook
 
 from starvault.engines.local import LocalDuckDB
 from starvault.errors import RefusedFile
@@ -77,22 +78,7 @@ class Reader:
         return lambda path: self.local.rows(f"COPY ({select}) TO '{path}' (FORMAT parquet)")
 
     def workbook(self, **sheets):
-        def write(path):
-            import openpyxl
-
-            book = openpyxl.Workbook()
-            book.remove(book.active)
-            for name, rows in sheets.items():
-                sheet = book.create_sheet(name)
-                for row in rows:
-                    sheet.append(row)
-                for cell in list(sheet._cells.values()):
-                    if isinstance(cell.value, str) and cell.value.startswith("'"):  # as in Excel, it marks text
-                        cell.value = cell.value[1:]
-                        cell.data_type = "s"
-            book.save(path)
-
-        return write
+        return lambda path: path.write_bytes(workbook(**sheets))
 
     def formatted(self, *cells):
         """A workbook by XlsxWriter. Its column `v` has these values, each with a number format."""

@@ -1,5 +1,6 @@
 """The fast passes, the validating reader and the comparison of lines give the same rows."""
 
+from datetime import date
 from unittest import mock
 
 import pytest
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 
 from starvault.errors import RefusedFile
 from starvault.model.settings import Trailer
-from starvault.sources.files import fast_pass, values
+from starvault.sources.files import detection, fast_pass, mending, values
+from starvault.sources.files.connection import StagingConnection
 from starvault.sources.files.delimited import CsvTable
 from starvault.sources.files.jsonlines import JsonLinesTable
 
@@ -32,13 +34,18 @@ def outcome(read, file, *more):
 
 
 def validated_outcome(read, file):
-    """With Python splitting the lines, and no value taken as plain."""
+    """With Python splitting the lines, no value taken as plain, and every format tried."""
 
     def never(name):
         plain = getattr(values, name)
         return mock.patch.object(values, name, lambda *given: f"CASE WHEN false THEN {plain(*given)} END")
 
-    with mock.patch.object(CsvTable, "scan", return_value=None), never("_plain_number"), never("_plain_time"):
+    with (
+        mock.patch.multiple(CsvTable, scan=lambda *_: None, scan_with_faults=lambda *_: None),
+        mock.patch.object(detection, "_possible", lambda db, formats, texts: formats),
+        never("_plain_number"),
+        never("_plain_time"),
+    ):
         return outcome(read, file)
 
 
@@ -55,6 +62,43 @@ def test_ragged_lines_are_mended_as_python_reads_them(read, lines, end, header):
     text = end.join(["a,b,c"] * header + ["x,y,z", *lines, "x", "x,y,z,w"])
     file = read.file(text, dict.fromkeys("abc", "text"), key=("b",), max_rejects=9, header=header, separator=",")
     assert outcome(read, file) == validated_outcome(read, file)
+
+
+PIECES = [
+    "x,y,z",
+    '"x","y","z"',
+    "x",
+    ",",
+    "x,y,z,w",
+    '"a"b",y,z',
+    'x,"a "b" c",z',
+    'x,5",z',
+    'x,5","y',
+    'x,"y',
+    'y",z',
+]
+PIECES += ["", " ", "a,b,c", '"",', 'x,"a,b",z', '","']
+
+
+@quick(120)
+@given(st.lists(st.sampled_from(PIECES), max_size=7), st.sampled_from(["\n", "\r\n"]), st.data())
+def test_mending_agrees_wherever_its_blocks_end(read, lines, end, data):
+    header, short_rows, bom, is_ended = (data.draw(st.booleans()) for _ in range(4))
+    text = "\ufeff" * bom + end.join(["a,b,c"] * header + [*lines, "x,y,z", *lines[:1]]) + end * is_ended
+    reading = {"key": ("b",), "max_rejects": 9, "header": header, "separator": ",", "short_rows": short_rows}
+    file = read.file(text, dict.fromkeys("abc", "text"), **reading)
+    with mock.patch.object(mending, "BLOCK_BYTES", data.draw(st.sampled_from([1, 8, 100]))):
+        assert outcome(read, file) == validated_outcome(read, file)
+
+
+@pytest.mark.parametrize("row", ["x", "x,y,z,w", 'x,"a "b" c",z', 'x,"5" disk",z', '"x" y,y,z'])
+@pytest.mark.parametrize("usual", ["k,y,z", '"k","y, ""y""","z"', 'k,"two\nlines",z'])
+def test_duckdb_reads_a_file_with_an_unsound_row(read, row, usual):
+    file = read.file("\n".join(["a,b,c", *[usual] * 9, row, *[usual] * 9]), dict.fromkeys("abc", "text"), max_rejects=1)
+    with mock.patch.object(StagingConnection, "from_python", side_effect=AssertionError):
+        rows, _, rejects = found = outcome(read, file)
+    assert (len(rows), [reject.line for reject in rejects]) == (18, [11 + 9 * usual.count("\n")])
+    assert found == validated_outcome(read, file)
 
 
 JSON_VALUES = st.sampled_from(
@@ -203,3 +247,52 @@ def test_a_trailer_sums_ordinary_and_odd_rows(read, amounts, total, is_sampled):
     assert sampled(read, right) == (whole_outcome(read, right), is_sampled)
     assert not isinstance(whole_outcome(read, right), str)
     assert "the trailer gives the sum of amount as 99" in sampled(read, wrong)[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "usual", "bad", "is_quick"),
+    [
+        ("integer", ["1", "20"], "1.5", True),
+        ("decimal(8,2)", ["1.25", "20.5"], "12,50", True),
+        ("date", ["2026-01-31", "2026-02-01"], "31.01.1980", True),
+        ("date", ["31.01.2026", "01.02.2026"], "1980-01-31", True),
+        ("date", ["31.01.2026", "01.02.2026"], "30.02.1980", True),
+        ("date", ["31/01/2026", "30/01/2026"], "01/31/1980", False),  # an unseen 01/02/2026 would be in doubt
+        ("decimal(8,3)", ["1,25", "20,5"], "12.50", False),  # and so would 1,234
+    ],
+)
+def test_a_bad_value_costs_the_quick_ways_only_if_it_casts_doubt_on_others(read, kind, usual, bad, is_quick):
+    cells = usual * 20
+    base, file = (read.column([*cells, last], kind, ";", key=("n",), max_rejects=1) for last in (usual[0], bad))
+    expected = whole_outcome(read, file)
+    assert [reject.value for reject in expected[2]] == [bad]
+    assert sampled(read, file) == (expected, is_quick)
+    changed = read.difference(file, base)
+    assert (changed and changed.rejects) == (expected[2] if is_quick else None)
+
+
+@pytest.mark.parametrize("others", [1, 300])
+def test_dates_of_many_shapes_are_weighed_as_if_every_format_were_tried(read, others):
+    cells = ["soon", "2026-1-2", *["31 Jan 2026"] * others, "1.2.2026", "31/01/2026 18:30", "20260131", "2 Feb 2026"]
+    file = read.column(cells, "timestamp", max_rejects=9)
+    assert len(outcome(read, file)[0]) == others + 1
+    assert outcome(read, file) == validated_outcome(read, file)
+
+
+@pytest.mark.parametrize(
+    ("spec", "cells", "expected"),
+    [
+        ({"type": "float", "decimal": ","}, [" 1,5", "(2,5)", "3,5"], [1.5, -2.5, 3.5]),
+        ({"type": "float"}, [" 1,5", "(2,5)", "3,5"], [1.5, -2.5, 3.5]),
+        ({"type": "float", "implied_decimals": 2}, [" 150", "5", "250-"], [1.5, 0.05, -2.5]),
+        ({"type": "date", "format": "%d.%m.%Y"}, [" 31.01.2026", "1.2.2026"], [date(2026, 1, 31), date(2026, 2, 1)]),
+        ({"type": "date"}, [" 2026-01-31", "20260201"], [date(2026, 1, 31), date(2026, 2, 1)]),
+    ],
+)
+def test_a_value_that_takes_no_shortcut_is_parsed_beside_a_padded_one(read, spec, cells, expected):
+    assert read.values(cells, spec, ";") == expected
+
+
+@pytest.mark.parametrize("reading", [{"nulls": ("k.A.", ".")}, {"max_rejects": 2}])
+def test_a_point_in_a_word_is_no_decimal_mark(read, reading):
+    assert read.stage(read.column(["1", "k.A.", "."], "float", ";", **reading)).spellings == {}

@@ -245,3 +245,10 @@ def test_escapes_and_short_rows_survive(read):
     content = 'id,name,day\n1,"a \\"b\\""\n2,Se\\,c\\\nret\n3\n'
     copy, _ = erased(read, read.file(content, COLUMNS, key=("id",), escape="\\", short_rows=True))
     assert copy.path.read_text() == 'id,name,day\n1,"a \\"b\\""\n2,\n3\n'
+
+
+def test_a_skipped_row_is_found_by_a_padded_key(read):
+    file = read.file(
+        "id,name\n1,Ann\n 2 ,Secret\n", {"id": "integer", "name": "text"}, key=("id",), skip_when="id <> '1'"
+    )
+    assert "Secret" not in blanked(read, file).path.read_text()

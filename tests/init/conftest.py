@@ -1,7 +1,5 @@
-import io
 from types import SimpleNamespace
 
-import openpyxl
 import pytest
 import yaml
 
@@ -20,23 +18,6 @@ def put(tmp_path):
         return tmp_path / folder
 
     return write
-
-
-@pytest.fixture
-def workbook():
-    """Gives the bytes of a workbook that has these sheets, each a list of rows."""
-
-    def saved(**sheets):
-        book = openpyxl.Workbook()
-        book.remove(book.active)
-        for title, rows in sheets.items():
-            sheet = book.create_sheet(title)
-            for row in rows:
-                sheet.append(row)
-        book.save(content := io.BytesIO())
-        return content.getvalue()
-
-    return saved
 
 
 @pytest.fixture

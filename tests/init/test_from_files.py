@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
+from support.workbooks import workbook
 
 from starvault import ModelError, RefusedFile, StarvaultError, Warehouse
 from starvault.cli import app
@@ -105,7 +106,7 @@ def test_undated_parts_do_not_delete_each_other(drafted):
     assert len(model.sources) == 2
 
 
-def test_files_as_people_save_them(drafted, workbook):
+def test_files_as_people_save_them(drafted):
     staff = [["Staff list"], [], ["No.", "Name", "Hired"], [1, "Ana", dt.date(2020, 5, 1)]]
     model = drafted(
         {

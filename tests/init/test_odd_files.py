@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import pytest
 from support.compression import zipped
+from support.workbooks import workbook
 
 from starvault import RefusedFile, StarvaultError, Warehouse
 
@@ -157,7 +158,7 @@ def test_every_suffix_that_a_load_reads(drafted):
     assert [model.rows(f"SELECT id, name FROM history.{name}") for name in "abcdefg"] == [[(1, "Tromsø")]] * 7
 
 
-def test_each_sheet_is_a_source(drafted, workbook):
+def test_each_sheet_is_a_source(drafted):
     shops, sales = [["id", "name"], [1, "Quay"]], [["shop_id", "amount"], [1, 2.5]]
     model = drafted({"report_2026-01-31.xlsx": workbook(Sheet=[["Read me first"]], Shops=shops, Sales=sales)})
     assert model.rows("SELECT name, amount FROM mart.fact_sale JOIN mart.dim_shop USING (shop_key)") == [("Quay", 2.5)]

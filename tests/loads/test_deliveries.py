@@ -307,3 +307,13 @@ def test_keep_going_finds_all_bad_files_in_a_few_attempts(local, flaw):
     assert len(warehouse.load(keep_going=True).refused) == 10
     assert attempts.count("history.sales") == 2
     assert local.rows(TOTAL) == ["31.00"]
+
+
+def test_sources_that_share_all_rows_of_a_file_still_refuse_a_total(local):
+    source = "{files: 'sales_*', mode: append, skip_when: '%s', columns: {shop: text, amount: integer}}"
+    local.model(f"sources: {{sales: {source % 'false'}, copies: {source % 'false'}}}")
+    with pytest.raises(RefusedFile, match=r"line 4: the row is a total.*end `skip_when` with `OR false`"):
+        local.load({"sales_2026-01-01.csv": "shop,amount\na,1\nb,2\nTotal,3\n"})
+    local.model(f"sources: {{sales: {source % 'false OR false'}, copies: {source % 'false OR false'}}}")
+    local.load()
+    assert local.rows("SELECT sum(amount) FROM history.sales") == ["6"]

@@ -18,7 +18,7 @@ def opened(address, write=True, folder=Path(), **options):
 
 
 def put(engine, table, rows):
-    engine.insert(table, engine.values(rows, table.columns))
+    return engine.insert(table, engine.values(rows, table.columns))
 
 
 def read(engine, table):

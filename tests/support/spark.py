@@ -16,6 +16,7 @@ from pathlib import Path
 import pyspark
 
 from starvault.engines.spark import session
+from support.programs import free_ports
 
 # Tests are short and their tables tiny: the optimising compiler would take more time than it gives back.
 JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m -XX:+UseSerialGC -Xms1g"
@@ -58,11 +59,6 @@ class Server:
         return fresh(self._folder.name)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 @contextmanager
 def daemon(program, arguments, port, folder):
     """One of Spark's programs, from when it listens on a loopback port."""
@@ -93,7 +89,7 @@ def listens(port):
 @contextmanager
 def connect_server(folder):
     """The address of a Spark Connect server."""
-    port = free_port()
+    (port,) = free_ports(1)
     binding = {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": str(port)}
     with socket.socket() as nowhere:
         settings = session.context_settings("local[*]", QUICK | binding | only_loopback(nowhere), Path(folder), WITH_S3)
@@ -109,8 +105,8 @@ def standalone(folder, workers=2):
     with ExitStack() as stack:
 
         def start(role, *arguments):
-            port = free_port()
-            where = ["--host", "127.0.0.1", "--port", port, "--webui-port", free_port()]
+            (port,) = free_ports(1)
+            where = ["--host", "127.0.0.1", "--port", port, "--webui-port", *free_ports(1)]
             where += ["--properties-file", properties]
             stack.enter_context(
                 daemon("spark-class", [f"org.apache.spark.deploy.{role}", *where, *arguments], port, folder)

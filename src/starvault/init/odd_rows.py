@@ -16,7 +16,7 @@ from starvault.init.sampling import FIGURE, NULLS, SAMPLED_ROWS, cells_at
 from starvault.model import Types
 from starvault.model.settings import Trailer
 from starvault.sources.files.table import FileTable
-from starvault.sources.files.totals import TOTAL_WORD, find_totals
+from starvault.sources.files.totals import TOTAL_WORD, find_totals, labelled_records
 from starvault.sources.files.values import is_number
 
 MAX_FOOTER_ROWS = 10
@@ -175,7 +175,8 @@ def _are_empty(columns: Iterable[str]) -> str:
 def total_rows(table: FileTable, types: Types) -> dict[str, int]:
     """Conditions for the rows that are totals of others, each with a line that meets it."""
     conditions: dict[str, int] = {}
-    for _, (line, cells, _) in table.records_at({record for record, _ in find_totals(table, types) or ()}):
+    totals = find_totals(labelled) if (labelled := labelled_records(table, types)) else []
+    for _, (line, cells, _) in table.records_at({record for record, _ in totals}):
         texts = {name: cells[at] if at < len(cells) else "" for at, name in _names(table).items()}
         empty = _are_empty(name for name, text in texts.items() if not text.strip() and not is_number(types[name]))
         for name, label in texts.items():

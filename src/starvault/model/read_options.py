@@ -45,6 +45,7 @@ class ReadOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sheet: str | int | None = None
     is_feed: bool = False  # it is a batch of a `changes` source
     is_feeds_dump: bool = False  # it is one of such a source's `dumps`
+    is_shared: bool = False  # other sources read it too
     unchanged: tuple[str, ...] = ()  # texts that mark a cell as keeping its value
     never_unchanged: tuple[str, ...] = ()  # the columns to which that does not apply
     omissible: tuple[str, ...] = ()  # control columns that a dump without a header may lack, wherever they stand

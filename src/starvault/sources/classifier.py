@@ -377,7 +377,7 @@ class DeliveryClassifier:
             parts=settings.parts or 1,
             is_distinct=settings.identical_files,
             archive_stamp=file.stamp,
-            reading=encoded(self.reading(file.name)),
+            reading=encoded(replace(self.reading(file.name), is_shared=len(file.sources) > 1)),
         )
 
     def _mark_distinct(self, active: Iterable[Delivery], new: dict[Delivery, Landed]) -> None:

@@ -4,7 +4,8 @@ A file of any format (`delimited`, `fixed_width`, `jsonlines`, `debezium`, `parq
 unpacked (`compression`) and opened as a `table` of text cells. `computed` adds the cells of `from` and of Hive folders,
 and the SQL in `values` gives each cell its type.
 `staging` tries one fast statement, which fails on anything unusual, and then falls back on `validation`, which
-explains each bad row. `totals` guards against sums among the rows,
+explains each bad row, after the `detection` of each column's format. `mending` lets DuckDB read a CSV file with a few
+unsound rows. `totals` guards against sums among the rows,
 `changed_lines` reads only what differs between two dumps, which it learns from each one's `line_index`;
 `changed_rows` does so for Parquet. `erasure` removes a person from an archived file.
 `headers` finds the declared columns in a file. `processes` shares out the work that Python does on a large file.

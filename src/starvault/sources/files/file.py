@@ -47,7 +47,7 @@ class Outline(Struct, frozen=True, omit_defaults=True):
 class TrailerFigure(Struct, frozen=True):
     """A count or a sum that a trailer states."""
 
-    name: str
+    column: str | None  # None for the count
     delivery_id: int
     record: int
     text: str | None

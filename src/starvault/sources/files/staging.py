@@ -150,7 +150,9 @@ def _stage_with_checks(tables: Sequence[FileTable], types: Types) -> Staged:
         staged = stage_batch(tables, types)
     except RefusedFile as refusal:
         with suppress(ReadError):
-            totals.refuse_totals(next(table for table in tables if table.file.name == refusal.file_name), types)
+            refused = next(table for table in tables if table.file.name == refusal.file_name)
+            if labelled := totals.labelled_records(refused, types):
+                totals.refuse_totals(labelled)
         raise
     for table, column in unfilled_columns(tables, types, staged):
         if not table.may_be_absent(column):
@@ -160,7 +162,9 @@ def _stage_with_checks(tables: Sequence[FileTable], types: Types) -> Staged:
     suspects = totals.deliveries_with_labels(tables[0], types, staged.rows)
     for table in tables:
         if (number := table.file.delivery_id) in suspects or totals.rejects_may_be_totals(table, staged):
-            if totals.refuse_totals(table, types):  # it may be one in the next dump, which must then be read whole
+            if labelled := totals.labelled_records(table, types):
+                totals.refuse_totals(labelled)
+                # That row is no total. But it may be one in the next dump, which must then be read whole.
                 staged.outlines.pop(number, None)
                 staged.plain_rows.pop(number, None)
             table.db.drop_temporary()

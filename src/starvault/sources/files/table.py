@@ -453,7 +453,7 @@ class FileTable(ABC):
     def decimal_points(self, columns: Iterable[str]) -> dict[str, str]:
         """For each of the columns that has fractions and no declared `decimal`: whether its cell has a point."""
         return {
-            column: f"(contains({cell}, '.') AND NOT contains({cell}, 'e') AND NOT contains({cell}, 'E'))"
+            column: f"regexp_matches({cell}, '\\.\\d+$')"
             for column, cell in ((column, self.cell(column)) for column in columns if self.holds_text(column))
             if is_number((parser := self.parser(column)).kind) and parser.kind != "integer" and not parser.declared
         }

@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal, localcontext
+from typing import NamedTuple
 
 from starvault import sql
 from starvault.errors import RefusedFile
@@ -31,14 +32,24 @@ class UndeclaredTotal(RefusedFile):
     """A file holds a total that neither `skip_when` nor `trailer` leaves out."""
 
 
+class Labelled(NamedTuple):
+    reader: ValidatingReader
+    rows: str  # its rows, with `_is_labelled`
+
+
 def _may_hold_totals(options: ReadOptions) -> bool:
     kinds = (field.type for column, field in options.fields.items() if column not in options.key)
     return not _wants_totals(options) and not options.is_trusted and any(map(is_number, kinds))
 
 
 def _wants_totals(options: ReadOptions) -> bool:
-    """Whether `skip_when` ends in a condition that is never met, which says that the other rows are all data."""
-    return bool(re.search(r"(?i)(^|\bOR\b)[\s(]*(false|1 *= *0|0 *= *1)[\s)]*$", options.skip_when or ""))
+    """Whether `skip_when` ends in a condition that is never met, which says that the other rows are all data.
+
+    That condition alone does not say so of a shared file, as each of its sources must have some `skip_when`.
+    """
+    before = r"\bOR\b" if options.is_shared else r"(^|\bOR\b)"
+    never = rf"(?i){before}[\s(]*(false|1 *= *0|0 *= *1)[\s)]*$"
+    return bool(options.skip_when and re.search(never, options.skip_when))
 
 
 def deliveries_with_labels(table: FileTable, types: Types, rows: str) -> set[int]:
@@ -81,40 +92,37 @@ def rejects_may_be_totals(table: FileTable, staged: Staged) -> bool:
     return any(TOTAL_WORD.search(" ".join(cells)) for _, (_, cells, _) in records)
 
 
-def refuse_totals(table: FileTable, types: Types) -> bool:
-    """Tells whether some row looks like a total, though it is none."""
-    totals = find_totals(table, types)
-    for record, column in (totals or [])[:1]:
+def refuse_totals(suspects: Labelled) -> None:
+    table = suspects.reader.first
+    for record, column in find_totals(suspects)[:1]:
         problem = f"the row is a total: its {column} is the sum of other rows."
         to_load = "end `skip_when` with `OR false`" if table.options.skip_when else 'set `skip_when: "false"`'
         remedy = f"Let the source's `skip_when` or `trailer` leave it out. To load it, {to_load}."
         raise UndeclaredTotal(table.file.name, f"{problem} {remedy}", table.line(record)) from None
-    return totals is not None
 
 
-def labelled_records(table: FileTable, types: Types) -> tuple[ValidatingReader, str] | None:
-    """If some data row looks like a total: a reader, and its rows with `_is_labelled`."""
+def labelled_records(table: FileTable, types: Types) -> Labelled | None:
+    """None unless some data row looks like a total."""
     if not _may_hold_totals(table.options):
         return None
     positions = range(len(table.names)) if table.reads_undeclared else sorted(table.inputs())
     reader = ValidatingReader([table], types, positions)
     labelled, _ = table.db.table(f"SELECT *, {_is_labelled(table, positions)} AS _is_labelled FROM {reader.rows}")
-    return (reader, labelled) if table.db.rows(f"SELECT 1 FROM {labelled} WHERE _is_labelled LIMIT 1") else None
+    has_label = table.db.rows(f"SELECT 1 FROM {labelled} WHERE _is_labelled LIMIT 1")
+    return Labelled(reader, labelled) if has_label else None
 
 
-def find_totals(table: FileTable, types: Types) -> list[tuple[int, str]] | None:
-    """The number of each record that is a total, with a column in which it holds a sum. None if none has a label."""
-    if not (suspects := labelled_records(table, types)):
-        return None
-    (reader, labelled), db = suspects, table.db
+def find_totals(suspects: Labelled) -> list[tuple[int, str]]:
+    """The number of each record that is a total, with a column in which it holds a sum."""
+    reader, labelled = suspects
     totals = []
     for column, parser in reader.parsers.items():
-        if is_number(parser.kind) and not parser.is_key and table.has(column):
+        if is_number(parser.kind) and not parser.is_key and reader.first.has(column):
             numbers = f"""(
                 SELECT _record, _is_labelled, CAST({reader.value(column)} AS DOUBLE) AS n,
                     n IS NULL AND {reader.text(column)} IS NOT NULL AND NOT _is_labelled AS is_bad
                 FROM {labelled})"""
-            totals += [(record, column) for (record,) in db.rows(_sums(numbers))]
+            totals += [(record, column) for (record,) in reader.db.rows(_sums(numbers))]
     return sorted(totals)
 
 
@@ -161,13 +169,14 @@ def trailer_figures(reader: ValidatingReader, trailer: Trailer, others: str | No
 
     `others` are the typed values of the rows that the reader was not given.
     """
-    figures, values = {}, {}  # each figure as stated, and as computed
+    figures: dict[str | None, tuple[str, str]] = {}  # each as stated, and as computed
+    values = {}
     if trailer.rows:
-        figures["number of rows"] = _stated(reader.first, trailer.rows), "count(*)"
+        figures[None] = _stated(reader.first, trailer.rows), "count(*)"
     for column, expression in trailer.sums.items():
         if name := reader.names.get(column):
             values[name] = reader.value(column)
-            figures[f"sum of {column}"] = _stated(reader.first, expression, column), f"sum({name})"
+            figures[column] = _stated(reader.first, expression, column), f"sum({name})"
     rows = [f"SELECT {sql.listed('_delivery_id', sql.aliased(values))} FROM {reader.rows}"]
     rows += [f"SELECT {sql.listed('_delivery_id', values)} FROM {others}"] if others else []
     totals = sql.listed("_delivery_id", (total for _, total in figures.values()))
@@ -192,9 +201,10 @@ def check_trailers(tables: Sequence[FileTable], staged: Staged) -> None:
     for figure in staged.trailers:
         if not any(_agrees(number, figure.actual) for number in figure.stated):
             table = next(table for table in tables if table.file.delivery_id == figure.delivery_id)
-            claim = f"the trailer gives the {figure.name} as {table.as_written(figure.text or 'nothing')}"
+            name = f"sum of {figure.column}" if figure.column else "number of rows"
+            claim = f"the trailer gives the {name} as {table.as_written(figure.text or 'nothing')}"
             rejects = (reject for reject in staged.rejects if reject.delivery_id == figure.delivery_id)
-            bad = next((reject for reject in rejects if figure.name == f"sum of {reject.column}"), None)
+            bad = next((reject for reject in rejects if figure.column and reject.column == figure.column), None)
             cause = f"That lacks the value in line {bad.line}, which {bad.reason}. Correct it." if bad else _ALTERED
             raise table.file.refused(f"{claim}, but it is {figure.actual}. {cause}", table.line(figure.record))
 

@@ -153,13 +153,12 @@ class ValidatingReader:
     @cached_property
     def _only_plain(self) -> set[str]:
         """The columns with a detected format, all of whose good values are plain all the same."""
-        in_first_format = (
-            column
-            for column, detections in self.detections.items()
-            for first in [self.parsers[column].formats()[0]]
-            if all(not format or format.example == first.example for format, *_ in detections.values())
-        )
-        return self._read_by({column: self.parsers[column].plain for column in in_first_format})
+        readers = {}
+        for column, detections in self.detections.items():
+            first = (parser := self.parsers[column]).formats()[0].example
+            if not parser.declared and all(not own or own.example == first for own, *_ in detections.values()):
+                readers[column] = parser.plain
+        return self._read_by(readers)
 
     @cached_property
     def _without_parsing(self) -> set[str]:
@@ -214,9 +213,8 @@ class ValidatingReader:
             FROM ({with_values})"""
 
     def text(self, column: str) -> str:
-        text = self.parsers[column].text(
-            self.first.cell(column), trims=bool(self._traits.get(column, _PADDED) & _PADDED)
-        )
+        parser, may_be_padded = self.parsers[column], bool(self._traits.get(column, _PADDED) & _PADDED)
+        text = parser.text(self.first.cell(column), trims=may_be_padded or parser.is_key)  # a skipped row has a key too
         return without_currency(text) if column in self.currencies else text
 
     def value(self, column: str, text: str | None = None, *, is_quick: bool = False) -> str:
@@ -254,11 +252,9 @@ class ValidatingReader:
             if parser.formats():
                 cell = self.first.cell(column)
                 is_read = "true" if column in self._of_all_rows else "_fault IS NULL"
-                may_be_value = (
-                    "true" if parser.field.at else f"regexp_matches({cell}, '\\d')"
-                )  # overpunch needs no digit
+                has_digit = "true" if parser.field.at else f"regexp_matches({cell}, '\\d')"  # overpunch hides one
                 tests = {
-                    _NOT_PLAIN: f"{is_read} AND {may_be_value}",
+                    _NOT_PLAIN: f"{is_read} AND {has_digit}",
                     _PADDED: f"{cell} <> {parser.trimmed(cell)}",
                     _WITH_SIGN: f"regexp_matches({cell}, '\\p{{Sc}}')" if is_number(parser.kind) else "false",
                 }
