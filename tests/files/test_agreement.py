@@ -271,6 +271,11 @@ def test_a_bad_value_costs_the_quick_ways_only_if_it_casts_doubt_on_others(read,
     assert (changed and changed.rejects) == (expected[2] if is_quick else None)
 
 
+def test_a_two_digit_year_may_come_first_though_the_first_date_is_not_written_so(read):
+    file = read.column(["1-2-26", "45-01-15", "46-01-16"], {"type": "date", "years_from": 1930}, max_rejects=2)
+    assert [row[1] for row in outcome(read, file)[0]] == [date(1945, 1, 15), date(1946, 1, 16)]
+
+
 @pytest.mark.parametrize("others", [1, 300])
 def test_dates_of_many_shapes_are_weighed_as_if_every_format_were_tried(read, others):
     cells = ["soon", "2026-1-2", *["31 Jan 2026"] * others, "1.2.2026", "31/01/2026 18:30", "20260131", "2 Feb 2026"]

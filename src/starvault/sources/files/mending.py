@@ -79,9 +79,8 @@ class Mender:
         """Whether each line has its number of separators outside quotes, and no quote stands within a text."""
         marks = block.translate(None, self._others)
         if b'"' in marks:
-            marks = _QUOTED.sub(
-                b"", marks.replace(self._all_quoted, b"").replace(b'""', b"")
-            )  # these two only save time
+            marks = marks.replace(self._all_quoted, b"").replace(b'""', b"")  # which leaves the pattern little to do
+            marks = _QUOTED.sub(b"", marks)
             if b'"' in marks or self._quote_in_text.search(block):
                 return False
         if self._short_rows:

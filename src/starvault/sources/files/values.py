@@ -356,7 +356,8 @@ def _day_formats(format: str | None, years_from: int | None, typed_dates: bool) 
         example = "2026-1-31" if format in _ISO else _EXAMPLE.strftime(format)
         read = partial(_numeric_day, format=format, years_from=years_from)
         setting = None if format.startswith("%Y") else format
-        return ValueFormat(example, read, setting, "%y" in format, _to_plain(format), _numeric_shape(format))
+        shape = _numeric_shape(format.replace("%y", "%d"))  # 26-01-31 may begin with its year or with its day
+        return ValueFormat(example, read, setting, "%y" in format, _to_plain(format), shape)
 
     def named(example: str, year: str) -> ValueFormat:
         read = partial(_day_with_month_name, year=year, years_from=years_from)
