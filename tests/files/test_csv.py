@@ -255,3 +255,24 @@ def test_a_record_above_the_header_refuses_the_file_unless_it_is_skipped(read):
 @pytest.mark.parametrize("title", ["Rows,250", "Printed,2026-01-31", "Customer,Amount", "Q-1,", ",2026", "Q-1,2,3"])
 def test_a_title_may_be_as_wide_as_the_header(read, title):
     assert len(read.rows(f"{title}\nid,amount\nC-3,300\n", AMOUNTS, key=("id",))) == 1
+
+
+@pytest.mark.parametrize("last", ['9,disk 5",1.50', '9,disk,1.50"', '9,5",-7'])
+@pytest.mark.parametrize("between", [0, 1, 400])
+@pytest.mark.parametrize(("end", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-16"), ("\r", "cp1252")])
+def test_an_open_quote_does_not_swallow_rows(read, last, between, end, encoding):
+    lines = ["id,shop,amount", '1,"a, b",1', '2,"Bob,10.25', *["3,c,1"] * between, last, "10,d,1"]
+    refusal = read.refusal(end.join(lines).encode(encoding), SALES, max_rejects=5, encoding=encoding)
+    assert f"line 3: a quote opens here and closes in line {4 + between}, but these lines look like rows" in refusal
+
+
+def test_rows_of_words_alone_are_not_swallowed_unless_the_model_says_so(read):
+    content, columns = 'a,b\nx,"y\n' + "x,y\n" * 3 + 'x,5"\n', {"a": "text", "b": "text"}
+    assert "these lines look like rows" in read.refusal(content, columns)
+    assert len(read.rows(content, columns, escape='"')) == 1
+
+
+@pytest.mark.parametrize("cell", ["Main St 1, Apt 2\nOslo, Norway", "Flat\n12, Main St", "a\n3,c,1\nb", "a, b\n\nc"])
+def test_a_cell_may_hold_lines_with_separators(read, cell):
+    rows = read.rows(f'id,shop,amount\n1,"{cell}",1\n2,"{cell}",2\n', SALES)
+    assert [row[1] for row in rows] == [cell, cell]

@@ -5,7 +5,7 @@ unpacked (`compression`) and opened as a `table` of text cells. `computed` adds 
 and the SQL in `values` gives each cell its type.
 `staging` tries one fast statement, which fails on anything unusual, and then falls back on `validation`, which
 explains each bad row, after the `detection` of each column's format. `mending` lets DuckDB read a CSV file with a few
-unsound rows. `totals` guards against sums among the rows,
+unsound rows, and `open_quotes` finds rows that were swallowed. `totals` guards against sums among the rows,
 `changed_lines` reads only what differs between two dumps, which it learns from each one's `line_index`;
 `changed_rows` does so for Parquet. `erasure` removes a person from an archived file.
 `headers` finds the declared columns in a file. `processes` shares out the work that Python does on a large file.

@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 
 from starvault import sql
 from starvault.errors import RefusedFile
-from starvault.sources.files import headers, mending, table
+from starvault.sources.files import headers, mending, open_quotes, table
 from starvault.sources.files.compression import CHUNK_BYTES, unpacked
 from starvault.sources.files.connection import StagingConnection, exact_paths
 from starvault.sources.files.file import (
@@ -283,6 +283,23 @@ class CsvTable(FileTable):
                 elif len(cells) != width:
                     fault = fault or f"the row has {len(cells)} {'cells' if cells[1:] else 'cell'}, not {width}"
                 yield line, cells, fault
+
+    def verify_records(self) -> None:
+        quote = max('"'.encode(self.encoding))
+        has_quotes = any(quote in chunk for chunk in unpacked(self.path, ""))
+        if not has_quotes or self.options.escape == '"' or self.has_record_on_each_line():
+            return
+        separator, width = self.dialect.separator, len(self.names)
+        if self.duckdb_path and not open_quotes.may_swallow_rows(self.duckdb_path, separator, width):
+            return
+        for row in self._rows():
+            lines = list(io.StringIO(row.text, newline=""))
+            if lines[1:] and open_quotes.are_rows(lines, self.dialect.split, separator, width, self.telling_positions):
+                raise self.file.refused(
+                    f"a quote opens here and closes in line {row.line + len(lines) - 1}, but these lines look like"
+                    " rows. Close it in its own cell. If one cell does hold them, set the source's `escape` to '\"'.",
+                    row.line,
+                )
 
     def records_at(self, numbers: Collection[int]) -> Iterator[tuple[int, Record]]:
         if not self.has_record_on_each_line():

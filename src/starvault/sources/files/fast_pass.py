@@ -46,6 +46,8 @@ def stage_plain(tables: Sequence[FileTable], types: Types, scan: str) -> Staged:
     select = f"SELECT file_index, {cells} FROM ({first.with_computed(scan, tables, types)})"
     values, sizes = first.db.numbered(select, ids, "_row", keep=True)
     counts, points = dict(zip(ids, sizes, strict=True)), detect_points(first.db, _points(first, types, {}), values)
+    for table, size in zip(tables, sizes, strict=True):
+        table.record_count = size
     outlines = {id: table.outline(counts[id]) for id, table in zip(ids, tables, strict=True) if table.suffix}
     return Staged(first.staged_rows(types, values), counts, plain_rows={**counts}, spellings=points, outlines=outlines)
 

@@ -134,7 +134,8 @@ class CountedLines:
     def __init__(self, path: Path) -> None:
         self._path, self._offsets, self._lines_before, block = path, [0], [0], b""
         for block in line_blocks(path, ""):
-            count = len(block.splitlines()) if b"\r" in block else block.count(b"\n")
+            # `replace` takes half the time of `count`.
+            count = len(block.splitlines()) if b"\r" in block else len(block) - len(block.replace(b"\n", b""))
             self._offsets.append(self._offsets[-1] + len(block))
             self._lines_before.append(self._lines_before[-1] + count)
         blank_at_end = block[len(block.rstrip(b"\r\n")) :].count(b"\n") - 1

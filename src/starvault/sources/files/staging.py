@@ -154,6 +154,9 @@ def _stage_with_checks(tables: Sequence[FileTable], types: Types) -> Staged:
             if labelled := totals.labelled_records(refused, types):
                 totals.refuse_totals(labelled)
         raise
+    for table in tables:
+        if not table.options.is_trusted:
+            table.verify_records()
     for table, column in unfilled_columns(tables, types, staged):
         if not table.may_be_absent(column):
             raise lacks_fields(table.file, column, table.computed[column], table.names)

@@ -142,6 +142,9 @@ class FileTable(ABC):
             refuse_mislabelled_utf8(self.file, self.path)
         self.refuse_records_above_header()
 
+    def verify_records(self) -> None:  # noqa: B027
+        """As `verify`, once the records have been counted."""
+
     def rows_above_header(self) -> Iterable[HeaderRow]:
         return ()
 
@@ -285,11 +288,15 @@ class FileTable(ABC):
             self.positions[column] = first
         self._place_other_columns()
 
+    @cached_property
+    def telling_positions(self) -> list[int]:
+        """Those of the key, the numbers and the dates, by which a record can be told from other text."""
+        fields, key = self.options.fields, self.options.key
+        return sorted(self.inputs(name for name, field in fields.items() if name in key or field.type != "text"))
+
     def refuse_records_above_header(self) -> None:
         """A title is passed over, but not a row whose key, numbers and dates are written like those of the records."""
-        options, width = self.options, len(self.names)
-        columns = (name for name, field in options.fields.items() if name in options.key or field.type != "text")
-        compared, read = sorted(self.inputs(columns)), self.inputs()
+        width, compared, read = len(self.names), self.telling_positions, self.inputs()
         as_wide = (row for row in self.rows_above_header() if len(row.names) == width)
         filled = [row for row in as_wide if 2 * sum(bool(row.names[at].strip()) for at in read) > len(read)]
         records = list(self.first_cells(SAMPLED_RECORDS)) if filled else []
