@@ -1,6 +1,7 @@
 """The fast passes, the validating reader and the comparison of lines give the same rows."""
 
 from datetime import date
+from itertools import cycle
 from unittest import mock
 
 import pytest
@@ -45,6 +46,7 @@ def validated_outcome(read, file):
         mock.patch.object(detection, "_possible", lambda db, formats, texts: formats),
         never("_plain_number"),
         never("_plain_time"),
+        never("_common_time"),
     ):
         return outcome(read, file)
 
@@ -250,25 +252,87 @@ def test_a_trailer_sums_ordinary_and_odd_rows(read, amounts, total, is_sampled):
 
 
 @pytest.mark.parametrize(
-    ("kind", "usual", "bad", "is_quick"),
+    ("kind", "usual", "bad"),
     [
-        ("integer", ["1", "20"], "1.5", True),
-        ("decimal(8,2)", ["1.25", "20.5"], "12,50", True),
-        ("date", ["2026-01-31", "2026-02-01"], "31.01.1980", True),
-        ("date", ["31.01.2026", "01.02.2026"], "1980-01-31", True),
-        ("date", ["31.01.2026", "01.02.2026"], "30.02.1980", True),
-        ("date", ["31/01/2026", "30/01/2026"], "01/31/1980", False),  # an unseen 01/02/2026 would be in doubt
-        ("decimal(8,3)", ["1,25", "20,5"], "12.50", False),  # and so would 1,234
+        ("integer", ["1", "20"], "1.5"),
+        ("decimal(8,2)", ["1.25", "20.5"], "12,50"),
+        ("decimal(8,3)", ["1,25", "20,5"], "12.50"),
+        ("date", ["2026-01-31", "2026-02-01"], "31.01.1980"),
+        ("date", ["31.01.2026", "01.02.2026"], "1980-01-31"),
+        ("date", ["31.01.2026", "01.02.2026"], "30.02.1980"),
+        ("date", ["31/01/2026", "30/01/2026"], "01/31/1980"),
     ],
 )
-def test_a_bad_value_costs_the_quick_ways_only_if_it_casts_doubt_on_others(read, kind, usual, bad, is_quick):
+def test_a_bad_value_does_not_cost_the_quick_ways(read, kind, usual, bad):
     cells = usual * 20
     base, file = (read.column([*cells, last], kind, ";", key=("n",), max_rejects=1) for last in (usual[0], bad))
     expected = whole_outcome(read, file)
     assert [reject.value for reject in expected[2]] == [bad]
-    assert sampled(read, file) == (expected, is_quick)
-    changed = read.difference(file, base)
-    assert (changed and changed.rejects) == (expected[2] if is_quick else None)
+    assert sampled(read, file) == (expected, True)
+    assert read.difference(file, base).rejects == expected[2]
+
+
+@pytest.mark.parametrize(
+    ("spec", "usual", "disputable", "bad"),
+    [
+        ("decimal(8,3)", "1,25", "1,234", "12.50"),
+        ("decimal(12,3)", "1.234.567,5", "1.234", "12.50"),
+        ("decimal(8,3)", "1,25 €", "(1,234) €", "12.50"),
+        ("decimal(8,3)", " 1,234.25", " 1,234", "12,50"),
+        ("timestamp", "31/01/2026", "1/02/2026 18:30", "01/31/1980"),
+        ("date", "01-31-2026", "12-11-2026", "31-01-1980"),
+        ({"type": "date", "years_from": 1950}, "31-01-45", "31-01-26", "45-01-31"),
+    ],
+)
+def test_a_bad_value_casts_doubt_on_a_row_that_the_quick_ways_do_not_validate(read, spec, usual, disputable, bad):
+    cells = [*[usual] * 20, disputable, *[usual] * 20]
+    first, base, file = (read.column([*cells, last], spec, ";", key=("n",), max_rejects=1) for last in ("", usual, bad))
+    refusal = whole_outcome(read, file)
+    assert f'line 22: v "{disputable.strip(" €")}" can be read two ways' in refusal
+    assert sampled(read, file) == (refusal, False)
+    assert read.difference(file, base) is None
+
+    with mock.patch.multiple(fast_pass, SAMPLED_FROM_BYTES=0, HEAD_RECORDS=3):
+        assert read.difference(file, base) is None
+    assert read.difference(base, first).outlines[base.delivery_id].disputable == ("v",)
+
+
+AMOUNTS = ["1.234,50", "1 234,50", "1'234.50", "1,234.50", "+1234,50", "1.234,50-", "(1234.50)", "   1234,50", "1 234"]
+AMOUNTS += ["1.234,50 €", "R$ 1.234,50", "$1234.50 ", "1234.50 ", "1234-"]
+TIMES = ["31.01.2026", "1.2.2026 8:30", "31/01/2026 18:30:05.25", "31.01.2026 18:30:05 +01:00", "31-Jan-2026"]
+TIMES += ["20260131", "31.01.26 18:30:05", "01/31/2026 6:30 PM", " 2026-01-31", "2026-01-31 18:30"]
+OTHERS = ["", "  ", "NA", " NA", "€0", "7", "12.50", "12,50", "1,234", "1.234", "$5", "5 €", "1e1", "soon"]
+OTHERS += ["2026-01-31", "01/31/2026", "01/02/2026", "31.12.9999 23:59:59 -01:00", "29.02.00", "29.03.2026 2:30"]
+
+
+def spelled(read, amount, time, others):
+    rows = [[str(key), amount, time] for key in range(20)]
+    for (row, column), text in others.items():
+        rows[row][column] = text
+    columns = {"id": "integer", "amount": "decimal(8,3)", "seen": {"type": "timestamp", "years_from": 1900}}
+    content = "".join(";".join(row) + "\n" for row in [columns, *rows])
+    return read.file(content, columns, **READING | {"nulls": ("NA", "€0")})
+
+
+@pytest.mark.parametrize(("amount", "time"), list(zip(AMOUNTS, cycle(TIMES), strict=False)))
+def test_the_head_shows_how_the_other_rows_are_written(read, amount, time):
+    file = spelled(read, amount, time, {(9, 1): "", (10, 2): "NA"})
+    with mock.patch.object(fast_pass, "_agrees", side_effect=AssertionError):  # no row is odd
+        found, was_sampled = sampled(read, file)
+    assert (found, was_sampled) == (whole_outcome(read, file), True)
+    assert found[:3] == validated_outcome(read, file)
+    assert len(found[0]) == 20
+
+
+@quick(50)
+@given(
+    st.sampled_from(AMOUNTS),
+    st.sampled_from(TIMES),
+    st.dictionaries(st.tuples(st.integers(2, 6), st.integers(1, 2)), st.sampled_from(OTHERS), min_size=1, max_size=3),
+)
+def test_a_sample_of_any_spelling_gives_what_the_whole_file_does(read, amount, time, others):
+    file = spelled(read, amount, time, others)
+    assert sampled(read, file)[0] == whole_outcome(read, file)
 
 
 def test_a_two_digit_year_may_come_first_though_the_first_date_is_not_written_so(read):

@@ -6,8 +6,10 @@ from starvault.history.changes import Feed
 from starvault.history.snapshot import Snapshots
 from starvault.reported.states import TableHistory
 from starvault.sources import line_indexes, reader
-from starvault.sources.files import changed_lines, changed_rows, fast_pass, line_index
+from starvault.sources.files import changed_lines, changed_rows, detection, fast_pass, line_index
 from starvault.sources.files import staging as staging_module
+from starvault.sources.files.mending import Mender
+from starvault.sources.files.validation import ValidatingReader
 from starvault.sources.reader import Reader
 from starvault.tables import facts
 from starvault.tables.hubs import HubOrLink
@@ -21,9 +23,13 @@ FOR_SOURCES = {
     "timelines that were only extended",
     "facts on keys of many versions",
     "a file read ahead",
+    "a file that is typed as it is read",
     "a file of which only a sample was validated",
+    "a mended copy",
+    "a column that needs no parser",
     "a feed whose times all differ",
 }
+FOR_SPELLINGS = {"dates of which few formats were tried", "a sample that shows a format"}
 FOR_VERSIONS = {"a feed whose versions came in order", "a feed with keys in order and out of it"}
 FOR_VAULTS = {
     "a hub grown from its stored rows",
@@ -92,7 +98,21 @@ def watched(monkeypatch):
             taken.add("a feed with keys in order and out of it")
 
     def if_given(path):
-        return lambda result, *_: result and taken.add(path)
+        return lambda result, *_, **__: result and taken.add(path)
+
+    def pruned(possible, _, formats, texts):
+        if len(possible) < len(formats):
+            taken.add("dates of which few formats were tried")
+
+    def unparsed(_, own):
+        if own._without_parsing:
+            taken.add("a column that needs no parser")
+
+    def sampled(staged, *_):
+        if staged:
+            taken.add("a file of which only a sample was validated")
+            if any(outline.formats for outline in staged.outlines.values()):
+                taken.add("a sample that shows a format")
 
     watch(Feed, "without_duplicates", distinct_times)
     watch(Feed, "_disordered_keys", disorder)
@@ -107,7 +127,11 @@ def watched(monkeypatch):
     monkeypatch.setattr(changed_lines, "MAX_CHANGED", 1)
     monkeypatch.setattr(fast_pass, "SAMPLED_FROM_BYTES", 0)
     monkeypatch.setattr(fast_pass, "HEAD_RECORDS", 2)
-    watch(fast_pass, "stage_ordinary", if_given("a file of which only a sample was validated"))
+    watch(fast_pass, "stage_plain", if_given("a file that is typed as it is read"))
+    watch(fast_pass, "stage_ordinary", sampled)
+    watch(Mender, "mend", if_given("a mended copy"))
+    watch(detection, "_possible", pruned)
+    watch(ValidatingReader, "stage", unparsed)
     watch(changed_rows, "stage_difference", if_given("a Parquet dump by its changed rows"))
     watch(TableHistory, "_closed_since", if_given("an old state by a bitmap of closed rows"))
     watch(Reader, "stage", staging)

@@ -4,6 +4,7 @@ import csv
 import datetime as dt
 import io
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -21,13 +22,20 @@ MODELS = Path(__file__).with_name("models")
 GONE = "<gone>"  # in a change of the model, removes an entry
 
 
+def in_german(value):
+    if isinstance(value, dt.date):
+        return f"{value.day}.{value:%m.%Y}{str(value)[10:]}"
+    return str(value).replace(".", ",") if isinstance(value, Decimal) else str(value)
+
+
 class Line(NamedTuple):
     cells: dict
     surplus_at: int | None = None  # where it has a cell too many
     lacking: str | None = None  # the column whose cell it leaves out
 
-    def spelled(self, columns):
-        cells = ["" if self.cells[name] is None else str(self.cells[name]) for name in columns if name != self.lacking]
+    def spelled(self, columns, write=str):
+        cells = [self.cells[name] for name in columns if name != self.lacking]
+        cells = ["" if cell is None else write(cell) for cell in cells]
         if self.surplus_at is not None:
             cells.insert(self.surplus_at, "surplus")
         return cells
@@ -64,7 +72,8 @@ class Delivery:
     @cached_property
     def text(self):
         file = io.StringIO()
-        rows = [self.columns, *(line.spelled(self.columns) for line in self.lines)]
+        write = in_german if self.separator == ";" else str
+        rows = [self.columns, *(line.spelled(self.columns, write) for line in self.lines)]
         csv.writer(file, delimiter=self.separator, lineterminator="\n").writerows(rows)
         return file.getvalue()
 

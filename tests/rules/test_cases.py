@@ -29,6 +29,7 @@ def test_every_fast_path_follows_the_rules(play, taken, engine_name):
         load("dumps", customers_20260103=["1,Ana,Rome,1,,surplus", *steady]),
         load("dumps", customers_20260104=[*steady, steady[0]]),
         load("dumps", customers_20260105=steady),
+        load("dumps", customers_20260106=["1,Ana,Rome,1.5,", *steady]),
     ]
     play("dumps", steps)
     of_engine = paths.ON_DUCKDB if engine_name == "duckdb" else set()

@@ -109,7 +109,9 @@ def _reads_alike(types: Types, now: _Excerpt, old: _Excerpt, before: Outline) ->
         return False
     if any(unfilled_columns([table], types, now.staged)):
         return False
-    if now.outline.formats != before.formats or not totals.trailers_agree(now.staged.trailers, old.staged.trailers):
+    if now.outline.formats != before.formats or {*now.outline.with_rivals} & {*before.disputable}:
+        return False
+    if not totals.trailers_agree(now.staged.trailers, old.staged.trailers):
         return False
     if totals.rejects_may_be_totals(table, now.staged) or totals.deliveries_with_labels(table, types, now.staged.rows):
         return not totals.labelled_records(table, types)
@@ -131,7 +133,8 @@ def _of_whole_file(types: Types, now: _Excerpt, index: LineIndex, base: File, go
     number, own = now.table.file.delivery_id, now.outline
     skipped, rejected = (tuple(int(now.records[at - 1]) for at in records) for records in (own.skipped, own.rejected))
     outline = replace(own, records=index.records_below(own.lines_above), skipped=skipped, rejected=rejected)
-    outline = replace(outline, headers=base.outline.headers if base.outline else {})
+    if base.outline:
+        outline = replace(outline, headers=base.outline.headers).with_disputable(base.outline.disputable)
     count = outline.records - len(outline.not_good)
     return Staged(
         rows=_changed_rows(now, types),

@@ -6,11 +6,12 @@ to read on where DuckDB stops, and to write a copy without a person's values.
 
 import io
 import re
-from collections import Counter
+import shutil
+from collections import Counter, deque
 from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, islice, product
+from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -319,13 +320,23 @@ class CsvTable(FileTable):
         separator = self.dialect.separator
         if self.dialect.spaced or len(separator.encode()) > 1 or separator in ' "\\':
             return None
-        path = self.path
-        if self.lines_above > 1 or self.encoding != "utf-8":
-            path, lines = self.db.fresh_path(), self._lines(self.lines_above)
-            with path.open("w", encoding="utf-8", newline="") as copy:
-                first = next(lines, "")
-                heading = "header" + (line_end(first) or "\n") if self.options.header else ""
-                copy.writelines(chain([heading, first], lines))
+        if self.lines_above <= 1 and self.encoding == "utf-8":
+            return self.path
+        path, lines = self.db.fresh_path(), self._lines(self.lines_above)
+        with (
+            self.path.open(encoding=self.encoding, newline="") as text,
+            path.open("w", encoding="utf-8", newline="") as copy,
+        ):
+            first = next(lines, "")
+            copy.write(("header" + (line_end(first) or "\n") if self.options.header else "") + first)
+            if is_ebcdic(self.encoding):  # it has line ends of its own
+                copy.writelines(lines)
+                return path
+            try:
+                deque(islice(text, self.lines_above + 1), 0)
+                shutil.copyfileobj(text, copy)
+            except UnicodeDecodeError:  # reading line by line names the place
+                return None
         return path
 
     @cached_property

@@ -35,21 +35,23 @@ class Detection(NamedTuple):
     disputed: ValueGroup | None = None  # values that the two read differently
     alike: Sequence[ValueFormat] = ()  # the formats that read all the good values as `format` does
     has_rival: bool = False  # a bad value is written in a format that could dispute good values
+    is_disputable: bool = False  # some format reads a good value differently
 
     @property
     def is_certain(self) -> bool:
         return len(self.alike) == 1
 
 
+def columns_with(db: StagingConnection, conditions: dict[str, str], relation: str) -> dict[int, list[str]]:
+    """For each delivery, the columns whose condition some row meets."""
+    met = sql.listed(f"bool_or({condition})" for condition in conditions.values())
+    rows = db.rows(f"SELECT _delivery_id, {met} FROM {relation} GROUP BY _delivery_id") if conditions else []
+    return {delivery_id: list(compress(conditions, flags)) for delivery_id, *flags in rows}
+
+
 def detect_points(db: StagingConnection, conditions: dict[str, str], relation: str) -> dict[int, dict[str, str]]:
     """For each delivery, "." as the `decimal` of each column whose condition from `decimal_points` some row meets."""
-    if not conditions:
-        return {}
-    met = sql.listed(f"bool_or({condition})" for condition in conditions.values())
-    return {
-        delivery_id: dict.fromkeys(compress(conditions, flags), ".")
-        for delivery_id, *flags in db.rows(f"SELECT _delivery_id, {met} FROM {relation} GROUP BY _delivery_id")
-    }
+    return {number: dict.fromkeys(own, ".") for number, own in columns_with(db, conditions, relation).items()}
 
 
 def detect_formats(db: StagingConnection, parser: ColumnParser, texts: str) -> dict[int, Detection]:
@@ -94,12 +96,15 @@ def _choose_format(formats: list[ValueFormat], groups: list[ValueGroup]) -> Dete
     best = max(range(len(formats)), key=lambda index: sum(group.rows for group in groups if group.fits[index]))
     good = [group for group in groups if group.fits[best]]
     mismatches = [group for group in groups if not group.fits[best]]
+    is_disputable = False
     for index, alternative in enumerate(formats):
         disputed = next((group for group in good if group.meanings[index] not in (None, group.meanings[best])), None)
         fits_a_mismatch = any(group.meanings[index] and not group.meanings[best] for group in mismatches)
         if disputed and (fits_a_mismatch or all(group.fits[index] for group in good)):
             return Detection(formats[best], mismatches, alternative, disputed)
-    alike = [all(group.meanings[index] == group.meanings[best] for group in good) for index in range(len(formats))]
+        is_disputable |= bool(disputed)
+    agree = (all(group.meanings[index] == group.meanings[best] for group in good) for index in range(len(formats)))
     unread = (group for group in mismatches if not group.meanings[best])
     has_rival = any(own.shape == formats[best].shape for group in unread for own in compress(formats, group.meanings))
-    return Detection(formats[best] if good else None, mismatches, None, None, list(compress(formats, alike)), has_rival)
+    alike = list(compress(formats, agree))
+    return Detection(formats[best] if good else None, mismatches, None, None, alike, has_rival, is_disputable)

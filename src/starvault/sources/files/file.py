@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from starvault.errors import RefusedFile
 from starvault.model import ReadOptions
@@ -38,10 +39,15 @@ class Outline(Struct, frozen=True, omit_defaults=True):
     rejected: tuple[int, ...] = ()
     headers: dict[str, str] = {}  # for each column that the file knows by another name
     formats: dict[str, list[str]] = {}  # for each column with values that are not plain: those that fit them all
+    disputable: tuple[str, ...] = ()  # those of them with a good value that another format reads differently
+    with_rivals: tuple[str, ...] = ()  # those with a bad value in such a format. Both together refuse a file
 
     @property
     def not_good(self) -> tuple[int, ...]:
         return self.skipped + self.rejected
+
+    def with_disputable(self, columns: Iterable[str]) -> "Outline":
+        return replace(self, disputable=tuple(sorted({*self.disputable, *columns})))
 
 
 class TrailerFigure(Struct, frozen=True):

@@ -457,11 +457,12 @@ class FileTable(ABC):
         conditions = (self.options.skip_when, self.options.trailer.when if self.options.trailer else None)
         return f"NOT {sql.any_of(_meets(condition, evaluated) for condition in conditions)}"
 
-    def decimal_points(self, columns: Iterable[str]) -> dict[str, str]:
-        """For each of the columns that has fractions and no declared `decimal`: whether its cell has a point."""
+    def decimal_points(self, texts: Mapping[str, str]) -> dict[str, str]:
+        """For each of the columns that has fractions and no declared `decimal`: whether its text has a point."""
         return {
-            column: f"regexp_matches({cell}, '\\.\\d+$')"
-            for column, cell in ((column, self.cell(column)) for column in columns if self.holds_text(column))
+            column: f"regexp_matches({text}, '\\.\\d+$')"
+            for column, text in texts.items()
+            if self.holds_text(column)
             if is_number((parser := self.parser(column)).kind) and parser.kind != "integer" and not parser.declared
         }
 

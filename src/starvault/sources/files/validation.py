@@ -136,19 +136,11 @@ class ValidatingReader:
         return Staged(good, counts, rejects, spellings=self._detected_settings(), outlines=outlines)
 
     @cached_property
-    def formats(self) -> dict[str, Sequence[ValueFormat]] | None:
-        """For each column of one table whose good values are not all plain, the formats that fit those.
-
-        None if a bad value could have a say in its column's format.
-        """
-        formats = {}
-        for column, detections in self.detections.items():
-            detection = detections.get(self.first.file.delivery_id)
-            if detection and not self.parsers[column].declared and column not in self._only_plain:
-                if detection.has_rival:
-                    return None
-                formats[column] = detection.alike
-        return formats
+    def detected(self) -> dict[str, Detection]:
+        """For each column of one table that declares no format and whose good values are not all plain."""
+        found = {column: own.get(self.first.file.delivery_id) for column, own in self.detections.items()}
+        undeclared = {column: own for column, own in found.items() if own and not self.parsers[column].declared}
+        return {column: own for column, own in undeclared.items() if column not in self._only_plain}
 
     @cached_property
     def _only_plain(self) -> set[str]:
@@ -178,17 +170,17 @@ class ValidatingReader:
         return set(compress(readers, map(eq, counts, bad)))
 
     def _outlines(self, typed: str) -> dict[int, Outline]:
-        """There is none with very many odd records, or without `formats`."""
-        if self.formats is None:
-            return {}
-        formats = {column: [format.example for format in alike] for column, alike in self.formats.items()}
+        """There is none with very many odd records."""
+        formats = {column: [format.example for format in own.alike] for column, own in self.detected.items()}
+        with_rivals = tuple(column for column, own in self.detected.items() if own.has_rival)
         formats |= {column + CURRENCY: list(signs.values()) for column, signs in self.currencies.items()}
         odd = (self.not_data, f"{typed} WHERE _bad IS NOT NULL")
         numbers = (f"(SELECT list(_record)[:{MAX_ODD_RECORDS + 1}] FROM {rows})" for rows in odd)
         ((records, skipped, rejected),) = self.db.rows(f"SELECT count(*), {sql.listed(numbers)} FROM {self.records}")
         skipped, rejected = (tuple(sorted(numbers or ())) for numbers in (skipped, rejected))
         whole = self.first.outline(self.first.record_count or records)
-        outline = replace(whole, skipped=skipped, rejected=rejected, formats=formats)
+        outline = replace(whole, skipped=skipped, rejected=rejected, formats=formats, with_rivals=with_rivals)
+        outline = outline.with_disputable(column for column, own in self.detected.items() if own.is_disputable)
         return {self.first.file.delivery_id: outline} if len(outline.not_good) <= MAX_ODD_RECORDS else {}
 
     def typed(self, rows: str) -> str:
@@ -212,22 +204,26 @@ class ValidatingReader:
                 CASE WHEN _fault IS NOT NULL THEN {_WHOLE_ROW} {" ".join(bad)} END AS _bad
             FROM ({with_values})"""
 
+    def is_padded(self, column: str) -> bool:
+        """Whether some number or time has spaces around it."""
+        return bool(self._traits.get(column, 0) & _PADDED)
+
     def text(self, column: str) -> str:
-        parser, may_be_padded = self.parsers[column], bool(self._traits.get(column, _PADDED) & _PADDED)
+        parser, may_be_padded = self.parsers[column], column not in self._traits or self.is_padded(column)
         text = parser.text(self.first.cell(column), trims=may_be_padded or parser.is_key)  # a skipped row has a key too
         return without_currency(text) if column in self.currencies else text
 
     def value(self, column: str, text: str | None = None, *, is_quick: bool = False) -> str:
         """The value of a column's cell, or of another text, in each delivery's own format. NULL if it is bad.
 
-        If it `is_quick`, it is NULL too unless the text is in the format's commonest form.
+        If it `is_quick`, it is NULL too unless the text is in one of the format's common forms.
         """
         parser, text = self.parsers[column], text or self.text(column)
         if parser.kind == "text":
             return f"CASE WHEN NOT contains({text}, chr(0)) THEN {text} END"
         groups: dict[str, tuple[ValueFormat, list[int]]] = {}
         for delivery_id, (format, *_) in self.detections.get(column, {}).items():
-            if format and (format.to_plain or not is_quick):
+            if format and (format.has_shortcut or not is_quick):
                 groups.setdefault(format.example, (format, []))[1].append(delivery_id)
         read = parser.shortcut if is_quick else parser.value
         if [len(ids) for _, ids in groups.values()] == [len(self.tables)]:
@@ -316,7 +312,7 @@ class ValidatingReader:
 
     def _detected_settings(self) -> dict[int, dict[str, str]]:
         """The `decimal` or `format` that each delivery's cells show."""
-        plain = self.first.decimal_points(column for column in self.names if column not in self.detections)
+        plain = self.first.decimal_points({c: self.first.cell(c) for c in self.names if c not in self.detections})
         settings = detect_points(self.db, plain, f"(FROM {self.rows} WHERE _fault IS NULL)")
         for column, detections in self.detections.items():
             for delivery_id, detection in detections.items():

@@ -7,7 +7,7 @@ cast. Any other is read in a `ValueFormat`, which the model declares or `validat
 
 import datetime as dt
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -31,8 +31,14 @@ class ValueFormat(NamedTuple):
     read: Callable[[str], str]  # SQL for what a text means, or NULL if it is not written this way
     setting: str | None = None  # the `format` or `decimal` that chooses it, if it can be taken for another
     short_year: bool = False
-    to_plain: Callable[[str], str] | None = None  # cheap SQL that rewrites its commonest form as a plain value
+    to_plain: Callable[[str], str] | None = None  # cheap SQL that rewrites a common form as a plain value
+    days: Sequence[str] = ()  # strptime formats of its common days
     shape: str = ""  # a pattern that each of its days fits. Formats of different shapes never read one text two ways
+    disputable: str = ""  # a pattern that each value fits which another format may read differently
+
+    @property
+    def has_shortcut(self) -> bool:
+        return bool(self.to_plain or self.days)
 
 
 @dataclass
@@ -124,28 +130,27 @@ class ColumnParser:
             return f"CAST(NULL AS {in_duckdb(self.kind)})"
         return self.value(text, format)
 
-    def quick_value(self, cell: str, format: ValueFormat | None, otherwise: str) -> str:
-        """The value of a cell that is empty, or else plain or in the commonest form of a format.
-
-        Any other cell, or an empty key, gives `otherwise`.
-        """
+    def or_default(self, cell: str, text: str, value: str, otherwise: str) -> str:
+        """The value of a cell's text, or else its default. An empty key, or a value of NULL, gives `otherwise`."""
         has_default = self.field.default is not None
         empty = otherwise if self.is_key and not has_default else self.default(cell)
         if self.kind == "text":
             return f"coalesce({self.text(cell)}, {empty})" if self.is_key or has_default else self.text(cell)
-        value = self.shortcut(cell, format)
-        return f"CASE WHEN {self.is_empty(cell)} THEN {empty} ELSE coalesce({value}, {otherwise}) END"
+        return f"CASE WHEN {self.is_empty(text)} THEN {empty} ELSE coalesce({value}, {otherwise}) END"
 
     def value(self, text: str, format: ValueFormat) -> str:
         """The value of a text in a format, or NULL if it is bad."""
         parsed = self._parse(text, format)
-        return f"coalesce({self.shortcut(text, format)}, {parsed})" if format.to_plain else parsed
+        return f"coalesce({self.shortcut(text, format)}, {parsed})" if format.has_shortcut else parsed
 
     def shortcut(self, text: str, format: ValueFormat | None) -> str:
-        """The value of a text in the commonest form of a format, or else of a plain one. Cheap to plan and to run."""
-        if not format or not format.to_plain:
+        """The value of a text in a common form of a format, or else of a plain one. Cheap to plan and to run."""
+        if not format or not format.has_shortcut:
             return self.plain(text)
-        return let("plain", format.to_plain(text), self._cast_plain("plain", point_is_decimal=True))
+        ways = [_common_time(text, day, self.kind, self._zone, self.field.years_from) for day in format.days]
+        if format.to_plain:
+            ways.insert(0, let("plain", format.to_plain(text), self._cast_plain("plain", point_is_decimal=True)))
+        return f"coalesce({sql.listed(ways)})"
 
     def is_empty(self, text: str) -> str:
         return is_among(text, self._empty_texts)
@@ -212,9 +217,14 @@ _MAY_BE_THOUSANDS = r"[^\d.]*[1-9]\d{0,2}\.\d{3}[^\d.,]*"  # as 1.234
 def number_formats(decimal: str | None, point_is_decimal: bool) -> list[ValueFormat]:
     """The formats with a decimal point and with a decimal comma, or the one that `decimal` names."""
     read = partial(_read_number, point_is_decimal=point_is_decimal and not decimal)
-    point = ValueFormat("1,234.50", partial(read, mark="."), ".", to_plain=partial(_with_point, mark="."))
-    comma = ValueFormat("1.234,50", partial(read, mark=","), ",", to_plain=partial(_with_point, mark=","))
-    return [format for format in (point, comma) if decimal in (None, format.setting)]
+    disputable = rf"[^\d.,]*[1-9]\d{{0,2}}[,{'' if point_is_decimal else '.'}]\d{{3}}[^\d.,]*"
+    return [
+        ValueFormat(
+            example, partial(read, mark=mark), mark, to_plain=partial(_with_point, mark=mark), disputable=disputable
+        )
+        for example, mark in (("1,234.50", "."), ("1.234,50", ","))
+        if decimal in (None, mark)
+    ]
 
 
 def _with_point(text: str, mark: str) -> str:
@@ -242,19 +252,23 @@ def _implied_decimals(count: int) -> ValueFormat:
 _CURRENCY = r"(?:[A-Z]{1,2}\$|\p{Sc})"  # R$ and US$ too
 _AMOUNT = rf"[\d.,{_GAPS}]*\d[.,]?"
 _SIGN = rf"[-+{_MINUS}]"
-_WITH_CURRENCY = (
-    rf"(?:{_SIGN}|\()?{_CURRENCY}\pZ*(?:{_SIGN}|\()?{_AMOUNT}[-)]?|(?:{_SIGN}|\()?{_AMOUNT}[-)]?\pZ*{_CURRENCY}[-)]?"
-)
+
+
+def _with_currency(currency: str) -> str:
+    opening = rf"(?:{_SIGN}|\()?"
+    return rf"{opening}{currency}\pZ*{opening}{_AMOUNT}[-)]?|{opening}{_AMOUNT}[-)]?\pZ*{currency}[-)]?"
 
 
 def currency_of(text: str) -> str:
     """The currency sign before or after an amount; else NULL."""
-    return f"CASE WHEN {matches(text, _WITH_CURRENCY)} THEN regexp_extract({text}, '{_CURRENCY}') END"
+    return f"CASE WHEN {matches(text, _with_currency(_CURRENCY))} THEN regexp_extract({text}, '{_CURRENCY}') END"
 
 
-def without_currency(text: str) -> str:
-    bare = rf"regexp_replace({text}, '\pZ*{_CURRENCY}\pZ*', '')"
-    return f"CASE WHEN {matches(text, _WITH_CURRENCY)} THEN {bare} ELSE {text} END"
+def without_currency(text: str, sign: str | None = None) -> str:
+    """An amount without any currency sign, or without this one."""
+    currency = re.escape(sign) if sign else _CURRENCY
+    bare = rf"regexp_replace({text}, '\pZ*{currency}\pZ*', '')"
+    return f"CASE WHEN {matches(text, _with_currency(currency))} THEN {bare} ELSE {text} END"
 
 
 def stored_number(number: str) -> str:
@@ -286,7 +300,8 @@ def _read_number(text: str, mark: str, point_is_decimal: bool) -> str:
     if mark == "," and point_is_decimal:
         fits += f" AND NOT {matches(text, _MAY_BE_THOUSANDS)}"
     negative = f"regexp_matches({text}, '^[-({_MINUS}]|-$')"
-    bare = f"translate(trim({text}, '-+(){_MINUS}'), {sql.string(mark + group + _GAPS)}, '.')"
+    others = sql.string(f"^[-+({_MINUS}]|[-)]$|[{group}{_GAPS}]")
+    bare = f"replace(regexp_replace({text}, {others}, '', 'g'), ',', '.')"
     scientific = matches(text, rf"-?\d+\.\d+{_EXPONENT}")
     return f"CASE WHEN {scientific} THEN {text} WHEN {fits} THEN if({negative}, '-', '') || {bare} END"
 
@@ -299,7 +314,8 @@ def _exact_number(number: str, kind: str) -> str:
     exact = matches("exact", rf"-?\d*(\.\d{{0,{scale}}}0*)?")
     trimmed = r"regexp_replace(regexp_replace(exact, '^(-?)\.', '\10.'), '\.0*$|(\.\d*[1-9])0*$', '\1')"
     cast = f"CASE WHEN {exact} THEN TRY_CAST({trimmed} AS {in_duckdb(kind)}) END"
-    return let("exact", let("number", number, _without_exponent("number")), cast)
+    any_number = let("exact", _without_exponent("number"), cast)
+    return let("number", number, f"coalesce({_plain_number('number', kind, True)}, {any_number})")
 
 
 def _without_exponent(number: str) -> str:
@@ -335,6 +351,11 @@ _ISO = {
 }
 _NUMERIC = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y")
 _SHORT_YEAR = ("%d.%m.%y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d")
+_MINUTES = r" ([01]?\d|2[0-3]):[0-5]\d"
+_SECONDS, _OFFSET = rf"{_MINUTES}:[0-5]\d", r"[+-](0\d|1[0-4])(:[0-5]\d)?"
+_LOCAL_CLOCKS = {" %H:%M:%S": _SECONDS, "": "", " %H:%M": _MINUTES, " %H:%M:%S.%f": rf"{_SECONDS}\.\d{{1,6}}"}
+_CLOCKS_WITH_OFFSET = {" %H:%M:%S%z": _SECONDS + _OFFSET, " %H:%M:%S %z": f"{_SECONDS} {_OFFSET}"}
+_MIDNIGHT = {"": "", " %H:%M:%S": " 0?0:00:00"}
 _EXAMPLE = dt.date(2026, 1, 31)
 _NO_OFFSET = "CAST(NULL AS BIGINT)"
 _FIRST, _LAST = "TIMESTAMP '0001-01-01'", "TIMESTAMP '9999-12-31 23:59:59.999999'"
@@ -350,18 +371,20 @@ def _day_formats(format: str | None, years_from: int | None, typed_dates: bool) 
             parsed = _strptime(day, [format], years_from)
             return f"coalesce({_iso_day(day)}, {parsed})" if typed_dates and "%Y-%d" not in format else parsed
 
-        return [ValueFormat(format, read, format, "%y" in format, _to_plain(format))]
+        shortcuts = str if format == "%Y-%m-%d" else None, [format] * (format in (*_NUMERIC, *_SHORT_YEAR))
+        return [ValueFormat(format, read, format, "%y" in format, *shortcuts)]
 
     def numeric(format: str) -> ValueFormat:
         example = "2026-1-31" if format in _ISO else _EXAMPLE.strftime(format)
         read = partial(_numeric_day, format=format, years_from=years_from)
         setting = None if format.startswith("%Y") else format
         shape = _numeric_shape(format.replace("%y", "%d"))  # 26-01-31 may begin with its year or with its day
-        return ValueFormat(example, read, setting, "%y" in format, _to_plain(format), shape)
+        return ValueFormat(example, read, setting, "%y" in format, None, [format], shape, _disputable_day(format))
 
     def named(example: str, year: str) -> ValueFormat:
         read = partial(_day_with_month_name, year=year, years_from=years_from)
-        return ValueFormat(example, read, short_year=year == "%y", shape=_month_name_shape(year))
+        days = [f"%d-%b-{year}", f"%d %b {year}"]
+        return ValueFormat(example, read, short_year=year == "%y", days=days, shape=_month_name_shape(year))
 
     def or_stored(format: ValueFormat) -> ValueFormat:
         return format._replace(read=lambda day: f"coalesce({format.read(day)}, {_iso_day(day)})")
@@ -372,7 +395,7 @@ def _day_formats(format: str | None, years_from: int | None, typed_dates: bool) 
         *map(numeric, _SHORT_YEAR),
         named("31 Jan 26", "%y"),
     ]
-    iso = ValueFormat("2026-01-31", _iso_day, to_plain=str, shape="|".join(_ISO.values()))
+    iso = ValueFormat("2026-01-31", _iso_day, to_plain=str, days=["%Y%m%d", "%Y-%m-%d"], shape="|".join(_ISO.values()))
     return [iso, *(map(or_stored, typed_as_text) if typed_dates else typed_as_text)]
 
 
@@ -398,7 +421,7 @@ def _plain_time(text: str, kind: str, zone: str) -> str:
     if kind == "date":
         return f"CASE WHEN {matches(text, day)} THEN TRY_CAST({text} AS DATE) END"
     clock = r"[ T]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,9})?"
-    with_offset = matches(text, rf"[12]\d{{3}}-\d\d-\d\d{clock}(Z|[+-](0\d|1[0-4])(:[0-5]\d)?)")
+    with_offset = matches(text, rf"[12]\d{{3}}-\d\d-\d\d{clock}(Z|{_OFFSET})")
     return f"""CASE WHEN {matches(text, f"{day}({clock})?")} THEN {_in_utc(f"TRY_CAST({text} AS TIMESTAMP)", zone)}
         WHEN {with_offset} THEN make_timestamp(epoch_us(TRY_CAST({text} AS TIMESTAMPTZ))) END"""
 
@@ -436,8 +459,7 @@ def _strptime(text: str, formats: list[str], years_from: int | None) -> str:
     if re.fullmatch("(%[YymdHMS])+", format):
         checks.append(f"strftime(t, '{format}') = {text}")
     if "%y" in format and years_from is not None:
-        time = f"t + to_years(CAST({years_from} + (year(t) + 10000 - {years_from}) % 100 - year(t) AS INTEGER))"
-        checks.append(f"day({time}) = day(t)")  # 1900 had no 29 February
+        time = _in_century("t", years_from)
     parsed = f"CAST(try_strptime({text}, [{sql.listed(map(sql.string, formats))}]) AS TIMESTAMP)"
     return let("t", parsed, f"CASE WHEN NOT isfinite(t) THEN NULL WHEN {sql.all_of(checks)} THEN {time} END")
 
@@ -471,18 +493,35 @@ def _day_with_month_name(day: str, year: str, years_from: int | None) -> str:
     return f"CASE WHEN {matches(day, _month_name_shape(year))} THEN {parsed} END"
 
 
-def _to_plain(format: str) -> Callable[[str], str] | None:
-    """Moves the digits of a padded day into the order of ISO 8601."""
-    if format not in _NUMERIC:
-        return None
-    mask = format.replace("%Y", "YYYY").replace("%m", "mm").replace("%d", "dd")
-    like = re.sub("[Ymd]", "_", mask)
+def _disputable_day(format: str) -> str:
+    if "." in format or format.startswith("%Y"):
+        return ""
+    return ".*" if "%y" in format and "-" in format else r"((0?\d|1[0-2])\D){2}.*"
 
-    def rewrite(text: str) -> str:
-        year, month, day = (f"substr({text}, {mask.index(part) + 1}, {mask.count(part)})" for part in "Ymd")
-        return f"CASE WHEN {text} LIKE '{like}%' THEN concat({year}, '-', {month}, '-', {day}, substr({text}, 11)) END"
 
-    return rewrite
+def _common_time(text: str, day: str, kind: str, zone: str, years_from: int | None) -> str:
+    """The value of a day in a strptime format, perhaps with a common clock time; else NULL."""
+    number = r"\d\d" if day in _ISO else r"\d\d?"
+    parts = {"%d": number, "%m": number, "%Y": r"[1-9]\d{3}", "%y": r"\d\d", "%b": "[A-Za-z]{3}"}
+    shape = "".join(parts.get(part) or re.escape(part) for part in re.findall("%?.", day))
+
+    def read(clocks: dict[str, str]) -> str:
+        cases = (f"{matches(text, shape + clocks[own])} THEN try_strptime({text}, '{day}{own}')" for own in clocks)
+        return f"CASE WHEN {' WHEN '.join(cases)} END"
+
+    local = read(_MIDNIGHT if kind == "date" else _LOCAL_CLOCKS)
+    if "%y" in day and years_from is not None:
+        local = let("t", local, _in_century("t", years_from))
+    if kind == "date":
+        return f"CAST({local} AS DATE)"
+    with_offset = "NULL" if "%y" in day else _clamped(f"make_timestamp(epoch_us({read(_CLOCKS_WITH_OFFSET)}))")
+    return f"coalesce({_in_utc(local, zone)}, {with_offset})"
+
+
+def _in_century(time: str, years_from: int) -> str:
+    """A time with a two-digit year, in the hundred years from this one. 1900 had no 29 February."""
+    years = f"CAST({years_from} + (year({time}) + 10000 - {years_from}) % 100 - year({time}) AS INTEGER)"
+    return let("moved", f"{time} + to_years({years})", f"CASE WHEN day(moved) = day({time}) THEN moved END")
 
 
 def _exact_time(local: str, offset: str, kind: str, zone: str) -> str:
