@@ -156,8 +156,12 @@ class Snapshots:
             was_there = f"_op <> 'D' AND _as_of <= {before} AND {before} < _next_as_of"
             return f"SELECT {key} FROM {rows} j WHERE {was_there} AND NOT {sql.among(self.key, 'j', gone)}"
 
-        good = f"(SELECT {key} FROM {delivered.rows} s UNION ALL {unchanged(source.table)})"
-        self.note_rejects(delivered, journal.with_as_of(engine, good, to_read))
+        good = f"SELECT {key} FROM {delivered.rows} s"
+        if rejected := self._rejected_keys(delivered):
+            is_rejected = sql.among(self.key, "t", rejected)
+            of_rejected = f"SELECT {key}, _op, _as_of, _next_as_of FROM {source.table} t WHERE {is_rejected}"
+            good += f" UNION ALL {unchanged(engine.work('of_rejected', of_rejected))}"
+        self.note_rejects(delivered, journal.with_as_of(engine, f"({good})", to_read))
         old = self.of_unknown_values(f"{gone} p", engine.literal(as_of))
         new = journal.with_as_of(engine, delivered.rows, to_read)
         changes = self.differences(new, f"({old})")
@@ -191,13 +195,15 @@ class Snapshots:
         engine, rejected_keys = self.engine, self.source.rejected_keys
         if earlier := {(delivery.as_of,) for delivery in self.revision.superseded(self.run)}:
             engine.delete(rejected_keys, engine.values(sorted(earlier), {"_as_of": "timestamp"}), ("_as_of",))
-        times = {delivery.delivery_id: delivery.as_of for delivery in self.revision.to_read}
-        if rejected := {
-            (*key, times[reject.delivery_id]) for reject in delivered.rejects for key in reject.possible_keys
-        }:
-            listed = engine.values(sorted(rejected), rejected_keys.columns)
+        if rejected := self._rejected_keys(delivered):
             has_good_row = sql.among(rejected_keys.key, "r", staged)
-            engine.insert(rejected_keys, f"(SELECT * FROM {listed} r WHERE NOT {has_good_row})")
+            engine.insert(rejected_keys, f"(SELECT * FROM {rejected} r WHERE NOT {has_good_row})")
+
+    def _rejected_keys(self, delivered: StagedRows) -> str | None:
+        """A relation of each key that a bad row may have, with its dump's `_as_of`."""
+        times = {delivery.delivery_id: delivery.as_of for delivery in self.revision.to_read}
+        keys = {(*key, times[reject.delivery_id]) for reject in delivered.rejects for key in reject.possible_keys}
+        return self.engine.values(sorted(keys), self.source.rejected_keys.columns) if keys else None
 
     def rejected(self, row: str, as_of: str) -> str:
         if not self.series.has_rejects:
