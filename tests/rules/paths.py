@@ -105,7 +105,7 @@ def watched(monkeypatch):
             taken.add("dates of which few formats were tried")
 
     def unparsed(_, own):
-        if own._without_parsing:
+        if own.without_parsing:
             taken.add("a column that needs no parser")
 
     def sampled(staged, *_):

@@ -7,11 +7,13 @@ to read on where DuckDB stops, and to write a copy without a person's values.
 import io
 import re
 import shutil
+from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
-from itertools import islice, product
+from functools import cached_property, partial
+from itertools import groupby, islice, product
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -303,13 +305,25 @@ class CsvTable(FileTable):
                 )
 
     def records_at(self, numbers: Collection[int]) -> Iterator[tuple[int, Record]]:
-        if not self.has_record_on_each_line():
+        if self.has_record_on_each_line():
+            for number, line in self.counted_lines.at(self.lines(numbers).values()):
+                text = line.decode(self.encoding)
+                rows = self.dialect.rows(self.file, [text.removeprefix(BOM) if number == 1 else text], number)
+                yield number - self.lines_above, next(self._as_records(rows))
+        elif self.record_count and self._safe_path and (places := self._places):
+            with self._safe_path.open("rb") as stream:
+                for after, own in groupby(sorted(numbers), partial(bisect_left, places, key=attrgetter("records"))):
+                    wanted, (offset, lines, above) = set(own), places[after - 1]
+                    stream.seek(offset)
+                    rows = self.dialect.rows(self.file, map(bytes.decode, stream), self.lines_above + lines + 1)
+                    records = zip(range(above + 1, max(wanted) + 1), self._as_records(rows), strict=False)
+                    yield from ((number, record) for number, record in records if number in wanted)
+        else:
             yield from super().records_at(numbers)
-            return
-        for number, line in self.counted_lines.at(self.lines(numbers).values()):
-            text = line.decode(self.encoding)
-            rows = self.dialect.rows(self.file, [text.removeprefix(BOM) if number == 1 else text], number)
-            yield number - self.lines_above, next(self._as_records(rows))
+
+    @cached_property
+    def _places(self) -> list[mending.Place]:
+        return self._mender.places(self._safe_path, self.record_count or 0) if self._safe_path else []
 
     def layout(self) -> Hashable:
         return super().layout(), self.dialect.separator, self.dialect.spaced, self.options.header
@@ -363,10 +377,13 @@ class CsvTable(FileTable):
         return super().scan_with_faults(tables)
 
     @cached_property
+    def _mender(self) -> mending.Mender:
+        return mending.Mender(self.dialect.separator, len(self.names), self.options.short_rows, self._first_row)
+
+    @cached_property
     def _mended_path(self) -> Path | None:
-        options, copy = self.options, self.db.fresh_path()
-        mender = mending.Mender(self.dialect.separator, len(self.names), options.short_rows, self._first_row)
-        return copy if self._safe_path and mender.mend(self._safe_path, copy, has_header=options.header) else None
+        path, copy = self._safe_path, self.db.fresh_path()
+        return copy if path and self._mender.mend(path, copy, has_header=self.options.header) else None
 
     def _first_row(self, lines: Iterable[str]) -> tuple[str, Sequence[str], str | None]:
         row = next(self.dialect.rows(self.file, lines))

@@ -1,6 +1,6 @@
 """Types a file's rows in the statement that reads them, which takes a third of the time that `validation` does.
 
-`stage_plain` needs every value to be plain. `stage_ordinary` is for a large file with a trailer, some bad rows or other
+`stage_plain` needs every value to be plain. `stage_ordinary` is for large files with a trailer, some bad rows or other
 spellings. It reads the *ordinary* rows: the data rows whose values are plain, or are written as the file's
 head shows. The head and the other, *odd*, rows are a sample for the validating reader.
 """
@@ -20,7 +20,7 @@ from starvault.sources.files.validation import ValidatingReader
 from starvault.sources.files.values import ValueFormat, is_number, matches, without_currency
 
 HEAD_RECORDS = 1000
-SAMPLED_FROM_BYTES = 8 * 2**20  # a smaller file is validated whole sooner
+SAMPLED_FROM_BYTES = 3 * 2**20  # files that are smaller together, or a quarter of that each, are validated whole sooner
 
 
 class _Typing:
@@ -28,7 +28,7 @@ class _Typing:
 
     def __init__(self, table: FileTable, types: Types, head: ValidatingReader | None = None) -> None:
         self._table, self._types, self._names = table, types, table.value_names(types)
-        self._detected = head.detected if head else {}
+        self._head, self._detected = head, head.detected if head else {}
         self._padded = [column for column in self._names if head and head.is_padded(column)]
         self._signs = {column: min(own.values()) for column, own in head.currencies.items()} if head else {}
         self.formats = {column: own.alike[0] for column, own in self._detected.items() if own.is_certain}
@@ -38,7 +38,7 @@ class _Typing:
         self._disputable = {
             column: matches(self._bare(column), format.disputable)
             for column, format in self.formats.items()
-            if format.disputable and not self._detected[column].is_disputable
+            if head and format.disputable and not all(own.is_disputable for own in head.detections[column].values())
         }
         self.points = {column: f"point_{self._names[column]}" for column in self._points}
         self.disputable = {column: f"disputable_{self._names[column]}" for column in self._disputable}
@@ -59,11 +59,14 @@ class _Typing:
 
     def _value(self, column: str) -> str:
         parser, text = self._table.parser(column), self._bare(column)
-        if column in self.formats:
-            return parser.value(text, self.formats[column])
+        if self._head and column in self.formats:
+            read = parser.shortcut if column in self._head.without_parsing else parser.value
+            return read(text, self.formats[column])
         if column in self._detected and is_number(parser.kind):  # both formats fit the head. They agree without a mark
             unmarked = f"NOT regexp_matches({text}, '[.,]') THEN {parser.value(text, parser.formats()[0])}"
             return f"coalesce({parser.plain(text)}, CASE WHEN {unmarked} END)"
+        if self._head and parser.kind == "boolean":
+            return f"coalesce({parser.plain(text)}, {parser.plain(parser.text(text))})"
         return parser.plain(text)
 
     def _may_hold_nul(self, column: str) -> bool:
@@ -100,14 +103,18 @@ def stage(tables: Sequence[FileTable], types: Types) -> Staged | None:
     first, options = tables[0], tables[0].options
     if options.bad_rows:
         return None
-    can_sample = len(tables) == 1 and first.path.stat().st_size >= SAMPLED_FROM_BYTES
+    can_sample = all(map(is_large, tables)) and sum(table.size for table in tables) >= SAMPLED_FROM_BYTES
     if not options.skips_rows and not (can_sample and options.max_rejects) and (scan := first.scan(tables)):
         with suppress(ReadError):
             return stage_plain(tables, types, scan)
     with suppress(RefusedFile, ReadError):  # the reason may be another for the whole file
         if can_sample and (scan := first.scan_with_faults(tables)):
-            return stage_ordinary(first, types, scan)
+            return stage_ordinary(tables, types, scan)
     return None
+
+
+def is_large(table: FileTable) -> bool:
+    return table.size >= SAMPLED_FROM_BYTES / 4
 
 
 def stage_plain(tables: Sequence[FileTable], types: Types, scan: str) -> Staged:
@@ -123,38 +130,59 @@ def stage_plain(tables: Sequence[FileTable], types: Types, scan: str) -> Staged:
     return Staged(first.staged_rows(types, values), counts, plain_rows={**counts}, spellings=points, outlines=outlines)
 
 
-def stage_ordinary(table: FileTable, types: Types, scan: str) -> Staged | None:
-    """None unless the sample shows that the whole file reads as its parts do."""
-    db, number, trailer = table.db, table.file.delivery_id, table.options.trailer
-    if trailer and any(table.options.fields[column].default is not None for column in trailer.sums):
+def stage_ordinary(tables: Sequence[FileTable], types: Types, scan: str) -> Staged | None:
+    """None unless the sample shows that each whole file reads as its parts do."""
+    first, ids = tables[0], [table.file.delivery_id for table in tables]
+    db, trailer = first.db, first.options.trailer
+    if trailer and any(first.options.fields[column].default is not None for column in trailer.sums):
         return None  # a trailer's sum leaves defaults out
-    cells = ["_fault", *(f"c{at}" for at in sorted(table.inputs())), *(own.cell for own in table.computed.values())]
-    records = f"SELECT file_index, {sql.listed(cells)} FROM ({table.with_computed(scan, [table])})"
-    head, _ = db.numbered(f"{records} LIMIT {HEAD_RECORDS}", [number], "_record", keep=False)
-    sample = ValidatingReader([table], types, records=head)
-    typing = _Typing(table, types, sample)
+    cells = ["_fault", *(f"c{at}" for at in sorted(first.inputs())), *(own.cell for own in first.computed.values())]
+
+    def records(tables: Sequence[FileTable], scan: str | None) -> str:
+        return f"SELECT file_index, {sql.listed(cells)} FROM ({first.with_computed(str(scan), tables)})"
+
+    limited = (f"{records([table], table.scan_with_faults([table]))} LIMIT {HEAD_RECORDS}" for table in tables)
+    heads = (db.numbered(select, [id], "_record", keep=False)[0] for id, select in zip(ids, limited, strict=True))
+    head = f"({sql.balanced(heads, 'UNION ALL')})"
+    sample = ValidatingReader(tables, types, records=head)
+    if not _are_written_alike(sample):
+        return None
+    typing = _Typing(first, types, sample)
     typed = typing.with_odd_cells(f"SELECT *, 0 AS file_index FROM {head}", cells)
     if db.rows(f"SELECT count(_odd) > count(*) / 2 FROM ({typed})") == [(True,)]:
         return None
-    values, (table.record_count,) = db.numbered(typing.with_odd_cells(records, cells), [number], "_record", keep=True)
+    values, sizes = db.numbered(typing.with_odd_cells(records(tables, scan), cells), ids, "_record", keep=True)
     odd, count = db.table(f"SELECT _odd.*, _delivery_id, _record FROM {values} WHERE _odd IS NOT NULL")
+    for table, size in zip(tables, sizes, strict=True):
+        table.record_count = size
     if count:
         others = f"FROM {odd} WHERE _record > {HEAD_RECORDS}"
-        sample = ValidatingReader([table], types, records=f"(FROM {head} UNION ALL BY NAME {others})")
+        sample = ValidatingReader(tables, types, records=f"(FROM {head} UNION ALL BY NAME {others})")
         if not _agrees(sample, typing.formats):
             return None
     ordinary = sample.data_rows(f"(FROM {values} WHERE _odd IS NULL AND _record > {HEAD_RECORDS})", keep=True)
-    disputable = columns_with(db, typing.disputable, ordinary).get(number, [])
-    if any(sample.detected[column].has_rival for column in disputable):
+    disputable = columns_with(db, typing.disputable, ordinary)
+    if any(sample.detections[column][id].has_rival for id, columns in disputable.items() for column in columns):
         return None
     staged, points = sample.stage(), detect_points(db, typing.points, ordinary)
-    staged.outlines = {id: outline.with_disputable(disputable) for id, outline in staged.outlines.items()}
-    staged.rows = f"({staged.rows} UNION ALL {table.staged_rows(types, ordinary)})"
-    staged.counts[number] += table.record_count - db.rows(f"SELECT count(*) FROM {sample.records}")[0][0]
-    staged.spellings[number] = points.get(number, {}) | staged.spellings.get(number, {})
+    staged.rows = f"({staged.rows} UNION ALL {first.staged_rows(types, ordinary)})"
+    sampled = dict(db.rows(f"SELECT _delivery_id, count(*) FROM {sample.records} GROUP BY ALL"))
+    for id, size in zip(ids, sizes, strict=True):
+        staged.counts[id] += size - sampled.get(id, 0)
+        staged.spellings[id] = points.get(id, {}) | staged.spellings.get(id, {})
+    staged.outlines = {id: outline.with_disputable(disputable.get(id, ())) for id, outline in staged.outlines.items()}
     staged.trailers = list(totals.trailer_figures(sample, trailer, ordinary)) if trailer else []
-    staged.plain_rows = {} if count or not typing.is_plain or table.options.skips_rows else {**staged.counts}
+    staged.plain_rows = {} if count or not typing.is_plain or first.options.skips_rows else {**staged.counts}
     return staged
+
+
+def _are_written_alike(head: ValidatingReader) -> bool:
+    """Whether each file shows the formats and currency signs that any of them does."""
+    for column in head.not_plain:
+        shown = {id: tuple(format.example for format in own.alike) for id, own in head.detections[column].items()}
+        if len(set(map(shown.get, head.tables))) > 1:
+            return False
+    return all(len(set(map(signs.get, head.tables))) == 1 for signs in head.currencies.values())
 
 
 def _agrees(sample: ValidatingReader, formats: dict[str, ValueFormat]) -> bool:

@@ -108,6 +108,7 @@ class Staged(Struct):
     rows: str  # a relation of the typed columns, `_delivery_id` and `_row`
     counts: dict[int, int]  # good rows in the whole file
     rejects: list[Reject] = []
+    terse_rejects: dict[int, set[int]] = {}  # the bad records that have at most two words, as a total has
     ignored: dict[int, list[str]] = {}  # names in the header that the model does not declare
     absent: dict[int, list[str]] = {}  # a feed's columns that are NULL because no record has their field
     gone: str | None = None  # if only changed lines were read: a relation of the keys of the lines that vanished
@@ -235,3 +236,8 @@ def refuse_mislabelled_utf8(file: File, path: Path) -> None:
 
 def line_end(line: str) -> str:
     return line[len(line.rstrip("\r\n")) :]
+
+
+def all_but(characters: str) -> bytes:
+    """The bytes that `translate` must delete to leave only these."""
+    return bytes(set(range(256)) - set(characters.encode()))

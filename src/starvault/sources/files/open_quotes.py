@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from itertools import pairwise
 from pathlib import Path
 
-from starvault.sources.files.file import line_blocks
+from starvault.sources.files.file import all_but, line_blocks
 from starvault.sources.files.headers import pattern_of
 
 _MANY_LINES = 5  # so many lines of a row's width are rows, whatever their cells hold
@@ -16,7 +16,7 @@ _MANY_LINES = 5  # so many lines of a row's width are rows, whatever their cells
 
 def may_swallow_rows(path: Path, separator: str, width: int) -> bool:
     """A quick test: whether two lines in turn that have an odd number of quotes both have enough separators."""
-    others = bytes(set(range(256)) - {*separator.encode(), *b'"\r\n'})
+    others = all_but(f'{separator}"\r\n')
     lines = (line for block in line_blocks(path, "") for line in block.translate(None, others).splitlines())
     are_wide = (len(line) - quotes >= width - 1 for line in lines if (quotes := line.count(b'"')) % 2)
     return any(map(all, pairwise(are_wide)))

@@ -24,7 +24,8 @@ from starvault.sources.files.headers import empty_file, lacks_fields
 from starvault.sources.files.table import EmptyTable, FileTable
 from starvault.sources.files.validation import CURRENCY, TWO_CURRENCIES, ValidatingReader, quoted
 
-BATCH_BYTES = 32 * 2**20  # files are read together up to this size: one bad value sends them all to validation
+BATCH_BYTES = 32 * 2**20  # small files are read together up to this size: one bad value sends them all to validation
+LARGE_BATCH_BYTES = 128 * 2**20  # of large ones, only a sample is validated
 MANY_ROWS = 2_000_000
 _JSON, _PARQUET, _WORKBOOK = ("jsonl", "ndjson", "json"), ("parquet", "pq"), ("xlsx", "xlsm")
 _PART = re.compile(r"(.*/)?(part-([mr]-)?\d{5}\b|\d{6}_\d+\b)[^/]*")  # as Spark and Hive name them, empty ones too
@@ -125,19 +126,20 @@ def line_of(local: LocalDuckDB, file: File, row: int) -> int:
 
 
 def _batches(tables: Iterable[FileTable]) -> Iterator[list[FileTable]]:
-    alike: dict[Hashable, list[FileTable]] = {}
+    alike: dict[tuple[int, Hashable, bytes], list[FileTable]] = {}
     for table in tables:
-        alike.setdefault((table.layout(), msgspec.json.encode(table.options.without_erasures())), []).append(table)
-    for group in alike.values():
+        limit = LARGE_BATCH_BYTES if fast_pass.is_large(table) else BATCH_BYTES
+        options = msgspec.json.encode(table.options.without_erasures())
+        alike.setdefault((limit, table.layout(), options), []).append(table)
+    for (limit, *_), group in alike.items():
         batch: list[FileTable] = []
         size = 0
         for table in group:
-            file_size = table.path.stat().st_size
-            if batch and size + file_size > BATCH_BYTES:
+            if batch and size + table.size > limit:
                 yield batch
                 batch, size = [], 0
             batch.append(table)
-            size += file_size
+            size += table.size
         yield batch
 
 

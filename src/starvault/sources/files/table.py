@@ -95,7 +95,7 @@ class FileTable(ABC):
     def __init__(self, db: StagingConnection, file: File, path: Path) -> None:
         """`path` holds the file's unpacked bytes."""
         self.db, self.file, self.options, self.path = db, file, file.reading, path
-        self.folders = hive_folders(file.name)
+        self.size, self.folders = path.stat().st_size, hive_folders(file.name)
         self.computed: dict[str, ComputedColumn] = {}  # the other columns that it has
         self.absent: list[str] = []  # columns that a feed's file lacks, though they are not optional
 

@@ -85,11 +85,12 @@ def deliveries_with_labels(table: FileTable, types: Types, rows: str) -> set[int
 
 def rejects_may_be_totals(table: FileTable, staged: Staged) -> bool:
     """As `deliveries_with_labels`, for a table's bad rows."""
-    lines = {reject.line for reject in staged.rejects if reject.delivery_id == table.file.delivery_id}
-    if not lines or not _may_hold_totals(table.options) or not table.has_record_on_each_line():
-        return bool(lines)
-    records = table.records_at({line - table.lines_above for line in lines})
-    return any(TOTAL_WORD.search(" ".join(cells)) for _, (_, cells, _) in records)
+    numbers = staged.terse_rejects.get(table.file.delivery_id)
+    if not numbers or not _may_hold_totals(table.options):
+        return False
+    if table.suffix:  # else its records cannot be read one by one
+        return any(TOTAL_WORD.search(" ".join(cells)) for _, (_, cells, _) in table.records_at(numbers))
+    return True
 
 
 def refuse_totals(suspects: Labelled) -> None:

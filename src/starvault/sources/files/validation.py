@@ -24,6 +24,7 @@ from starvault.sources.files.file import File, Outline, Reject, Staged
 from starvault.sources.files.table import UNCOMPUTED, FileTable
 from starvault.sources.files.values import (
     NULL_CELL,
+    SPACES,
     ColumnParser,
     ValueFormat,
     currency_of,
@@ -133,14 +134,32 @@ class ValidatingReader:
                 rejects += self._rejects(typed, delivery_id, bad)
         good = self.first.staged_rows(self.types, typed, "_bad IS NULL")
         outlines = self._outlines(typed) if len(self.tables) == 1 and self.first.suffix else {}
-        return Staged(good, counts, rejects, spellings=self._detected_settings(), outlines=outlines)
+        terse = self._terse_rejects(typed) if rejects else {}
+        return Staged(good, counts, rejects, terse, spellings=self._detected_settings(), outlines=outlines)
+
+    def _terse_rejects(self, typed: str) -> dict[int, set[int]]:
+        empty = sql.listed(map(sql.string, ("", *self.options.nulls)))
+        is_word = f"regexp_matches(cell, '[A-DF-Za-df-z]') AND trim(cell, {SPACES}) NOT IN ({empty})"  # 1e3 is none
+        cells = sql.listed("''", (f"c{at}" for at in self.first.inputs()))
+        return {
+            delivery_id: set(records)
+            for delivery_id, records in self.db.rows(f"""
+                SELECT _delivery_id, list(_record)
+                FROM {self.records} SEMI JOIN (FROM {typed} WHERE _bad IS NOT NULL) USING (_delivery_id, _record)
+                WHERE len(list_filter([{cells}], lambda cell: {is_word})) <= 2 GROUP BY ALL""")
+        }
+
+    @cached_property
+    def not_plain(self) -> list[str]:
+        """The columns that declare no format, and whose good values are not all plain."""
+        undeclared = (column for column in self.detections if not self.parsers[column].declared)
+        return [column for column in undeclared if column not in self._only_plain]
 
     @cached_property
     def detected(self) -> dict[str, Detection]:
-        """For each column of one table that declares no format and whose good values are not all plain."""
-        found = {column: own.get(self.first.file.delivery_id) for column, own in self.detections.items()}
-        undeclared = {column: own for column, own in found.items() if own and not self.parsers[column].declared}
-        return {column: own for column, own in undeclared.items() if column not in self._only_plain}
+        """What the first table shows of those."""
+        found = {column: self.detections[column].get(self.first.file.delivery_id) for column in self.not_plain}
+        return {column: own for column, own in found.items() if own}
 
     @cached_property
     def _only_plain(self) -> set[str]:
@@ -153,7 +172,7 @@ class ValidatingReader:
         return self._read_by(readers)
 
     @cached_property
-    def _without_parsing(self) -> set[str]:
+    def without_parsing(self) -> set[str]:
         """The columns whose good values all take the `shortcut`. To plan the whole parser takes longer than this."""
         detected = [column for column in self.detections if column not in self._of_all_rows]
         plain = self._only_plain.intersection(detected)
@@ -232,7 +251,7 @@ class ValidatingReader:
         return f"CASE {' '.join(cases)} ELSE {parser.plain(text)} END" if groups else parser.plain(text)
 
     def _value_or_default(self, column: str, text: str, cell: str | None = None) -> str:
-        value = self.value(column, text, is_quick=column in self._without_parsing)
+        value = self.value(column, text, is_quick=column in self.without_parsing)
         return f"CASE WHEN {text} IS NULL THEN {self.parsers[column].default(cell)} ELSE {value} END"
 
     @property
