@@ -374,7 +374,7 @@ class CsvTable(FileTable):
         paths = [path for other in tables if (path := other._mended_path or other._safe_path)]
         if len(paths) == len(tables) and any(other._mended_path for other in tables):
             return mending.with_faults(self._scan(paths), len(self.names))
-        return super().scan_with_faults(tables)
+        return self.scan_without_faults(tables)
 
     @cached_property
     def _mender(self) -> mending.Mender:

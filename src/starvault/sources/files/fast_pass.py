@@ -5,7 +5,7 @@ spellings. It reads the *ordinary* rows: the data rows whose values are plain, o
 head shows. The head and the other, *odd*, rows are a sample for the validating reader.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from starvault import sql
@@ -20,7 +20,9 @@ from starvault.sources.files.validation import ValidatingReader
 from starvault.sources.files.values import ValueFormat, is_number, matches, without_currency
 
 HEAD_RECORDS = 1000
-SAMPLED_FROM_BYTES = 3 * 2**20  # files that are smaller together, or a quarter of that each, are validated whole sooner
+SAMPLED_FROM_BYTES = 2**21  # files that are smaller together, or half of that each, are validated whole sooner
+
+ScanOf = Callable[[Sequence[FileTable]], str | None]
 
 
 class _Typing:
@@ -107,14 +109,21 @@ def stage(tables: Sequence[FileTable], types: Types) -> Staged | None:
     if not options.skips_rows and not (can_sample and options.max_rejects) and (scan := first.scan(tables)):
         with suppress(ReadError):
             return stage_plain(tables, types, scan)
-    with suppress(RefusedFile, ReadError):  # the reason may be another for the whole file
-        if can_sample and (scan := first.scan_with_faults(tables)):
-            return stage_ordinary(tables, types, scan)
+    scans: list[ScanOf] = [first.scan_with_faults] if can_sample else []
+    if can_sample and not (options.max_rejects or options.skips_rows):  # to look for faults takes a pass of its own
+        scans.insert(0, first.scan_without_faults)
+    for scan_of in scans:
+        try:
+            return stage_ordinary(tables, types, scan_of)
+        except RefusedFile:  # the reason may be another for the whole file
+            break
+        except ReadError:
+            continue
     return None
 
 
 def is_large(table: FileTable) -> bool:
-    return table.size >= SAMPLED_FROM_BYTES / 4
+    return table.size >= SAMPLED_FROM_BYTES / 2
 
 
 def stage_plain(tables: Sequence[FileTable], types: Types, scan: str) -> Staged:
@@ -130,18 +139,20 @@ def stage_plain(tables: Sequence[FileTable], types: Types, scan: str) -> Staged:
     return Staged(first.staged_rows(types, values), counts, plain_rows={**counts}, spellings=points, outlines=outlines)
 
 
-def stage_ordinary(tables: Sequence[FileTable], types: Types, scan: str) -> Staged | None:
+def stage_ordinary(tables: Sequence[FileTable], types: Types, scan_of: ScanOf) -> Staged | None:
     """None unless the sample shows that each whole file reads as its parts do."""
     first, ids = tables[0], [table.file.delivery_id for table in tables]
     db, trailer = first.db, first.options.trailer
+    if not scan_of(tables):
+        return None
     if trailer and any(first.options.fields[column].default is not None for column in trailer.sums):
         return None  # a trailer's sum leaves defaults out
     cells = ["_fault", *(f"c{at}" for at in sorted(first.inputs())), *(own.cell for own in first.computed.values())]
 
-    def records(tables: Sequence[FileTable], scan: str | None) -> str:
-        return f"SELECT file_index, {sql.listed(cells)} FROM ({first.with_computed(str(scan), tables)})"
+    def records(tables: Sequence[FileTable]) -> str:
+        return f"SELECT file_index, {sql.listed(cells)} FROM ({first.with_computed(str(scan_of(tables)), tables)})"
 
-    limited = (f"{records([table], table.scan_with_faults([table]))} LIMIT {HEAD_RECORDS}" for table in tables)
+    limited = (f"{records([table])} LIMIT {HEAD_RECORDS}" for table in tables)
     heads = (db.numbered(select, [id], "_record", keep=False)[0] for id, select in zip(ids, limited, strict=True))
     head = f"({sql.balanced(heads, 'UNION ALL')})"
     sample = ValidatingReader(tables, types, records=head)
@@ -151,7 +162,7 @@ def stage_ordinary(tables: Sequence[FileTable], types: Types, scan: str) -> Stag
     typed = typing.with_odd_cells(f"SELECT *, 0 AS file_index FROM {head}", cells)
     if db.rows(f"SELECT count(_odd) > count(*) / 2 FROM ({typed})") == [(True,)]:
         return None
-    values, sizes = db.numbered(typing.with_odd_cells(records(tables, scan), cells), ids, "_record", keep=True)
+    values, sizes = db.numbered(typing.with_odd_cells(records(tables), cells), ids, "_record", keep=True)
     odd, count = db.table(f"SELECT _odd.*, _delivery_id, _record FROM {values} WHERE _odd IS NOT NULL")
     for table, size in zip(tables, sizes, strict=True):
         table.record_count = size

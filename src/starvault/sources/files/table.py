@@ -124,6 +124,10 @@ class FileTable(ABC):
 
     def scan_with_faults(self, tables: Sequence[Self]) -> str | None:
         """As `scan`, with what is wrong with a whole row as `_fault`."""
+        return self.scan_without_faults(tables)
+
+    def scan_without_faults(self, tables: Sequence[Self]) -> str | None:
+        """As `scan`, with a `_fault` that is always NULL."""
         scan = self.scan(tables)
         return scan and f"SELECT *, CAST(NULL AS VARCHAR) AS _fault FROM ({scan})"
 

@@ -76,6 +76,7 @@ class ValidatingReader:
             )
             self._skipped = self.db.rows(f"SELECT _delivery_id, _record FROM {self.not_data} LIMIT {_FEW_SKIPPED + 1}")
         self.rows = self.data_rows(self.records)
+        self._terse: dict[int, set[int]] = {}  # as `Staged.terse_rejects`, which `_rejects` notes
 
     def data_rows(self, records: str, *, keep: bool = False) -> str:
         """The records that are neither skipped nor the trailer, with `_row`. With `keep` they outlive the reader."""
@@ -134,20 +135,7 @@ class ValidatingReader:
                 rejects += self._rejects(typed, delivery_id, bad)
         good = self.first.staged_rows(self.types, typed, "_bad IS NULL")
         outlines = self._outlines(typed) if len(self.tables) == 1 and self.first.suffix else {}
-        terse = self._terse_rejects(typed) if rejects else {}
-        return Staged(good, counts, rejects, terse, spellings=self._detected_settings(), outlines=outlines)
-
-    def _terse_rejects(self, typed: str) -> dict[int, set[int]]:
-        empty = sql.listed(map(sql.string, ("", *self.options.nulls)))
-        is_word = f"regexp_matches(cell, '[A-DF-Za-df-z]') AND trim(cell, {SPACES}) NOT IN ({empty})"  # 1e3 is none
-        cells = sql.listed("''", (f"c{at}" for at in self.first.inputs()))
-        return {
-            delivery_id: set(records)
-            for delivery_id, records in self.db.rows(f"""
-                SELECT _delivery_id, list(_record)
-                FROM {self.records} SEMI JOIN (FROM {typed} WHERE _bad IS NOT NULL) USING (_delivery_id, _record)
-                WHERE len(list_filter([{cells}], lambda cell: {is_word})) <= 2 GROUP BY ALL""")
-        }
+        return Staged(good, counts, rejects, self._terse, spellings=self._detected_settings(), outlines=outlines)
 
     @cached_property
     def not_plain(self) -> list[str]:
@@ -360,13 +348,14 @@ class ValidatingReader:
         key = [values.get(column, "NULL") for column in self.options.key]
         bad_cell = f"[{sql.listed(map(table.cell, columns))}][_bad + 1]"
         bad_rows = self.db.rows(f"""
-            SELECT {sql.listed("_record, _bad, _fault", bad_cell, self._key_was_erased(), key)}
+            SELECT {sql.listed("_record, _bad, _fault", bad_cell, self._key_was_erased(), self._is_terse(), key)}
             FROM (FROM {typed} WHERE _delivery_id = {delivery_id} AND _bad IS NOT NULL ORDER BY _record LIMIT {limit})
             JOIN {self.records} USING (_delivery_id, _record) ORDER BY _record""")
         lines = table.lines([row[0] for row in bad_rows])
+        self._terse[delivery_id] = {row[0] for row in bad_rows if row[5]}
         shifted = self.shifted_keys(table) if any(row[2] for row in bad_rows) else {}
         rejects = []
-        for record, bad, fault, text, is_erased, *parts in bad_rows:
+        for record, bad, fault, text, is_erased, _, *parts in bad_rows:
             column, value, reason = None, None, fault or "was bad before its values were erased"
             if is_erased:
                 reason = ERASED_KEY
@@ -379,6 +368,12 @@ class ValidatingReader:
             between = tuple(dict.fromkeys(other.key for other in others if other.key != last))
             rejects.append(Reject(delivery_id, lines[record], column, value or None, reason, own_key, last, between))
         return rejects
+
+    def _is_terse(self) -> str:
+        empty = sql.listed(map(sql.string, ("", *self.options.nulls)))
+        is_word = f"regexp_matches(cell, '[A-DF-Za-df-z]') AND trim(cell, {SPACES}) NOT IN ({empty})"  # 1e3 is none
+        cells = sql.listed("''", (f"c{at}" for at in self.first.inputs()))
+        return f"len(list_filter([{cells}], lambda cell: {is_word})) <= 2"
 
     def shifted_keys(self, table: FileTable) -> dict[int, list[ShiftedKey]]:
         """For each record with the wrong number of cells, the other keys that it may have."""
