@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from starvault.errors import RefusedFile
 from starvault.model.settings import Trailer
-from starvault.sources.files import detection, fast_pass, mending, values
+from starvault.sources.files import detection, fast_pass, mending, totals, values
 from starvault.sources.files.connection import StagingConnection
 from starvault.sources.files.delimited import CsvTable
 from starvault.sources.files.jsonlines import JsonLinesTable
@@ -28,7 +28,7 @@ def quick(examples):
 
 def outcome(read, file, *more):
     try:
-        staged = read.stage(file)
+        staged = read.stage(*file) if isinstance(file, list) else read.stage(file)
     except RefusedFile as refusal:
         return str(refusal)
     return read.numbered(staged), staged.counts, staged.rejects, *(getattr(staged, name) for name in more)
@@ -365,3 +365,93 @@ def test_a_value_that_takes_no_shortcut_is_parsed_beside_a_padded_one(read, spec
 @pytest.mark.parametrize("reading", [{"nulls": ("k.A.", ".")}, {"max_rejects": 2}])
 def test_a_point_in_a_word_is_no_decimal_mark(read, reading):
     assert read.stage(read.column(["1", "k.A.", "."], "float", ";", **reading)).spellings == {}
+
+
+def with_places(read, file):
+    """The outcome, and whether its bad rows were found by the places that the mender noted."""
+    found, real = [], mending.Mender.places
+
+    def watched(*given):
+        found.append(real(*given))
+        return found[-1]
+
+    with mock.patch.object(mending, "BLOCK_BYTES", 16), mock.patch.object(mending.Mender, "places", watched):
+        return outcome(read, file), any(found)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize(("title", "encoding"), [([], "utf-8"), (["Accounts", ""], "cp1252"), ([], "utf-16")])
+def test_bad_rows_are_found_among_line_breaks_and_blank_lines(read, end, title, encoding):
+    usual = [f'1,"two{end}lines",x', "2,é,x", "", '"3","","x"']
+    text = end.join([*title, "a,b,c", *usual * 3, "n/a,y,x", *usual * 3, "7,Li, Wei,key", *usual, "1.5,y,x"])
+    columns = {"a": "integer", "b": "text", "c": "text"}
+    file = read.file(text.encode(encoding), columns, key=("c",), max_rejects=3, encoding=encoding)
+    with mock.patch.object(CsvTable, "records", side_effect=AssertionError):
+        found, _ = with_places(read, file)
+    assert [(reject.line - len(title), reject.shifted_key) for reject in found[2]] == [
+        (17, None),
+        (33, ("key",)),
+        (39, None),
+    ]
+
+
+ROWS = [
+    "1,y,z",
+    '1,"a\nb",z',
+    '1,"a\rb",z',
+    '1,5",z',
+    ",,",
+    "",
+    "a,b,c",
+    "bad,y,z",
+    "1,y",
+    '"1","y","z"',
+    '1,"a\n\n",z',
+]
+
+
+def test_bad_rows_are_found_where_python_finds_them(read):
+    ways = set()
+
+    @quick(80)
+    @given(st.lists(st.sampled_from(ROWS), min_size=2, max_size=9), st.booleans())
+    def check(rows, short_rows):
+        columns = {"a": "integer", "b": "text", "c": "text"}
+        file = read.file("\n".join(["a,b,c", *rows, "bad,y,z"]), columns, max_rejects=10, short_rows=short_rows)
+        found, was_placed = with_places(read, file)
+        ways.add(was_placed)
+        assert found == validated_outcome(read, file)
+
+    check()
+    assert ways == {False, True}
+
+
+def test_rows_between_two_inch_marks_are_counted_though_an_empty_row_makes_up_for_them(read):
+    text = 'a,b,c\n1,5",z\n2,6",z\nbad,y,z\n\n,,\n3,y,z\n'
+    file = read.file(text, {"a": "integer", "b": "text", "c": "text"}, max_rejects=1)
+    with mock.patch.object(mending, "BLOCK_BYTES", 8):
+        assert [reject.line for reject in outcome(read, file)[2]] == [4]
+
+
+@pytest.mark.parametrize(
+    ("second", "is_sampled"),
+    [
+        (["2,5", "1,5", "3", "4,5", "n/a", "5,5"], True),
+        (["2,5", "1,5", "3", "4,5", "12.50", "5,5"], True),
+        (["2,5", "1,5", "3", "1,234", "12.50"], False),
+        (["2.5", "1.5", "3", "4.5", "1.234"], False),
+        (["", "", "", "1,234", "7"], False),
+        (["2,5 €", "1,5 €", "3 €", "4,5 €"], False),
+    ],
+)
+def test_each_of_several_files_shows_its_own_format(read, second, is_sampled):
+    first = ["1,5", "2,5", "3", "1,234", "5,5"]
+    parts = [read.column(cells, "decimal(8,3)", ";", max_rejects=1) for cells in (first, second)]
+    assert sampled(read, parts) == (whole_outcome(read, parts), is_sampled)
+
+
+def test_a_bad_row_with_many_words_is_not_examined_as_a_total(read):
+    columns = {"id": "text", "name": "text", "city": "text", "amount": "integer"}
+    file = read.file("id,name,city,amount\nA,Ana,Oslo,1\nB,Total SA,Paris,n/a\n", columns, max_rejects=1)
+    with mock.patch.object(totals, "labelled_records", side_effect=AssertionError):
+        assert [reject.line for reject in read.stage(file).rejects] == [3]

@@ -29,7 +29,8 @@ FOR_SOURCES = {
     "a column that needs no parser",
     "a feed whose times all differ",
 }
-FOR_SPELLINGS = {"dates of which few formats were tried", "a sample that shows a format"}
+FOR_READERS = {"dates of which few formats were tried", "a sample that shows a format", "a sample of several files"}
+FOR_READERS |= {"a bad row found by its place"}
 FOR_VERSIONS = {"a feed whose versions came in order", "a feed with keys in order and out of it"}
 FOR_VAULTS = {
     "a hub grown from its stored rows",
@@ -108,8 +109,10 @@ def watched(monkeypatch):
         if own.without_parsing:
             taken.add("a column that needs no parser")
 
-    def sampled(staged, *_):
+    def sampled(staged, tables, *_):
         if staged:
+            if len(tables) > 1:
+                taken.add("a sample of several files")
             taken.add("a file of which only a sample was validated")
             if any(outline.formats for outline in staged.outlines.values()):
                 taken.add("a sample that shows a format")
@@ -130,6 +133,7 @@ def watched(monkeypatch):
     watch(fast_pass, "stage_plain", if_given("a file that is typed as it is read"))
     watch(fast_pass, "stage_ordinary", sampled)
     watch(Mender, "mend", if_given("a mended copy"))
+    watch(Mender, "places", if_given("a bad row found by its place"))
     watch(detection, "_possible", pruned)
     watch(ValidatingReader, "stage", unparsed)
     watch(changed_rows, "stage_difference", if_given("a Parquet dump by its changed rows"))

@@ -168,7 +168,7 @@ def test_random_histories_follow_the_rules(play, taken, reached, engine_name):
     play_all(play, SEEDS)
     assert SEEDS.keys() | FEED_SEEDS.keys() | FACT_SEEDS.keys() == set(MODELS)
     assert taken >= paths.FOR_SOURCES | paths.FOR_VERSIONS | paths.FOR_VAULTS | paths.FOR_PARQUET
-    assert taken >= paths.FOR_SPELLINGS
+    assert taken >= paths.FOR_READERS
     assert taken >= paths.ON_DUCKDB or engine_name != "duckdb"
     assert reached >= RULES | (FILE_RULES if engine_name == "duckdb" else set())
 

@@ -138,7 +138,7 @@ class Reader:
                 staged = stage_difference(self.engine.local, types, IndexedFile(file, new), indexed)
         elif archived.is_remote:
             return None
-        elif format_of(earlier).signature == b"PAR1" and file.path.stat().st_size >= PARQUET_FROM_BYTES:
+        elif format_of(earlier).has_columns and file.path.stat().st_size >= PARQUET_FROM_BYTES:
             from starvault.sources.files import changed_rows
 
             staged = changed_rows.stage_difference(self.engine.local, types, file, earlier)

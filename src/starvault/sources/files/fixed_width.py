@@ -31,7 +31,7 @@ class FixedWidthTable(FileTable):
     suffix = ".txt"
     point_is_decimal = False
     reads_undeclared = False
-    has_separators = False
+    has_header = has_separators = False
 
     def __init__(self, db: StagingConnection, file: File, path: Path) -> None:
         super().__init__(db, file, path)

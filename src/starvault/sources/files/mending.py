@@ -6,9 +6,9 @@ The same pass notes where rows start, so that a bad one can be found without spl
 """
 
 import codecs
+import os
 import re
 import shutil
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,7 +21,7 @@ from starvault.sources.files.file import MAX_ROW_LENGTH, all_but, line_blocks, l
 
 BLOCK_BYTES = 2**16  # checked at a time
 MAX_DOUBTFUL = 10_000  # rows that Python splits; with more, nothing is mended
-MARK = f"fault {uuid.uuid4().hex}:"
+MARK = f"fault {os.urandom(16).hex()}:"
 _QUOTED = re.compile(rb'"[^"]*"')
 _LONE_RETURN = re.compile(b"\r(?!\n)")
 

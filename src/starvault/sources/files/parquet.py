@@ -31,6 +31,7 @@ class ParquetTable(FileTable):
     is_text = False
     reads_undeclared = False
     signature = b"PAR1"
+    has_columns = True
 
     def __init__(self, db: StagingConnection, file: File, path: Path) -> None:
         super().__init__(db, file, path)

@@ -243,7 +243,7 @@ def open_table(db: StagingConnection, file: File) -> FileTable:
             raise empty_file(file)
         if file.reading.reader:
             return format.open(db, file, path)
-        has_header = file.reading.header and file.reading.fields and format.has_separators
+        has_header = file.reading.header and file.reading.fields and format.has_header
         if not has_header and not file.reading.is_trusted:
             _refuse_other_format(file, path, format)  # no missing header would give it away
         try:

@@ -82,6 +82,8 @@ class FileTable(ABC):
     point_is_decimal = True  # 1.234 cannot mean 1234
     typed_numbers = False  # a cell may be stored as a number
     typed_dates = False  # a cell may be stored as a date
+    has_columns = False  # it stores each column by itself, so that DuckDB can compare its rows without parsing them
+    has_header = True  # unless the source says otherwise
     has_separators = True  # its cells do not run together
     is_sparse = False  # each record names its own fields, and may leave out any
     can_be_rewritten = True
