@@ -104,12 +104,20 @@ def bank_dump(name, settings, columns="*", ending=lambda day, size: ""):
 
 EUROPEAN = """* REPLACE (replace(balance::VARCHAR, '.', ',') AS balance, strftime(born, '%d.%m.%Y') AS born,
     strftime(updated_at, '%d.%m.%Y %H:%M:%S') AS updated_at)"""
-bank_dump("trailer", {"trailer": {"when": "id = 'END'", "rows": "name"}}, ending=lambda _, n: f"END,{n},,,,,,,\n")
+TRAILER = {"trailer": {"when": "id = 'END'", "rows": "name"}}
+bank_dump("trailer", TRAILER, ending=lambda _, n: f"END,{n},,,,,,,\n")
 BAD_VALUES = "X{0},A,a,B,1,n/a,soon,true,\nY,,,,1.5,,,,\nZ,A,a,B,1,12x,31.01.1980,true,\n"
 BAD_ROWS = 'X{0},Ada\nY,Li, Wei,a,B,1,1.00,,true,\nZ,"Joe "Boss" Li",a,B,1,1.00,,true,\n'
 bank_dump("bad_values", {"max_rejects": 9}, ending=lambda day, _: BAD_VALUES.format(day))
 bank_dump("bad_rows", {"max_rejects": 9}, ending=lambda day, _: BAD_ROWS.format(day))
 bank_dump("european", {}, EUROPEAN)
+OTHER_SPELLINGS = "V,A,a,B,1,12.50,31.01.1980,true,\nW,A,a,B,1,,01/31/1980,true,\n"
+bank_dump(
+    "untidy",
+    {"max_rejects": 9, **TRAILER},
+    EUROPEAN,
+    ending=lambda day, n: f"{OTHER_SPELLINGS}{BAD_ROWS.format(day)}END,{n + 5},,,,,,,\n",
+)
 
 
 WIDTHS = dict(zip(Members(1).columns, (10, 16, 28, 9, 4, 9, 10, 5, 19), strict=True))
