@@ -25,12 +25,12 @@ FOR_SOURCES = {
     "a file read ahead",
     "a file that is typed as it is read",
     "a file of which only a sample was validated",
+    "a sample of several files",
     "a mended copy",
     "a column that needs no parser",
     "a feed whose times all differ",
 }
-FOR_READERS = {"dates of which few formats were tried", "a sample that shows a format", "a sample of several files"}
-FOR_READERS |= {"a bad row found by its place"}
+FOR_READERS = {"dates of which few formats were tried", "a sample that shows a format", "a bad row found by its place"}
 FOR_VERSIONS = {"a feed whose versions came in order", "a feed with keys in order and out of it"}
 FOR_VAULTS = {
     "a hub grown from its stored rows",

@@ -73,7 +73,9 @@ class Delivery:
     def text(self):
         file = io.StringIO()
         write = in_german if self.separator == ";" else str
-        rows = [self.columns, *(line.spelled(self.columns, write) for line in self.lines)]
+        rows = [self.columns]
+        for line in self.lines:  # a blank line follows a short one, so that lines and rows have different numbers
+            rows += [line.spelled(self.columns, write), *[[]] * bool(line.lacking)]
         csv.writer(file, delimiter=self.separator, lineterminator="\n").writerows(rows)
         return file.getvalue()
 
