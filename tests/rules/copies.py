@@ -19,6 +19,7 @@ def counted(rows, columns):
 class Copies:
     def __init__(self):
         self.marts = {}  # by run: the rows of each table
+        self.answers = {}  # by query, while nothing is written. Runs that left a table alone give one query
 
     def take(self, run_id, stored):
         self.marts[run_id] = {table: rows for table, rows in stored.items() if table.startswith("mart.")}
@@ -39,12 +40,17 @@ class Copies:
             engine.transaction(rehearse=write),
         ):
             yield ReportedMart(engine)
+        self.answers.clear()
 
     def reported(self, mart, run_id, table, columns=()):
         """A column that the table has lost since is there only if `columns` names it."""
+        if columns and set(columns) <= set((whole := self.reported(mart, run_id, table))[0]):
+            return whole
         select = f"SELECT {'date_key' if table == 'mart.dim_date' else sql.names(columns) or '*'} FROM {table}"
-        result = mart.engine.query(mart.query(select, run_id))
-        return result.names, [dict(zip(result.names, row, strict=True)) for row in result.rows]
+        if (query := mart.query(select, run_id)) not in self.answers:
+            result = mart.engine.query(query)
+            self.answers[query] = result.names, [dict(zip(result.names, row, strict=True)) for row in result.rows]
+        return self.answers[query]
 
     def assert_given_back(self, mart, runs):
         for run_id in runs:
@@ -65,6 +71,7 @@ class Copies:
             if tagged := runs[-4::-3][:2]:
                 mart.reported.tags = {f"run {run_id}": run_id for run_id in tagged}
                 expire(mart.engine, mart.reported, mart.last_run(), dt.timedelta(0), is_thorough=True)
+                self.answers.clear()
                 self.assert_given_back(ReportedMart(mart.engine, mart.reported), tagged)
 
     def assert_changes(self, mart, after, until):
