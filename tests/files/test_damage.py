@@ -119,6 +119,7 @@ SALES = {"name": "text", "amount": "decimal(9,2)"}
         ("Total Energies,5\nShell,2\nTotal,7", 4),
         ('a,"1.000,5"\nb,"2,5"\nSum,"1.003,0"', 4),
         ("a,5\nb,-5\nTotal,0", 4),
+        ("a,10.00\nb,20.00\nTotal,30.01", 4),
     ],
 )
 def test_a_total_refuses_the_file(read, rows, line):
@@ -156,6 +157,40 @@ def test_a_totals_label_may_stand_in_any_column(read, content, columns, max_reje
 def test_a_row_that_only_looks_like_a_total_is_loaded(read, rows):
     columns = {"id": "integer", "name": "text", "city": "text", "amount": "integer"}
     assert len(read.rows(f"id,name,city,amount\n{rows}\n", columns, key=("id",))) == len(rows.split())
+
+
+POSTINGS = {"id": "text", "amount": "decimal(9,2)", "currency": "text", "day": "date"}
+
+
+@pytest.mark.parametrize("key", [(), ("id",)])
+@pytest.mark.parametrize(
+    ("last", "is_total"),
+    [
+        ("Total;30,00;EUR;", True),
+        ("TOTAL:;30,00;EUR;31.01.2026", True),
+        ("Gesamt;30,00;-;", True),
+        ("Grand total;30,00;2 rows;31.01.2026", True),
+        ("Total;30,00;USD;", False),
+        ("Total;30,00;EUR;01.02.2026", False),
+        ("Total;31,00;EUR;31.01.2026", False),
+        ("Total Energies;30,00;EUR;31.01.2026", False),
+    ],
+)
+def test_a_total_may_repeat_the_row_above_it(read, last, is_total, key):
+    content = f"id;amount;currency;day\nA;10,00;EUR;31.01.2026\nB;20,00;EUR;31.01.2026\n{last}\n"
+    if is_total:
+        assert "line 4: the row is a total" in read.refusal(content, POSTINGS, key=key)
+    else:
+        assert len(read.rows(content, POSTINGS, key=key)) == 3
+
+
+def test_an_unchanged_line_that_now_repeats_the_row_above_it_is_found(read):
+    text = "id,amount,currency,day\n" + "".join(f"n{n},1,USD,\n" for n in range(20)) + "last,5,{},\nTotal,25,EUR,\n"
+    file, base = (read.file(text.format(currency), POSTINGS, key=("id",)) for currency in ("EUR", "USD"))
+    assert read.stage(base).counts == {base.delivery_id: 22}
+    assert read.difference(file, base) is None
+    with pytest.raises(RefusedFile, match="line 23: the row is a total"):
+        read.stage(file)
 
 
 def test_a_total_is_found_though_it_counts_a_bad_value(read):

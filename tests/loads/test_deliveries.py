@@ -289,6 +289,40 @@ def test_a_column_keeps_its_spelling_in_either_order_of_arrival(local, days):
         local.load({f"sales_2026-04-{days[1]}.csv": files[days[1]]})
 
 
+@pytest.mark.parametrize("loads", [["12"], ["1", "2"], ["2", "1"]], ids="-".join)
+@pytest.mark.parametrize(
+    ("first", "second", "total"),
+    [
+        ("id,v\n1,1.234\n2,5\n", 'id,v\n3,"2,5"\n', None),
+        ("id,v\n1,1.234\n2,5.5\n", 'id,v\n3,"2,5"\n', "9.234"),
+        ("id,v\n1,1.234\n2,5\n", "id;v\n3;2,5\n", "8.734"),
+    ],
+    ids=["in doubt", "settled by another value", "another kind of file"],
+)
+def test_decimal_commas_cast_doubt_on_a_point_that_was_only_assumed(local, loads, first, second, total):
+    local.amend("sources: {v: {files: v_*, mode: append, key: id, columns: {id: integer, v: 'decimal(9,3)'}}}")
+    texts = {"1": first, "2": second}
+    *earlier, last = ({f"v_2026-01-0{day}.csv": texts[day] for day in days} for days in loads)
+    for files in earlier:
+        local.load(files)
+    if total:
+        local.load(last)
+        assert local.rows("SELECT sum(v) FROM history.v") == [total]
+    else:
+        with pytest.raises(RefusedFile, match=rf'^v_2026-01-0{loads[-1][-1]}.*line 2: v "1\.234".*`decimal`'):
+            local.load(last)
+
+
+def test_a_file_whose_point_was_misread_is_mended_as_the_refusal_says(local):
+    local.amend("sources: {v: {files: v_*, mode: append, key: id, columns: {id: integer, v: 'decimal(9,3)'}}}")
+    local.load(first := {"v_2026-01-01.csv": "id,v\n1,1.234\n"})
+    with pytest.raises(RefusedFile, match=r"v_2026-01-01\.csv was misread.*--replace"):
+        local.load({"v_2026-01-02.csv": 'id,v\n2,"2,5"\n'})
+    local.amend("sources: {v: {columns: {v: {type: 'decimal(9,3)', decimal: ','}}}}")
+    local.load(first, replace=True)
+    assert local.rows("SELECT sum(v) FROM history.v") == ["1236.500"]
+
+
 def test_rejected_rows_are_a_warning_once(local):
     local.amend("sources: {customers: {max_rejects: 1}}")
     (warning,) = local.load({"customers_2026-01-01.csv": customers("1,Ana,Oslo", "2,Ben")}).warnings

@@ -82,13 +82,34 @@ def _other_formats(reader: Reader, in_force: Sequence[Delivery], new: Collection
     shown: dict[str, tuple[str, Delivery]] = {}
     for delivery in in_force:
         own = msgspec.json.decode(delivery.spellings, type=dict[str, str])
-        try:
-            for column, (spelling, earlier) in ((name, shown[name]) for name in own.keys() & shown.keys()):
-                involves_new = delivery in new or earlier in new
-                if spelling != own[column] and involves_new and (file := reader.find(delivery)):
-                    files.refuse_other_spelling(reader.engine.local, file, {column: spelling})
-        except RefusedFile as refusal:
-            late = RefusedFile(earlier.file_name, f"it spells {column} otherwise than the next file: {refusal}")
-            yield refusal if delivery in new else late
+        changed = ((name, *shown[name]) for name in own if name in shown and shown[name][0] != own[name])
+        found = (
+            _misread(reader, column, (earlier, spelling), (delivery, own[column]), new)
+            for column, spelling, earlier in changed
+            if delivery in new or earlier in new
+        )
+        if refusal := next(filter(None, found), None):
+            yield refusal
         else:
             shown |= {column: (spelling, delivery) for column, spelling in own.items()}
+
+
+def _misread(
+    reader: Reader, column: str, before: tuple[Delivery, str], after: tuple[Delivery, str], new: Collection[Delivery]
+) -> RefusedFile | None:
+    """Of two deliveries that spell a column differently, a new one is refused if either may have been misread."""
+    (earlier, old_spelling), (later, spelling), local = before, after, reader.engine.local
+    if not (file := reader.find(later)):
+        return None
+    try:
+        files.refuse_other_spelling(local, file, {column: old_spelling})
+        if spelling == "," and (earlier_file := reader.find(earlier)):
+            files.refuse_assumed_point(local, earlier_file, column, file)
+    except RefusedFile as refusal:
+        blamed, other = (later, "the file before it") if later in new else (earlier, "the next file")
+        if refusal.file_name == blamed.file_name:
+            return refusal
+        is_loaded = blamed is later and earlier not in new
+        again = f" If {earlier.file_name} was misread, then load it again with --replace." * is_loaded
+        return RefusedFile(blamed.file_name, f"it spells {column} otherwise than {other}: {refusal}{again}")
+    return None

@@ -8,7 +8,8 @@ explains each bad row, after the `detection` of each column's format. `mending` 
 unsound rows, and `open_quotes` finds rows that were swallowed. `totals` guards against sums among the rows,
 `changed_lines` reads only what differs between two dumps, which it learns from each one's `line_index`;
 `changed_rows` does so for Parquet. `erasure` removes a person from an archived file.
-`headers` finds the declared columns in a file. `processes` shares out the work that Python does on a large file.
+`headers` finds the declared columns in a file, and `spellings` compares its formats with those of other deliveries.
+`processes` shares out the work that Python does on a large file.
 
 Every function here works on a connection of its own, so it may be called inside a transaction on the local DuckDB.
 The relations that it returns last as long as that DuckDB, whatever becomes of the transaction.
@@ -25,8 +26,9 @@ from starvault.sources.files.file import KeySummary as KeySummary
 from starvault.sources.files.file import Outline as Outline
 from starvault.sources.files.file import Reject as Reject
 from starvault.sources.files.file import Staged as Staged
+from starvault.sources.files.spellings import refuse_assumed_point as refuse_assumed_point
+from starvault.sources.files.spellings import refuse_other_spelling as refuse_other_spelling
 from starvault.sources.files.staging import is_terminated as is_terminated
 from starvault.sources.files.staging import line_of as line_of
-from starvault.sources.files.staging import refuse_other_spelling as refuse_other_spelling
 from starvault.sources.files.staging import stage as stage
 from starvault.sources.files.validation import ERASED_KEY as ERASED_KEY

@@ -1,13 +1,12 @@
 """Opens files and stages them: in the `fast_pass` if it can read them, and else through `validation`."""
 
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
 from starvault import sql
 from starvault.engines.local import LocalDuckDB
@@ -22,7 +21,7 @@ from starvault.sources.files.delimited import CsvTable
 from starvault.sources.files.file import NL, File, KeySummary, Staged, codec, is_ebcdic, refuse_mislabelled_utf8
 from starvault.sources.files.headers import empty_file, lacks_fields
 from starvault.sources.files.table import EmptyTable, FileTable
-from starvault.sources.files.validation import CURRENCY, TWO_CURRENCIES, ValidatingReader, quoted
+from starvault.sources.files.validation import ValidatingReader
 
 BATCH_BYTES = 32 * 2**20  # small files are read together up to this size: one bad value sends them all to validation
 LARGE_BATCH_BYTES = 128 * 2**20  # of large ones, only a sample is validated
@@ -71,36 +70,6 @@ def _summary(db: StagingConnection, staged: Staged, key: Types) -> KeySummary:
         are_unique = str(db.are_distinct(f"SELECT {hashes} FROM {staged.rows}"))
     ((unique, low, high),) = db.rows(f"SELECT {are_unique}, min({bounded}), max({bounded}) FROM {staged.rows}")
     return KeySummary(unique, None if low is None else (low, high))
-
-
-def refuse_other_spelling(local: LocalDuckDB, file: File, earlier: Mapping[str, str]) -> None:
-    """Refuse a file if a cell would have another value in the `decimal` or `format` of an earlier delivery."""
-    if file.reading.is_trusted:
-        return
-    with StagingConnection(local) as db:
-        table = open_table(db, file)
-        for column, setting in earlier.items():
-            if column.endswith(CURRENCY):
-                problem = (
-                    f"{column.removesuffix(CURRENCY)} has another currency sign than the {setting} of another delivery."
-                )
-                raise file.refused(f"{problem} {TWO_CURRENCIES}")
-            if not table.has(column) or (parser := table.parser(column)).declared:
-                continue
-            if setting not in [format.setting for format in parser.formats()]:  # the column has been retyped
-                continue
-            fields = file.reading.fields | {column: replace(parser.field, **{parser.setting: setting})}
-            as_before = open_table(db, replace(file, reading=replace(file.reading, fields=fields)))
-            now, old = (ValidatingReader([version], {column: parser.kind}) for version in (table, as_before))
-            for record, text in db.rows(f"""
-                SELECT _record, {table.cell(column)} FROM {now.records}
-                JOIN ({now.typed(now.rows)}) now USING (_record) JOIN ({old.typed(old.rows)}) old USING (_record)
-                WHERE now._bad IS NULL AND now.v0 <> old.v0 ORDER BY _record LIMIT 1"""):
-                problem = f"{column} {quoted(table.as_written(text))} can be read two ways"
-                one_way = f'with the `{parser.setting}` "{setting}" of another delivery'
-                ways = f"{one_way}, or as this file's other values are written"
-                remedy = f"Correct the file, or set the column's `{parser.setting}`."
-                raise file.refused(f"{problem}: {ways}. {remedy}", table.line(record))
 
 
 def is_terminated(file: File, tail: bytes) -> bool | None:

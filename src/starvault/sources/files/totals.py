@@ -2,7 +2,7 @@
 
 A declared `trailer` is compared with the file. An undeclared total or subtotal, as spreadsheets have them, would load
 as data and double the sums, so it refuses the file. Such a row holds only a label like "Total" and numbers, one of
-which is the sum of other rows.
+which is the sum of other rows. If the row starts with the bare word, it may also repeat cells such as the currency.
 """
 
 import math
@@ -24,6 +24,8 @@ _WORDS = r"(sub|grand)?tota(l|ls|le|li|les|al|ux|lt)|sum|summ?a|(zwischen|gesamt
 TOTAL_WORD = re.compile(rf"(?i)(?<![a-z])(?:{_WORDS})(?![a-z])")
 _LABEL = rf"(?i)(^|\PL)({_WORDS})($|\PL)"
 _UNMISTAKABLE = r"(?i)\PL*((sub|sous|grand)[- ]?totals?|(zwischen|gesamt)summe)\PL*"  # may stand beside a group's name
+_BARE_LABEL = r"(?i)(((sub|sous|grand)[- ]?)?totals?|(zwischen|gesamt)?summe|gesamt)\PL*"
+_ROUNDING = 1e-3  # the share by which a total may differ from the sum of rounded rows
 _ALTERED = "The file may be cut short or altered; deliver it again."
 _NUMBER = r"[^\pL\d]*\d[^\pL]*([eE][-+]?\d+)?"
 
@@ -66,21 +68,34 @@ def deliveries_with_labels(table: FileTable, types: Types, rows: str) -> set[int
             else:
                 others.append(value)
     words = sql.balanced((f"CAST(coalesce({text} >= 'A', false) AS INTEGER)" for text in texts), "+") or "0"
-    # Only an unmistakable label, which starts with g, s or z, may stand beside a second word.
-    initials = (f"(ascii({text}) | 32) IN ({sql.listed(str(ord(letter)) for letter in 'gsz')})" for text in texts)
+    initials = (_starts_with(text, "gsz") for text in texts)  # only an unmistakable label stands beside a second word
     label = f"concat_ws(' ', {sql.listed(texts)})" if texts else "''"
     is_labelled = f"regexp_matches({label}, {sql.string(_LABEL)})"
     if table.reads_undeclared and len(table.names) > len(table.inputs()) and not table.options.key:
         is_labelled += f" OR {words} = 0"  # the label may be in a column that is left out
     is_bare = sql.all_of(f"{value} IS NULL" for value in others)
-    # A total has no date or flag. If every row has one, the longer statement need not even be planned.
-    if others and not table.db.rows(f"SELECT 1 FROM {rows} WHERE {is_bare} LIMIT 1"):
+    starts_with_label = sql.any_of(_is_bare_label(sql.quote(name)) for name in _first_text(table) if name in types)
+    # Other totals have no date or flag. If every row has one, the longer statement need not even be planned.
+    if others and not table.db.rows(f"SELECT 1 FROM {rows} WHERE {is_bare} OR {starts_with_label} LIMIT 1"):
         return set()
     deliveries = table.db.rows(f"""
         SELECT DISTINCT _delivery_id FROM {rows}
-        WHERE CASE WHEN NOT {is_bare} THEN false
+        WHERE CASE WHEN {starts_with_label} THEN true WHEN NOT {is_bare} THEN false
             WHEN {words} > 1 + if({sql.any_of(initials)}, 1, 0) THEN false ELSE {is_labelled} END""")
     return {delivery_id for (delivery_id,) in deliveries}
+
+
+def _first_text(table: FileTable) -> list[str]:
+    """The table's first column, if that is declared as text."""
+    return [name for name, at in table.positions.items() if at == 0 and table.parser(name).kind == "text"]
+
+
+def _starts_with(text: str, letters: str) -> str:
+    return f"(ascii({text}) | 32) IN ({sql.listed(str(ord(letter)) for letter in letters)})"
+
+
+def _is_bare_label(text: str) -> str:
+    return f"CASE WHEN {_starts_with(text, 'gstz')} THEN {matches(text, _BARE_LABEL)} ELSE false END"
 
 
 def rejects_may_be_totals(table: FileTable, staged: Staged) -> bool:
@@ -103,13 +118,18 @@ def refuse_totals(suspects: Labelled) -> None:
 
 
 def labelled_records(table: FileTable, types: Types) -> Labelled | None:
-    """None unless some data row looks like a total."""
+    """None unless some data row looks like a total, or would below another row."""
     if not _may_hold_totals(table.options):
         return None
     positions = range(len(table.names)) if table.reads_undeclared else sorted(table.inputs())
     reader = ValidatingReader([table], types, positions)
-    labelled, _ = table.db.table(f"SELECT *, {_is_labelled(table, positions)} AS _is_labelled FROM {reader.rows}")
-    has_label = table.db.rows(f"SELECT 1 FROM {labelled} WHERE _is_labelled LIMIT 1")
+    starts_with_label = sql.any_of(_is_bare_label(reader.text(name)) for name in _first_text(table) if name in types)
+    above = sql.listed("_row + 1 AS _row", (f"c{position} AS above_{position}" for position in positions))
+    labelled, _ = table.db.table(f"""
+        SELECT *, {starts_with_label} AS _starts_with_label,
+            {_is_labelled(table, positions)} OR _starts_with_label AND {_adds_no_word(table, positions)} AS _is_labelled
+        FROM {reader.rows} LEFT JOIN (SELECT {above} FROM {reader.rows}) USING (_row)""")
+    has_label = table.db.rows(f"SELECT 1 FROM {labelled} WHERE _is_labelled OR _starts_with_label LIMIT 1")
     return Labelled(reader, labelled) if has_label else None
 
 
@@ -127,16 +147,26 @@ def find_totals(suspects: Labelled) -> list[tuple[int, str]]:
     return sorted(totals)
 
 
-def _is_labelled(table: FileTable, positions: Iterable[int]) -> str:
-    """Whether a record holds nothing but a label and numbers. A key or a date is not a number."""
+def _words(table: FileTable, positions: Iterable[int], number: str) -> Iterator[str]:
+    """Each cell, unless it is empty or fits the pattern of a number. A key or a date is not a number."""
     parsers = {position: table.parser(column) for column, position in table.positions.items()}
     empty = sql.listed(map(sql.string, ("", *table.options.nulls)))
-    words = []
     for position in positions:
         cell, parser = f"trim(c{position}, {SPACES})", parsers.get(position)
         never_number = parser and not is_number(parser.kind) and (parser.is_key or parser.kind != "text")
-        is_word = "true" if never_number else f"NOT {matches(cell, _NUMBER)}"
-        words.append(f"CASE WHEN {cell} NOT IN ({empty}) AND {is_word} THEN {cell} END")
+        is_word = "true" if never_number else f"NOT {matches(cell, number)}"
+        yield f"CASE WHEN {cell} NOT IN ({empty}) AND {is_word} THEN {cell} END"
+
+
+def _adds_no_word(table: FileTable, positions: Sequence[int]) -> str:
+    """Whether each cell after the first repeats the one above it, or is like `-`, `12` or `12 rows`."""
+    words = zip(positions[1:], _words(table, positions[1:], r"\PL*(\d.*)?"), strict=True)
+    return sql.all_of(f"({word} IS NULL OR c{at} IS NOT DISTINCT FROM above_{at})" for at, word in words)
+
+
+def _is_labelled(table: FileTable, positions: Iterable[int]) -> str:
+    """Whether a record holds nothing but a label and numbers."""
+    words = _words(table, positions, _NUMBER)
     fits = f"""CASE len(words) WHEN 1 THEN regexp_matches(words[1], {sql.string(_LABEL)})
         WHEN 2 THEN {matches("words[1]", _UNMISTAKABLE)} OR {matches("words[2]", _UNMISTAKABLE)} ELSE false END"""
     return let("words", f"list_filter([{sql.listed(words)}], lambda word: word IS NOT NULL)", fits)
@@ -148,6 +178,7 @@ def _sums(numbers: str) -> str:
     A zero counts only where the rows above it cancel out. If one of those has a bad value, a near sum is enough.
     """
     sums = ("above", "above_with_labelled", "above - lag(above, 1, 0) OVER (ORDER BY _record)", "whole")
+    is_sum = sql.any_of(f"abs(n - ({total})) < {_ROUNDING} * abs({total}) + 1e-12 * size" for total in sums)
     return f"""
         SELECT _record FROM (
             SELECT _record, _is_labelled, n,
@@ -161,8 +192,7 @@ def _sums(numbers: str) -> str:
             WINDOW earlier AS (ORDER BY _record ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))
         WHERE _is_labelled
         QUALIFY (n <> 0 OR size_above > 0 AND abs(above) < 1e-12 * size)
-            AND ({sql.any_of(f"abs(n - ({total})) < 1e-12 * size" for total in sums)}
-                 OR lacks_value AND abs(n - above) < abs(above) / 2)"""
+            AND ({is_sum} OR lacks_value AND abs(n - above) < abs(above) / 2)"""
 
 
 def trailer_figures(reader: ValidatingReader, trailer: Trailer, others: str | None = None) -> Iterator[TrailerFigure]:
