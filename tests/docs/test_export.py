@@ -20,6 +20,7 @@ def read_csv(path):
 
 
 @pytest.mark.smoke
+@pytest.mark.slow
 def test_parquet_holds_exactly_the_mart(any_shop, tmp_path):
     exported = any_shop.export(tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {f"{name}.parquet" for name in MART}

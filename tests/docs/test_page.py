@@ -21,6 +21,7 @@ def texts(page, selector):
 
 
 @pytest.mark.smoke
+@pytest.mark.slow
 def test_the_page_shows_what_the_warehouse_holds(any_shop, visit, tmp_path):
     page = visit(any_shop.docs(tmp_path).page)
     assert texts(page, ".tile b")[3:] == ["1", "1"]

@@ -11,6 +11,7 @@ from starvault import ModelError
 
 
 @pytest.mark.smoke
+@pytest.mark.slow
 def test_the_sql_of_every_table_of_the_demo_gives_its_rows(folder):
     demo = files("starvault.demo")
     folder.model((demo / "starvault.yml").read_text(encoding="utf-8"))

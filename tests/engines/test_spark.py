@@ -57,6 +57,7 @@ def large(monkeypatch):
     monkeypatch.setattr("starvault.engines.spark.transaction.SMALL", 0)
 
 
+@pytest.mark.slow
 def test_a_failure_restores_what_was_merged(engine, large):
     with pytest.raises(EngineError, match="DIVIDE_BY_ZERO"), engine.transaction():
         write_halfway(engine)
@@ -118,6 +119,7 @@ def interrupted(address, large):
         return engine.root
 
 
+@pytest.mark.slow
 def test_a_vacuum_after_a_killed_load_loses_nothing(address, interrupted):
     with opened(address, write=False) as reader:
         assert read(reader, PEOPLE) == BEFORE
@@ -126,12 +128,14 @@ def test_a_vacuum_after_a_killed_load_loses_nothing(address, interrupted):
     assert not (interrupted / "_starvault" / "undo").exists()
 
 
+@pytest.mark.slow
 def test_a_version_that_is_gone_is_named_with_the_remedy(address, interrupted):
     shutil.rmtree(interrupted / "_starvault" / "undo")
     with pytest.raises(EngineError, match=r"(?s)mart/people cannot be put back.*starvault restore"):
         opened(address)
 
 
+@pytest.mark.slow
 def test_the_default_file_system_is_not_used(spark, tmp_path, large):
     elsewhere = {"fs.defaultFS": "viewfs://other/", "fs.viewfs.mounttable.other.link./elsewhere": tmp_path.as_uri()}
     with opened(spark.fresh(), spark=settings.Spark(conf=elsewhere)) as engine:
@@ -143,6 +147,7 @@ def test_the_default_file_system_is_not_used(spark, tmp_path, large):
         assert sorted(engine.local.rows(f"FROM {fetched}")) == [(1, "Anna"), (2, "Bob")]
 
 
+@pytest.mark.slow
 def test_a_rehearsal_writes_nothing_to_large_tables(engine, large):
     files = sorted(engine.root.glob("mart/**/*"))
     with engine.transaction(rehearse=True):

@@ -59,6 +59,7 @@ def counted(rows):
 
 
 @pytest.mark.parametrize("order", LOADS)
+@pytest.mark.slow
 def test_every_table_follows_the_rules(tmp_path, fresh, batches, expected, order):
     folder = Folder(tmp_path, fresh())
     for name in ("starvault.yml", "readers.py"):

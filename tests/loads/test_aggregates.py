@@ -77,6 +77,7 @@ TOTALS = {
 
 
 @pytest.mark.parametrize("count", [30, pytest.param(400, marks=pytest.mark.smoke)])
+@pytest.mark.slow
 def test_totals_are_those_of_the_rows_that_hold_at_each_time(shop, count):
     events, states = busy_history(count)
     columns = {f"t{number}": text for number, text in enumerate(TOTALS)}

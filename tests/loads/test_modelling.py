@@ -50,6 +50,7 @@ def test_a_renamed_department_costs_its_own_products(shop):
 
 
 @pytest.mark.smoke
+@pytest.mark.slow
 def test_a_function_is_called_once_for_each_changed_row(shop):
     (shop.path / "rules.py").write_text(RULES)
     shop.amend("dimensions: {product: {attributes: {label: {python: 'rules:label', type: text}}}}")

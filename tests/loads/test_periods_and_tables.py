@@ -47,6 +47,7 @@ def bank(folder):
 
 
 @pytest.mark.smoke
+@pytest.mark.slow
 def test_a_back_valued_posting_rewrites_only_its_own_account(bank):
     report = bank.load({"p_2026-03-03.csv": postings("4,A,2026-02-01,100", "5,B,2026-03-03,1")})
     assert (written(report, "mart.fact_month_end"), written(report, "mart.running")) == (1, 3)

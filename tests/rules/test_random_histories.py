@@ -164,6 +164,7 @@ def play_all(play, seeds_by_model, **options):
 
 
 @pytest.mark.only("duckdb", "postgres")
+@pytest.mark.slow
 def test_random_histories_follow_the_rules(play, taken, reached, engine_name):
     play_all(play, SEEDS)
     assert SEEDS.keys() | FEED_SEEDS.keys() | FACT_SEEDS.keys() == set(MODELS)
@@ -175,6 +176,7 @@ def test_random_histories_follow_the_rules(play, taken, reached, engine_name):
 
 @pytest.mark.only("duckdb", "postgres")
 @pytest.mark.usefixtures("taken")  # so that small files take the paths of large ones
+@pytest.mark.slow
 def test_random_histories_of_feeds_follow_the_rules(play, reached):
     play_all(play, FEED_SEEDS, verify_each=False)
     assert reached >= FEED_RULES
@@ -182,13 +184,14 @@ def test_random_histories_of_feeds_follow_the_rules(play, reached):
 
 @pytest.mark.only("duckdb", "postgres")
 @pytest.mark.usefixtures("taken")
+@pytest.mark.slow
 def test_random_histories_of_facts_follow_the_rules(play, reached):
     play_all(play, FACT_SEEDS, verify_each=False)
     assert reached >= FACT_RULES
 
 
 @pytest.mark.smoke
-@pytest.mark.only("spark")
+@pytest.mark.only("spark", "postgres")
 @pytest.mark.parametrize("model", ["dumps", "journals", "bridges"])
 def test_a_short_history_follows_the_rules(play, model):
     warehouse = play(model, Generator(model, Random("short")).steps(2)[:2], verify_each=False)
