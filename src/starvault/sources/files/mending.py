@@ -22,7 +22,6 @@ from starvault.sources.files.file import MAX_ROW_LENGTH, all_but, line_blocks, l
 BLOCK_BYTES = 2**16  # checked at a time
 MAX_DOUBTFUL = 10_000  # rows that Python splits; with more, nothing is mended
 MARK = f"fault {os.urandom(16).hex()}:"
-_QUOTED = re.compile(rb'"[^"]*"')
 _LONE_RETURN = re.compile(b"\r(?!\n)")
 
 # Given lines, the first row's text, its cells, and its fault. That is None if it is sound, and '' if it is no record.
@@ -106,12 +105,13 @@ class Mender:
     def _sound_rows(self, block: bytes, marks: bytes) -> int | None:
         """Their number, if each line has its number of separators outside quotes, and no quote stands within a text."""
         rows = 0
-        if b'"' in marks:  # two replacements leave the pattern little to do
+        if b'"' in marks:  # two replacements leave little to split
             others = marks.replace(self._all_quoted, b"")
             rows = (len(marks) - len(others)) // len(self._all_quoted)
-            marks = _QUOTED.sub(b"", others.replace(b'""', b""))
-            if b'"' in marks or self._quote_in_text.search(block):
+            pieces = others.replace(b'""', b"").split(b'"')
+            if len(pieces) % 2 == 0 or self._quote_in_text.search(block):
                 return None
+            marks = b"".join(pieces[::2])
         if self._short_rows:
             is_sound = self._usual + self._separator.encode() not in marks
         else:
