@@ -87,17 +87,18 @@ class _Typing:
         return values | {self.disputable[column]: is_disputable for column, is_disputable in self._disputable.items()}
 
     def with_odd_cells(self, records: str, cells: Sequence[str]) -> str:
-        """A SELECT of the records' values. An odd one keeps its cells, in `_odd`."""
+        """A SELECT of the records' values. One that `_is_odd` keeps its cells in `_odd`, which is slow to scan."""
         values, is_odd = self.values("NULL"), ["_fault IS NOT NULL", "NOT _is_data"]
         for column, name in self._names.items():
             if (parser := self._table.parser(column)).is_key:
                 is_odd.append(f"{name} IS NULL")
             elif parser.kind != "text" or self._may_hold_nul(column):
                 is_odd.append(f"({name} IS NULL AND NOT ({parser.is_empty(self._text(column))}))")
-        odd = f"CASE WHEN {sql.any_of(is_odd)} THEN struct_pack({sql.listed(cells)}) END AS _odd"
+        odd = f"CASE WHEN _is_odd THEN struct_pack({sql.listed(cells)}) END AS _odd"
         with_texts = self._with_texts(self._table.with_is_data(records))
         with_values = f"SELECT {sql.listed('*', sql.aliased(values))} FROM ({with_texts})"
-        return f"SELECT {sql.listed('file_index', values, odd)} FROM ({with_values})"
+        with_is_odd = f"SELECT *, {sql.any_of(is_odd)} IS TRUE AS _is_odd FROM ({with_values})"
+        return f"SELECT {sql.listed('file_index', values, '_is_odd', odd)} FROM ({with_is_odd})"
 
 
 def stage(tables: Sequence[FileTable], types: Types) -> Staged | None:
@@ -163,7 +164,7 @@ def stage_ordinary(tables: Sequence[FileTable], types: Types, scan_of: ScanOf) -
     if db.rows(f"SELECT count(_odd) > count(*) / 2 FROM ({typed})") == [(True,)]:
         return None
     values, sizes = db.numbered(typing.with_odd_cells(records(tables), cells), ids, "_record", keep=True)
-    odd, count = db.table(f"SELECT _odd.*, _delivery_id, _record FROM {values} WHERE _odd IS NOT NULL")
+    odd, count = db.table(f"SELECT _odd.*, _delivery_id, _record FROM {values} WHERE _is_odd")
     for table, size in zip(tables, sizes, strict=True):
         table.record_count = size
     if count:
@@ -171,7 +172,7 @@ def stage_ordinary(tables: Sequence[FileTable], types: Types, scan_of: ScanOf) -
         sample = ValidatingReader(tables, types, records=f"(FROM {head} UNION ALL BY NAME {others})")
         if not _agrees(sample, typing.formats):
             return None
-    ordinary = sample.data_rows(f"(FROM {values} WHERE _odd IS NULL AND _record > {HEAD_RECORDS})", keep=True)
+    ordinary = sample.data_rows(f"(FROM {values} WHERE NOT _is_odd AND _record > {HEAD_RECORDS})", keep=True)
     disputable = columns_with(db, typing.disputable, ordinary)
     if any(sample.detections[column][id].has_rival for id, columns in disputable.items() for column in columns):
         return None
