@@ -125,10 +125,11 @@ def labelled_records(table: FileTable, types: Types) -> Labelled | None:
     reader = ValidatingReader([table], types, positions)
     starts_with_label = sql.any_of(_is_bare_label(reader.text(name)) for name in _first_text(table) if name in types)
     above = sql.listed("_row + 1 AS _row", (f"c{position} AS above_{position}" for position in positions))
+    precedes_label = f"_row + 1 IN (SELECT _row FROM {reader.rows} WHERE {starts_with_label})"
     labelled, _ = table.db.table(f"""
-        SELECT *, {starts_with_label} AS _starts_with_label,
-            {_is_labelled(table, positions)} OR _starts_with_label AND {_adds_no_word(table, positions)} AS _is_labelled
-        FROM {reader.rows} LEFT JOIN (SELECT {above} FROM {reader.rows}) USING (_row)""")
+        SELECT *, {starts_with_label} AS _starts_with_label, {_is_labelled(table, positions)}
+            OR CASE WHEN _starts_with_label THEN {_adds_no_word(table, positions)} ELSE false END AS _is_labelled
+        FROM {reader.rows} LEFT JOIN (SELECT {above} FROM {reader.rows} WHERE {precedes_label}) USING (_row)""")
     has_label = table.db.rows(f"SELECT 1 FROM {labelled} WHERE _is_labelled OR _starts_with_label LIMIT 1")
     return Labelled(reader, labelled) if has_label else None
 
