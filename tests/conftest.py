@@ -15,7 +15,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "only(*engines): run on these engines alone")
     config.addinivalue_line("markers", "stores(*stores): run with the landing folder in each of these stores")
     config.addinivalue_line("markers", "smoke: part of the subset that is worth Spark's time")
-    config.addinivalue_line("markers", "slow: CI has no time for it on PostgreSQL or Spark")
+    config.addinivalue_line("markers", "slow: CI has no time for it on PostgreSQL, Spark or a remote store")
 
 
 def pytest_generate_tests(metafunc):

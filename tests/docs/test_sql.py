@@ -43,6 +43,7 @@ def test_the_page_shows_it(shop, shop_docs, visit):
 
 
 @pytest.mark.smoke
+@pytest.mark.slow
 def test_laying_it_out_leaves_the_users_text_alone(folder):
     text = "it''s  FROM  a \\ (list,  AND -- more"
     folder.model(STAR.replace("name: {scd: 1}", f"""odd: "name || '{text.replace(chr(92), chr(92) * 2)}'" """))

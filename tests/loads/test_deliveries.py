@@ -196,6 +196,7 @@ def test_an_empty_part_deletes_no_keys_unless_that_is_allowed(local, setting):
     assert len(local.rows(CURRENT)) == 100
 
 
+@pytest.mark.slow
 def test_many_files_of_one_dump_take_no_more_statements_than_a_few(local):
     def statements(day, files):
         local.land({f"customers_2026-01-0{day}_{n}.csv": block(n * 600 // files, 600 // files) for n in range(files)})
@@ -299,6 +300,7 @@ def test_a_column_keeps_its_spelling_in_either_order_of_arrival(local, days):
     ],
     ids=["in doubt", "settled by another value", "another kind of file"],
 )
+@pytest.mark.slow
 def test_decimal_commas_cast_doubt_on_a_point_that_was_only_assumed(local, loads, first, second, total):
     local.amend("sources: {v: {files: v_*, mode: append, key: id, columns: {id: integer, v: 'decimal(9,3)'}}}")
     texts = {"1": first, "2": second}
@@ -331,6 +333,7 @@ def test_rejected_rows_are_a_warning_once(local):
 
 
 @pytest.mark.parametrize("flaw", ["{0},1,,x", "{0},1,,1\n{0},1,,2", "{0},1,,1\n0,1,,2"])
+@pytest.mark.slow
 def test_keep_going_finds_all_bad_files_in_a_few_attempts(local, flaw):
     attempts = []
     warehouse = Warehouse(local.path, progress=attempts.append)

@@ -615,6 +615,7 @@ def test_an_erasure_reaches_the_old_states_of_a_restored_backup(local, tmp_path)
 
 
 @pytest.mark.smoke
+@pytest.mark.slow
 def test_diff_names_the_deliveries_and_what_they_changed(folder):
     folder.load(JANUARY)
     folder.load(LATE)
