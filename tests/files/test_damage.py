@@ -184,8 +184,25 @@ def test_a_total_may_repeat_the_row_above_it(read, last, is_total, key):
         assert len(read.rows(content, POSTINGS, key=key)) == 3
 
 
+@pytest.mark.parametrize(
+    ("rows", "last", "is_total"),
+    [
+        (10, "Total;1.000,00;All branches;01.02.2026", True),
+        (9, "Total;900,00;All branches;01.02.2026", False),
+        (10, "Total;1.000,01;All branches;01.02.2026", False),
+        (10, "Total Energies;1.000,00;USD;01.02.2026", False),
+    ],
+)
+def test_the_exact_total_of_many_rows_may_hold_any_other_cells(read, rows, last, is_total):
+    content = "id;amount;currency;day\n" + "".join(f"n{n};100,00;EUR;31.01.2026\n" for n in range(rows)) + f"{last}\n"
+    if is_total:
+        assert f"line {rows + 2}: the row is a total" in read.refusal(content, POSTINGS)
+    else:
+        assert len(read.rows(content, POSTINGS)) == rows + 1
+
+
 def test_an_unchanged_line_that_now_repeats_the_row_above_it_is_found(read):
-    text = "id,amount,currency,day\n" + "".join(f"n{n},1,USD,\n" for n in range(20)) + "last,5,{},\nTotal,25,EUR,\n"
+    text = "id,amount,currency,day\n" + "".join(f"n{n},0,USD,\n" for n in range(20)) + "last,5,{},\nTotal,5,EUR,\n"
     file, base = (read.file(text.format(currency), POSTINGS, key=("id",)) for currency in ("EUR", "USD"))
     assert read.stage(base).counts == {base.delivery_id: 22}
     assert read.difference(file, base) is None

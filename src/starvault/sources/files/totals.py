@@ -2,7 +2,8 @@
 
 A declared `trailer` is compared with the file. An undeclared total or subtotal, as spreadsheets have them, would load
 as data and double the sums, so it refuses the file. Such a row holds only a label like "Total" and numbers, one of
-which is the sum of other rows. If the row starts with the bare word, it may also repeat cells such as the currency.
+which is the sum of other rows. If the row starts with the bare word, it may also repeat cells such as the currency,
+and below many rows it may hold anything.
 """
 
 import math
@@ -26,6 +27,7 @@ _LABEL = rf"(?i)(^|\PL)({_WORDS})($|\PL)"
 _UNMISTAKABLE = r"(?i)\PL*((sub|sous|grand)[- ]?totals?|(zwischen|gesamt)summe)\PL*"  # may stand beside a group's name
 _BARE_LABEL = r"(?i)(((sub|sous|grand)[- ]?)?totals?|(zwischen|gesamt)?summe|gesamt)\PL*"
 _ROUNDING = 1e-3  # the share by which a total may differ from the sum of rounded rows
+_MANY_ROWS = 10  # no customer named Total has the exact sum of so many by chance
 _ALTERED = "The file may be cut short or altered; deliver it again."
 _NUMBER = r"[^\pL\d]*\d[^\pL]*([eE][-+]?\d+)?"
 
@@ -36,7 +38,7 @@ class UndeclaredTotal(RefusedFile):
 
 class Labelled(NamedTuple):
     reader: ValidatingReader
-    rows: str  # its rows, with `_is_labelled`
+    rows: str  # its rows, with `_is_labelled` and `_starts_with_label`
 
 
 def _may_hold_totals(options: ReadOptions) -> bool:
@@ -141,7 +143,7 @@ def find_totals(suspects: Labelled) -> list[tuple[int, str]]:
     for column, parser in reader.parsers.items():
         if is_number(parser.kind) and not parser.is_key and reader.first.has(column):
             numbers = f"""(
-                SELECT _record, _is_labelled, CAST({reader.value(column)} AS DOUBLE) AS n,
+                SELECT _record, _is_labelled, _starts_with_label, CAST({reader.value(column)} AS DOUBLE) AS n,
                     n IS NULL AND {reader.text(column)} IS NOT NULL AND NOT _is_labelled AS is_bad
                 FROM {labelled})"""
             totals += [(record, column) for (record,) in reader.db.rows(_sums(numbers))]
@@ -182,16 +184,17 @@ def _sums(numbers: str) -> str:
     is_sum = sql.any_of(f"abs(n - ({total})) < {_ROUNDING} * abs({total}) + 1e-12 * size" for total in sums)
     return f"""
         SELECT _record FROM (
-            SELECT _record, _is_labelled, n,
+            SELECT _record, _is_labelled, _starts_with_label, n,
                 coalesce(fsum(n) FILTER (NOT _is_labelled) OVER earlier, 0) AS above,
                 fsum(n) OVER earlier AS above_with_labelled,
                 fsum(n) FILTER (NOT _is_labelled) OVER () AS whole,
                 fsum(abs(n)) FILTER (NOT _is_labelled) OVER () AS size,
                 fsum(abs(n)) FILTER (NOT _is_labelled) OVER earlier AS size_above,
+                count(*) FILTER (n <> 0) OVER earlier AS rows_above,
                 bool_or(is_bad) OVER earlier AS lacks_value
             FROM {numbers}
             WINDOW earlier AS (ORDER BY _record ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))
-        WHERE _is_labelled
+        WHERE _is_labelled OR _starts_with_label AND rows_above >= {_MANY_ROWS} AND abs(n - above) < 1e-12 * size
         QUALIFY (n <> 0 OR size_above > 0 AND abs(above) < 1e-12 * size)
             AND ({is_sum} OR lacks_value AND abs(n - above) < abs(above) / 2)"""
 
