@@ -190,7 +190,13 @@ def test_a_total_may_repeat_the_row_above_it(read, last, is_total, key):
         (10, "Total;1.000,00;All branches;01.02.2026", True),
         (9, "Total;900,00;All branches;01.02.2026", False),
         (10, "Total;1.000,01;All branches;01.02.2026", False),
-        (10, "Total Energies;1.000,00;USD;01.02.2026", False),
+        (10, "Total accounts;1.000,00;10 accounts;", True),
+        (10, "ALL;1.000,00;Total;", True),
+        (10, "TRL;1.000,00;10;", True),
+        (10, "Celkem;1.000,00;;", True),
+        (10, "Итого:;1.000,00;;", True),
+        (1, "ALL;100,00;EUR;31.01.2026", False),
+        (10, "Total Energies;5.000,00;USD;01.02.2026", False),
     ],
 )
 def test_the_exact_total_of_many_rows_may_hold_any_other_cells(read, rows, last, is_total):
@@ -199,6 +205,25 @@ def test_the_exact_total_of_many_rows_may_hold_any_other_cells(read, rows, last,
         assert f"line {rows + 2}: the row is a total" in read.refusal(content, POSTINGS)
     else:
         assert len(read.rows(content, POSTINGS)) == rows + 1
+
+
+@pytest.mark.parametrize(
+    ("last", "is_total"),
+    [
+        ("Total;1.100,00;;", True),
+        ("Total;1.100,00;EUR;31.01.2026", True),
+        ("Total;-3,00;;", True),
+        ("Total EUR;400,00;;\nTotal USD;600,00;;", True),
+        ("Total;150,00;EUR;31.01.2026", False),
+        ("Total Energies;150,00;;\nz;100,00;EUR;31.01.2026", False),
+    ],
+)
+def test_a_total_that_does_not_add_up_is_told_by_its_place_and_shape(read, last, is_total):
+    content = "id;amount;currency;day\n" + "".join(f"n{n};100,00;EUR;31.01.2026\n" for n in range(10)) + f"{last}\n"
+    if is_total:
+        assert "line 12: the row looks like a total, though its amount is not" in read.refusal(content, POSTINGS)
+    else:
+        assert len(read.rows(content, POSTINGS)) == content.count("\n") - 1
 
 
 def test_an_unchanged_line_that_now_repeats_the_row_above_it_is_found(read):
@@ -218,7 +243,7 @@ def test_a_total_is_found_though_it_counts_a_bad_value(read):
 
 
 def test_an_unchanged_line_that_has_become_a_total_is_found(read):
-    text = "name,amount\n" + "".join(f"n{n},1\n" for n in range(20)) + "last,{}\nTotal,25\n"
+    text = "name,amount\n" + "".join(f"n{n},1\n" for n in range(20)) + "last,{}\nTotal,25\nz,9\n"
     file, base = (read.file(text.format(last), SALES, key=("name",)) for last in (5, 4))
     assert read.difference(file, base) is None
     assert (read.stage(base).counts, read.stage(base).plain_rows) == ({base.delivery_id: 22}, {})  # as for Parquet

@@ -176,7 +176,7 @@ def total_rows(table: FileTable, types: Types) -> dict[str, int]:
     """Conditions for the rows that are totals of others, each with a line that meets it."""
     conditions: dict[str, int] = {}
     totals = find_totals(labelled) if (labelled := labelled_records(table, types)) else []
-    for _, (line, cells, _) in table.records_at({record for record, _ in totals}):
+    for _, (line, cells, _) in table.records_at({record for record, *_ in totals}):
         texts = {name: cells[at] if at < len(cells) else "" for at, name in _names(table).items()}
         empty = _are_empty(name for name, text in texts.items() if not text.strip() and not is_number(types[name]))
         for name, label in texts.items():

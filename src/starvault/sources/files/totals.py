@@ -2,8 +2,8 @@
 
 A declared `trailer` is compared with the file. An undeclared total or subtotal, as spreadsheets have them, would load
 as data and double the sums, so it refuses the file. Such a row holds only a label like "Total" and numbers, one of
-which is the sum of other rows. If the row starts with the bare word, it may also repeat cells such as the currency,
-and below many rows it may hold anything.
+which is the sum of other rows. If the row starts with the bare word, it may also repeat cells such as the currency.
+Below many rows, less is enough: an exact sum after a label, or a label and numbers that end the file and fit no row.
 """
 
 import math
@@ -21,11 +21,15 @@ from starvault.sources.files.table import FileTable
 from starvault.sources.files.validation import ValidatingReader
 from starvault.sources.files.values import SPACES, is_number, let, matches, number_formats, without_currency
 
-_WORDS = r"(sub|grand)?tota(l|ls|le|li|les|al|ux|lt)|sum|summ?a|(zwischen|gesamt|end)?summe|(ins)?gesamt(ergebnis)?"
+_WORDS = (
+    r"(sub|grand)?tota(l|ls|le|li|les|al|ux|lt)|sum|summ?a|(zwischen|gesamt|end)?summe|(ins)?gesamt(ergebnis)?"
+    "|celkem|razem|spolu|ukupno|összesen|yhteensä|toplam|итого|всего|合计|合計|总计|總計|합계"
+)
 TOTAL_WORD = re.compile(rf"(?i)(?<![a-z])(?:{_WORDS})(?![a-z])")
 _LABEL = rf"(?i)(^|\PL)({_WORDS})($|\PL)"
 _UNMISTAKABLE = r"(?i)\PL*((sub|sous|grand)[- ]?totals?|(zwischen|gesamt)summe)\PL*"  # may stand beside a group's name
 _BARE_LABEL = r"(?i)(((sub|sous|grand)[- ]?)?totals?|(zwischen|gesamt)?summe|gesamt)\PL*"
+_LEADING_LABEL = rf"{_BARE_LABEL}(\PL.*)?|(all|overall|trl|trlr|trailer)\PL*"
 _ROUNDING = 1e-3  # the share by which a total may differ from the sum of rounded rows
 _MANY_ROWS = 10  # no customer named Total has the exact sum of so many by chance
 _ALTERED = "The file may be cut short or altered; deliver it again."
@@ -38,7 +42,7 @@ class UndeclaredTotal(RefusedFile):
 
 class Labelled(NamedTuple):
     reader: ValidatingReader
-    rows: str  # its rows, with `_is_labelled` and `_starts_with_label`
+    rows: str  # its rows, with `_is_labelled`, `_starts_with_label` and the number of `_filled` cells
 
 
 def _may_hold_totals(options: ReadOptions) -> bool:
@@ -76,7 +80,7 @@ def deliveries_with_labels(table: FileTable, types: Types, rows: str) -> set[int
     if table.reads_undeclared and len(table.names) > len(table.inputs()) and not table.options.key:
         is_labelled += f" OR {words} = 0"  # the label may be in a column that is left out
     is_bare = sql.all_of(f"{value} IS NULL" for value in others)
-    starts_with_label = sql.any_of(_is_bare_label(sql.quote(name)) for name in _first_text(table) if name in types)
+    starts_with_label = sql.any_of(_is_leading_label(sql.quote(name)) for name in _first_text(table) if name in types)
     # Other totals have no date or flag. If every row has one, the longer statement need not even be planned.
     if others and not table.db.rows(f"SELECT 1 FROM {rows} WHERE {is_bare} OR {starts_with_label} LIMIT 1"):
         return set()
@@ -96,8 +100,8 @@ def _starts_with(text: str, letters: str) -> str:
     return f"(ascii({text}) | 32) IN ({sql.listed(str(ord(letter)) for letter in letters)})"
 
 
-def _is_bare_label(text: str) -> str:
-    return f"CASE WHEN {_starts_with(text, 'gstz')} THEN {matches(text, _BARE_LABEL)} ELSE false END"
+def _is_leading_label(text: str) -> str:
+    return f"CASE WHEN {_starts_with(text, 'agostz')} THEN {matches(text, _LEADING_LABEL)} ELSE false END"
 
 
 def rejects_may_be_totals(table: FileTable, staged: Staged) -> bool:
@@ -112,8 +116,10 @@ def rejects_may_be_totals(table: FileTable, staged: Staged) -> bool:
 
 def refuse_totals(suspects: Labelled) -> None:
     table = suspects.reader.first
-    for record, column in find_totals(suspects)[:1]:
+    for record, is_off, column in find_totals(suspects)[:1]:
         problem = f"the row is a total: its {column} is the sum of other rows."
+        if is_off:
+            problem = f"the row looks like a total, though its {column} is not the sum of this file. Are rows missing?"
         to_load = "end `skip_when` with `OR false`" if table.options.skip_when else 'set `skip_when: "false"`'
         remedy = f"Let the source's `skip_when` or `trailer` leave it out. To load it, {to_load}."
         raise UndeclaredTotal(table.file.name, f"{problem} {remedy}", table.line(record)) from None
@@ -125,28 +131,33 @@ def labelled_records(table: FileTable, types: Types) -> Labelled | None:
         return None
     positions = range(len(table.names)) if table.reads_undeclared else sorted(table.inputs())
     reader = ValidatingReader([table], types, positions)
-    starts_with_label = sql.any_of(_is_bare_label(reader.text(name)) for name in _first_text(table) if name in types)
+    first = [reader.text(name) for name in _first_text(table) if name in types]
+    starts_with_label = sql.any_of(map(_is_leading_label, first))
+    is_bare = sql.any_of(matches(text, _BARE_LABEL) for text in first)
+    filled = sql.balanced((f"CAST(coalesce(trim(c{at}) <> '', false) AS INTEGER)" for at in positions), "+") or "0"
     above = sql.listed("_row + 1 AS _row", (f"c{position} AS above_{position}" for position in positions))
     precedes_label = f"_row + 1 IN (SELECT _row FROM {reader.rows} WHERE {starts_with_label})"
     labelled, _ = table.db.table(f"""
-        SELECT *, {starts_with_label} AS _starts_with_label, {_is_labelled(table, positions)}
-            OR CASE WHEN _starts_with_label THEN {_adds_no_word(table, positions)} ELSE false END AS _is_labelled
+        SELECT *, {filled} AS _filled, {starts_with_label} AS _starts_with_label, {_is_labelled(table, positions)}
+            OR CASE WHEN _starts_with_label THEN {is_bare} AND {_adds_no_word(table, positions)} ELSE false END
+            AS _is_labelled
         FROM {reader.rows} LEFT JOIN (SELECT {above} FROM {reader.rows} WHERE {precedes_label}) USING (_row)""")
     has_label = table.db.rows(f"SELECT 1 FROM {labelled} WHERE _is_labelled OR _starts_with_label LIMIT 1")
     return Labelled(reader, labelled) if has_label else None
 
 
-def find_totals(suspects: Labelled) -> list[tuple[int, str]]:
-    """The number of each record that is a total, with a column in which it holds a sum."""
+def find_totals(suspects: Labelled) -> list[tuple[int, bool, str]]:
+    """The number of each record that is a total, whether its sum is off, and the column of that sum."""
     reader, labelled = suspects
     totals = []
     for column, parser in reader.parsers.items():
         if is_number(parser.kind) and not parser.is_key and reader.first.has(column):
             numbers = f"""(
-                SELECT _record, _is_labelled, _starts_with_label, CAST({reader.value(column)} AS DOUBLE) AS n,
+                SELECT _record, _is_labelled, _starts_with_label, _filled, CAST({reader.value(column)} AS DOUBLE) AS n,
                     n IS NULL AND {reader.text(column)} IS NOT NULL AND NOT _is_labelled AS is_bad
                 FROM {labelled})"""
-            totals += [(record, column) for (record,) in reader.db.rows(_sums(numbers))]
+            totals += [(record, False, column) for (record,) in reader.db.rows(_sums(numbers))]
+            totals += [(record, True, column) for (record,) in reader.db.rows(_footers(numbers))]
     return sorted(totals)
 
 
@@ -197,6 +208,19 @@ def _sums(numbers: str) -> str:
         WHERE _is_labelled OR _starts_with_label AND rows_above >= {_MANY_ROWS} AND abs(n - above) < 1e-12 * size
         QUALIFY (n <> 0 OR size_above > 0 AND abs(above) < 1e-12 * size)
             AND ({is_sum} OR lacks_value AND abs(n - above) < abs(above) / 2)"""
+
+
+def _footers(numbers: str) -> str:
+    """The labelled records below all others that have fewer cells than any of those, or twice their largest `n`.
+
+    Such a total is that of several files, of one currency, or of a file that has lost rows.
+    """
+    return f"""
+        SELECT _record FROM {numbers}, (
+            SELECT count(n) AS other_rows, max(_record) AS last_other, min(_filled) AS fewest, max(abs(n)) AS largest
+            FROM {numbers} WHERE NOT _is_labelled)
+        WHERE _is_labelled AND n IS NOT NULL AND other_rows >= {_MANY_ROWS} AND _record > last_other
+            AND (_filled < fewest OR abs(n) > 2 * largest)"""
 
 
 def trailer_figures(reader: ValidatingReader, trailer: Trailer, others: str | None = None) -> Iterator[TrailerFigure]:
