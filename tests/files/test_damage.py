@@ -246,7 +246,7 @@ def test_an_unchanged_line_that_has_become_a_total_is_found(read):
     text = "name,amount\n" + "".join(f"n{n},1\n" for n in range(20)) + "last,{}\nTotal,25\nz,9\n"
     file, base = (read.file(text.format(last), SALES, key=("name",)) for last in (5, 4))
     assert read.difference(file, base) is None
-    assert (read.stage(base).counts, read.stage(base).plain_rows) == ({base.delivery_id: 22}, {})  # as for Parquet
+    assert (read.stage(base).counts, read.stage(base).plain_rows) == ({base.delivery_id: 23}, {})  # as for Parquet
 
 
 def test_a_trailers_sum_names_the_bad_value_that_it_lacks(read):

@@ -93,6 +93,8 @@ def test_json_lines_are_compared_too(read):
     new, old = (read.file(dump(*"aaaaaaaaa", last), COLUMNS, "file.jsonl", key=("id",)) for last in "bc")
     staged = read.difference(new, old)
     assert (read.numbered(staged), gone(read, staged)) == ([(9, "b", None, 10)], [9])
+    twice = dump(*"aaaaaaaaab").replace('"b"', '"b", "name": "c"')
+    assert read.difference(read.file(twice, COLUMNS, "file.jsonl", key=("id",)), old) is None
 
 
 @pytest.mark.parametrize(

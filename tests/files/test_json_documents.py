@@ -35,6 +35,16 @@ def test_an_empty_array_has_no_rows(read, content, records):
     assert read.rows(content, COLUMNS, "a.json", records=records, key=("id",)) == []
 
 
+@pytest.mark.parametrize("layout", ["{}\n{}\n", "[{},\n{}]", '{}\n{}\n{{"id": 3, "w": NaN}}\n'])
+def test_a_field_with_two_values_refuses_the_file(read, layout):
+    def content(members):
+        return layout.format('{"id": 1, "v": "a:b"}', f'{{"id": 2, {members}}}')
+
+    assert "line 2: the record has `v` twice" in read.refusal(content('"v": 1, "v": 5'), COLUMNS, "a.json")
+    assert "line 2: the record has `id` twice" in read.refusal(content('"id": 3'), COLUMNS, "a.json")
+    assert read.rows(content('"v": 5, "v": 5, "w": 1, "w": 2'), COLUMNS, "a.json")[:2] == [(1, "a:b"), (2, "5")]
+
+
 def test_a_bad_row_has_its_line(read):
     content = '[\n {"id": 1,\n  "v": "a"},\n {"id": "x"},\n 7\n]'
     staged = read.stage(read.file(content, COLUMNS, "a.json", max_rejects=2))

@@ -88,7 +88,7 @@ def _excerpt(db: StagingConnection, types: Types, of: IndexedFile, wanted: Hashe
     table = open_table(
         db, replace(of.file, path=path, name=with_name(of.file.name, f"excerpt{format_of(of.file).suffix}"))
     )
-    table.refuse_records_above_header()
+    table.verify()
     above = of.lines.hashes[lines[: table.lines_above]]
     if not is_among(above, np.concatenate([changed, BLANK])).all():  # one of these lines is a row in the other file
         return None

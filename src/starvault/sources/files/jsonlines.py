@@ -10,7 +10,7 @@ import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -36,6 +36,7 @@ _decode_raw = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_nested = msgspec.json.Decoder(dict[str, msgspec.Raw] | None).decode
 _decode = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw).decode
 _decode_any = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
+_decode_pairs = json.JSONDecoder(object_pairs_hook=list, parse_int=str, parse_float=str, parse_constant=str).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _ABSENT, _NULL = msgspec.Raw(), msgspec.Raw(b"null")
 
@@ -56,6 +57,7 @@ class JsonLinesTable(FileTable):
         self._lacked: set[FieldPath] = set()  # and those that some record lacks, other than within a null
         self._split_path = db.fresh_path()
         self._has_escapes = self._has_nesting = False  # in the split copy
+        self._has_lost_members = False  # in the split copy, as where a record has a name twice
         names = self._split()
         self._is_split = bool(names)
         first = 1 if names and self._document else self._find_names(names)
@@ -121,7 +123,10 @@ class JsonLinesTable(FileTable):
                     rows = list(map(astuple, map(decode := _members_decoder(names), lines)))
                 if max(map(len, lines)) > LONGEST_SPLIT_LINE or len(names) > headers.MAX_COLUMNS:
                     return {}
-                if self._paths or _holds_nested(written := _as_lines(rows)):
+                written = _as_lines(rows)
+                outside_values = b"".join(lines).count(b":") - written.count(b":")
+                self._has_lost_members |= outside_values > sum(map(bool, chain.from_iterable(rows)))
+                if self._paths or _holds_nested(written):
                     self._has_nesting = True
                     columns = dict(zip(names, zip(*rows, strict=True), strict=True))
                     members = (
@@ -158,6 +163,16 @@ class JsonLinesTable(FileTable):
             values = values_at(path)
             self._lacked |= set() if all(values) else {path}
             yield _sorted(values)
+
+    def verify(self) -> None:
+        """Refuse a record that gives a field two values, as a join of tables with like names does."""
+        super().verify()
+        read = self._read_names | {folded(path[0]) for path in self._paths}
+        for number, line, members in self._objects() if self._has_lost_members or not self._is_split else ():
+            values: dict[str, object] = {}
+            for name, value in _decode_pairs(line.removeprefix(BOM).strip()) if members else ():
+                if values.setdefault(name, value) != value and folded(name) in read:
+                    raise self.file.refused(f"the record has `{name}` twice, with two values. Rename one.", number)
 
     def may_hold_json(self, position: int) -> bool:
         return False
