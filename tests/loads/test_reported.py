@@ -600,6 +600,20 @@ def test_erase_leaves_what_a_row_copied_from_another_owner(local):
     assert reported(local, "SELECT pay FROM mart.fact_loan", 1) == ["20"]
 
 
+def test_an_old_figure_that_goes_by_a_blanked_column_warns(folder):
+    joined = "FROM mart.fact_sale JOIN mart.dim_customer USING (customer_key)"
+    in_oslo = f"SELECT sum(amount) AS total {joined} WHERE city = 'Oslo'"
+    folder.amend(json.dumps({"views": {"oslo": in_oslo, "people": "SELECT * FROM mart.dim_customer"}}))
+    folder.load(JANUARY)
+    folder.warehouse.erase("customers", "1")
+    for sql in (in_oslo, "SELECT * FROM mart.oslo", "SELECT max(id) AS id FROM mart.people WHERE city = 'Oslo'"):
+        with pytest.warns(StarvaultWarning, match=r"run 2 blanked a key's `city` in mart\.dim_customer"):
+            assert reported(folder, sql, 1) == ["-"]
+        assert reported(folder, sql, 2) == ["-"]
+    assert reported(folder, f"SELECT sum(amount) AS total {joined}", 1) == ["22.00"]
+    assert reported(folder, "SELECT city FROM mart.dim_customer WHERE id = '1'", 1) == ["-"]
+
+
 def test_an_erasure_reaches_the_old_states_of_a_restored_backup(local, tmp_path):
     local.amend("facts: {sale: {lookups: {buyer: {source: customers, by: id}}, attributes: {buyer: buyer.name}}}")
     local.load(JANUARY | {"customers_2026-01-01.csv": customers("1,Zelda,Quito", "2,Bo,Rome")})
@@ -607,7 +621,8 @@ def test_an_erasure_reaches_the_old_states_of_a_restored_backup(local, tmp_path)
     backup = local.beside(shutil.copy(local.address, str(tmp_path / "backup.duckdb")))
     local.warehouse.erase("customers", "1")
     backup.warehouse.restore()
-    assert reported(backup, BY_CITY, 1) == ["- 15.00", "Rome 7.00"]
+    with pytest.warns(StarvaultWarning, match="blanked a key's `city`"):
+        assert reported(backup, BY_CITY, 1) == ["- 15.00", "Rome 7.00"]
     assert b"Zelda" not in (tmp_path / "backup.duckdb").read_bytes()
 
 

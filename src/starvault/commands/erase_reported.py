@@ -88,6 +88,7 @@ class ErasedKeys:
                 lost_figures |= self._blank(log, changed)
             if lost_figures:  # so that a query of an earlier state warns
                 log.figures_erased_in = self.run.id
+            log.blanked_in |= dict.fromkeys(self._made(log) if self.own[log.name] else changed, self.run.id)
         self._blank_reconciliations()
 
     def _blank_reconciliations(self) -> None:

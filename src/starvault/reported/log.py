@@ -75,6 +75,7 @@ class Log(msgspec.Struct, kw_only=True, omit_defaults=True):
     is_query: bool = False  # nothing is known of the single columns
     selects: Selects = []  # if it has been a query of the mart alone. None: it read more
     figures_erased_in: int = 0  # the last run whose erasure changed its numbers
+    blanked_in: dict[str, int] = {}  # by column: the last run whose erasure may have blanked some of its cells
     recomputed_before: int = 0  # an erasure removed its entries, so earlier states come from those
 
     @property
@@ -97,7 +98,7 @@ class Log(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     def rename_column(self, run_id: int, old: str, new: str) -> None:
         self.renamed.append((run_id, old, new))
-        for by_column in (self.added, self.inputs, self.joins):
+        for by_column in (self.added, self.inputs, self.joins, self.blanked_in):
             if old in by_column:
                 by_column[new] = by_column.pop(old)  # type: ignore[assignment]
         for place, path in enumerate(self.lookups):

@@ -35,6 +35,17 @@ def select_at(selects: Selects, run_id: int) -> str | None:
     return next((select for since, select in reversed(selects) if since <= run_id), None)
 
 
+def _names(select: str, column: str) -> bool:
+    return bool(re.search(rf"(?i)(?<!\w){re.escape(column)}(?!\w)", select))
+
+
+def _goes_by(select: str, column: str) -> bool:
+    """Whether a query may do more with a column than list it."""
+    listed, *rest = re.split(r"(?i)\bfrom\b", select, maxsplit=1)
+    computes = re.search(r"(?i)\(|\b(as|distinct)\b", listed) or re.search(r"(?i)\b(group|limit)\b", select)
+    return _names(select if computes else "".join(rest), column)
+
+
 class ReportedMart:
     """Use it within one transaction. `warnings` gathers what a reader must know of the rows that it gives."""
 
@@ -171,9 +182,11 @@ class ReportedMart:
             self._warn("Functions that take a table, such as query_table(), read today's rows. Write FROM mart.NAME.")
         return self._rewritten(select, run_id, None)
 
-    def _rewritten(self, select: str, run_id: int, view: str | None) -> str:
+    def _rewritten(self, select: str, run_id: int, view: str | None, outer: str = "") -> str:
+        """`outer` has the queries through which a view is read."""
         tables, escapes = self.tables(run_id), self.engine.backslash_escapes
         select = with_selects(select, backslash_escapes=escapes)
+        whole = f"{outer} {select}"
         logs = {former.casefold(): log for log in tables.values() for former in log.former_labels}
         logs |= {label.casefold(): log for label, log in tables.items()}
         views = {label.casefold(): text for label, text in self.views(run_id).items()}
@@ -189,8 +202,9 @@ class ReportedMart:
             if reference.is_qualifier:
                 return alias
             if label in views:
-                rows = f"({self._rewritten(self._view(label, views[label], run_id), run_id, label)}\n)"
+                rows = f"({self._rewritten(self._view(label, views[label], run_id), run_id, label, whole)}\n)"
             elif label in logs:
+                self._warn_of_erasure(logs[label], run_id, whole)
                 rows = f"({render(self._table(logs[label], run_id, None if view else select))})"
             else:
                 known = [name.removeprefix("mart.") for name in (*tables, *views)]
@@ -226,7 +240,7 @@ class ReportedMart:
                 self.columns(log, run_id),
                 re.search(r"(?i)(\bselect|\bdistinct|[,.])\s*\*", query),
             )
-            named = {name for name in today | lost if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", query)}
+            named = {name for name in today | lost if _names(query, name)}
             cells = {name: quote(name) if name in had else self.engine.cast("NULL", today[name]) for name in today}
             cells |= {name: quote(name) for name in lost if name in named}
             for name in (name for name in today | lost if name[0] != "_"):
@@ -234,9 +248,20 @@ class ReportedMart:
                     self._warn(f"{label} had no `{name}` in run {run_id}, so that column is NULL.")
                 elif name not in cells and takes_all:
                     self._warn(f"{label} also had `{name}` in run {run_id}. Name that column to see it.")
+        return f"SELECT {sql.aliased(cells)} FROM {self.rows(log, run_id)} r"
+
+    def _warn_of_erasure(self, log: Log, run_id: int, select: str) -> None:
+        """A blanked cell shows as NULL. But a figure that is filtered, grouped or summed by it changes unseen."""
+        label = log.table.label
         if run_id < log.figures_erased_in:
             self._warn(f"The erasure in run {log.figures_erased_in} changed figures of {label}, in this state too.")
-        return f"SELECT {sql.aliased(cells)} FROM {self.rows(log, run_id)} r"
+            return
+        for name, erased_in in log.blanked_in.items():
+            if run_id < erased_in and any(_goes_by(select, own) for own in (name, log.name_in(run_id, name))):
+                self._warn(
+                    f"The erasure in run {erased_in} blanked a key's `{name}` in {label}, in this state too."
+                    " Figures that go by it may differ from those that were reported."
+                )
 
     def send_warnings(self) -> None:
         for warning in self.warnings:
