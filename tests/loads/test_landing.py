@@ -91,6 +91,14 @@ def test_a_folder_that_a_glob_names_is_read_despite_its_underscore(local):
     assert local.rows(VERSIONS) == ["1 Oslo 2026-01-01 MAX"]
 
 
+def test_another_archive_in_the_landing_folder_is_left_alone(local):
+    names = ["old/_starvault/head.json", "old/customers/customers_2026-01-01.csv"]
+    local.land(dict(zip(names, ["{}", ANA], strict=True)))
+    with pytest.raises(StarvaultError, match="old is the archive of another project or target"):
+        local.load()
+    assert local.files("landing") == names
+
+
 def test_linked_folders_are_read_once_and_loops_end(local, tmp_path_factory):
     share = tmp_path_factory.mktemp("share")
     (share / "sales_2026-01-02.csv").write_text(sales("2,1,,5"))

@@ -19,6 +19,7 @@ from starvault.commands.table_states import TableState, TableStates
 from starvault.engines import Engine
 from starvault.errors import StarvaultError
 from starvault.storage.filesystem import Location
+from starvault.storage.landing import LEDGER
 
 T = TypeVar("T")
 HEAD = Path("head.json")
@@ -58,7 +59,7 @@ class SourceRecord(msgspec.Struct):
 
 class Ledger:
     def __init__(self, archive: Location) -> None:
-        self.folder = archive / "_starvault"
+        self.folder = archive / LEDGER
         self.head = self._read(HEAD, Head) if (self.folder / HEAD).stamp() else None
         if self.head and self.head.format_version > FORMAT_VERSION:
             raise StarvaultError(f"The archive has format {self.head.format_version}. Upgrade starvault.")

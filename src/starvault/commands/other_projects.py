@@ -11,7 +11,7 @@ from starvault.commands.openlineage.names import table_name
 from starvault.engines import Engine
 from starvault.engines.schemas import SchemaNames
 from starvault.errors import EngineError, ModelError
-from starvault.storage.landing import Folders
+from starvault.storage.landing import LEDGER, Folders
 
 if TYPE_CHECKING:
     from starvault.commands.session import Session
@@ -42,7 +42,7 @@ def check_archive(session: "Session") -> list[str]:
             )
     is_other_model = session.migration.lossy and (recorded or session.migration.retired_now())
     is_same_warehouse = state.get("address", str, "") == address_of(session.engine)
-    if head and recorded and is_same_warehouse and (is_url or Path(recorded, "_starvault").exists()):
+    if head and recorded and is_same_warehouse and (is_url or Path(recorded, LEDGER).exists()):
         return [
             f"This warehouse was last loaded with {recorded} as its archive, and not {archive}. If that is another copy"
             " of this project, give each its own `warehouse`: neither archive will hold all the files."
@@ -52,7 +52,7 @@ def check_archive(session: "Session") -> list[str]:
     if is_other_model:  # it would look like a changed one, and `migrate` would drop the first project's tables
         raise ModelError(f"This warehouse was built from another model, with {named} as its archive. {REMEDY}")
     # A store is not asked, as this project's credentials are not meant for it. There `migrate` says that it is lost.
-    is_still_there = session.report.command != "migrate" if is_url else Path(recorded, "_starvault").exists()
+    is_still_there = session.report.command != "migrate" if is_url else Path(recorded, LEDGER).exists()
     if is_still_there and is_same_warehouse:
         if_lost = " If that archive is lost, run `starvault migrate` once." if is_url else ""
         raise ModelError(f"This warehouse has {recorded} as its archive, and not {archive}. {REMEDY}{if_lost}")

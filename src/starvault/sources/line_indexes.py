@@ -14,7 +14,7 @@ from starvault.model.file_names import is_packed
 from starvault.sources.files.file import File, is_cut_at_line_feeds
 from starvault.sources.files.staging import format_of
 from starvault.storage.filesystem import Location
-from starvault.storage.landing import Folders
+from starvault.storage.landing import LEDGER, Folders
 
 if TYPE_CHECKING:
     from starvault.sources.files.line_index import LineIndex
@@ -23,7 +23,7 @@ FROM_BYTES = 2**22  # a smaller file is read whole sooner than NumPy is imported
 
 
 def index_folder(folders: Folders) -> Location:
-    return folders.in_archive("_starvault/lines")
+    return folders.in_archive(f"{LEDGER}/lines")
 
 
 def is_worth_indexing(file: File) -> bool:

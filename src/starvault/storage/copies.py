@@ -29,7 +29,7 @@ class Copy(msgspec.Struct, frozen=True, array_like=True):
 
 class Copies:
     def __init__(self, folders: Folders, sources: Mapping[str, settings.Source]) -> None:
-        self._folders, self._sources, self._file = folders, sources, folders.in_archive("_starvault/landed.json")
+        self._folders, self._sources, self._file = folders, sources, folders.in_archive(f"{landing.LEDGER}/landed.json")
         self._stored: dict[str, Copy] = {}
         # Without the record, a load compares the files with its deliveries.
         with suppress(msgspec.DecodeError):

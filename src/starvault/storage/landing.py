@@ -15,6 +15,7 @@ from starvault.storage.filesystem import LocalLocation, Location, for_each, is_u
 
 REASON = ".reason.txt"  # beside each file in rejected/
 LANDED_IN = "It was landed in "  # begins that file's last line, as landing folders side by side share one rejected/
+LEDGER = "_starvault"  # the folder in which an archive records what it holds
 CLOCK_SKEW = 60  # seconds by which a server's clock may be behind ours
 
 
@@ -125,11 +126,14 @@ def scan(folders: Folders, sources: Mapping[str, settings.Source]) -> list[Lande
     globs = (glob for source in sources.values() for glob in globs_of(source))
     named = {FRAMES, *(folder for glob in globs for folder in glob.casefold().split("/")[:-1])}
     markers = {source.ready_when for source in sources.values()}
+    top, other_archives = folders.landing, list[str]()
 
     def is_entered(folder: Location) -> bool:
         real = folder.resolved()
         if real.is_within(folders.archive.resolved()) or real == folders.in_rejected().resolved():
             return False
+        if (name := folder.name_within(top)).endswith(f"/{LEDGER}"):
+            other_archives.append(name.removesuffix(LEDGER))
         is_private = folder.name.startswith("_") and folder.name.casefold() not in named
         return not (is_private or is_passed_over(folder.name) or folder.name == "lost+found")
 
@@ -139,10 +143,16 @@ def scan(folders: Folders, sources: Mapping[str, settings.Source]) -> list[Lande
         problem = f"{printable(error.filename)} cannot be read: {error.strerror}. Files may be waiting there."
         raise StarvaultError(f"{problem} Make it readable, and run again.") from None
 
-    top, files = folders.landing, []
+    files = []
     for location in top.files(fail, is_entered):
         if not is_passed_over(location.name) and location.name not in markers:
             name = location.name_within(top)
             files.append(Landed(location, name, owners(name, sources)))
+    for archive in other_archives:
+        if any(file.sources and file.name.startswith(archive) for file in files):
+            raise StarvaultError(
+                f"{top / archive.rstrip('/')} is the archive of another project or target, whose files would be loaded."
+                f" Move it out of the landing folder. If it is a copy that is meant to be loaded, delete its {LEDGER}."
+            )
     present = (file for file in files if file.stamp or file.is_broken_link)
     return sorted(present, key=lambda file: (len(file.name), file.name))
