@@ -78,6 +78,13 @@ def test_a_total_does_not_hide_a_name_like_it(drafted):
     assert model.rows("SELECT shop FROM history.sales ORDER BY 1") == [("Quay",), ("Total Energies",)]
 
 
+@pytest.mark.parametrize("last", ["ALL,shops,145", "Итого,,145", "Yhteensä,,145", "Total,,200"])
+def test_any_total_that_a_load_would_refuse_is_skipped(drafted, last):
+    rows = "".join(f"s{n},Oslo,{10 + n}\n" for n in range(10))
+    model = drafted({"sales.csv": f"shop,city,amount\n{rows}{last}\n"})
+    assert model.rows("SELECT sum(amount) FROM history.sales") == [(145,)]
+
+
 def test_equal_payments_are_two(drafted):
     model = drafted({"fees.csv": "payer,amount\nAna,5.5\nAna,5.5\nBen,1\n"})
     assert model.rows("SELECT sum(amount) FROM history.fees") == [(12,)]

@@ -182,6 +182,9 @@ def total_rows(table: FileTable, types: Types) -> dict[str, int]:
         for name, label in texts.items():
             if word := TOTAL_WORD.search(label):
                 # `Total north` is a total, but `Total Energies` may be a customer: only empty cells tell them apart.
-                worded = rf"regexp_matches({sql.quote(name)}, '(?i)\b{word[0].lower()}\b') AND {empty}"
+                edge = r"\b" if word[0].isascii() else ""  # DuckDB's knows only ASCII letters
+                worded = f"regexp_matches({sql.quote(name)}, '(?i){edge}{word[0].lower()}{edge}') AND {empty}"
                 conditions.setdefault(worded if empty else f"{sql.quote(name)} = {sql.string(label)}", line)
+        if not any(map(TOTAL_WORD.search, texts.values())):  # its first cell is a label such as `All`
+            conditions.setdefault(f"{sql.quote(_names(table)[0])} = {sql.string(cells[0])}", line)
     return conditions
