@@ -182,11 +182,11 @@ class ReportedMart:
             self._warn("Functions that take a table, such as query_table(), read today's rows. Write FROM mart.NAME.")
         return self._rewritten(select, run_id, None)
 
-    def _rewritten(self, select: str, run_id: int, view: str | None, outer: str = "") -> str:
-        """`outer` has the queries through which a view is read."""
+    def _rewritten(self, select: str, run_id: int, view: str | None, written: str = "") -> str:
+        """`written` has a view's query as the model has it, after those through which it is read."""
         tables, escapes = self.tables(run_id), self.engine.backslash_escapes
         select = with_selects(select, backslash_escapes=escapes)
-        whole = f"{outer} {select}"
+        written = written or select
         logs = {former.casefold(): log for log in tables.values() for former in log.former_labels}
         logs |= {label.casefold(): log for label, log in tables.items()}
         views = {label.casefold(): text for label, text in self.views(run_id).items()}
@@ -202,9 +202,10 @@ class ReportedMart:
             if reference.is_qualifier:
                 return alias
             if label in views:
-                rows = f"({self._rewritten(self._view(label, views[label], run_id), run_id, label, whole)}\n)"
+                translated = self._view(label, views[label], run_id)
+                rows = f"({self._rewritten(translated, run_id, label, f'{written} {views[label]}')}\n)"
             elif label in logs:
-                self._warn_of_erasure(logs[label], run_id, whole)
+                self._warn_of_erasure(logs[label], run_id, written)
                 rows = f"({render(self._table(logs[label], run_id, None if view else select))})"
             else:
                 known = [name.removeprefix("mart.") for name in (*tables, *views)]
