@@ -124,7 +124,7 @@ class JsonLinesTable(FileTable):
                 if max(map(len, lines)) > LONGEST_SPLIT_LINE or len(names) > headers.MAX_COLUMNS:
                     return {}
                 written = _as_lines(rows)
-                outside_values = b"".join(lines).count(b":") - written.count(b":")
+                outside_values = b"".join(lines).count(b":") - written.count(b":")  # one after each name
                 self._has_lost_members |= outside_values > sum(map(bool, chain.from_iterable(rows)))
                 if self._paths or _holds_nested(written):
                     self._has_nesting = True
@@ -167,8 +167,10 @@ class JsonLinesTable(FileTable):
     def verify(self) -> None:
         """Refuse a record that gives a field two values, as a join of tables with like names does."""
         super().verify()
+        if self._is_split and not self._has_lost_members:
+            return
         read = self._read_names | {folded(path[0]) for path in self._paths}
-        for number, line, members in self._objects() if self._has_lost_members or not self._is_split else ():
+        for number, line, members in self._objects():
             values: dict[str, object] = {}
             for name, value in _decode_pairs(line.removeprefix(BOM).strip()) if members else ():
                 if values.setdefault(name, value) != value and folded(name) in read:
