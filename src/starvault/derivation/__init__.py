@@ -187,7 +187,8 @@ def keys_changed_in(run: Run, origin: Origin, read: Iterable[Expression | Value 
             if concerned.rows != delta.added_count:
                 fewer = KeySet(concerned.name)
                 rows, before, added = (fewer.rows_in(own, key) for own in (delta.rows, delta.before, delta.added))
-                keys = fewer._replace(delta=Delta(rows, before, added, is_extended=True))
+                ended = delta.ended and fewer.rows_in(delta.ended, key)
+                keys = fewer._replace(delta=Delta(rows, before, added, True, ended))
         key_sets.append(keys)
     return key_sets
 

@@ -29,7 +29,7 @@ from starvault.sources.classifier import FUTURE
 from starvault.sources.reader import Reader
 from starvault.sources.refusals import refuse_all
 from starvault.sql import MAX, MIN, quote
-from starvault.sql.intervals import KeyWindow
+from starvault.sql.intervals import EndWindow, KeyWindow
 
 
 class Events(NamedTuple):
@@ -78,6 +78,10 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
             affected += [f"SELECT {key} FROM {table} WHERE {superseded}" for table in (source.table, source.duplicates)]
         keys = engine.work("keys", " UNION ".join(affected))
         stored = journal.stored_rows(run, source, keys)
+        if single and (added := feed.next_rows(f"({arrived})", stored)):
+            key_sets = journal.extend(run, source, keys, added, stored)
+            journal.reconcile_events(run, revision, source.table)
+            return key_sets
         copies = engine.work("copies", f"SELECT * FROM {KeySet(keys.name).rows_in(source.duplicates, source.key)} c")
         carried = feed.carried_in(staged, stored, copies)
         as_delivered = {name: f"CASE WHEN NOT {is_unchanged(engine, name)} THEN {quote(name)} END" for name in carried}
@@ -343,9 +347,35 @@ class Feed:
             SELECT {sql.listed(kept, held_until, ["NULL"] * len(events.placed_by))} FROM {last.rows} j)"""
         return Events(rows, f"_as_of > {after}, {events.order}")
 
-    def as_journal(self, events: Events, carried: Sequence[str], *, single: bool = False) -> str:
+    def next_rows(self, arrived: str, stored: WorkTable) -> str | None:
+        """A fast path for one event a key: its journal row. None unless each is later than all its key's stored ones.
+
+        Later means by delivery, by version, and by a time after the last start. Then it is no duplicate, is not
+        stale, and changes no earlier row's start.
+        """
+        revision, time = self.revision, self.settings.effective_at
+        has_other_rules = (
+            self.settings.dumps or self.settings.layout or self.run.model.earlier_zones.get(self.source.name)
+        )
+        if has_other_rules or self.run.row_limit or not revision.only_follows(self.run):
+            return None
+        last = self.timed(journal.last_rows(f"(SELECT j.*, _op = 'D' AS _is_deletion FROM {stored} j)"))
+        window, events = EndWindow(self.key, last.rows, ["_is_deletion", *self.versions]), self.timed(arrived)
+        events, start = events._replace(rows=window.joined(events.rows)), window.previous("_valid_from")
+        is_later = [f"_effective > {start}"]
+        if self.versions:
+            is_later += [compared_with_previous(self.versions, ">", window), f"{quote(time or '_as_of')} IS NOT NULL"]
+        follows = [f"({start} IS NULL OR {sql.all_of(is_later)})"]
+        follows += [f"{UNCHANGED} IS NULL"] if UNCHANGED in self.source.stored else []
+        if self.engine.rows(f"SELECT 1 FROM {events.rows} e WHERE NOT coalesce({sql.all_of(follows)}, FALSE) LIMIT 1"):
+            return None
+        return self.as_journal(events, [], single=True, at_end=window)
+
+    def as_journal(
+        self, events: Events, carried: Sequence[str], *, single: bool = False, at_end: EndWindow | None = None
+    ) -> str:
         """Events as journal rows. One starts at its own time, and never before its predecessor."""
-        window = self._window(events, single=single)
+        window = at_end or self._window(events, single=single)
         started = f"(SELECT e.*, _effective AS _start FROM {events.rows} e)"
         if not single and self.may_be_stale(events):
             started = self._with_stale_events_redated(events)

@@ -11,7 +11,7 @@ from starvault.engines import Engine, WorkTable
 from starvault.errors import RefusedFile
 from starvault.model import Columns, Source
 from starvault.model.sources import is_mixed
-from starvault.runner import Delta, KeySet, Match, Run, values
+from starvault.runner import Delta, Extension, KeySet, Match, Run, values
 from starvault.runner.writing import insert, sync
 from starvault.sources.erasures import blanked_cells, personal_columns
 from starvault.sources.reader import Reader
@@ -20,6 +20,7 @@ from starvault.sql import MAX, Query, quote
 from starvault.sql.intervals import KeyWindow
 
 DELIVERY_ORDER = "_as_of, _part, _row"
+ENDS = {"_valid_to": "_valid_from", "_next_as_of": "_as_of"}  # a row's ends are the next one's starts
 
 
 class Revision(NamedTuple):
@@ -41,6 +42,12 @@ class Revision(NamedTuple):
     def new(self, run: Run) -> list[Delivery]:
         """The deliveries that came with this run."""
         return [delivery for delivery in self.to_read if delivery.run_id == run.id]
+
+    def only_follows(self, run: Run) -> bool:
+        """Whether it only adds deliveries after all others, whose rows can override no earlier state."""
+        if self.superseded(run) or self.revisited or is_mixed(self.source) or self.source.settings.business_dates:
+            return False
+        return bool(self.to_read) and self.in_force[-len(self.to_read) :] == self.to_read
 
     def revisited_keys(self) -> list[str]:
         keys = sql.names(self.source.origin.key)
@@ -216,6 +223,10 @@ def stored_rows(run: Run, source: Source, keys: WorkTable) -> WorkTable:
     return run.engine.work("stored", f"SELECT * FROM {rows} j")
 
 
+def last_rows(stored: object) -> str:
+    return f"(SELECT * FROM {stored} j WHERE _valid_to = {MAX})"
+
+
 def fill(run: Run, revision: Revision, wanted: str, *, single: bool) -> list[KeySet]:
     """Fill an empty journal."""
     source, brought = revision.source, tuple(delivery.delivery_id for delivery in revision.to_read)
@@ -270,7 +281,28 @@ def write(run: Run, source: Source, keys: WorkTable, wanted: str, stored: WorkTa
     rows, inserted = (changes.marked("IU="), changes.marked("I")) if stored else (rows, rows)
     added = inserted if grew else None
     extended = added is not None and not (stored and _any_starts_before_last(run, source, added, stored))
-    return [KeySet(keys.name, delta=Delta(rows, stored.name, added, extended, changes.counts.get("I")))]
+    return [KeySet(keys.name, delta=Delta(rows, stored.name, added, extended, added_count=changes.counts.get("I")))]
+
+
+def extend(run: Run, source: Source, keys: WorkTable, added: str, stored: WorkTable) -> list[KeySet]:
+    """Give some of the affected keys one more row each. It follows the key's stored rows, and ends the last."""
+    key, columns = source.key, source.table.columns
+    ending = {end: start for end, start in ENDS.items() if end in columns}
+    extension = Extension(key, "_valid_to", ending)
+    match = Match(stored.name, remembered=("_valid_from",), has_row_ids=True, extension=extension)
+    changes = sync(run, source.table, f"(SELECT a.*, TRUE AS _is_added FROM {added} a)", match)
+    if not changes:
+        return []
+    added, cells = changes.marked("I"), {name: quote(name, "s") for name in columns}
+    closed = {end: f"coalesce(u.{end}, s.{end})" for end in ending}
+    ends = f"{changes.marked('U')} u ON {sql.equal(source.table.key, 's', 'u')}"
+    ended = f"(SELECT {sql.aliased(cells | closed)} FROM {stored} s JOIN {ends})"
+    rows = f"""(
+        SELECT {sql.aliased(cells | closed)} FROM {stored} s LEFT JOIN {ends}
+        UNION ALL SELECT {sql.names(columns)} FROM {added} a)"""
+    if run.engine.rows(f"SELECT 1 FROM {added} a WHERE _valid_from <= _old__valid_from LIMIT 1"):
+        return [KeySet(keys.name, delta=Delta(rows, stored.name, added, added_count=changes.counts["I"]))]
+    return [KeySet(keys.name, delta=Delta(rows, stored.name, added, True, ended, changes.counts["I"]))]
 
 
 def _any_starts_before_last(run: Run, source: Source, added: str, stored: WorkTable) -> bool:

@@ -22,7 +22,7 @@ from starvault.history.journal import DELIVERY_ORDER, Revision
 from starvault.runner import KeySet, Run
 from starvault.sources.reader import Reader, StagedRows
 from starvault.sql import MAX, MIN, Query, quote
-from starvault.sql.intervals import KeyWindow
+from starvault.sql.intervals import EndWindow, KeyWindow
 
 
 def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
@@ -61,6 +61,8 @@ class Snapshots:
             differing = self.engine.work("observations", f"SELECT * FROM {self.read_whole()} c")
             observed = differing.name, *self.with_stored(differing)
         changes, keys, stored = observed
+        if len(self.series.to_read) == 1 and self.revision.only_follows(self.run) and not self.run.row_limit:
+            return journal.extend(self.run, self.source, keys, self.as_journal(changes, after=stored), stored)
         kept = f"NOT {at_any(self.engine, self.series.changed)}"
         kept += f" AND _next_as_of > {self.engine.literal(self.revision.era_start)}" if self.revision.era_start else ""
         observations = [
@@ -110,9 +112,9 @@ class Snapshots:
                 SELECT {held}, d.as_of, FALSE
                 FROM {source.table} p JOIN {self.dumps} d ON p._as_of <= d.previous AND d.previous < p._next_as_of
                 WHERE d.is_read AND d.follows_kept AND p._op <> 'D' AND NOT {self.rejected("p", "d.previous")}""")
-        if self.series.has_rejects:
+        if self.series.has_rejects:  # any row that follows a rejected one counts as different
             rejected = f"{source.rejected_keys} p JOIN {self.dumps} d ON d.previous = p._as_of WHERE d.is_read"
-            before.append(self.of_unknown_values(rejected, "d.as_of"))
+            before.append(f"SELECT {self.without_values()}, d.as_of, TRUE FROM {rejected}")
         return self.differences(staged, f"({sql.union(before)})")
 
     def differences(self, new: str, old: str) -> Query:
@@ -125,14 +127,16 @@ class Snapshots:
                 FROM {new} n FULL JOIN {old} p ON {sql.equal(place, "n", "p")}
                 WHERE n._row IS NULL OR p._as_of IS NULL OR p._is_unknown OR {sql.differ(self.compared, "n", "p")}""",
         )
-        is_observed = f"NOT {self.rejected('c', 'c._as_of')}"
-        return Query("observations", f"SELECT {self.observation}, _is_present FROM {differing} c WHERE {is_observed}")
+        return self.without_rejected(differing)
 
-    def of_unknown_values(self, keys: str, as_of: str) -> str:
-        """Old rows of which only the key `p` is known. Any new row counts as different."""
-        nulls = {name: self.engine.cast("NULL", kind) for name, kind in self.values.items()}
-        cells = sql.listed(sql.names(self.key, "p"), sql.aliased(nulls))
-        return f"SELECT {cells}, {as_of} AS _as_of, TRUE AS _is_unknown FROM {keys}"
+    def without_rejected(self, rows: str) -> Query:
+        is_observed = f"NOT {self.rejected('c', 'c._as_of')}"
+        return Query("observations", f"SELECT {self.observation}, _is_present FROM {rows} c WHERE {is_observed}")
+
+    def without_values(self) -> str:
+        """The cells of a row of which only the key `p` is known."""
+        nulls = (self.engine.cast("NULL", kind) for kind in self.values.values())
+        return sql.listed(sql.names(self.key, "p"), nulls)
 
     def read_changed_lines(self) -> tuple[str, WorkTable, WorkTable] | None:
         """A fast path for one file that follows one file: parse only the lines that differ. None if it cannot apply."""
@@ -162,9 +166,12 @@ class Snapshots:
             of_rejected = f"SELECT {key}, _op, _as_of, _next_as_of FROM {source.table} t WHERE {is_rejected}"
             good += f" UNION ALL {unchanged(engine.work('of_rejected', of_rejected))}"
         self.note_rejects(delivered, journal.with_as_of(engine, f"({good})", to_read))
-        old = self.of_unknown_values(f"{gone} p", engine.literal(as_of))
-        new = journal.with_as_of(engine, delivered.rows, to_read)
-        changes = self.differences(new, f"({old})")
+        absent = f"{gone} p WHERE NOT {sql.among(self.key, 'p', delivered.rows)}"
+        nowhere = [engine.cast("NULL", "integer")] * 2
+        changes = self.without_rejected(f"""(
+            SELECT {self.observation}, TRUE AS _is_present FROM {journal.with_as_of(engine, delivered.rows, to_read)} s
+            UNION ALL
+            SELECT {sql.listed(self.without_values(), nowhere)}, {engine.literal(as_of)}, FALSE FROM {absent})""")
         observed = engine.work("observed", f"SELECT {key} FROM {changes} c")
         keys, stored = self.with_stored(observed)
         # A key stands twice if two new lines have it, or a new line and an unchanged one.
@@ -232,16 +239,21 @@ class Snapshots:
               ON {sql.equal(self.key, "p", "j")} AND j._as_of <= p.as_of AND p.as_of < j._next_as_of
             WHERE j._as_of IS DISTINCT FROM p.as_of AND NOT {self.rejected("p", "p.as_of")}"""
 
-    def as_journal(self, observations: str, *, single: bool = False) -> str:
+    def as_journal(self, observations: str, *, single: bool = False, after: WorkTable | None = None) -> str:
         """Keep the observations that are changes, and date them. This is where a dump's rows get `_valid_from`.
 
         A change starts at its dump's as-of. It starts at its `effective_at` instead if that lies after the previous
         dump, not after this one, and after the key's previous `effective_at`. It ends where the key's next starts.
+        Each key may have a `single` observation, or one that comes `after` its stored rows.
         """
         window, start = KeyWindow(self.key, "_as_of", single=single), "c._as_of"
+        effective, previous, joins = journal.effective_at(self.run, self.source), "d.previous", ""
+        if after is not None:
+            last = journal.last_rows(f"(SELECT j.*, _op <> 'D' AS _is_present FROM {after} j)")
+            window = EndWindow(self.key, last, ["_is_present", *map(quote, self.compared), *filter(None, [effective])])
+            observations = window.joined(observations)
         was_present = f"coalesce({window.previous('_is_present')}, FALSE)"
         marks = {"_was_present": was_present, "_differs": window.changed(self.compared)}
-        effective, previous, joins = journal.effective_at(self.run, self.source), "d.previous", ""
         if self.source.settings.business_dates:  # a row overrides whatever earlier dumps dated after it
             marks["_effective"] = journal.event_start(self.run, self.source)
             start = window.lowest_from_here("_effective")

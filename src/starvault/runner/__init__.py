@@ -8,12 +8,12 @@ from starvault import sql
 from starvault.errors import StarvaultError, shown_values
 from starvault.model import Columns
 from starvault.runner import writing
-from starvault.runner.graph import Match, Model, Node
+from starvault.runner.graph import Extension, Match, Model, Node
 from starvault.runner.keys import Delta, KeySet
 from starvault.runner.run import Run
 from starvault.runner.writing import Changes
 
-__all__ = ["Changes", "Delta", "KeySet", "Match", "Model", "Node", "Run", "run_graph"]
+__all__ = ["Changes", "Delta", "Extension", "KeySet", "Match", "Model", "Node", "Run", "run_graph"]
 
 
 def run_graph(run: Run) -> None:
@@ -68,7 +68,9 @@ def _mark_begun_states(run: Run, node: Node) -> None:
         begun = run.engine.work("begun", f"SELECT DISTINCT {sql.names(node.key)} FROM {table} WHERE {has_begun}")
         if not begun:
             return
-        changed[:] = (keys._replace(delta=keys.delta._replace(is_extended=False, added=None)) for keys in changed)
+        changed[:] = (
+            keys._replace(delta=keys.delta._replace(is_extended=False, added=None, ended=None)) for keys in changed
+        )
         is_further = sql.all_of(f"NOT {sql.among(node.key, 'k', keys.relation)}" for keys in changed)
         if further := run.engine.work("keys", f"SELECT * FROM {begun} k WHERE {is_further}"):
             keys = KeySet(further.name)

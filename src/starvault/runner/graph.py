@@ -26,6 +26,14 @@ if TYPE_CHECKING:
 Kind = TypeVar("Kind", bound="Node")
 
 
+class Extension(NamedTuple):
+    """There is one wanted row for each key. It ends the key's open row, and is a new one itself if `_is_added`."""
+
+    key: Columns
+    end: str  # the column in which an open row has MAX
+    ending: Mapping[str, str]  # the cells that the open row gets, as SQL over the wanted one
+
+
 class Match(NamedTuple):
     """How the rows that a table should have are matched with those that it has."""
 
@@ -41,6 +49,7 @@ class Match(NamedTuple):
     given: str | None = None  # a column that holds a new row's surrogate key, unless it is NULL
     has_row_ids: bool = False  # the stored rows come from `Run.rows_of`
     computed: Mapping[str, str] = {}  # `ignored` columns that are costly, each as SQL over a new row's other columns
+    extension: Extension | None = None  # if given, only the ends of timelines change, and nothing is compared
 
 
 class Node(ABC):

@@ -19,6 +19,7 @@ class Delta(NamedTuple):
     before: Relation | None = None  # their rows before this run, if they had any
     added: Relation | None = None  # the rows that were added, if none was removed, or changed but for its end
     is_extended: bool = False  # every `added` row starts after its key's earlier rows
+    ended: Relation | None = None  # if so, and no key got more than one: the open rows that these ended
     added_count: int | None = None
     is_single: bool = False  # each key has one row
     deliveries: tuple[int, ...] = ()  # the keys are new, and exactly those that these deliveries brought
@@ -49,6 +50,10 @@ class KeySet(NamedTuple):
     def origin_rows(self, origin: Origin) -> str:
         """Their rows in the table in which they changed, from `delta` if it has them."""
         return self.rows_in(origin.table, origin.key) if self.delta.rows is None else str(self.delta.rows)
+
+    def at_ends(self) -> "tuple[KeySet, KeySet]":
+        """These keys with only their `ended` rows, and with only their `added` ones."""
+        return self._replace(delta=Delta(self.delta.ended)), self._replace(delta=Delta(self.delta.added))
 
     def before_and_after(self, origin: Origin) -> list[str]:
         """Their rows in the origin before this run, if there were any, and now."""

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from starvault import sql
 from starvault.engines import Engine, WorkTable
 from starvault.model import Columns, Table
-from starvault.runner.graph import Match
+from starvault.runner.graph import Extension, Match
 from starvault.runner.keys import KeySet
 from starvault.runner.run import Run
-from starvault.sql import Query, quote
+from starvault.sql import MAX, Query, quote
 from starvault.sql.intervals import point_join
 
 BITS = 62  # which columns changed is kept in one integer; in a wider table some share a bit
@@ -47,7 +47,10 @@ def sync(
         return Changes(None, {"I": count})
     if match.only:
         table = dataclasses.replace(table, columns={name: table.columns[name] for name in match.only})
-    changes = _compare(run, table, wanted, match)
+    if match.extension:
+        changes = _extend(run, table, wanted, match, match.extension)
+    else:
+        changes = _compare(run, table, wanted, match)
     reused = list(filter(None, reused_keys(changes))) if match.identity else []
     counts = {action: count for action, count in changes.counts.items() if not (match.identity and action == "I")}
     if (written := "".join(counts).replace("=", "")) and changes.rows:
@@ -128,6 +131,32 @@ def _compare(run: Run, table: Table, wanted: str, match: Match) -> Changes:
     mask = sum(bits for _, _, bits in summary)
     columns = tuple(name for number, name in enumerate(compared) if mask >> number % BITS & 1)
     return Changes(rows, {action: count for action, count, _ in summary}, columns, match.stored, remembered)
+
+
+def _extend(run: Run, table: Table, wanted: str, match: Match, extension: Extension) -> Changes:
+    """One work table has each key's new row beside its open one. The changes are two views of it."""
+    engine, (key, end, ending) = run.engine, extension
+    locating = [name for name in (*table.key, *match.identity, *_row_id(run, table, match)) if name not in key]
+    old = {f"_old_{name}": quote(name, "s") for name in (*locating, *ending, *match.remembered)}
+    open_rows = f"(SELECT * FROM {match.stored} s WHERE {end} = {MAX})"
+    joined = f"{wanted} w LEFT JOIN {open_rows} s ON {sql.equal(key, 'w', 's')}"
+    ends = engine.work("ends", f"SELECT w.*, {sql.aliased(old)} FROM {joined}")
+    has_open_row = f"_old_{end} IS NOT NULL"
+    tests = ["_is_added", has_open_row, *(f"{has_open_row} AND _old_{name} <> ({ending[name]})" for name in ending)]
+    counted = sql.listed(f"count(CASE WHEN {test} THEN 1 END)" for test in tests)
+    [(added, ended, *changed)] = engine.rows(f"SELECT {counted} FROM {ends}")
+    nulls = {name: engine.cast("NULL", kind) for name, kind in table.columns.items()}
+    kept = {name: quote(name) for name in (*key, *match.refreshed, *old)}
+    updated = nulls | {name: quote(f"_old_{name}") for name in locating} | kept | dict(ending)
+    inserted = updated | {name: quote(name) for name in table.columns}
+    inserted |= {name: nulls[name] for name in table.key if match.identity}
+    rows = f"""(
+        SELECT {sql.aliased(inserted)}, 'I' AS _action FROM {ends} WHERE _is_added
+        UNION ALL
+        SELECT {sql.aliased(updated)}, 'U' AS _action FROM {ends} WHERE {has_open_row})"""
+    counts = {action: count for action, count in (("I", added), ("U", ended)) if count}
+    columns = tuple(name for name, count in zip(ending, changed, strict=True) if count)
+    return Changes(WorkTable(rows, added + ended), counts, columns, match.stored, tuple(ending))
 
 
 def insert(run: Run, table: Table, wanted: str, *, numbered: bool = False, ordinal: str | None = None) -> int:

@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from starvault import sql
 from starvault.sql import MAX, MIN, Query
 
+# What an open version gets from its key's row in `next_versions`
+ENDED = {"valid_to": "_end", "is_current": "FALSE", "is_deleted": "NOT _is_added"}
+
 
 class KeyWindow:
     """Window functions along each key's rows. If each key is known to have a `single` row, none needs a sort."""
@@ -59,13 +62,45 @@ class KeyWindow:
 
     def interval(self, start: str) -> str:
         """For a select list: a row holds from its `start` until the next row's, and never before its predecessor."""
-        valid_from, next_start = self.highest_so_far(start), f"coalesce({self.following(start)}, {MAX})"
+        valid_from, next_start = self._not_before_previous(start), f"coalesce({self.following(start)}, {MAX})"
         return f"{valid_from} AS _valid_from, greatest({valid_from}, {next_start}) AS _valid_to"
+
+    def _not_before_previous(self, start: str) -> str:
+        return self.highest_so_far(start)
 
     def changed(self, columns: Iterable[str], neighbour: Callable[[str], str] | None = None) -> str:
         """Whether any column differs from the row before, or another `neighbour`. Without that row it says nothing."""
         row, neighbour = sql.names(columns), neighbour or self.previous
         return f"(({row}) IS DISTINCT FROM {neighbour(f'({row})')})" if row and not self.single else "FALSE"
+
+
+class EndWindow(KeyWindow):
+    """For one new row of each key, which follows its stored ones. A join with the `last` of those replaces the sort.
+
+    `previous` can give the `values`, once the rows are `joined`.
+    """
+
+    def __init__(self, key: Iterable[str], last: str, values: Iterable[str]) -> None:
+        super().__init__(key, single=True)
+        self._last = last
+        self._names = {value: f"_previous_{number}" for number, value in enumerate(["_valid_from", *values])}
+
+    def joined(self, rows: str) -> Query:
+        cells = {name: value for value, name in self._names.items()}
+        last = Query("last_rows", f"SELECT {sql.listed(sql.names(self.key), sql.aliased(cells))} FROM {self._last} l")
+        select = (
+            f"SELECT r.*, {sql.names(cells, 'l')} FROM {rows} r LEFT JOIN {last} l ON {sql.equal(self.key, 'r', 'l')}"
+        )
+        return Query("after_last_rows", select)
+
+    def previous(self, value: str) -> str:
+        return self._names[value]
+
+    def _not_before_previous(self, start: str) -> str:
+        return f"greatest({start}, {self.previous('_valid_from')})"
+
+    def changed(self, columns: Iterable[str], neighbour: Callable[[str], str] | None = None) -> str:
+        return sql.any_of(f"{name} IS DISTINCT FROM {self.previous(name)}" for name in map(sql.quote, columns))
 
 
 def _null_like(value: str) -> str:
@@ -151,6 +186,24 @@ def merged(
         f"""SELECT {sql.listed(sql.names(carry), "valid_from, valid_to, _is_first")},
                    {flags("valid_from", "valid_to", today, "_next IS DISTINCT FROM valid_to")}
             FROM {bounds} b""",
+    )
+
+
+def next_versions(ended: str, added: str, key: Sequence[str], same: Sequence[str], carry: Sequence[str]) -> Query:
+    """As `merged`, for the ends of timelines: a key's open row has `ended`, a new one was `added` then, or both.
+
+    A key whose version goes on is left out. Any other has one row, which is its new version if `_is_added`. `_end` is
+    when its open version ends, if it has one.
+    """
+    cells = {name: sql.quote(name, "n") for name in carry}
+    cells |= {name: f"coalesce({sql.quote(name, 'n')}, {sql.quote(name, 'o')})" for name in key}
+    return Query(
+        "next_versions",
+        f"""SELECT {sql.aliased(cells)}, n._valid_from AS valid_from, n._valid_to AS valid_to,
+                   {flags("n._valid_from", "n._valid_to", None)},
+                   n._valid_from IS NOT NULL AS _is_added, o._valid_to AS _end
+            FROM {added} n FULL JOIN {ended} o ON {sql.equal(key, "n", "o")}
+            WHERE n._valid_from IS DISTINCT FROM o._valid_to OR {sql.differ(same, "n", "o")}""",
     )
 
 

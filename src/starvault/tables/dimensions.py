@@ -15,11 +15,11 @@ from starvault.model import Columns, Derivation, Origin, Table, Types, Value, Ya
 from starvault.model.derivation import Expression, Lookup
 from starvault.model.expressions import owner
 from starvault.model.table import INTERVAL, layout, mart_table
-from starvault.runner import Changes, KeySet, Match, Model, Node, Run, lineage, values, writing
+from starvault.runner import Changes, Delta, Extension, KeySet, Match, Model, Node, Run, lineage, values, writing
 from starvault.runner.graph import FixedRow
 from starvault.runner.lineage import COPIED, ColumnRule, Input, Lineage
 from starvault.sql import MAX, MIN, Query, quote
-from starvault.sql.intervals import KeyWindow, flags, last_of, merged
+from starvault.sql.intervals import ENDED, KeyWindow, flags, last_of, merged, next_versions
 from starvault.tables.inferred import InferredLog, InferredRows, UnusedInferredRows
 from starvault.tables.old_keys import OLD_KEY, OldKeys
 from starvault.tables.roles import CALENDARS, UNKNOWN, Role, add_role, members_of
@@ -193,6 +193,8 @@ class Dimension(Node):
         birth, end = self.lifespan or (MIN, MAX)
         window = KeyWindow((*self.key, *self.lifespan[:1]), single=keys.delta.is_single and not self._is_cut)
         fixed = (*self.key, *self.lifespan, *self._ordinal(keys))
+        if self._only_extends(run, keys):
+            return self._next_rows(run, keys)
         states = origin_states(self.derivation, keys, *fixed)
         if self.followed and self.declared.backdate:  # the other dimension's versions of that time count too
             start = f"CASE WHEN {window.previous('_valid_from')} IS NULL THEN {birth} ELSE _valid_from END"
@@ -222,6 +224,24 @@ class Dimension(Node):
         cells = sql.listed(sql.names(shown.columns), unresolved, bounds, "FALSE AS is_inferred")
         rows = Query("real_rows", f"SELECT {cells} FROM {versions} v", computed_once=bool(old_key))
         return self.old_keys.taken(run, keys, rows) if self.old_keys else rows
+
+    def _only_extends(self, run: Run, keys: KeySet) -> bool:
+        """Whether each member got one new state, which changes no row but for the end of its open one."""
+        is_plain = set(self.scd.values()) == {2} and not (self._is_cut or self.derivation.memo)
+        return is_plain and bool(keys.delta.ended) and not run.horizon(self.table)
+
+    def _next_rows(self, run: Run, keys: KeySet) -> Query:
+        def derived(own: KeySet) -> Query:
+            return with_derived_columns(run, self.derivation, own, origin_states(self.derivation, own), self.key)
+
+        ended, added = map(derived, keys.at_ends())
+        versions, start = next_versions(ended, added, self.key, self.versioned, added.columns), "valid_from"
+        if self.declared.backdate:
+            earlier = derived(keys._replace(delta=Delta(keys.delta.before)))
+            start = f"CASE WHEN {sql.among(self.key, 'v', earlier)} THEN valid_from ELSE {MIN} END"
+        cells = sql.listed(sql.names(added.columns), sql.aliased(self._unresolved(run.engine)))
+        bounds = f"{start} AS valid_from, valid_to, is_current, is_deleted, FALSE AS is_inferred"
+        return Query("next_rows", f"SELECT {cells}, {bounds}, _is_added, _end FROM {versions} v")
 
     def _by_scd_type(self, states: str, window: KeyWindow, fixed: Columns, today: str | None) -> Query:
         """Each state with what its attributes show: their own value, the member's first, or its latest."""
@@ -268,6 +288,9 @@ class Dimension(Node):
         if keys.is_new and not self.inferred.exist(run):
             return Match(None, (*self.key, "valid_from"), ordinal=next(iter(self._ordinal(keys)), None), given=given)
         stored = run.rows_of(keys, self.table, self.key, self.is_real)
+        if self._only_extends(run, keys):
+            extension = Extension(self.key, "valid_to", ENDED)
+            return Match(stored, (*self.key, "valid_from"), has_row_ids=True, extension=extension)
         if self.old_keys:
             match = self.by_start(self.old_keys.marked(run, stored))
             return match._replace(same=(*match.same, OLD_KEY), given=given)

@@ -7,10 +7,10 @@ from starvault.derivation import origin_keys, origin_states, with_derived_column
 from starvault.derivation.builder import Builder, copied, phrase, summaries, types_of
 from starvault.model import Columns, Derivation, Origin, Table, YamlPath, settings
 from starvault.model.table import INTERVAL, columns_of, layout
-from starvault.runner import Changes, Delta, KeySet, Match, Model, Node, Run
+from starvault.runner import Changes, Delta, Extension, KeySet, Match, Model, Node, Run
 from starvault.runner.lineage import ColumnRule, Lineage
-from starvault.sql import Query, quote
-from starvault.sql.intervals import KeyWindow, merged
+from starvault.sql import MAX, Query, quote
+from starvault.sql.intervals import ENDED, KeyWindow, merged, next_versions
 from starvault.tables.hashing import hashing_of
 from starvault.tables.hubs import LOADED, Hub, load_stamps, vault_table
 from starvault.tables.links import HubReference, Link
@@ -41,13 +41,23 @@ class Versioned(Node):
         elif model.may_be_pending(origin):
             model.reading_dated.add(table.label)
 
-    def versions(self, run: Run, states: str, window: KeyWindow, compared: Sequence[str]) -> Query:
-        """A version's provenance is that of its first state. So are a view's stamps."""
+    def versions(
+        self, run: Run, states: str, window: KeyWindow, compared: Sequence[str], *, at_ends: bool = False
+    ) -> Query:
+        """A version's provenance is that of its first state. So are a view's stamps.
+
+        The states may be only those `at_ends` of their timelines: the ones that have just ended, and the new ones.
+        """
         carry = [*window.key, *compared, *PROVENANCE, *(STAMPS if self.is_view else ())]
         cells = {name: quote(name) for name in self.table.columns} | self._hashdiff(run)
         if not self.is_view:
             cells |= (stamps := load_stamps(run)) | {"updated_run_id": stamps["inserted_run_id"]}
-        versions = merged(states, window, compared, carry, keep_last=False, today=run.horizon(self.table))
+        if at_ends:
+            ended, added = (f"(SELECT * FROM {states} s WHERE _valid_to {sign} {MAX})" for sign in "<=")
+            versions = next_versions(ended, added, window.key, compared, carry)
+            cells |= {name: name for name in ("_is_added", "_end")}
+        else:
+            versions = merged(states, window, compared, carry, keep_last=False, today=run.horizon(self.table))
         return Query("with_hashdiff", f"SELECT {sql.aliased(cells)} FROM {versions} v")
 
     def _hashdiff(self, run: Run) -> dict[str, str]:
@@ -58,6 +68,9 @@ class Versioned(Node):
         stored = None if keys.is_new else run.rows_of(keys, self.table, self.key)
         if stored and keys.relation and self.is_looked_up:
             stored = run.engine.work("stored", f"SELECT * FROM {stored} s").name
+        if keys.delta.ended:
+            extension = Extension(self.key, "valid_to", ENDED)
+            return Match(stored, refreshed=("updated_run_id",), has_row_ids=True, extension=extension)
         # Where timelines were only extended, a stored version can only be closed.
         unchanged = (name for name in self.table.columns if name not in (*self.table.key, *CLOSING))
         ignored = tuple(unchanged if keys.delta.is_extended else STAMPS)
@@ -133,6 +146,7 @@ class Satellite(Versioned):
         key_sets = []
         read = None if self.parent.is_numbered else [*self.by, self.derivation.where, *self.derivation.values.values()]
         for keys in origin_keys(run, self, self.source.origin, read):
+            keys = self._at_ends(run, keys)
             states, parents, before = self._states(run, keys), None, keys.delta.before
             if keys.relation:
                 parents = states = run.engine.work("states", f"SELECT * FROM {states} s").name
@@ -143,9 +157,17 @@ class Satellite(Versioned):
             key_sets.append(keys._replace(relation=parents, input_rows=states))
         return self.parent.merged_key_sets(run, self.source, key_sets, self.key)
 
+    def _at_ends(self, run: Run, keys: KeySet) -> KeySet:
+        """Where each key got one new state, only that and the one that it ended are read."""
+        if not keys.delta.ended or self.parent.is_numbered or run.horizon(self.table):
+            return keys._replace(delta=keys.delta._replace(ended=None))
+        columns = sql.names(self.source.table.columns)
+        rows = sql.union(f"SELECT {columns} FROM {own} j" for own in (keys.delta.ended, keys.delta.added))
+        return keys._replace(delta=keys.delta._replace(rows=f"({rows})"))
+
     def rows(self, run: Run, keys: KeySet) -> str:
-        states = keys.input_rows or self._states(run, keys)
-        return self.versions(run, str(states), KeyWindow(self.key, single=keys.delta.is_single), self.table.hashdiff)
+        states, window = keys.input_rows or self._states(run, keys), KeyWindow(self.key, single=keys.delta.is_single)
+        return self.versions(run, str(states), window, self.table.hashdiff, at_ends=bool(keys.delta.ended))
 
     def describe(self) -> Lineage:
         parent = self.parent
