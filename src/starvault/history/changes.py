@@ -73,7 +73,8 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
         key_sets = journal.fill(run, revision, feed.as_journal(events, carried, single=single), single=single)
     else:
         superseded, key = journal.brought_by(engine, revision.superseded(run)), sql.names(source.key)
-        affected = [f"SELECT DISTINCT {key} FROM {staged} s", *revision.revisited_keys(), *feed.linked_keys(staged)]
+        affected = [f"SELECT {'' if single else 'DISTINCT '}{key} FROM {staged} s"]
+        affected += [*revision.revisited_keys(), *feed.linked_keys(staged)]
         if revision.superseded(run):
             affected += [f"SELECT {key} FROM {table} WHERE {superseded}" for table in (source.table, source.duplicates)]
         keys = engine.work("keys", " UNION ".join(affected))

@@ -4,6 +4,7 @@ NumPy takes as long to import as a small dump takes to read, so only large ones 
 """
 
 import io
+import struct
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest, xxh3_128
+from xxhash import xxh3_64_digest, xxh3_128
 
 from starvault.model.file_names import is_packed
 from starvault.sources.files.compression import unpacking
@@ -21,7 +22,7 @@ from starvault.sources.files.file import MAX_ROW_LENGTH, File, codec, first_byte
 Hashes = NDArray[np.uint64]
 Lines = NDArray[np.intp]  # numbers of lines, from 0, in their order
 
-BLANK = np.array([xxh3_64_intdigest(b"\n"), xxh3_64_intdigest(b"\r\n")], np.uint64)
+BLANK = np.frombuffer(xxh3_64_digest(b"\n") + xxh3_64_digest(b"\r\n"), np.uint64)
 LINE_FEED, CARRIAGE_RETURN = 10, 13
 BLOCK_BYTES = 2**17  # hashed at a time, while they are in the processor's cache
 CHUNK_LINES = 2**15  # compared at a time, for the same reason. It also spares memory
@@ -44,17 +45,14 @@ class LineIndex:
         is_json_document = file.reading.records or first_bytes(file, file.path).startswith((b"[{", b"[\n", b"[\r"))
         if is_json_document or file.reading.record_length or not is_cut_at_line_feeds(codec(file, file.path)):
             return None
-        hashes, lengths = [np.empty(0, np.uint64)], [np.empty(0, np.uint32)]
+        hashes, lengths = bytearray(), bytearray()
         for block in line_blocks(file.path, file.name, BLOCK_BYTES):
-            data = np.frombuffer(block, np.uint8)
-            ends = np.flatnonzero(data == LINE_FEED)
-            if len(block) > MAX_ROW_LENGTH or (b"\r" in block and _has_lone_return(data, ends)):
+            if len(block) > MAX_ROW_LENGTH or (b"\r" in block and _has_lone_return(block)):
                 return None
-            hashes.append(np.fromiter(map(xxh3_64_intdigest, io.BytesIO(block)), np.uint64, len(ends)))
-            ends[1:] -= ends[:-1].copy()
-            ends[0] += 1
-            lengths.append(ends.astype(np.uint32))
-        return cls(np.concatenate(hashes), np.concatenate(lengths))
+            lines = io.BytesIO(block).readlines()
+            hashes += _hashes(lines)
+            lengths += struct.pack(f"={len(lines)}I", *map(len, lines))
+        return cls(np.frombuffer(hashes, np.uint64), np.frombuffer(lengths, np.uint32))
 
     def encoded(self, checksum: str) -> list[memoryview]:
         """For the file that has this checksum: the hashes, the lengths, and a hash of these three."""
@@ -146,7 +144,7 @@ class LineIndex:
     def _write(self, texts: list[bytes], lines: Lines, target: Path) -> bool:
         texts[-1] += b"" if texts[-1].endswith(b"\n") else b"\n"
         target.write_bytes(b"".join(texts))
-        return np.array_equal(np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(texts)), self.hashes[lines])
+        return _hashes(texts) == self.hashes[lines].tobytes()
 
 
 def _chunks(by_line: NDArray[Any]) -> list[NDArray[Any]]:
@@ -158,9 +156,13 @@ def _cut(data: bytes, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> Ite
     return map(data.__getitem__, map(slice, (starts - starts[0]).tolist(), (ends - starts[0]).tolist()))
 
 
-def _has_lone_return(data: NDArray[np.uint8], line_feeds: Lines) -> bool:
-    before_line_feeds = np.count_nonzero(data[line_feeds - 1] == CARRIAGE_RETURN)
-    return bool(np.count_nonzero(data == CARRIAGE_RETURN) != before_line_feeds)
+def _hashes(lines: Iterable[bytes]) -> bytes:
+    return b"".join(map(xxh3_64_digest, lines))
+
+
+def _has_lone_return(block: bytes) -> bool:
+    data = np.frombuffer(block, np.uint8)
+    return bool(((data[:-1] == CARRIAGE_RETURN) & (data[1:] != LINE_FEED)).any())
 
 
 def _seal(checksum: str, parts: Iterable[memoryview]) -> bytes:

@@ -28,8 +28,10 @@ _WORDS = (
 TOTAL_WORD = re.compile(rf"(?i)(?<![a-z])(?:{_WORDS})(?![a-z])")
 _LABEL = rf"(?i)(^|\PL)({_WORDS})($|\PL)"
 _UNMISTAKABLE = r"(?i)\PL*((sub|sous|grand)[- ]?totals?|(zwischen|gesamt)summe)\PL*"  # may stand beside a group's name
-_BARE_LABEL = r"(?i)(((sub|sous|grand)[- ]?)?totals?|(zwischen|gesamt)?summe|gesamt)\PL*"
-_LEADING_LABEL = rf"{_BARE_LABEL}(\PL.*)?|(all|overall|trl|trlr|trailer)\PL*"
+_TOTAL, _FOOTER = "((sub|sous|grand)[- ]?)?totals?|(zwischen|gesamt)?summe|gesamt", "all|overall|trl|trlr|trailer"
+_BARE_LABEL = rf"(?i)({_TOTAL})\PL*"
+_LEADING_LABEL = rf"{_BARE_LABEL}(\PL.*)?|({_FOOTER})\PL*"
+_LABEL_START = rf"(?is)({_TOTAL}|{_FOOTER})([^a-z].*)?"  # fits every leading label, and compiles five times as fast
 _ROUNDING = 1e-3  # the share by which a total may differ from the sum of rounded rows
 _MANY_ROWS = 10  # no customer named Total has the exact sum of so many by chance
 _ALTERED = "The file may be cut short or altered; deliver it again."
@@ -80,9 +82,11 @@ def deliveries_with_labels(table: FileTable, types: Types, rows: str) -> set[int
     if table.reads_undeclared and len(table.names) > len(table.inputs()) and not table.options.key:
         is_labelled += f" OR {words} = 0"  # the label may be in a column that is left out
     is_bare = sql.all_of(f"{value} IS NULL" for value in others)
-    starts_with_label = sql.any_of(_is_leading_label(sql.quote(name)) for name in _first_text(table) if name in types)
+    first = [sql.quote(name) for name in _first_text(table) if name in types]
+    starts_with_label = sql.any_of(map(_is_leading_label, first))
+    may_start_so = sql.any_of(_is_leading_label(text, _LABEL_START) for text in first)
     # Other totals have no date or flag. If every row has one, the longer statement need not even be planned.
-    if others and not table.db.rows(f"SELECT 1 FROM {rows} WHERE {is_bare} OR {starts_with_label} LIMIT 1"):
+    if others and not table.db.rows(f"SELECT 1 FROM {rows} WHERE {is_bare} OR {may_start_so} LIMIT 1"):
         return set()
     deliveries = table.db.rows(f"""
         SELECT DISTINCT _delivery_id FROM {rows}
@@ -100,8 +104,8 @@ def _starts_with(text: str, letters: str) -> str:
     return f"(ascii({text}) | 32) IN ({sql.listed(str(ord(letter)) for letter in letters)})"
 
 
-def _is_leading_label(text: str) -> str:
-    return f"CASE WHEN {_starts_with(text, 'agostz')} THEN {matches(text, _LEADING_LABEL)} ELSE false END"
+def _is_leading_label(text: str, pattern: str = _LEADING_LABEL) -> str:
+    return f"CASE WHEN {_starts_with(text, 'agostz')} THEN {matches(text, pattern)} ELSE false END"
 
 
 def rejects_may_be_totals(table: FileTable, staged: Staged) -> bool:
