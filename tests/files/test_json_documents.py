@@ -45,6 +45,29 @@ def test_a_field_with_two_values_refuses_the_file(read, layout):
     assert read.rows(content('"v": 5, "v": 5, "w": 1, "w": 2'), COLUMNS, "a.json")[:2] == [(1, "a:b"), (2, "5")]
 
 
+@pytest.mark.parametrize("layout", ["{}\n{}\n", "[{},\n{}]", '{}\n{}\n{{"id": 3, "w": NaN}}\n'])
+@pytest.mark.parametrize(
+    ("read_from", "value", "repeated"),
+    [
+        ("v", '{"a": 1, "a": 2}', "v.a"),
+        ("v", '[{"a": {"b": 1, "b": null}}]', "v.a.b"),
+        ("v.a", '{"a": 1, "a": 2}', "v.a"),
+        ("v.a", '{"a": {"b": 1, "b": 2}}', "v.a.b"),
+        ("v.a.b", '{"a": {"b": 1}, "a": {"b": 2}}', "v.a"),
+        ("v.a.b", '{"a": {"b": "x:y", "b": 2}}', "v.a.b"),
+        ("v", '{"a": 1, "a": 1, "x:y": 2}', None),
+        ("v.a", '{"a": 1, "c": 1, "c": 2, "d": {"a": 1, "a": 2}}', None),
+    ],
+)
+def test_a_nested_field_with_two_values_refuses_the_file_if_it_is_read(read, layout, read_from, value, repeated):
+    content = layout.format('{"id": 1, "v": {"a": {"b": 0}}}', f'{{"id": 2, "v": {value}}}')
+    columns = {"id": "integer", "u": {"type": "text", "computed": read_from}}
+    if repeated:
+        assert f"line 2: the record has `{repeated}` twice" in read.refusal(content, columns, "a.json")
+    else:
+        assert read.rows(content, columns, "a.json")[1] == (2, "1" if read_from == "v.a" else '{"a":1,"x:y":2}')
+
+
 def test_a_bad_row_has_its_line(read):
     content = '[\n {"id": 1,\n  "v": "a"},\n {"id": "x"},\n 7\n]'
     staged = read.stage(read.file(content, COLUMNS, "a.json", max_rejects=2))

@@ -59,7 +59,7 @@ MODELS = [
     *("journals", "logs", "parts", "rates", "dumps", "dated", "feeds", "lookups"),
     *("journals", "logs", "parts", "parts", "events", "bridges", "vault", "business", "sequences"),
     *("parquet", "partial", "reconciled", "regions", "intervals", "unions", "takeover"),
-    *("pending", "pits", "periods", "milestones", "tables", "shares"),
+    *("pending", "pits", "periods", "milestones", "tables", "shares", "daily"),
 ]
 OLD_KEY_STEP = 1000
 LENGTHS = [7, 10, 13]
@@ -68,6 +68,8 @@ LENGTHS = [7, 10, 13]
 def history(seed, model=None):
     """A model's name, and steps."""
     model, random = model or MODELS[seed % len(MODELS)], Random(seed)
+    if model == "daily":
+        return model, DailyGenerator(model, random).steps(2 * max(LENGTHS))
     return model, Generator(model, random).steps(random.choice(LENGTHS))
 
 
@@ -338,3 +340,29 @@ class Generator:
             else:
                 lines.insert(self.random.randint(0, len(lines)), flaw)
         return self.marked(source, lines)
+
+
+class DailyGenerator(Generator):
+    """Mostly the next file of one source, in which each key has one event, with a later time and version."""
+
+    def __init__(self, model, random):
+        super().__init__(model, random)
+        self.habits = dict.fromkeys(HABITS, 0.03) | {"in order": 0.95, "flaw": 0.08}
+        self.stamps = [f"2026-01-{day:02}{time}" for day in range(1, 15) for time in ("", "T0230")]
+        self.favourite, self.devotion, self.steady = random.choice(["crm", "accounts"]), 0.3, 0
+
+    def dump(self, source, stamp, *known):
+        """Many rows are dated later in the day than the next dump."""
+        self.pools["timestamp"] = [dt.datetime.fromisoformat(f"{stamp[:10]}T{hour}") for hour in ("00", "12")]
+        return super().dump(source, stamp, *known)
+
+    def files(self, count):
+        return super().files(1)
+
+    def batch(self, source, known):
+        rows = super().batch(source, known)
+        if self.sources[source]["mode"] != "changes" or self.chance(0.1):
+            return rows
+        later = {"revision": 10 + len(known), "changed_at": dt.datetime(2026, 1, 2) + dt.timedelta(days=len(known))}
+        rows = {pick(row, self.key(source)): row for row in rows}.values()
+        return [row | {name: later[name] for name in later if name in row and self.chance(0.93)} for row in rows]

@@ -5,6 +5,7 @@ from starvault.history import journal
 from starvault.history.changes import Feed
 from starvault.history.snapshot import Snapshots
 from starvault.reported.states import TableHistory
+from starvault.runner import writing
 from starvault.sources import line_indexes, reader
 from starvault.sources.files import changed_lines, changed_rows, detection, fast_pass, line_index
 from starvault.sources.files import staging as staging_module
@@ -36,6 +37,14 @@ FOR_VAULTS = {
     "a hub grown from its stored rows",
     "a link grown from its stored rows",
     "keys that a vault table need not read",
+}
+FOR_NEXT_ROWS = {
+    "a snapshot journal with next rows",
+    "a changes journal with next rows",
+    "a next row that starts with the last",
+    "a feed's events that do not all follow",
+    "a dimension with next rows",
+    "a satellite with next rows",
 }
 FOR_PARQUET = {"a Parquet dump by its changed rows"}
 ON_DUCKDB = {"an old state by a bitmap of closed rows"}
@@ -74,6 +83,21 @@ def watched(monkeypatch):
     def extension(key_sets, *_, **__):
         if any(keys.delta.is_extended and keys.delta.before for keys in key_sets):
             taken.add("timelines that were only extended")
+
+    def next_rows(key_sets, run, source, keys, added, stored):
+        extension(key_sets)
+        if key_sets and stored:
+            taken.add(f"a {source.mode} journal with next rows")
+        if key_sets and not key_sets[0].delta.ended:
+            taken.add("a next row that starts with the last")
+
+    def next_events(rows, feed, *_):
+        if not rows and feed.revision.may_extend(feed.run):
+            taken.add("a feed's events that do not all follow")
+
+    def next_versions(changes, run, table, *_):
+        if changes.has("I") and changes.has("U") and table.schema != "history":
+            taken.add(f"a {'dimension' if table.schema == 'mart' else 'satellite'} with next rows")
 
     def unread(key_sets, run, origin, _):
         if key_sets != run.changed(origin.table):
@@ -140,6 +164,9 @@ def watched(monkeypatch):
     watch(TableHistory, "_closed_since", if_given("an old state by a bitmap of closed rows"))
     watch(Reader, "stage", staging)
     watch(journal, "rewrite", extension)
+    watch(journal, "extend", next_rows)
+    watch(Feed, "next_rows", next_events)
+    watch(writing, "_extend", next_versions)
     watch(facts, "point_join", points)
     watch(Reader, "difference", lambda result, *_: differences.append(result))
     watch(Snapshots, "read_changed_lines", by_lines)

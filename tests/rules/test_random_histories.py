@@ -154,6 +154,7 @@ FACT_RULES = {
     "today moves on across a state",
     "weights that are all 0 or NULL",
 }
+DAILY_SEEDS = {"daily": [3, 11]}
 
 
 def play_all(play, seeds_by_model, **options):
@@ -167,7 +168,7 @@ def play_all(play, seeds_by_model, **options):
 @pytest.mark.slow
 def test_random_histories_follow_the_rules(play, taken, reached, engine_name):
     play_all(play, SEEDS)
-    assert SEEDS.keys() | FEED_SEEDS.keys() | FACT_SEEDS.keys() == set(MODELS)
+    assert SEEDS.keys() | FEED_SEEDS.keys() | FACT_SEEDS.keys() | DAILY_SEEDS.keys() == set(MODELS)
     assert taken >= paths.FOR_SOURCES | paths.FOR_VERSIONS | paths.FOR_VAULTS | paths.FOR_PARQUET
     assert taken >= paths.FOR_READERS
     assert taken >= paths.ON_DUCKDB or engine_name != "duckdb"
@@ -188,6 +189,13 @@ def test_random_histories_of_feeds_follow_the_rules(play, reached):
 def test_random_histories_of_facts_follow_the_rules(play, reached):
     play_all(play, FACT_SEEDS, verify_each=False)
     assert reached >= FACT_RULES
+
+
+@pytest.mark.only("duckdb", "postgres")
+@pytest.mark.slow
+def test_random_histories_in_order_follow_the_rules(play, taken):
+    play_all(play, DAILY_SEEDS, verify_each=False)
+    assert taken >= paths.FOR_NEXT_ROWS
 
 
 @pytest.mark.smoke

@@ -188,7 +188,7 @@ def keys_changed_in(run: Run, origin: Origin, read: Iterable[Expression | Value 
                 fewer = KeySet(concerned.name)
                 rows, before, added = (fewer.rows_in(own, key) for own in (delta.rows, delta.before, delta.added))
                 ended = delta.ended and fewer.rows_in(delta.ended, key)
-                keys = fewer._replace(delta=Delta(rows, before, added, True, ended))
+                keys = fewer._replace(delta=Delta(rows, before, added, is_extended=True, ended=ended))
         key_sets.append(keys)
     return key_sets
 

@@ -61,45 +61,47 @@ class Events(NamedTuple):
 
 
 def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
-    source, engine, feed = revision.source, run.engine, _feed(run, revision)
+    source, feed = revision.source, _feed(run, revision)
     delivered = reader.stage(source, revision.to_read)
-    staged, single = journal.with_as_of(engine, delivered.rows, revision.to_read), delivered.keys.are_unique
+    staged, single = journal.with_as_of(run.engine, delivered.rows, revision.to_read), delivered.keys.are_unique
     _refuse_future(run, reader, revision, staged)
     feed.check(reader, staged)
-    arrived = f"SELECT {feed.columns}, _is_deletion FROM {staged} s"
     if revision.is_first:
-        events = feed.timed(f"({arrived})") if single else feed.without_duplicates(f"({arrived})")
+        events = feed.timed(feed.arrived(staged)) if single else feed.without_duplicates(feed.arrived(staged))
         carried = [] if single else feed.carried_in(staged)
-        key_sets = journal.fill(run, revision, feed.as_journal(events, carried, single=single), single=single)
+        wanted = feed.as_journal(events, carried, KeyWindow(source.key, single=True) if single else None)
+        key_sets = journal.fill(run, revision, wanted, single=single)
     else:
-        superseded, key = journal.brought_by(engine, revision.superseded(run)), sql.names(source.key)
-        affected = [f"SELECT {'' if single else 'DISTINCT '}{key} FROM {staged} s"]
-        affected += [*revision.revisited_keys(), *feed.linked_keys(staged)]
-        if revision.superseded(run):
-            affected += [f"SELECT {key} FROM {table} WHERE {superseded}" for table in (source.table, source.duplicates)]
-        keys = engine.work("keys", " UNION ".join(affected))
+        keys = feed.affected_keys(staged)
         stored = journal.stored_rows(run, source, keys)
-        if single and (added := feed.next_rows(f"({arrived})", stored)):
-            key_sets = journal.extend(run, source, keys, added, stored)
-            journal.reconcile_events(run, revision, source.table)
-            return key_sets
-        copies = engine.work("copies", f"SELECT * FROM {KeySet(keys.name).rows_in(source.duplicates, source.key)} c")
-        carried = feed.carried_in(staged, stored, copies)
-        as_delivered = {name: f"CASE WHEN NOT {is_unchanged(engine, name)} THEN {quote(name)} END" for name in carried}
-        delivered_cells = sql.aliased({name: as_delivered.get(name, quote(name)) for name in feed.column_names})
-        kept = [
-            f"SELECT {delivered_cells}, _op = 'D' FROM {revision.in_this_era(stored)} j WHERE NOT {superseded}",
-            f"SELECT {feed.columns}, _is_deletion FROM {revision.in_this_era(copies)} c WHERE NOT {superseded}",
-        ]
-        if copies:
-            engine.delete(source.duplicates, revision.in_this_era(copies), source.duplicates.key)
-        events = feed.without_duplicates(revision.blanked(f"({sql.union([arrived, *kept])})", "_is_deletion"))
-        wanted = feed.as_journal(feed.after_earlier_eras(events, stored.name), carried)
-        key_sets = journal.rewrite(run, revision, keys, wanted, stored, carries_values=bool(carried))
+        if single and (added := feed.next_rows(staged, stored)):
+            key_sets, carried = journal.extend(run, source, keys, added, stored), []
+        else:
+            key_sets, carried = _rewrite(feed, staged, keys, stored)
     if not source.settings.dumps and (carried or (revision.is_first and single)):
         warn_of_unknown_values(run, revision)
     journal.reconcile_events(run, revision, source.table, source.duplicates)
     return key_sets
+
+
+def _rewrite(feed: "Feed", staged: str, keys: WorkTable, stored: WorkTable) -> tuple[list[KeySet], list[str]]:
+    """Order and date all the events of the affected keys anew. Gives the columns that some leave unchanged, too."""
+    run, engine, revision, source = feed.run, feed.engine, feed.revision, feed.source
+    superseded = journal.brought_by(engine, revision.superseded(run))
+    copies = engine.work("copies", f"SELECT * FROM {KeySet(keys.name).rows_in(source.duplicates, source.key)} c")
+    carried = feed.carried_in(staged, stored, copies)
+    as_delivered = {name: f"CASE WHEN NOT {is_unchanged(engine, name)} THEN {quote(name)} END" for name in carried}
+    delivered_cells = sql.aliased({name: as_delivered.get(name, quote(name)) for name in feed.column_names})
+    selects = [
+        f"SELECT * FROM {feed.arrived(staged)} s",
+        f"SELECT {delivered_cells}, _op = 'D' FROM {revision.in_this_era(stored)} j WHERE NOT {superseded}",
+        f"SELECT {feed.columns}, _is_deletion FROM {revision.in_this_era(copies)} c WHERE NOT {superseded}",
+    ]
+    if copies:
+        engine.delete(source.duplicates, revision.in_this_era(copies), source.duplicates.key)
+    events = feed.without_duplicates(revision.blanked(f"({sql.union(selects)})", "_is_deletion"))
+    wanted = feed.as_journal(feed.after_earlier_eras(events, stored.name), carried)
+    return journal.rewrite(run, revision, keys, wanted, stored, carries_values=bool(carried)), carried
 
 
 def _feed(run: Run, revision: Revision) -> "Feed":
@@ -121,6 +123,18 @@ class Feed:
         self.versions = [f"_version_{number}" for number in range(len(self.source.version))]
         self.is_extracted = bool(self.settings.connection)
         self.by_version = sql.listed(self.source.event_order(self.versions, None))
+
+    def arrived(self, staged: str) -> str:
+        return f"(SELECT {self.columns}, _is_deletion FROM {staged} s)"
+
+    def affected_keys(self, staged: str) -> WorkTable:
+        revision, key, tables = self.revision, sql.names(self.key), (self.source.table, self.source.duplicates)
+        selects = [f"SELECT DISTINCT {key} FROM {staged} s", *revision.revisited_keys(), *self.linked_keys(staged)]
+        if superseded := revision.superseded(self.run):
+            selects += [
+                f"SELECT {key} FROM {own} WHERE {journal.brought_by(self.engine, superseded)}" for own in tables
+            ]
+        return self.engine.work("keys", " UNION ".join(selects))
 
     def carried_in(self, *relations: object) -> list[str]:
         """The columns that some of these events leave unchanged. A feed with dumps fills them in later."""
@@ -209,8 +223,8 @@ class Feed:
         self._warn_of_doubtful_order(events, has_deletions=has_deletions)
         return events
 
-    def _window(self, events: Events, *, single: bool = False) -> KeyWindow:
-        return KeyWindow(self.key, events.order, single=single)
+    def _window(self, events: Events) -> KeyWindow:
+        return KeyWindow(self.key, events.order)
 
     def _in_lives(self, events: Events) -> Events:
         """The events with `_life`: when their key's counter of versions last started again.
@@ -348,37 +362,37 @@ class Feed:
             SELECT {sql.listed(kept, held_until, ["NULL"] * len(events.placed_by))} FROM {last.rows} j)"""
         return Events(rows, f"_as_of > {after}, {events.order}")
 
-    def next_rows(self, arrived: str, stored: WorkTable) -> str | None:
+    def next_rows(self, staged: str, stored: WorkTable) -> str | None:
         """A fast path for one event a key: its journal row. None unless each is later than all its key's stored ones.
 
         Later means by delivery, by version, and by a time after the last start. Then it is no duplicate, is not
         stale, and changes no earlier row's start.
         """
-        revision, time = self.revision, self.settings.effective_at
-        has_other_rules = (
-            self.settings.dumps or self.settings.layout or self.run.model.earlier_zones.get(self.source.name)
-        )
-        if has_other_rules or self.run.row_limit or not revision.only_follows(self.run):
+        run, settings = self.run, self.settings
+        has_more_rules = settings.dumps or settings.layout or run.model.earlier_zones.get(self.source.name)
+        if has_more_rules or not self.revision.may_extend(run):
             return None
         last = self.timed(journal.last_rows(f"(SELECT j.*, _op = 'D' AS _is_deletion FROM {stored} j)"))
-        window, events = EndWindow(self.key, last.rows, ["_is_deletion", *self.versions]), self.timed(arrived)
-        events, start = events._replace(rows=window.joined(events.rows)), window.previous("_valid_from")
+        window = EndWindow(self.key, last.rows, ["_is_deletion", *self.versions])
+        events, start = self.timed(window.joined(self.arrived(staged))), window.previous("_valid_from")
         is_later = [f"_effective > {start}"]
-        if self.versions:
-            is_later += [compared_with_previous(self.versions, ">", window), f"{quote(time or '_as_of')} IS NOT NULL"]
+        if self.versions:  # without a time of its own, it may repeat an event of an earlier life
+            is_later.append(compared_with_previous(self.versions, ">", window))
+            is_later += [f"{quote(settings.effective_at)} IS NOT NULL"] if settings.effective_at else []
         follows = [f"({start} IS NULL OR {sql.all_of(is_later)})"]
         follows += [f"{UNCHANGED} IS NULL"] if UNCHANGED in self.source.stored else []
-        if self.engine.rows(f"SELECT 1 FROM {events.rows} e WHERE NOT coalesce({sql.all_of(follows)}, FALSE) LIMIT 1"):
+        if self.engine.rows(f"SELECT 1 FROM {events.rows} e WHERE {sql.all_of(follows)} IS NOT TRUE LIMIT 1"):
             return None
-        return self.as_journal(events, [], single=True, at_end=window)
+        return self.as_journal(events, [], window)
 
-    def as_journal(
-        self, events: Events, carried: Sequence[str], *, single: bool = False, at_end: EndWindow | None = None
-    ) -> str:
-        """Events as journal rows. One starts at its own time, and never before its predecessor."""
-        window = at_end or self._window(events, single=single)
+    def as_journal(self, events: Events, carried: Sequence[str], window: KeyWindow | None = None) -> str:
+        """Events as journal rows. One starts at its own time, and never before its predecessor.
+
+        A `window` is given if each key has a single event.
+        """
+        window = window or self._window(events)
         started = f"(SELECT e.*, _effective AS _start FROM {events.rows} e)"
-        if not single and self.may_be_stale(events):
+        if not window.single and self.may_be_stale(events):
             started = self._with_stale_events_redated(events)
         started = with_carried_values(self.engine, started, window, carried)
         cells = {name: quote(name) for name in self.column_names} | carried_values(carried)

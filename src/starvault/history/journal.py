@@ -43,11 +43,14 @@ class Revision(NamedTuple):
         """The deliveries that came with this run."""
         return [delivery for delivery in self.to_read if delivery.run_id == run.id]
 
-    def only_follows(self, run: Run) -> bool:
-        """Whether it only adds deliveries after all others, whose rows can override no earlier state."""
+    def may_extend(self, run: Run) -> bool:
+        """Whether it only adds deliveries after all others, whose rows override no earlier state.
+
+        A plan that lists rows shows them whole, so it takes the general path.
+        """
         if self.superseded(run) or self.revisited or is_mixed(self.source) or self.source.settings.business_dates:
             return False
-        return bool(self.to_read) and self.in_force[-len(self.to_read) :] == self.to_read
+        return bool(self.to_read) and self.in_force[-len(self.to_read) :] == self.to_read and not run.row_limit
 
     def revisited_keys(self) -> list[str]:
         keys = sql.names(self.source.origin.key)
@@ -293,16 +296,14 @@ def extend(run: Run, source: Source, keys: WorkTable, added: str, stored: WorkTa
     changes = sync(run, source.table, f"(SELECT a.*, TRUE AS _is_added FROM {added} a)", match)
     if not changes:
         return []
-    added, cells = changes.marked("I"), {name: quote(name, "s") for name in columns}
-    closed = {end: f"coalesce(u.{end}, s.{end})" for end in ending}
-    ends = f"{changes.marked('U')} u ON {sql.equal(source.table.key, 's', 'u')}"
-    ended = f"(SELECT {sql.aliased(cells | closed)} FROM {stored} s JOIN {ends})"
-    rows = f"""(
-        SELECT {sql.aliased(cells | closed)} FROM {stored} s LEFT JOIN {ends}
-        UNION ALL SELECT {sql.names(columns)} FROM {added} a)"""
-    if run.engine.rows(f"SELECT 1 FROM {added} a WHERE _valid_from <= _old__valid_from LIMIT 1"):
-        return [KeySet(keys.name, delta=Delta(rows, stored.name, added, added_count=changes.counts["I"]))]
-    return [KeySet(keys.name, delta=Delta(rows, stored.name, added, True, ended, changes.counts["I"]))]
+    cells = {name: quote(name, "s") for name in columns} | {end: f"coalesce(u.{end}, s.{end})" for end in ending}
+    updates = f"{changes.marked('U')} u ON {sql.equal(source.table.key, 's', 'u')}"
+    ended, kept = (f"SELECT {sql.aliased(cells)} FROM {stored} s {join} {updates}" for join in ("JOIN", "LEFT JOIN"))
+    added = f"SELECT {sql.names(columns)} FROM {changes.marked('I')} a"
+    delta = Delta(f"({sql.union([kept, added])})", stored.name, f"({added})", added_count=changes.counts["I"])
+    if not run.engine.rows(f"SELECT 1 FROM {changes.marked('U')} u WHERE _valid_to = _old__valid_from LIMIT 1"):
+        delta = delta._replace(is_extended=True, ended=f"({ended})")
+    return [KeySet(keys.name, delta=delta)]
 
 
 def _any_starts_before_last(run: Run, source: Source, added: str, stored: WorkTable) -> bool:

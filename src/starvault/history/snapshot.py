@@ -9,7 +9,7 @@ gather:
 - what they were in the dump that follows a late, corrected or withdrawn one, which the stored journal implies.
 
 That is all that a late dump needs: its observations take their place by as-of, and each key's rows are dated anew.
-A key whose row was rejected is not observed in that dump.
+A key whose row was rejected is not observed in that dump. A dump after all others needs only each key's last row.
 
 A journal row was seen in the dumps from `_as_of` until `_next_as_of`, and held from `_valid_from` until `_valid_to`.
 """
@@ -61,7 +61,7 @@ class Snapshots:
             differing = self.engine.work("observations", f"SELECT * FROM {self.read_whole()} c")
             observed = differing.name, *self.with_stored(differing)
         changes, keys, stored = observed
-        if len(self.series.to_read) == 1 and self.revision.only_follows(self.run) and not self.run.row_limit:
+        if len(self.series.to_read) == 1 and self.revision.may_extend(self.run):
             return journal.extend(self.run, self.source, keys, self.as_journal(changes, after=stored), stored)
         kept = f"NOT {at_any(self.engine, self.series.changed)}"
         kept += f" AND _next_as_of > {self.engine.literal(self.revision.era_start)}" if self.revision.era_start else ""
@@ -250,7 +250,7 @@ class Snapshots:
         effective, previous, joins = journal.effective_at(self.run, self.source), "d.previous", ""
         if after is not None:
             last = journal.last_rows(f"(SELECT j.*, _op <> 'D' AS _is_present FROM {after} j)")
-            window = EndWindow(self.key, last, ["_is_present", *map(quote, self.compared), *filter(None, [effective])])
+            window = EndWindow(self.key, last, filter(None, ["_is_present", effective]), self.compared)
             observations = window.joined(observations)
         was_present = f"coalesce({window.previous('_is_present')}, FALSE)"
         marks = {"_was_present": was_present, "_differs": window.changed(self.compared)}

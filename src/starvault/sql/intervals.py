@@ -77,21 +77,22 @@ class KeyWindow:
 class EndWindow(KeyWindow):
     """For one new row of each key, which follows its stored ones. A join with the `last` of those replaces the sort.
 
-    `previous` can give the `values`, once the rows are `joined`.
+    Once the rows are `joined`, `previous` gives any of the `values`, and `changed` tells of the `compared` columns.
     """
 
-    def __init__(self, key: Iterable[str], last: str, values: Iterable[str]) -> None:
+    def __init__(self, key: Iterable[str], last: str, values: Iterable[str], compared: Iterable[str] = ()) -> None:
         super().__init__(key, single=True)
-        self._last = last
+        self._last, self._compared = last, tuple(compared)
         self._names = {value: f"_previous_{number}" for number, value in enumerate(["_valid_from", *values])}
 
     def joined(self, rows: str) -> Query:
         cells = {name: value for value, name in self._names.items()}
-        last = Query("last_rows", f"SELECT {sql.listed(sql.names(self.key), sql.aliased(cells))} FROM {self._last} l")
-        select = (
-            f"SELECT r.*, {sql.names(cells, 'l')} FROM {rows} r LEFT JOIN {last} l ON {sql.equal(self.key, 'r', 'l')}"
+        held = sql.listed(sql.names([*self.key, *self._compared]), sql.aliased(cells))
+        return Query(
+            "after_last_rows",
+            f"""SELECT r.*, {sql.names(cells, "l")}, {sql.differ(self._compared, "r", "l")} AS _differs_from_last
+                FROM {rows} r LEFT JOIN (SELECT {held} FROM {self._last} l) l ON {sql.equal(self.key, "r", "l")}""",
         )
-        return Query("after_last_rows", select)
 
     def previous(self, value: str) -> str:
         return self._names[value]
@@ -100,7 +101,7 @@ class EndWindow(KeyWindow):
         return f"greatest({start}, {self.previous('_valid_from')})"
 
     def changed(self, columns: Iterable[str], neighbour: Callable[[str], str] | None = None) -> str:
-        return sql.any_of(f"{name} IS DISTINCT FROM {self.previous(name)}" for name in map(sql.quote, columns))
+        return {self._compared: "_differs_from_last"}[tuple(columns)]
 
 
 def _null_like(value: str) -> str:

@@ -36,7 +36,7 @@ _decode_raw = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_nested = msgspec.json.Decoder(dict[str, msgspec.Raw] | None).decode
 _decode = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw).decode
 _decode_any = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
-_decode_pairs = json.JSONDecoder(object_pairs_hook=list, parse_int=str, parse_float=str, parse_constant=str).decode
+_decode_pairs = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str, parse_float=str, parse_constant=str).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _ABSENT, _NULL = msgspec.Raw(), msgspec.Raw(b"null")
 
@@ -124,13 +124,12 @@ class JsonLinesTable(FileTable):
                 if max(map(len, lines)) > LONGEST_SPLIT_LINE or len(names) > headers.MAX_COLUMNS:
                     return {}
                 written = _as_lines(rows)
-                outside_values = b"".join(lines).count(b":") - written.count(b":")  # one after each name
-                self._has_lost_members |= outside_values > sum(map(bool, chain.from_iterable(rows)))
+                self._note_lost_members(lines, written, sum(map(bool, chain.from_iterable(rows))))
                 if self._paths or _holds_nested(written):
                     self._has_nesting = True
                     columns = dict(zip(names, zip(*rows, strict=True), strict=True))
                     members = (
-                        _sorted(own) if folded(name) in self._read_names else own for name, own in columns.items()
+                        self._sorted(own) if folded(name) in self._read_names else own for name, own in columns.items()
                     )
                     written = _as_lines(zip(*self._nested_columns(columns, len(rows)), *members, strict=True))
                 self._has_escapes |= b"\\" in written
@@ -152,7 +151,10 @@ class JsonLinesTable(FileTable):
             if not path[1:]:
                 return columns.get(_only_spelling(columns, path[0]), [_ABSENT] * count)
             if path[:-1] not in objects:
-                decoded = [_decode_nested(value) if value else {} for value in values_at(path[:-1])]
+                written = values_at(path[:-1])
+                decoded = [_decode_nested(value) if value else {} for value in written]
+                members = list(chain.from_iterable(map(dict.values, filter(None, decoded))))
+                self._note_lost_members(written, b"".join(members), len(members))
                 objects[path[:-1]] = decoded, set().union(*filter(None, decoded))
             parents, names = objects[path[:-1]]
             name = _only_spelling(names, path[-1])
@@ -162,19 +164,30 @@ class JsonLinesTable(FileTable):
         for path in self._paths:
             values = values_at(path)
             self._lacked |= set() if all(values) else {path}
-            yield _sorted(values)
+            yield self._sorted(values)
+
+    def _sorted(self, values: Column) -> Column:
+        """The values, with each nested one as `_cell` writes it."""
+        if not _holds_nested(before := _SEPARATOR.join([b"", *values])):
+            return values
+        values = [_encode_sorted(_decode_any(own)) if own[:1] in (b"{", b"[") else own for own in map(bytes, values)]
+        self._has_lost_members |= before.count(b":") != b"".join(values).count(b":")
+        return values
+
+    def _note_lost_members(self, objects: Column, values: bytes, count: int) -> None:
+        """Outside the values that were read from some objects, a colon follows each name."""
+        self._has_lost_members |= b"".join(objects).count(b":") - values.count(b":") > count
 
     def verify(self) -> None:
         """Refuse a record that gives a field two values, as a join of tables with like names does."""
         super().verify()
         if self._is_split and not self._has_lost_members:
             return
-        read = self._read_names | {folded(path[0]) for path in self._paths}
+        whole = {(name,) for name in self._read_names} | {tuple(map(folded, path)) for path in self._paths}
+        leading = _tree(whole)
         for number, line, members in self._objects():
-            values: dict[str, object] = {}
-            for name, value in _decode_pairs(line.removeprefix(BOM).strip()) if members else ():
-                if values.setdefault(name, value) != value and folded(name) in read:
-                    raise self.file.refused(f"the record has `{name}` twice, with two values. Rename one.", number)
+            for name in _repeated(_decode_pairs(line.removeprefix(BOM).strip()), (), whole, leading) if members else ():
+                raise self.file.refused(f"the record has `{name}` twice, with two values. Rename one.", number)
 
     def may_hold_json(self, position: int) -> bool:
         return False
@@ -319,11 +332,20 @@ def _holds_nested(written: bytes) -> bool:
     return any(bracket in written and _SEPARATOR + bracket in written for bracket in (b"{", b"["))
 
 
-def _sorted(values: Column) -> Column:
-    """The values, with each nested one as `_cell` writes it."""
-    if not _holds_nested(_SEPARATOR.join([b"", *values])):
-        return values
-    return [_encode_sorted(_decode_any(own)) if own.startswith((b"{", b"[")) else own for own in map(bytes, values)]
+def _repeated(value: object, at: FieldPath, whole: set[FieldPath], leading: set[FieldPath]) -> Iterator[str]:
+    """The fields with two values that are `leading` to one that is read `whole`, or lie in one. Objects are tuples."""
+    folded_at = tuple(map(folded, at))
+    is_read = any(folded_at[:length] in whole for length in range(1, len(at) + 1))
+    if isinstance(value, list) and is_read:
+        for item in value:
+            yield from _repeated(item, at, whole, leading)
+    seen: dict[str, object] = {}
+    for name, member in value if isinstance(value, tuple) else ():
+        if is_read or (*folded_at, folded(name)) in leading:
+            if seen.setdefault(name, member) != member:
+                yield ".".join((*at, name))
+            if isinstance(member, list | tuple):
+                yield from _repeated(member, (*at, name), whole, leading)
 
 
 def _members_decoder(names: Collection[str]) -> Callable[[bytes], msgspec.Struct]:
