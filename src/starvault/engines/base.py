@@ -233,7 +233,7 @@ class Engine(Dialect):
 
     def apply(self, table: Table, changes: WorkTable, actions: Iterable[str], columns: Columns) -> None:
         """Write rows marked I, U or D in `_action`. Only `actions` occur, = being none, and updates set `columns`."""
-        marked = {action: f"(SELECT * FROM {changes} WHERE _action = '{action}')" for action in actions}
+        marked = {action: f"(SELECT * FROM {changes} c WHERE _action = '{action}')" for action in actions}
         if "D" in marked:
             self.delete(table, marked["D"], table.key)
         if "U" in marked:

@@ -140,7 +140,7 @@ class InferredRows(DimensionPart):
                 SELECT {quote(self.dimension.surrogate)} AS _key,
                        CASE WHEN _action = 'D' THEN valid_from ELSE valid_to END AS valid_from,
                        _old_valid_to AS valid_to
-                FROM {changes.rows} WHERE _action = 'D' OR valid_to < _old_valid_to""")
+                FROM {changes.rows} c WHERE _action = 'D' OR valid_to < _old_valid_to""")
         affected, noted.pending = noted.pending, None
         if affected:
             is_same = self._has_equal_row("s", self._gap_rows(run, affected))
