@@ -59,7 +59,7 @@ def stage_difference(local: LocalDuckDB, types: Types, new: IndexedFile, base: I
     if base.lines.records_below(before.lines_above) != before.records:
         return None
     other_lines = [np.arange(before.lines_above), base.lines.lines_of(before.not_good, before.lines_above)]
-    changed = np.concatenate([unpaired(new.lines.hashes, base.lines.hashes), base.lines.hashes[np.hstack(other_lines)]])
+    changed = np.concatenate([unpaired(new.lines, base.lines), base.lines.hashes[np.hstack(other_lines)]])
     if len(changed) > 2 * MAX_CHANGED * max(len(new.lines.hashes), len(base.lines.hashes)):
         return None
     wanted = np.concatenate([changed, new.lines.hashes[:HEAD_LINES], base.lines.hashes[:HEAD_LINES], BLANK])
@@ -75,7 +75,7 @@ def stage_difference(local: LocalDuckDB, types: Types, new: IndexedFile, base: I
         refuse_mislabelled_utf8(new.file, new.file.path)
         now, old = _excerpt(db, types, new, wanted, changed), of_base.result()
         if now and old and _reads_alike(types, now, old, before):
-            old = old._replace(is_changed=old.is_changed & ~np.isin(old.records, before.rejected))
+            old = old._replace(is_changed=old.is_changed & ~is_among(old.records, np.array(before.rejected, np.intp)))
             return _of_whole_file(types, now, new.lines, base.file, _changed_rows(old, key))
     return None
 
@@ -94,7 +94,7 @@ def _excerpt(db: StagingConnection, types: Types, of: IndexedFile, wanted: Hashe
         return None
     staged = stage_batch([table], types)
     below = lines[table.lines_above :]
-    below = below[~np.isin(of.lines.hashes[below], BLANK)]
+    below = below[~is_among(of.lines.hashes[below], BLANK)]
     outline = staged.outlines.get(of.file.delivery_id)
     if not outline or outline.records != len(below):
         return None

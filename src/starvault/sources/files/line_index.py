@@ -6,7 +6,6 @@ NumPy takes as long to import as a small dump takes to read, so only large ones 
 import io
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -38,6 +37,7 @@ class LineIndex:
     def __init__(self, hashes: Hashes, lengths: NDArray[np.uint32]) -> None:
         """A line includes its end."""
         self.hashes, self.lengths = hashes, lengths
+        self._sorted: Hashes | None = None
 
     @classmethod
     def of(cls, file: File) -> "LineIndex | None":
@@ -66,12 +66,18 @@ class LineIndex:
         arrays, count = content[:-SEAL_BYTES], (len(content) - SEAL_BYTES) // 12
         if content[-SEAL_BYTES:].tobytes() != _seal(checksum, [arrays.data]):
             return None
-        return cls(arrays[: 8 * count].view(np.uint64), arrays[8 * count :].view(np.uint32))
+        index = cls(arrays[: 8 * count].view(np.uint64), arrays[8 * count :].view(np.uint32))
+        index._sorted = np.sort(index.hashes)  # now, while another thread hashes the next dump
+        return index
+
+    def take_sorted_hashes(self) -> Hashes:
+        hashes, self._sorted = self._sorted, None
+        return np.sort(self.hashes) if hashes is None else hashes
 
     @cached_property
     def blank(self) -> Lines:
         short = np.flatnonzero(self.lengths <= len(b"\r\n"))
-        return short[np.isin(self.hashes[short], BLANK)]
+        return short[is_among(self.hashes[short], BLANK)]
 
     def records_below(self, lines_above: int) -> int:
         """How many lines below the header are not blank."""
@@ -172,10 +178,9 @@ def _seal(checksum: str, parts: Iterable[memoryview]) -> bytes:
     return seal.digest()
 
 
-def unpaired(new: Hashes, old: Hashes) -> Hashes:
+def unpaired(one: LineIndex, other: LineIndex) -> Hashes:
     """The hashes that do not stand exactly once in each."""
-    with ThreadPoolExecutor(2) as threads:
-        new, old = threads.map(np.sort, (new, old))
+    new, old = one.take_sorted_hashes(), other.take_sorted_hashes()
     bounds, found = new[CHUNK_LINES::CHUNK_LINES], []
     for pair in zip(*(np.split(own, np.searchsorted(own, bounds)) for own in (new, old)), strict=True):
         both = np.concatenate(pair)
@@ -187,8 +192,8 @@ def unpaired(new: Hashes, old: Hashes) -> Hashes:
     return np.concatenate(found)
 
 
-def is_among(hashes: Hashes, wanted: Hashes) -> NDArray[np.bool_]:
-    """As `np.isin`, which is several times slower on hashes."""
+def is_among(hashes: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.bool_]:
+    """As `np.isin`, which is several times slower on hashes, and imports more of NumPy."""
     wanted, order = np.sort(wanted), np.argsort(hashes)
     in_order, is_wanted = hashes[order], np.zeros(len(hashes), bool)
     if len(wanted):
