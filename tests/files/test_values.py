@@ -229,3 +229,11 @@ def test_dates_that_a_spreadsheet_converted_in_the_other_order_are_refused(read)
         len(read.rows(read.workbook(data=[["v"], *cells, ["13/01/2026"], ["09/01/2026"]]), {"v": "date"}, "a.xlsx"))
         == 8
     )
+
+
+@pytest.mark.parametrize(("cell", "spelling"), [("1.5", {"n": "."}), ("15", None), (".", None), ("n.a.", None)])
+def test_a_point_in_a_null_says_nothing_of_the_decimal_mark(read, cell, spelling):
+    nulls = (cell,) if not cell[0].isdigit() else ()
+    staged = read.stage(read.file(f"id,n\n1,2\n2,{cell}\n", {"id": "integer", "n": "decimal(9,2)"}, nulls=nulls))
+    assert staged.plain_rows
+    assert next(iter(staged.spellings.values()), None) == spelling

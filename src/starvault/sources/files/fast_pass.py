@@ -36,7 +36,8 @@ class _Typing:
         self.formats = {column: own.alike[0] for column, own in self._detected.items() if own.is_certain}
         self.is_plain = not (self._detected or self._padded or self._signs)
         # What the rows must tell of their texts, which are not kept.
-        self._points = table.decimal_points({c: self._bare(c) for c in self._names if c not in self.formats})
+        plain = {column: self._bare(column) for column in self._names if column not in self.formats}
+        self._points = table.decimal_points(plain, are_plain=True)
         self._disputable = {
             column: matches(self._bare(column), format.disputable)
             for column, format in self.formats.items()

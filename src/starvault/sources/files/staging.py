@@ -25,7 +25,7 @@ from starvault.sources.files.validation import ValidatingReader
 
 BATCH_BYTES = 32 * 2**20  # small files are read together up to this size: one bad value sends them all to validation
 LARGE_BATCH_BYTES = 128 * 2**20  # of large ones, only a sample is validated
-MANY_ROWS = 2_000_000
+MANY_ROWS = 750_000
 _JSON, _PARQUET, _WORKBOOK = ("jsonl", "ndjson", "json"), ("parquet", "pq"), ("xlsx", "xlsm")
 _PART = re.compile(r"(.*/)?(part-([mr]-)?\d{5}\b|\d{6}_\d+\b)[^/]*")  # as Spark and Hive name them, empty ones too
 

@@ -463,10 +463,10 @@ class FileTable(ABC):
         conditions = (self.options.skip_when, self.options.trailer.when if self.options.trailer else None)
         return f"NOT {sql.any_of(_meets(condition, evaluated) for condition in conditions)}"
 
-    def decimal_points(self, texts: Mapping[str, str]) -> dict[str, str]:
+    def decimal_points(self, texts: Mapping[str, str], *, are_plain: bool = False) -> dict[str, str]:
         """For each of the columns that has fractions and no declared `decimal`: whether its text has a point."""
         return {
-            column: f"regexp_matches({text}, '\\.\\d+$')"
+            column: parser.has_point(text, is_plain=are_plain)
             for column, text in texts.items()
             if self.holds_text(column)
             if is_number((parser := self.parser(column)).kind) and parser.kind != "integer" and not parser.declared

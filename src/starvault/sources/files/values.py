@@ -155,6 +155,12 @@ class ColumnParser:
     def is_empty(self, text: str) -> str:
         return is_among(text, self._empty_texts)
 
+    def has_point(self, text: str, *, is_plain: bool) -> str:
+        """Whether a number ends in a point and digits. A plain one can have a point nowhere else, but for a float."""
+        if is_plain and self.kind != "float" and not any("." in empty for empty in self._empty_texts):
+            return f"contains({text}, '.')"
+        return f"regexp_matches({text}, '\\.\\d+$')"
+
     def _cast_plain(self, text: str, point_is_decimal: bool) -> str:
         if self.is_time:
             return _plain_time(text, self.kind, self._zone)
