@@ -253,3 +253,27 @@ def test_a_backdated_member_follows_the_versions_of_the_time_before_it(play):
     query = """SELECT c.city, extract(year FROM a.valid_from) AS since FROM mart.dim_account a
                JOIN mart.dim_client c ON c.client_key = a.opener_key WHERE a.number = 1"""
     assert rows(play("shares", [first, Migrate("backdated")]), query) == [("Oslo", 1900), ("Rome", 2026)]
+
+
+@pytest.mark.smoke
+@pytest.mark.slow
+def test_a_next_day_ends_continues_and_starts_versions(play, taken):
+    first = load(
+        "daily",
+        crm_20260101=["1,Ana,Oslo,1,,", "2,Ben,Rome,1,,", "3,Ana,Oslo,1,,"],
+        accounts_20260101=["1,U,1,1,home,1,2026-01-01", "2,U,1,2,home,1,2026-01-01"],
+    )
+    second = load(
+        "daily",
+        crm_20260102=["1,Ana,Rome,1,,", "2,Ben,Rome,2,,", "4,Ben,Oslo,1,,"],
+        accounts_20260102=["1,U,2,1,work,1,2026-01-02", "2,D,2,2,home,1,2026-01-02"],
+    )
+    query = "SELECT id, town, is_current, is_deleted FROM mart.dim_customer WHERE customer_key > 0"
+    assert rows(play("daily", [first, second], verify_each=False), query) == [
+        ("1", "oslo", False, False),
+        ("1", "rome", True, False),
+        ("2", "rome", True, False),
+        ("3", "oslo", False, True),
+        ("4", "oslo", True, False),
+    ]
+    assert {path for path in paths.FOR_NEXT_ROWS if path.endswith("with next rows")} <= taken
