@@ -10,7 +10,7 @@ from typing import Any
 
 from starvault import sql
 from starvault.derivation.lookups import Joiner, states
-from starvault.engines import Row
+from starvault.engines import Row, WorkTable
 from starvault.errors import StarvaultError, shown_values
 from starvault.model import Columns, Derivation, Origin, Table, Types, Value, expressions
 from starvault.model.derivation import Expression, Function, Lookup, Total
@@ -18,6 +18,7 @@ from starvault.model.expressions import owner
 from starvault.model.types import coerce
 from starvault.runner import Delta, KeySet, Node, Run, values
 from starvault.sql import Query
+from starvault.sql.intervals import open_rows
 
 
 def origin_states(derivation: Derivation, keys: KeySet, *extra: str) -> Query:
@@ -172,25 +173,32 @@ def _failure(function: Function, problem: str, row: dict[str, Any], key: Columns
 def keys_changed_in(run: Run, origin: Origin, read: Iterable[Expression | Value | None]) -> list[KeySet]:
     """A journal's changed keys, but for those whose new states only repeat their last in all that is `read`."""
     expressions = (item.expression if isinstance(item, Value) else item for item in read)
-    columns = sorted({name for expression in expressions if expression for name in expression.inputs} - {*origin.key})
+    columns = {name for expression in expressions if expression for name in expression.inputs} - {*origin.key}
     key_sets, key = [], origin.key
     for keys in run.changed(origin.table):
         if (delta := keys.delta).is_extended and delta.before:
-            last = f"(SELECT * FROM {delta.before} b WHERE _valid_to = {sql.MAX} AND _op <> 'D')"
-            concerned = run.engine.work(
-                "concerned",
-                f"""SELECT {sql.names(key, "a")} FROM {delta.added} a LEFT JOIN {last} l ON {sql.equal(key, "a", "l")}
-                    WHERE a._op = 'D' OR l._op IS NULL OR {sql.differ(columns, "a", "l")}""",
-            )
-            if not concerned:
+            differences = _differences(run, origin, delta)
+            concerned = f"{differences} d WHERE {sql.any_of(['_comes_or_goes', *map(sql.quote, sorted(columns))])}"
+            if not (count := run.engine.value(f"SELECT count(*) FROM {concerned}")):
                 continue
-            if concerned.rows != delta.added_count:
-                fewer = KeySet(concerned.name)
+            if count < differences.rows:
+                fewer = KeySet(run.engine.work("concerned", f"SELECT {sql.names(key)} FROM {concerned}").name)
                 rows, before, added = (fewer.rows_in(own, key) for own in (delta.rows, delta.before, delta.added))
                 ended = delta.ended and fewer.rows_in(delta.ended, key)
                 keys = fewer._replace(delta=Delta(rows, before, added, is_extended=True, ended=ended))
         key_sets.append(keys)
     return key_sets
+
+
+def _differences(run: Run, origin: Origin, delta: Delta) -> WorkTable:
+    """For each added row: its key, and under each other column's name whether that differs from the key's last row."""
+    if delta not in run.differences:
+        cells = {name: sql.differ([name], "a", "l") for name in origin.columns}
+        cells |= {name: sql.quote(name, "a") for name in origin.key}
+        cells["_comes_or_goes"] = "a._op = 'D' OR coalesce(l._op, 'D') = 'D'"
+        joined = f"{delta.added} a LEFT JOIN {open_rows(delta.before)} l ON {sql.equal(origin.key, 'a', 'l')}"
+        run.differences[delta] = run.engine.work("differences", f"SELECT {sql.aliased(cells)} FROM {joined}")
+    return run.differences[delta]
 
 
 def origin_keys(

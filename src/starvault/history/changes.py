@@ -29,7 +29,7 @@ from starvault.sources.classifier import FUTURE
 from starvault.sources.reader import Reader
 from starvault.sources.refusals import refuse_all
 from starvault.sql import MAX, MIN, quote
-from starvault.sql.intervals import EndWindow, KeyWindow
+from starvault.sql.intervals import EndWindow, KeyWindow, open_rows
 
 
 class Events(NamedTuple):
@@ -372,7 +372,7 @@ class Feed:
         has_more_rules = settings.dumps or settings.layout or run.model.earlier_zones.get(self.source.name)
         if has_more_rules or not self.revision.may_extend(run):
             return None
-        last = self.timed(journal.last_rows(f"(SELECT j.*, _op = 'D' AS _is_deletion FROM {stored} j)"))
+        last = self.timed(open_rows(f"(SELECT j.*, _op = 'D' AS _is_deletion FROM {stored} j)"))
         window = EndWindow(self.key, last.rows, ["_is_deletion", *self.versions])
         events, start = self.timed(window.joined(self.arrived(staged))), window.previous("_valid_from")
         is_later = [f"_effective > {start}"]

@@ -226,10 +226,6 @@ def stored_rows(run: Run, source: Source, keys: WorkTable) -> WorkTable:
     return run.engine.work("stored", f"SELECT * FROM {rows} j")
 
 
-def last_rows(stored: object) -> str:
-    return f"(SELECT * FROM {stored} j WHERE _valid_to = {MAX})"
-
-
 def fill(run: Run, revision: Revision, wanted: str, *, single: bool) -> list[KeySet]:
     """Fill an empty journal."""
     source, brought = revision.source, tuple(delivery.delivery_id for delivery in revision.to_read)
@@ -284,7 +280,7 @@ def write(run: Run, source: Source, keys: WorkTable, wanted: str, stored: WorkTa
     rows, inserted = (changes.marked("IU="), changes.marked("I")) if stored else (rows, rows)
     added = inserted if grew else None
     extended = added is not None and not (stored and _any_starts_before_last(run, source, added, stored))
-    return [KeySet(keys.name, delta=Delta(rows, stored.name, added, extended, added_count=changes.counts.get("I")))]
+    return [KeySet(keys.name, delta=Delta(rows, stored.name, added, extended))]
 
 
 def extend(run: Run, source: Source, keys: WorkTable, added: str, stored: WorkTable) -> list[KeySet]:
@@ -300,7 +296,7 @@ def extend(run: Run, source: Source, keys: WorkTable, added: str, stored: WorkTa
     updates = f"{changes.marked('U')} u ON {sql.equal(source.table.key, 's', 'u')}"
     ended, kept = (f"SELECT {sql.aliased(cells)} FROM {stored} s {join} {updates}" for join in ("JOIN", "LEFT JOIN"))
     added = f"SELECT {sql.names(columns)} FROM {changes.marked('I')} a"
-    delta = Delta(f"({sql.union([kept, added])})", stored.name, f"({added})", added_count=changes.counts["I"])
+    delta = Delta(f"({sql.union([kept, added])})", stored.name, f"({added})")
     if not run.engine.rows(f"SELECT 1 FROM {changes.marked('U')} u WHERE _valid_to = _old__valid_from LIMIT 1"):
         delta = delta._replace(is_extended=True, ended=f"({ended})")
     return [KeySet(keys.name, delta=delta)]

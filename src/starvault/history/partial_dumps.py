@@ -104,11 +104,10 @@ class PartialDumps(Snapshots):
                 WHERE s._is_present AND c._as_of >= {self.since} AND NOT {self.rejected("s", "c._as_of")}
                 GROUP BY {key}, s._as_of""",
         )
-        nulls = (self.engine.cast("NULL", kind) for kind in (*self.values.values(), "integer", "integer"))
         return Query(
             "observations",
             f"""SELECT {self.observation}, _is_present FROM {rows}
-                UNION ALL SELECT {sql.listed(key, nulls)}, _as_of, FALSE FROM {absences} s""",
+                UNION ALL SELECT {self.absence("_as_of")} FROM {absences} p""",
         )
 
     def previous_dump(self, window: KeyWindow, marks: dict[str, str]) -> tuple[str, str]:

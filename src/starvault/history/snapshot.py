@@ -22,7 +22,7 @@ from starvault.history.journal import DELIVERY_ORDER, Revision
 from starvault.runner import KeySet, Run
 from starvault.sources.reader import Reader, StagedRows
 from starvault.sql import MAX, MIN, Query, quote
-from starvault.sql.intervals import EndWindow, KeyWindow
+from starvault.sql.intervals import EndWindow, KeyWindow, open_rows
 
 
 def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
@@ -138,6 +138,10 @@ class Snapshots:
         nulls = (self.engine.cast("NULL", kind) for kind in self.values.values())
         return sql.listed(sql.names(self.key, "p"), nulls)
 
+    def absence(self, as_of: str) -> str:
+        """The cells of an observation that a dump lacks the key `p`."""
+        return sql.listed(self.without_values(), [self.engine.cast("NULL", "integer")] * 2, as_of, "FALSE")
+
     def read_changed_lines(self) -> tuple[str, WorkTable, WorkTable] | None:
         """A fast path for one file that follows one file: parse only the lines that differ. None if it cannot apply."""
         engine, source, to_read = self.engine, self.source, self.revision.to_read
@@ -167,11 +171,10 @@ class Snapshots:
             good += f" UNION ALL {unchanged(engine.work('of_rejected', of_rejected))}"
         self.note_rejects(delivered, journal.with_as_of(engine, f"({good})", to_read))
         absent = f"{gone} p WHERE NOT {sql.among(self.key, 'p', delivered.rows)}"
-        nowhere = [engine.cast("NULL", "integer")] * 2
         changes = self.without_rejected(f"""(
             SELECT {self.observation}, TRUE AS _is_present FROM {journal.with_as_of(engine, delivered.rows, to_read)} s
             UNION ALL
-            SELECT {sql.listed(self.without_values(), nowhere)}, {engine.literal(as_of)}, FALSE FROM {absent})""")
+            SELECT {self.absence(engine.literal(as_of))} FROM {absent})""")
         observed = engine.work("observed", f"SELECT {key} FROM {changes} c")
         keys, stored = self.with_stored(observed)
         # A key stands twice if two new lines have it, or a new line and an unchanged one.
@@ -249,7 +252,7 @@ class Snapshots:
         window, start = KeyWindow(self.key, "_as_of", single=single), "c._as_of"
         effective, previous, joins = journal.effective_at(self.run, self.source), "d.previous", ""
         if after is not None:
-            last = journal.last_rows(f"(SELECT j.*, _op <> 'D' AS _is_present FROM {after} j)")
+            last = open_rows(f"(SELECT j.*, _op <> 'D' AS _is_present FROM {after} j)")
             window = EndWindow(self.key, last, filter(None, ["_is_present", effective]), self.compared)
             observations = window.joined(observations)
         was_present = f"coalesce({window.previous('_is_present')}, FALSE)"

@@ -20,7 +20,6 @@ class Delta(NamedTuple):
     added: Relation | None = None  # the rows that were added, if none was removed, or changed but for its end
     is_extended: bool = False  # every `added` row starts after its key's earlier rows
     ended: Relation | None = None  # if so, and no key got more than one: the open rows that these ended
-    added_count: int | None = None
     is_single: bool = False  # each key has one row
     deliveries: tuple[int, ...] = ()  # the keys are new, and exactly those that these deliveries brought
 

@@ -17,7 +17,7 @@ from starvault.errors import CheckFailed, EngineError
 from starvault.model import Columns, Table
 from starvault.reported.log import LogWriter, Reported
 from starvault.runner.graph import Model, Node
-from starvault.runner.keys import KeySet
+from starvault.runner.keys import Delta, KeySet
 from starvault.sql import Query
 
 if TYPE_CHECKING:
@@ -69,6 +69,7 @@ class Run:
         self.lost_surrogate_keys: set[Node] = set()  # numbered hubs and links, whose readers must be rebuilt
         self.unstored_rows: defaultdict[Node, list[KeySet]] = defaultdict(list)  # the rows of nodes that are not stored
         self.affected: dict[Node, list[KeySet]] = {}
+        self.differences: dict[Delta, WorkTable] = {}  # which columns each key's added rows changed
         self.last_changes: dict[Node, Changes] = {}  # what was last written for each node
         self.touched: defaultdict[tuple[str, Columns], list[WorkTable]] = defaultdict(list)  # see `Model.watched`
         self._table = ""  # the one that is worked on

@@ -10,8 +10,8 @@ from starvault.model import Columns, Table
 from starvault.runner.graph import Extension, Match
 from starvault.runner.keys import KeySet
 from starvault.runner.run import Run
-from starvault.sql import MAX, Query, quote
-from starvault.sql.intervals import point_join
+from starvault.sql import Query, quote
+from starvault.sql.intervals import open_rows, point_join
 
 BITS = 62  # which columns changed is kept in one integer; in a wider table some share a bit
 FEW_COLUMNS = 6  # if no more are compared, the changes keep their old values for the undo log
@@ -138,8 +138,7 @@ def _extend(run: Run, table: Table, wanted: str, match: Match, extension: Extens
     engine, (key, end, ending) = run.engine, extension
     locating = [name for name in (*table.key, *match.identity, *_row_id(run, table, match)) if name not in key]
     old = {f"_old_{name}": quote(name, "s") for name in (*locating, *ending, *match.remembered)}
-    open_rows = f"(SELECT * FROM {match.stored} s WHERE {end} = {MAX})"
-    joined = f"{wanted} w LEFT JOIN {open_rows} s ON {sql.equal(key, 'w', 's')}"
+    joined = f"{wanted} w LEFT JOIN {open_rows(match.stored, end)} s ON {sql.equal(key, 'w', 's')}"
     ends = engine.work("ends", f"SELECT w.*, {sql.aliased(old)} FROM {joined}")
     has_open_row = f"_old_{end} IS NOT NULL"
     tests = ["_is_added", has_open_row, *(f"{has_open_row} AND _old_{name} <> ({ending[name]})" for name in ending)]

@@ -58,7 +58,7 @@ class LineIndexes:
     def __init__(self, folders: Folders) -> None:
         self._folder = index_folder(folders)
         self._built: dict[Delivery, _Building] = {}
-        self._to_save: dict[str, Delivery] = {}  # by source
+        self._to_save: dict[str, tuple[Delivery, File]] = {}  # by source
 
     def build(self, delivery: Delivery, file: File) -> _Building:
         self._built[delivery] = self._built.get(delivery) or _Building(file)
@@ -75,12 +75,16 @@ class LineIndexes:
 
     def keep(self, source: Source, delivery: Delivery, file: File) -> None:
         if not (self._folder.is_remote and is_packed(file.name)):  # there its lines could not be fetched
+            self._to_save[source.name] = delivery, file
+
+    def start_building(self) -> None:
+        """Those to keep. Call it once a file has been read: Python's work on one would wait for that on the other."""
+        for delivery, file in self._to_save.values():
             self.build(delivery, file)
-            self._to_save[source.name] = delivery
 
     def save(self) -> None:
         """After the commit, and before the files move."""
-        for name, delivery in self._to_save.items():
-            if index := self._built[delivery].result():
+        for name, (delivery, file) in self._to_save.items():
+            if index := self.build(delivery, file).result():
                 with suppress(OSError):
                     (self._folder / name).write_cache(index.encoded(delivery.archive_checksum))

@@ -117,6 +117,7 @@ class Reader:
         is_one_table = source.mode != "snapshot" or len({delivery.as_of for delivery in deliveries}) == 1
         key = source.key if is_one_table else ()
         rows, outcomes = self.engine.spread(partial(_stage, types, key), batch, types | LINEAGE)
+        self.indexes.start_building()
         return self._accept(source, deliveries, rows, outcomes)
 
     def difference(self, source: Source, delivery: Delivery, base: Delivery) -> StagedRows | None:
@@ -124,6 +125,7 @@ class Reader:
 
         A remote base is never downloaded. Some of its lines are fetched, and their hashes show that they are its own.
         """
+        self.indexes.start_building()
         archived = self.folders.in_archive(base.archive_path)
         if base.rows_repeated or (archived.is_remote and is_packed(base.file_name)):
             return None

@@ -108,6 +108,11 @@ def _null_like(value: str) -> str:
     return f"CASE WHEN FALSE THEN {value} END"
 
 
+def open_rows(rows: object, end: str = "_valid_to") -> str:
+    """Those that have not ended: at most one for each key."""
+    return f"(SELECT * FROM {rows} r WHERE {end} = {MAX})"
+
+
 def last_of(rows: str, window: KeyWindow, today: str | None = None) -> Query:
     """Each key's last row, or the one that is `latest` today."""
     if today:

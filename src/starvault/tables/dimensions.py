@@ -207,8 +207,7 @@ class Dimension(Node):
         shown = self.old_keys.cut(run, keys, shown) if self.old_keys else shown
         if self.versioned:
             versions = merged(shown, window, self.versioned + old_key, shown.columns, keep_last=True, today=today)
-            start = f"CASE WHEN _is_first THEN {birth} ELSE valid_from END" if self.declared.backdate else "valid_from"
-            bounds = f"{start} AS valid_from, valid_to, is_current, is_deleted"
+            bounds = self._bounds_of_version("_is_first", birth)
         elif self.old_keys:  # each row lasts as long as its old key
             versions = last_of(shown, KeyWindow((*window.key, "_old_from")), today)
             is_first, is_last = (
@@ -225,6 +224,10 @@ class Dimension(Node):
         rows = Query("real_rows", f"SELECT {cells} FROM {versions} v", computed_once=bool(old_key))
         return self.old_keys.taken(run, keys, rows) if self.old_keys else rows
 
+    def _bounds_of_version(self, is_first: str, birth: str = MIN) -> str:
+        start = f"CASE WHEN {is_first} THEN {birth} ELSE valid_from END" if self.declared.backdate else "valid_from"
+        return f"{start} AS valid_from, valid_to, is_current, is_deleted"
+
     def _only_extends(self, run: Run, keys: KeySet) -> bool:
         """Whether each member got one new state, which changes no row but for the end of its open one."""
         is_plain = set(self.scd.values()) == {2} and not (self._is_cut or self.derivation.memo)
@@ -235,13 +238,11 @@ class Dimension(Node):
             return with_derived_columns(run, self.derivation, own, origin_states(self.derivation, own), self.key)
 
         ended, added = map(derived, keys.at_ends())
-        versions, start = next_versions(ended, added, self.key, self.versioned, added.columns), "valid_from"
-        if self.declared.backdate:
-            earlier = derived(keys._replace(delta=Delta(keys.delta.before)))
-            start = f"CASE WHEN {sql.among(self.key, 'v', earlier)} THEN valid_from ELSE {MIN} END"
-        cells = sql.listed(sql.names(added.columns), sql.aliased(self._unresolved(run.engine)))
-        bounds = f"{start} AS valid_from, valid_to, is_current, is_deleted, FALSE AS is_inferred"
-        return Query("next_rows", f"SELECT {cells}, {bounds}, _is_added, _end FROM {versions} v")
+        versions = next_versions(ended, added, self.key, self.versioned, added.columns)
+        earlier = derived(keys._replace(delta=Delta(keys.delta.before)))
+        bounds = self._bounds_of_version(f"NOT {sql.among(self.key, 'v', earlier)}")
+        cells = sql.listed(sql.names(added.columns), sql.aliased(self._unresolved(run.engine)), bounds)
+        return Query("next_rows", f"SELECT {cells}, FALSE AS is_inferred, _is_added, _end FROM {versions} v")
 
     def _by_scd_type(self, states: str, window: KeyWindow, fixed: Columns, today: str | None) -> Query:
         """Each state with what its attributes show: their own value, the member's first, or its latest."""

@@ -9,7 +9,7 @@ from starvault.model import Columns, Derivation, Origin, Table, YamlPath, settin
 from starvault.model.table import INTERVAL, columns_of, layout
 from starvault.runner import Changes, Delta, Extension, KeySet, Match, Model, Node, Run
 from starvault.runner.lineage import ColumnRule, Lineage
-from starvault.sql import MAX, Query, quote
+from starvault.sql import Query, quote
 from starvault.sql.intervals import ENDED, KeyWindow, merged, next_versions
 from starvault.tables.hashing import hashing_of
 from starvault.tables.hubs import LOADED, Hub, load_stamps, vault_table
@@ -41,23 +41,17 @@ class Versioned(Node):
         elif model.may_be_pending(origin):
             model.reading_dated.add(table.label)
 
-    def versions(
-        self, run: Run, states: str, window: KeyWindow, compared: Sequence[str], *, at_ends: bool = False
-    ) -> Query:
-        """A version's provenance is that of its first state. So are a view's stamps.
-
-        The states may be only those `at_ends` of their timelines: the ones that have just ended, and the new ones.
-        """
+    def versions(self, run: Run, states: str, window: KeyWindow, compared: Sequence[str]) -> Query:
+        """A version's provenance is that of its first state. So are a view's stamps."""
         carry = [*window.key, *compared, *PROVENANCE, *(STAMPS if self.is_view else ())]
-        cells = {name: quote(name) for name in self.table.columns} | self._hashdiff(run)
+        versions = merged(states, window, compared, carry, keep_last=False, today=run.horizon(self.table))
+        return self.stamped(run, versions)
+
+    def stamped(self, run: Run, versions: str, *more: str) -> Query:
+        """Versions as the table's rows, with some `more` of their columns."""
+        cells = {name: quote(name) for name in (*self.table.columns, *more)} | self._hashdiff(run)
         if not self.is_view:
             cells |= (stamps := load_stamps(run)) | {"updated_run_id": stamps["inserted_run_id"]}
-        if at_ends:
-            ended, added = (f"(SELECT * FROM {states} s WHERE _valid_to {sign} {MAX})" for sign in "<=")
-            versions = next_versions(ended, added, window.key, compared, carry)
-            cells |= {name: name for name in ("_is_added", "_end")}
-        else:
-            versions = merged(states, window, compared, carry, keep_last=False, today=run.horizon(self.table))
         return Query("with_hashdiff", f"SELECT {sql.aliased(cells)} FROM {versions} v")
 
     def _hashdiff(self, run: Run) -> dict[str, str]:
@@ -79,7 +73,8 @@ class Versioned(Node):
 
     def written(self, run: Run, keys: KeySet, changes: Changes) -> None:
         if changes:
-            run.mark_changed(self.table, KeySet(keys.relation, keys.is_new, Delta(before=changes.stored)))
+            parents = str(changes.rows) if keys.delta.ended else keys.relation
+            run.mark_changed(self.table, KeySet(parents, keys.is_new, Delta(before=changes.stored)))
 
     def lineage_of_versions(self, kind: str, rules: dict[str, ColumnRule], parent: Hub | Link) -> Lineage:
         scd, joins = dict.fromkeys(self.table.hashdiff, 2), {parent.hk: parent.table.label}
@@ -146,7 +141,10 @@ class Satellite(Versioned):
         key_sets = []
         read = None if self.parent.is_numbered else [*self.by, self.derivation.where, *self.derivation.values.values()]
         for keys in origin_keys(run, self, self.source.origin, read):
-            keys = self._at_ends(run, keys)
+            if keys.delta.ended and not (self.parent.is_numbered or run.horizon(self.table)):
+                key_sets.append(keys._replace(relation=self._next_versions(run, keys)))
+                continue
+            keys = keys._replace(delta=keys.delta._replace(ended=None))
             states, parents, before = self._states(run, keys), None, keys.delta.before
             if keys.relation:
                 parents = states = run.engine.work("states", f"SELECT * FROM {states} s").name
@@ -157,17 +155,18 @@ class Satellite(Versioned):
             key_sets.append(keys._replace(relation=parents, input_rows=states))
         return self.parent.merged_key_sets(run, self.source, key_sets, self.key)
 
-    def _at_ends(self, run: Run, keys: KeySet) -> KeySet:
+    def _next_versions(self, run: Run, keys: KeySet) -> Query:
         """Where each key got one new state, only that and the one that it ended are read."""
-        if not keys.delta.ended or self.parent.is_numbered or run.horizon(self.table):
-            return keys._replace(delta=keys.delta._replace(ended=None))
-        columns = sql.names(self.source.table.columns)
-        rows = sql.union(f"SELECT {columns} FROM {own} j" for own in (keys.delta.ended, keys.delta.added))
-        return keys._replace(delta=keys.delta._replace(rows=f"({rows})"))
+        ended, added = (self._states(run, own) for own in keys.at_ends())
+        compared = self.table.hashdiff
+        versions = next_versions(ended, added, self.key, compared, [*self.key, *compared, *PROVENANCE])
+        return Query("next_rows", f"SELECT * FROM {versions} v", computed_once=True)
 
     def rows(self, run: Run, keys: KeySet) -> str:
+        if keys.delta.ended:
+            return self.stamped(run, str(keys.relation), "_is_added", "_end")
         states, window = keys.input_rows or self._states(run, keys), KeyWindow(self.key, single=keys.delta.is_single)
-        return self.versions(run, str(states), window, self.table.hashdiff, at_ends=bool(keys.delta.ended))
+        return self.versions(run, str(states), window, self.table.hashdiff)
 
     def describe(self) -> Lineage:
         parent = self.parent

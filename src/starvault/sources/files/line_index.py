@@ -6,6 +6,7 @@ NumPy takes as long to import as a small dump takes to read, so only large ones 
 import io
 import struct
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,6 @@ class LineIndex:
     def __init__(self, hashes: Hashes, lengths: NDArray[np.uint32]) -> None:
         """A line includes its end."""
         self.hashes, self.lengths = hashes, lengths
-        self._sorted: Hashes | None = None
 
     @classmethod
     def of(cls, file: File) -> "LineIndex | None":
@@ -66,13 +66,7 @@ class LineIndex:
         arrays, count = content[:-SEAL_BYTES], (len(content) - SEAL_BYTES) // 12
         if content[-SEAL_BYTES:].tobytes() != _seal(checksum, [arrays.data]):
             return None
-        index = cls(arrays[: 8 * count].view(np.uint64), arrays[8 * count :].view(np.uint32))
-        index._sorted = np.sort(index.hashes)  # now, while another thread hashes the next dump
-        return index
-
-    def take_sorted_hashes(self) -> Hashes:
-        hashes, self._sorted = self._sorted, None
-        return np.sort(self.hashes) if hashes is None else hashes
+        return cls(arrays[: 8 * count].view(np.uint64), arrays[8 * count :].view(np.uint32))
 
     @cached_property
     def blank(self) -> Lines:
@@ -180,7 +174,8 @@ def _seal(checksum: str, parts: Iterable[memoryview]) -> bytes:
 
 def unpaired(one: LineIndex, other: LineIndex) -> Hashes:
     """The hashes that do not stand exactly once in each."""
-    new, old = one.take_sorted_hashes(), other.take_sorted_hashes()
+    with ThreadPoolExecutor(2) as threads:
+        new, old = threads.map(np.sort, (one.hashes, other.hashes))
     bounds, found = new[CHUNK_LINES::CHUNK_LINES], []
     for pair in zip(*(np.split(own, np.searchsorted(own, bounds)) for own in (new, old)), strict=True):
         both = np.concatenate(pair)
