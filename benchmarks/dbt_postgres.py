@@ -1,8 +1,8 @@
 """Time a daily dump on PostgreSQL beside dbt-postgres's snapshot, which gets the file by COPY into an unlogged table.
 
-python tests/support/postgres.py serve --durable -- python benchmarks/dbt_postgres.py PATH/TO/dbt [MEMBERS]
+python tests/support/postgres.py serve --durable -- python benchmarks/dbt_postgres.py PATH/TO/dbt [MEMBERS [ROUNDS]]
 
-Install dbt-postgres in an environment of its own, and give the path of its `dbt`.
+Install dbt-postgres in an environment of its own, and give the path of its `dbt`. Figures are medians of the rounds.
 """
 
 import os
@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import cases
 import psycopg
@@ -51,19 +51,35 @@ def dbt_day(dbt, folder, address, members, file):
     return time.perf_counter() - started
 
 
-def main(dbt, count="1000000"):
-    members, theirs = Members(int(count)), []
+def settle(address):
+    """Do what the server would do overnight, so that no load pays for the upkeep of the one before."""
+    with psycopg.connect(address, autocommit=True) as db:
+        db.execute("VACUUM ANALYZE")
+        db.execute("CHECKPOINT")
+
+
+def one_round(dbt, members):
+    """Each tool's seconds on each day."""
     ours, peer = (subprocess.check_output(FRESH, text=True).strip() for _ in range(2))
+    theirs = []
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), "command", ours)
         bench.model(cases.dimension(members))
         dbt_project(bench.path / "dbt", peer)
-        for day in range(4):
+        for day in range(3):
             bench.land(name := f"members_{date(day)}.csv", members.select(day))
             theirs.append(dbt_day(dbt, bench.path / "dbt", peer, members, bench.path / "landing" / name))
+            settle(peer)
             bench.time("days", "load")
-    for name, (first, *daily) in {"starvault": bench.seconds["days"], "dbt-postgres": theirs}.items():
-        print(f"{name:13} first {first:6.2f} s  daily {median(daily):6.2f} s")
+            settle(ours)
+    return {"starvault": bench.seconds["days"], "dbt-postgres": theirs}
+
+
+def main(dbt, count="1000000", rounds="5"):
+    results = [one_round(dbt, Members(int(count))) for _ in range(int(rounds))]
+    for tool in results[0]:
+        first, daily = median(one[tool][0] for one in results), median(mean(one[tool][1:]) for one in results)
+        print(f"{tool:13} first {first:6.2f} s  daily {daily:6.2f} s")
 
 
 if __name__ == "__main__":

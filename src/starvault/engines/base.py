@@ -283,9 +283,6 @@ class Engine(Dialect):
     def expect_few_rows(self) -> None:
         """Before a load that brings few rows, and derives few from each."""
 
-    def expect_rows_like(self, table: Table, rows: str) -> None:
-        """Before the first of very many rows go into an empty table."""
-
     def tidy(self) -> None:
         """In a transaction, now and then: do the upkeep that would cost too much in every one."""
 

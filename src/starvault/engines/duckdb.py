@@ -1,6 +1,5 @@
 """DuckDB: one file, attached to the local DuckDB."""
 
-import dataclasses
 import os
 import re
 import shutil
@@ -26,7 +25,6 @@ from starvault.sql.query import inlined
 # The oldest storage format that has all we need, so that the DuckDB inside a BI tool can open the file.
 STORAGE = "STORAGE_VERSION 'v1.4.0'"
 SMALL_FILE_BYTES = 2**24  # its tables have about one row group each, which only one thread scans
-SAMPLE_ROWS, SHORT_TEXT_BYTES = 20_000, 12
 _WRITES = re.compile(r'"type":"(INSERT|UPDATE|DELETE|MERGE|COPY)\w*_QUERY_NODE"')  # within a WITH
 # Trying zstd on every text column adds a fifth to a write, and it is chosen only for texts of kilobytes.
 # Merging small row groups at every commit would rewrite the same rows day after day, so that waits for `tidy`.
@@ -214,16 +212,6 @@ class DuckDBEngine(DuckDBDialect, DatabaseEngine):
     def expect_few_rows(self) -> None:
         if self.path.stat().st_size < SMALL_FILE_BYTES:
             self.local.start_with_one_thread()
-
-    def expect_rows_like(self, table: Table, rows: str) -> None:
-        """Short texts that seldom repeat, such as customers' numbers, take long to compress, and shrink little."""
-        tests = {
-            name: f"count(DISTINCT {column}) > count(*) / 2 AND avg(strlen({column})) <= {SHORT_TEXT_BYTES}"
-            for name, column in ((name, sql.quote(name)) for name, kind in table.columns.items() if kind == "text")
-        }
-        [found] = self.records(tests, f"(SELECT {sql.names(tests)} FROM {rows} r LIMIT {SAMPLE_ROWS})")
-        if codes := tuple(name for name in tests if found[name] and not _compression(table, name)):
-            self.recreate(table, dataclasses.replace(table, hashes=table.hashes + codes))
 
     def tidy(self) -> None:
         self.rows("RESET max_vacuum_tasks")

@@ -15,7 +15,6 @@ from starvault.sources.reader import Reader
 from starvault.sql import MAX
 
 PROVENANCE = ("_delivery_id", "_row", "_as_of")
-MANY_EVENTS = 100_000
 
 
 def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
@@ -43,8 +42,6 @@ def revise(run: Run, reader: Reader, revision: Revision) -> list[KeySet]:
     key_sets = _revise_duplicates(run, reader, revision, staged, keys) if keys else []
     unseen = f"(SELECT * FROM {staged} s WHERE NOT {sql.among(key, 's', keys.name)})" if keys else staged
     unseen = as_events(run, source, unseen)
-    if revision.is_first and not keys and sum(delivery.rows_kept for delivery in revision.to_read) >= MANY_EVENTS:
-        engine.expect_rows_like(source.table, unseen)
     if revision.to_read and insert(run, source.table, unseen):
         brought = tuple(delivery.delivery_id for delivery in revision.to_read)
         brought = brought if revision.is_first or not revision.superseded(run) else ()  # or some rows are old

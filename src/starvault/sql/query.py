@@ -32,7 +32,7 @@ def plain_name(text: str) -> str:
     return name if name[:1].isalpha() else f"step_{name}"
 
 
-def render(statement: str, hint: str = "") -> str:
+def render(statement: str, *, with_hints: bool = False) -> str:
     """A statement with the steps that it reads in a WITH clause, each after those that it reads itself."""
     if _OPEN not in statement:
         return statement
@@ -50,7 +50,8 @@ def render(statement: str, hint: str = "") -> str:
                 name, mark, select = text.partition(_ONCE if _ONCE in text else _BODY)
                 numbered = (f"{name}_{number}" for number in count(2))
                 names[text] = name = next(free for free in chain([name], numbered) if free not in clauses)
-                clauses[name] = f"{name} AS {'' if mark == _ONCE else hint}({select})"
+                hint = ("MATERIALIZED " if mark == _ONCE else "NOT MATERIALIZED ") * with_hints
+                clauses[name] = f"{name} AS {hint}({select})"
             open_steps[-1].append(names[text])
     steps, rest = ",\n".join(clauses.values()), "".join(open_steps[0])
     own = re.match(r"\s*WITH\b", rest)
@@ -58,8 +59,8 @@ def render(statement: str, hint: str = "") -> str:
 
 
 def inlined(statement: str) -> str:
-    """`render` for DuckDB and PostgreSQL, which would otherwise store every step that is read twice."""
-    return render(statement, "NOT MATERIALIZED ")
+    """`render` for DuckDB and PostgreSQL, which would otherwise guess which steps to store."""
+    return render(statement, with_hints=True)
 
 
 def formatted(statement: str, *, backslash_escapes: bool = False) -> str:
