@@ -34,7 +34,8 @@ def test_every_fast_path_follows_the_rules(play, taken, engine_name):
     play("dumps", steps)
     play("pits", [load("pits", crm_20260102=["1,U,Ana,2026-01-01"])])  # no rejects are allowed here
     of_engine = paths.ON_DUCKDB if engine_name == "duckdb" else set()
-    assert taken - paths.FOR_NEXT_ROWS == paths.FOR_SOURCES | paths.FOR_VAULTS | paths.RARE | of_engine
+    with_next_rows = {f"a {table} with next rows" for table in ("snapshot journal", "satellite")}
+    assert taken == paths.FOR_SOURCES | paths.FOR_VAULTS | paths.RARE | with_next_rows | of_engine
 
 
 @pytest.mark.parametrize("day", ["2026-01-01", "2026-01-08"], ids=["before", "after"])

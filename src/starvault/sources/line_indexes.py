@@ -78,7 +78,7 @@ class LineIndexes:
             self._to_save[source.name] = delivery, file
 
     def start_building(self) -> None:
-        """Those to keep. Call it once a file has been read: Python's work on one would wait for that on the other."""
+        """Those to keep. It holds up other Python code, so a dump that is read whole is staged first."""
         for delivery, file in self._to_save.values():
             self.build(delivery, file)
 
