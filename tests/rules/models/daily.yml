@@ -19,7 +19,11 @@ vault:
     profile: {hub: customer, source: crm, where: score > 0, columns: [city]}
     addresses: {hub: customer, source: homes, child_key: kind, columns: [city]}
     terms: {link: ownership, source: accounts, columns: [kind]}
+  rules:
+    located: {satellite: profile, lookups: {own: {satellite: profile}}, columns: {town: own.city}}
+  pits: {customer: {hub: customer, satellites: [profile]}}
 dimensions:
+  person: {hub: customer, scd: 2, attributes: {city: profile.city, places: count(addresses.city)}}
   customer: {source: crm, scd: 2, attributes: {town: lower(city), name: {default: none}}}
   client: {source: crm, scd: 2, backdate: true, where: score > 0, attributes: [city]}
   account: {source: accounts, scd: 2, backdate: true, attributes: {kind: , holder: {dimension: customer, by: id}}}
